@@ -1,0 +1,127 @@
+//! A span's identity, and its W3C `traceparent` form.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// What a child needs to know of its parent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SpanContext {
+    /// The high and the low half of the trace id.
+    pub trace: [u64; 2],
+    /// The span id. Zero stands for no span.
+    pub span: u64,
+    /// Whether the trace is to be exported.
+    pub sampled: bool,
+}
+
+impl SpanContext {
+    /// No span.
+    pub const NONE: Self = Self::new(0, 0, false);
+
+    /// Builds a context from whole ids.
+    #[inline]
+    pub const fn new(trace_id: u128, span: u64, sampled: bool) -> Self {
+        let trace = [(trace_id >> 64) as u64, trace_id as u64];
+        Self { trace, span, sampled }
+    }
+
+    /// The trace id in one piece.
+    #[inline]
+    pub fn trace_id(&self) -> u128 {
+        u128::from(self.trace[0]) << 64 | u128::from(self.trace[1])
+    }
+
+    /// `None` if either id is zero, which OTLP forbids.
+    #[inline]
+    pub fn valid(self) -> Option<Self> {
+        (self.span != 0 && self.trace != [0, 0]).then_some(self)
+    }
+}
+
+impl fmt::Display for SpanContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flags = u8::from(self.sampled);
+        write!(f, "00-{:032x}-{:016x}-{flags:02x}", self.trace_id(), self.span)
+    }
+}
+
+/// Why a text is not a W3C `traceparent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InvalidTraceparent(&'static str);
+
+impl fmt::Display for InvalidTraceparent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "not a W3C traceparent: {}", self.0)
+    }
+}
+
+impl std::error::Error for InvalidTraceparent {}
+
+impl FromStr for SpanContext {
+    type Err = InvalidTraceparent;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut parts = text.trim().split('-');
+        let mut hex = |digits: usize, problem| {
+            parts
+                .next()
+                .filter(|part| part.len() == digits && part.bytes().all(|b| b.is_ascii_hexdigit()))
+                .and_then(|part| u128::from_str_radix(part, 16).ok())
+                .ok_or(InvalidTraceparent(problem))
+        };
+        let version = hex(2, "it must start with a version of 2 hex digits")?;
+        let trace_id = hex(32, "the trace id must be 32 hex digits")?;
+        let span = hex(16, "the span id must be 16 hex digits")?;
+        let flags = hex(2, "the flags must be 2 hex digits")?;
+        if version == 0xff {
+            return Err(InvalidTraceparent("version ff is forbidden"));
+        }
+        // Later versions may add parts.
+        if version == 0 && parts.next().is_some() {
+            return Err(InvalidTraceparent("version 00 has exactly four parts"));
+        }
+        Self::new(trace_id, span as u64, flags & 1 == 1)
+            .valid()
+            .ok_or(InvalidTraceparent("an id is all zeros"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+
+    #[test]
+    fn a_traceparent_reads_back_as_written() {
+        let text = format!("00-{TRACE}-00f067aa0ba902b7-01");
+        let context: SpanContext = text.parse().unwrap();
+        assert_eq!(context.span, 0x00f0_67aa_0ba9_02b7);
+        assert!(context.sampled);
+        assert_eq!(context.to_string(), text);
+        assert_eq!(format!(" {}\r\n", text.to_uppercase()).parse(), Ok(context));
+    }
+
+    #[test]
+    fn a_later_version_may_have_more_parts_and_flags() {
+        let context: SpanContext = format!("01-{TRACE}-00f067aa0ba902b7-02-x").parse().unwrap();
+        assert!(!context.sampled);
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        for (text, cause) in [
+            (String::new(), "version"),
+            (format!("ff-{TRACE}-00f067aa0ba902b7-01"), "ff"),
+            ("00-abc-00f067aa0ba902b7-01".into(), "trace id"),
+            (format!("00-{TRACE}-+0f067aa0ba902b7-01"), "span id"),
+            (format!("00-{TRACE}-00f067aa0ba902b7"), "flags"),
+            (format!("00-{TRACE}-00f067aa0ba902b7-01-x"), "four parts"),
+            (format!("00-{TRACE}-0000000000000000-01"), "zeros"),
+        ] {
+            let message = text.parse::<SpanContext>().unwrap_err().to_string();
+            assert!(message.contains(cause), "{text}: {message}");
+        }
+    }
+}

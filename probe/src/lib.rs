@@ -1,0 +1,68 @@
+//! Both ends of kernspan's shared memory: the writer that runs on traced threads, and the reader
+//! that the engine drains.
+//!
+//! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
+
+// Off Linux nothing attaches, so the reader's half of the layout goes unused.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+
+pub mod clock;
+mod context;
+mod device;
+mod ids;
+mod loss;
+mod names;
+pub mod process;
+mod record;
+mod segment;
+mod text_map;
+mod value;
+pub mod writer;
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+pub mod reader;
+#[cfg(target_os = "linux")]
+use linux as host;
+#[cfg(target_os = "linux")]
+pub use linux::os;
+
+#[cfg(not(target_os = "linux"))]
+#[path = "unsupported.rs"]
+mod host;
+
+pub use context::{InvalidTraceparent, SpanContext};
+pub use device::{DeviceApi, DeviceOp, DeviceWork};
+pub use host::warn;
+pub use ids::Seed;
+pub use loss::{FlushReport, Loss};
+pub use names::{Name, NameSite};
+pub use text_map::TextMap;
+pub use value::{Field, Value};
+
+/// Covers the records, the segment and the state that copies of the probe share. Raise it when any
+/// of their layouts changes.
+pub const WIRE_VERSION: u32 = 1;
+
+/// Longer names and text values are cut to this many bytes.
+pub const MAX_TEXT: usize = 4096;
+
+/// Markers nested deeper than this on one thread are refused.
+pub const MAX_DEPTH: usize = 200;
+
+/// Where this crate's source lies, for the build of the injected library.
+pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));
+
+/// Makes control characters visible, so that a name cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}

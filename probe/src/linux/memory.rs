@@ -1,0 +1,84 @@
+//! Makes, maps and releases segments.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{checked, os};
+use crate::clock;
+use crate::segment::Segment;
+
+/// Makes a segment whose size can never change, so that no access to it can fault.
+pub(super) fn create(chunks: u32) -> io::Result<(Segment, File)> {
+    let bytes = Segment::bytes(chunks) as u64;
+    let file = os::memory_file(c"kernspan", bytes)?;
+    // SAFETY: `fcntl` on a descriptor that we own.
+    checked(unsafe {
+        libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW)
+    })?;
+    let segment = map(&file, chunks)?;
+    let header = segment.header();
+    for word in &header.seed {
+        word.store(os::random_u64(), Relaxed);
+    }
+    header.uses_tsc.store(clock::tsc_is_reliable().into(), Relaxed);
+    Ok((segment, file))
+}
+
+/// Maps a segment, after checking that it cannot shrink under us.
+pub(crate) fn map(file: &File, chunks: u32) -> io::Result<Segment> {
+    let bytes = Segment::bytes(chunks);
+    // SAFETY: `fcntl` on a descriptor that we own.
+    let seals = checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
+    if seals & libc::F_SEAL_SHRINK == 0 || file.metadata()?.len() != bytes as u64 {
+        return Err(io::Error::other("its shared memory is unsealed or of the wrong size"));
+    }
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: a new mapping, at an address that the kernel picks.
+    let base = unsafe {
+        libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+    };
+    if base == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the mapping has the segment's size, and stays until `unmap`.
+    let segment = unsafe { Segment::from_raw(base.cast(), chunks) };
+    // A core dump would fault in the whole pool.
+    advise(&segment, 0..bytes, libc::MADV_DONTDUMP);
+    Ok(segment)
+}
+
+/// # Safety
+///
+/// No view of this mapping may be used afterwards.
+pub(crate) unsafe fn unmap(segment: &Segment) {
+    // SAFETY: the range is one whole mapping, which the caller gives up.
+    unsafe { libc::munmap(segment.base().cast(), Segment::bytes(segment.chunks())) };
+}
+
+/// Faults in chunks before a traced thread has to. Kernels before 5.14 ignore it.
+pub(crate) fn prefault(segment: &Segment, chunks: Range<u32>) {
+    let offset = |index: u32| Segment::chunk_offset(index.min(segment.chunks()));
+    advise(segment, offset(chunks.start)..offset(chunks.end), libc::MADV_POPULATE_WRITE);
+}
+
+/// Gives the pages of all chunks back. The mapping stays valid for a thread that is still writing.
+pub(crate) fn release_chunks(segment: &Segment) {
+    let chunks = Segment::chunk_offset(0)..Segment::chunk_offset(segment.chunks());
+    advise(segment, chunks, libc::MADV_REMOVE);
+}
+
+fn advise(segment: &Segment, bytes: Range<usize>, advice: libc::c_int) {
+    // SAFETY: the range lies inside the mapping, whose contents are atomics that may be zeroed.
+    unsafe { libc::madvise(segment.base().add(bytes.start).cast(), bytes.len(), advice) };
+}
+
+/// A handle that becomes readable when this process dies, on kernels that have them.
+pub(super) fn own_pidfd() -> Option<File> {
+    // SAFETY: the call takes no pointers.
+    let fd = checked(unsafe { libc::syscall(libc::SYS_pidfd_open, libc::getpid(), 0) }).ok()?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Some(unsafe { File::from_raw_fd(fd as libc::c_int) })
+}

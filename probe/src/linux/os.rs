@@ -1,0 +1,131 @@
+//! Safe wrappers of the system calls that kernspan needs in order to leave its host undisturbed.
+
+use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::FromRawFd;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{io, mem, ptr, thread};
+
+use super::checked;
+
+/// `CLOCK_MONOTONIC_RAW`, in nanoseconds: the engine's timeline, and that of device records.
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The id that the kernel has for the calling thread.
+pub fn thread_id() -> u32 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// The effective user id.
+pub fn user_id() -> u32 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::geteuid() }
+}
+
+/// A random number that differs between a process and its forks.
+pub fn random_u64() -> u64 {
+    let mut word = 0u64;
+    // SAFETY: the buffer is 8 writable bytes.
+    unsafe { libc::getrandom((&raw mut word).cast(), 8, libc::GRND_NONBLOCK) };
+    // The call fails early in boot and in some sandboxes, and then this part has to do.
+    word ^ RandomState::new().hash_one((std::process::id(), monotonic_ns()))
+}
+
+/// Runs `work` with all signals blocked on this thread.
+fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: zeroed signal sets are valid, and the calls only touch these two.
+    unsafe {
+        let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        result
+    }
+}
+
+/// Starts a thread that takes none of the program's signals, and raises none by a failed write.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<thread::JoinHandle<T>> {
+    with_signals_blocked(|| thread::Builder::new().name(name.to_owned()).spawn(work))
+}
+
+/// Writes one line to stderr. It takes no lock, and gives up on a closed or stuck stderr.
+pub fn warn(message: impl Display) {
+    let line = format!("kernspan: {}\n", crate::printable(&message.to_string()));
+    let mut stderr = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
+    // SAFETY: the pointers are to live locals, with their lengths; a zeroed set is valid.
+    with_signals_blocked(|| unsafe {
+        if libc::poll(&mut stderr, 1, 100) != 1 || stderr.revents != libc::POLLOUT {
+            return;
+        }
+        let written = libc::write(2, line.as_ptr().cast(), line.len());
+        if written < 0 && io::Error::last_os_error().kind() == io::ErrorKind::BrokenPipe {
+            // Take back the SIGPIPE that we raised, or it would kill the program.
+            let mut pipe = mem::zeroed();
+            libc::sigaddset(&mut pipe, libc::SIGPIPE);
+            libc::sigtimedwait(&pipe, ptr::null_mut(), &mem::zeroed());
+        }
+    });
+}
+
+/// Runs `handler` when the process exits normally.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: a function pointer stays valid until the C library has run it.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Makes a file of `bytes` zeros that lives in memory.
+pub fn memory_file(name: &CStr, bytes: u64) -> io::Result<File> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the pointer is to a live `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    // Going past the limit would kill the program with SIGXFSZ.
+    if limit.rlim_cur != libc::RLIM_INFINITY && limit.rlim_cur < bytes as libc::rlim_t {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string, and nothing else owns the new descriptor.
+    let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(name.as_ptr(), flags))?) };
+    file.set_len(bytes)?;
+    Ok(file)
+}
+
+/// Sets an environment variable that is not set yet, soundly even while other threads read any.
+///
+/// `setenv` may free the array that another thread is walking. This publishes a longer copy with
+/// one atomic store, and frees nothing.
+pub fn add_variable(name: &str, value: &str) {
+    unsafe extern "C" {
+        static mut environ: *mut *const c_char;
+    }
+    let Ok(entry) = CString::new(format!("{name}={value}")) else { return };
+    if std::env::var_os(name).is_some() {
+        return;
+    }
+    // SAFETY: `environ` is an aligned pointer that lives as long as the process.
+    let published = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
+    let entry = entry.into_raw().cast_const();
+    let _ = published.fetch_update(Ordering::AcqRel, Ordering::Acquire, |mut next| {
+        let mut entries = Vec::new();
+        // SAFETY: the array is null, or ends with a null. Only `setenv` could change it meanwhile,
+        // whose callers must rule out every concurrent reader.
+        while let Some(&old) = unsafe { next.as_ref() }.filter(|old| !old.is_null()) {
+            entries.push(old);
+            next = next.wrapping_add(1);
+        }
+        entries.extend([entry, ptr::null()]);
+        Some(entries.leak().as_mut_ptr())
+    });
+}

@@ -1,0 +1,260 @@
+//! The slow paths behind the table, which run in the owning copy only.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{io, ptr, slice};
+
+use super::socket::{self, Hello};
+use super::{environment, memory, os, warn};
+use crate::process::{Binding, OFF, Table, UNSETTLED};
+use crate::segment::{NAME_TABLE_WORDS, Segment};
+use crate::writer::Slot;
+use crate::{SpanContext, WIRE_VERSION, record};
+
+pub(crate) static TABLE: Table = Table {
+    epoch: AtomicU64::new(UNSETTLED),
+    claims: AtomicU32::new(0),
+    slot,
+    binding,
+    intern,
+    attach,
+    detach,
+    set_resource,
+};
+
+struct State {
+    /// The engine's address, kept for forked children.
+    engine: Option<Vec<u8>>,
+    /// Never unmapped once threads have seen it: one may be in the middle of a record.
+    segment: Option<Segment>,
+    last_epoch: u64,
+    root_parent: SpanContext,
+    /// The name table, copied into each segment so that ids outlive sessions and forks.
+    names: Vec<u64>,
+    name_count: u32,
+    resource: u32,
+    thread_exit_key: Option<libc::pthread_key_t>,
+}
+
+static STATE: Mutex<State> = Mutex::new(State {
+    engine: None,
+    segment: None,
+    last_epoch: UNSETTLED,
+    root_parent: SpanContext::NONE,
+    names: Vec::new(),
+    name_count: 0,
+    resource: 0,
+    thread_exit_key: None,
+});
+
+thread_local! {
+    static SLOT: Slot = const { Slot::new() };
+    static HOLDS_STATE: Cell<bool> = const { Cell::new(false) };
+    static HELD_FOR_FORK: Cell<Option<ManuallyDrop<MutexGuard<'static, State>>>> =
+        const { Cell::new(None) };
+}
+
+/// Gives `None` rather than deadlock when a signal handler or an allocator comes back in, and
+/// rather than let a panic cross the table.
+fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
+    watch_forks();
+    if HOLDS_STATE.replace(true) {
+        return None;
+    }
+    let locked = || work(&mut STATE.lock().unwrap_or_else(PoisonError::into_inner));
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked));
+    HOLDS_STATE.set(false);
+    result.ok()
+}
+
+impl State {
+    fn attach(&mut self, address: &[u8]) -> io::Result<()> {
+        let socket = socket::connect(address)?;
+        let chunks = environment::pool_chunks();
+        let (segment, file) = memory::create(chunks)?;
+        publish_names(&segment, &self.names, 0);
+        segment.header().resource.store(self.resource, Release);
+        let address_here = segment.base() as u64;
+        let hello =
+            Hello { version: WIRE_VERSION, chunks, address: address_here, program: program() };
+        if let Err(error) = socket::send(&socket, hello, &file, memory::own_pidfd().as_ref()) {
+            // SAFETY: no thread and no engine has seen the segment.
+            unsafe { memory::unmap(&segment) };
+            return Err(error);
+        }
+        self.root_parent = environment::root_parent();
+        self.engine = Some(address.to_vec());
+        self.segment = Some(segment);
+        self.last_epoch += 1;
+        TABLE.epoch.store(self.last_epoch, Release);
+        Ok(())
+    }
+
+    fn detach(&mut self) {
+        self.engine = None;
+        self.segment = None;
+        self.resource = 0;
+        TABLE.epoch.store(OFF, Release);
+    }
+
+    /// Joins the parent's engine after a fork, or else the launcher's.
+    fn settle(&mut self) {
+        let engine = self.engine.take();
+        match engine.or_else(|| Some(environment::launcher_address()?.into_bytes())) {
+            Some(address) => {
+                if let Err(error) = self.attach(&address) {
+                    let pid = std::process::id();
+                    warn(format_args!(
+                        "process {pid} cannot join the engine, and is not traced: {error}"
+                    ));
+                    self.detach();
+                }
+            }
+            None => self.detach(),
+        }
+    }
+
+    fn intern(&mut self, text: &[u8]) -> u32 {
+        let start = self.names.len();
+        if start + 1 + text.len().div_ceil(8) > NAME_TABLE_WORDS {
+            return 0;
+        }
+        self.names.push(text.len() as u64);
+        self.names.extend(text.chunks(8).map(|part| {
+            let mut word = [0; 8];
+            word[..part.len()].copy_from_slice(part);
+            u64::from_ne_bytes(word)
+        }));
+        if let Some(segment) = &self.segment {
+            publish_names(segment, &self.names, start);
+        }
+        self.name_count += 1;
+        self.name_count
+    }
+}
+
+fn publish_names(segment: &Segment, names: &[u64], start: usize) {
+    for (shared, word) in segment.name_table()[start..].iter().zip(&names[start..]) {
+        shared.store(*word, Relaxed);
+    }
+    segment.header().name_words.store(names.len() as u32, Release);
+}
+
+fn program() -> [u8; 128] {
+    let path = std::env::current_exe().unwrap_or_default();
+    let mut padded = [0; 128];
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    padded.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
+    padded
+}
+
+extern "C" fn binding() -> Binding {
+    let bind = |state: &mut State| {
+        if TABLE.epoch.load(Relaxed) == UNSETTLED {
+            state.settle();
+        }
+        Some(Binding {
+            epoch: state.last_epoch,
+            segment: state.segment?,
+            thread: os::thread_id(),
+            root_parent: state.root_parent,
+        })
+    };
+    with_state(bind).flatten().unwrap_or(Binding::OFF)
+}
+
+unsafe extern "C" fn intern(text: *const u8, len: usize) -> u32 {
+    // SAFETY: callers pass the parts of a slice.
+    let text = unsafe { slice::from_raw_parts(text, len) };
+    with_state(|state| state.intern(record::clip(text))).unwrap_or(0)
+}
+
+unsafe extern "C" fn attach(address: *const u8, len: usize) -> i32 {
+    // SAFETY: callers pass the parts of a slice.
+    let address = unsafe { slice::from_raw_parts(address, len) };
+    match with_state(|state| state.attach(address)) {
+        Some(Ok(())) => 0,
+        Some(Err(error)) => error.raw_os_error().unwrap_or(libc::EINVAL),
+        None => libc::EDEADLK,
+    }
+}
+
+extern "C" fn detach() {
+    with_state(State::detach);
+}
+
+extern "C" fn set_resource(name: u32) {
+    with_state(|state| {
+        state.resource = name;
+        if let Some(segment) = &state.segment {
+            segment.header().resource.store(name, Release);
+        }
+    });
+}
+
+/// The slot has no Rust destructor, so markers still work in the destructors of other
+/// thread-locals. A pthread key, whose destructor runs after those, retires it.
+extern "C" fn slot() -> *const Slot {
+    extern "C" fn retire(_: *mut c_void) {
+        SLOT.with(Slot::retire);
+    }
+    let key = with_state(|state| {
+        let mut key = 0;
+        // SAFETY: the pointer is to a live local, and the election pins the destructor's code.
+        let mut create =
+            || (unsafe { libc::pthread_key_create(&mut key, Some(retire)) } == 0).then_some(key);
+        state.thread_exit_key = state.thread_exit_key.or_else(&mut create);
+        state.thread_exit_key
+    });
+    let Some(key) = key.flatten() else { return ptr::null() };
+    let slot = SLOT.with(ptr::from_ref);
+    // SAFETY: the key exists, and the value only has to be non-null.
+    unsafe { libc::pthread_setspecific(key, slot.cast()) };
+    slot
+}
+
+/// The listening socket of an engine in this process, or -1.
+static LISTENER: AtomicI32 = AtomicI32::new(-1);
+
+/// A child that kept the listener open would take connections that nobody serves.
+pub(crate) fn close_in_forked_children(listener: libc::c_int) {
+    watch_forks();
+    LISTENER.store(listener, Relaxed);
+}
+
+fn watch_forks() {
+    extern "C" fn before() {
+        if !HOLDS_STATE.replace(true) {
+            let state = STATE.lock().unwrap_or_else(PoisonError::into_inner);
+            HELD_FOR_FORK.set(Some(ManuallyDrop::new(state)));
+        }
+    }
+    fn release() -> Option<MutexGuard<'static, State>> {
+        let state = HELD_FOR_FORK.take()?;
+        HOLDS_STATE.set(false);
+        Some(ManuallyDrop::into_inner(state))
+    }
+    extern "C" fn in_parent() {
+        drop(release());
+    }
+    extern "C" fn in_child() {
+        if release().is_some_and(|mut state| state.segment.take().is_some()) {
+            TABLE.epoch.store(UNSETTLED, Relaxed);
+        }
+        let listener = LISTENER.swap(-1, Relaxed);
+        if listener >= 0 {
+            // SAFETY: its owner is the engine's thread, which does not exist in the child.
+            unsafe { libc::close(listener) };
+        }
+    }
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    if !WATCHING.load(Relaxed) && !WATCHING.swap(true, Relaxed) {
+        // SAFETY: the handlers only take and release our own lock, and close a descriptor.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+}

@@ -1,0 +1,115 @@
+//! The one message from a probe to an engine, which hands over the segment.
+//!
+//! The socket is in the abstract namespace, so it needs no writable folder and leaves nothing
+//! behind. Each end checks that the other runs as the same user.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::{io, mem};
+
+use super::{checked, os};
+
+/// Comes with the segment's descriptor and, where the kernel has them, a pidfd.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Hello {
+    pub version: u32,
+    pub chunks: u32,
+    /// Where the sender mapped the segment, for an engine in the same process.
+    pub address: u64,
+    /// The program's name, padded with NULs.
+    pub program: [u8; 128],
+}
+
+/// Room for the control message of two descriptors, aligned as it must be.
+type Control = [u64; 3];
+
+/// Gives the peer's process id, if it runs as our user.
+pub(crate) fn trusted_peer(socket: &UnixStream) -> io::Result<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the pointers are to live locals, and `len` is the buffer's size.
+    checked(unsafe {
+        let peer = (&raw mut peer).cast();
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
+    })?;
+    if peer.uid != os::user_id() {
+        return Err(io::Error::from_raw_os_error(libc::EACCES));
+    }
+    Ok(peer.pid as u32)
+}
+
+/// Never blocks, even if the engine is stopped; `UnixStream::connect` could.
+pub(super) fn connect(address: &[u8]) -> io::Result<UnixStream> {
+    let mut target = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
+    let path = target.sun_path.get_mut(1..=address.len());
+    let path = path.ok_or(io::Error::from_raw_os_error(libc::ENAMETOOLONG))?;
+    path.iter_mut().zip(address).for_each(|(to, from)| *to = *from as _);
+    let len = mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + address.len();
+    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: nothing else owns the new descriptor.
+    let socket = unsafe { UnixStream::from_raw_fd(checked(libc::socket(libc::AF_UNIX, kind, 0))?) };
+    // SAFETY: `len` bytes lie inside `target`.
+    checked(unsafe { libc::connect(socket.as_raw_fd(), (&raw const target).cast(), len as _) })?;
+    trusted_peer(&socket)?;
+    Ok(socket)
+}
+
+/// Calls `transfer` with a message header that points at `hello` and at an empty control buffer.
+fn with_message<R>(hello: &mut Hello, transfer: impl FnOnce(&mut libc::msghdr) -> R) -> R {
+    let mut body =
+        libc::iovec { iov_base: std::ptr::from_mut(hello).cast(), iov_len: size_of::<Hello>() };
+    let mut control = Control::default();
+    // SAFETY: zero is valid for all its fields.
+    let mut message: libc::msghdr = unsafe { mem::zeroed() };
+    message.msg_iov = &mut body;
+    message.msg_iovlen = 1;
+    message.msg_control = control.as_mut_ptr().cast();
+    message.msg_controllen = size_of::<Control>() as _;
+    transfer(&mut message)
+}
+
+pub(super) fn send(
+    socket: &UnixStream,
+    mut hello: Hello,
+    segment: &File,
+    pidfd: Option<&File>,
+) -> io::Result<()> {
+    let fds: Vec<RawFd> = [segment].into_iter().chain(pidfd).map(File::as_raw_fd).collect();
+    let fd_bytes = size_of_val(&fds[..]);
+    // SAFETY: the control buffer has room for a header and the two descriptors at most.
+    with_message(&mut hello, |message| unsafe {
+        let header = libc::CMSG_FIRSTHDR(message);
+        (*header).cmsg_level = libc::SOL_SOCKET;
+        (*header).cmsg_type = libc::SCM_RIGHTS;
+        (*header).cmsg_len = libc::CMSG_LEN(fd_bytes as u32) as _;
+        libc::CMSG_DATA(header).copy_from(fds.as_ptr().cast(), fd_bytes);
+        message.msg_controllen = libc::CMSG_SPACE(fd_bytes as u32) as _;
+        checked(libc::sendmsg(socket.as_raw_fd(), message, libc::MSG_NOSIGNAL)).map(drop)
+    })
+}
+
+/// Gives `None` if the peer hung up without a word, and `WouldBlock` until it has spoken.
+pub(crate) fn receive(socket: &UnixStream) -> io::Result<Option<(Hello, Vec<File>)>> {
+    let mut hello = Hello { version: 0, chunks: 0, address: 0, program: [0; 128] };
+    let mut files = Vec::new();
+    // SAFETY: any bytes are a valid `Hello`. The kernel fills the control buffer with a well-formed
+    // message, whose descriptors are new and ours.
+    let len = with_message(&mut hello, |message| unsafe {
+        let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
+        let len = checked(libc::recvmsg(socket.as_raw_fd(), message, flags))?;
+        let header = libc::CMSG_FIRSTHDR(message);
+        if !header.is_null() && (*header).cmsg_type == libc::SCM_RIGHTS {
+            let bytes = (*header).cmsg_len as usize - libc::CMSG_LEN(0) as usize;
+            let fds = libc::CMSG_DATA(header).cast::<RawFd>();
+            files.extend((0..bytes / size_of::<RawFd>()).map(|n| File::from_raw_fd(*fds.add(n))));
+        }
+        io::Result::Ok(len as usize)
+    })?;
+    match len {
+        0 => Ok(None),
+        _ if len == size_of::<Hello>() => Ok(Some((hello, files))),
+        _ => Err(io::Error::other("it sent something other than a kernspan greeting")),
+    }
+}

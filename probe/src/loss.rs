@@ -1,0 +1,35 @@
+//! What a probe counts when it cannot record, and what the engine reports back.
+
+/// A cause for which the probe left something out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// A span found the pool full, or its parent had been refused.
+    PoolFull,
+    /// A span lay deeper than [`MAX_DEPTH`](crate::MAX_DEPTH).
+    TooDeep,
+    /// A field, event, status or end found no room. The span itself is kept.
+    Detail,
+    /// An ITT call had no task to end or describe.
+    Unmatched,
+}
+
+impl Loss {
+    /// Every cause, in the order of the counters.
+    pub const ALL: [Self; 4] = [Self::PoolFull, Self::TooDeep, Self::Detail, Self::Unmatched];
+}
+
+/// The engine's answer to a process that asked for a flush: that process's spans so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FlushReport {
+    /// Delivered to every destination.
+    pub exported: u64,
+    /// Left out by policy.
+    pub folded: u64,
+    /// Lost, by the engine's own order of causes.
+    pub dropped: [u64; FlushReport::CAUSES],
+}
+
+impl FlushReport {
+    /// How many causes a report has room for.
+    pub const CAUSES: usize = 8;
+}

@@ -1,0 +1,95 @@
+//! Names: interned once where they repeat, written out where they do not.
+
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+
+use crate::{TextMap, process};
+
+/// A name as records take it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Name<'a> {
+    /// Its place in the name table, or zero if the text travels with the record.
+    pub id: u32,
+    /// The text. The reader leaves it empty when there is an id.
+    pub text: &'a [u8],
+}
+
+impl<'a> Name<'a> {
+    /// A name that travels with each record, for texts that may never repeat.
+    #[inline]
+    pub const fn inline(text: &'a [u8]) -> Self {
+        Self { id: 0, text }
+    }
+
+    /// Adds `text` to the name table. It stays inline if the table is full.
+    pub fn intern(text: &'a [u8]) -> Self {
+        Self { id: process::intern(text), text }
+    }
+
+    /// Like [`intern`](Self::intern), for callers with nowhere to keep the id.
+    pub fn shared(text: &'a [u8]) -> Self {
+        static IDS: TextMap<u32> = TextMap::new();
+        let id = IDS.get_or_insert(text, |_| process::intern(text));
+        Self { id: id.copied().unwrap_or(0), text }
+    }
+}
+
+/// What one place in the source remembers of its name.
+#[derive(Default)]
+pub struct NameSite {
+    id: AtomicU32,
+    first: AtomicPtr<(u32, Box<[u8]>)>,
+}
+
+/// Stored for a name that the table refused, so that it is not tried again.
+const INLINE: u32 = 1 << 31;
+
+impl NameSite {
+    /// A site that has seen no name.
+    pub const fn new() -> Self {
+        Self { id: AtomicU32::new(0), first: AtomicPtr::new(ptr::null_mut()) }
+    }
+
+    /// For a site that is always given the same `text`.
+    #[inline(always)]
+    pub fn fixed<'a>(&self, text: &'a str) -> Name<'a> {
+        let text = text.as_bytes();
+        let mut id = self.id.load(Ordering::Acquire);
+        if id == 0 {
+            id = self.register_fixed(text);
+        }
+        Name { id: id & !INLINE, text }
+    }
+
+    #[cold]
+    fn register_fixed(&self, text: &[u8]) -> u32 {
+        let id = match process::intern(text) {
+            0 => INLINE,
+            id => id,
+        };
+        self.id.store(id, Ordering::Release);
+        id
+    }
+
+    /// For a site whose `text` may change. The first is interned, which makes constants cheap; any
+    /// other travels inline, so that no number of names can fill the table.
+    #[inline]
+    pub fn varying<'a>(&self, text: &'a str) -> Name<'a> {
+        let text = text.as_bytes();
+        // SAFETY: the pointer is null, or a box that `register_first` leaked and nobody changes.
+        match unsafe { self.first.load(Ordering::Acquire).as_ref() } {
+            Some((id, first)) if **first == *text => Name { id: *id, text },
+            Some(_) => Name::inline(text),
+            None => self.register_first(text),
+        }
+    }
+
+    #[cold]
+    fn register_first<'a>(&self, text: &'a [u8]) -> Name<'a> {
+        let name = Name::intern(text);
+        let first = Box::new((name.id, crate::record::clip(text).into()));
+        // Threads that race here each leak one entry, and any of them is right.
+        self.first.store(Box::into_raw(first), Ordering::Release);
+        name
+    }
+}

@@ -1,0 +1,166 @@
+//! The one active probe of a process.
+//!
+//! A process may hold several copies of this crate: in the executable, in the injected library, in
+//! a plugin. They elect one owner and reach it through a table of C functions. Only slow paths use
+//! the table; each copy writes records with its own inlined code.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use crate::segment::Segment;
+use crate::writer::Slot;
+use crate::{FlushReport, SpanContext, host};
+
+/// Names the launcher's engine in the environment of the processes that it serves.
+pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
+
+/// The epoch while nothing is recorded.
+pub(crate) const OFF: u64 = 0;
+/// The epoch before the first look for an engine, and again in a forked child.
+pub(crate) const UNSETTLED: u64 = 1;
+
+#[repr(C)]
+pub(crate) struct Table {
+    /// [`OFF`], [`UNSETTLED`], or a number that changes with each segment.
+    pub epoch: AtomicU64,
+    /// One bit for each [`Claim`].
+    pub claims: AtomicU32,
+    /// The calling thread's state, or null if it cannot be made.
+    pub slot: extern "C" fn() -> *const Slot,
+    /// Settles the process, and gives what a thread needs to write.
+    pub binding: extern "C" fn() -> Binding,
+    pub intern: unsafe extern "C" fn(text: *const u8, len: usize) -> u32,
+    /// Gives zero or an `errno`.
+    pub attach: unsafe extern "C" fn(address: *const u8, len: usize) -> i32,
+    pub detach: extern "C" fn(),
+    pub set_resource: extern "C" fn(name: u32),
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Binding {
+    pub epoch: u64,
+    pub segment: Segment,
+    pub thread: u32,
+    /// The parent of spans that have no other, from `TRACEPARENT`.
+    pub root_parent: SpanContext,
+}
+
+impl Binding {
+    pub const OFF: Self =
+        Self { epoch: OFF, segment: Segment::ABSENT, thread: 0, root_parent: SpanContext::NONE };
+}
+
+/// This copy's own table until the election, then the owner's.
+static TABLE: AtomicPtr<Table> = AtomicPtr::new((&raw const host::TABLE).cast_mut());
+
+#[inline(always)]
+fn table() -> &'static Table {
+    // SAFETY: it points at a static of this copy, or of one that the election pinned in memory.
+    unsafe { &*TABLE.load(Relaxed) }
+}
+
+pub(crate) fn owner() -> &'static Table {
+    static ELECTED: AtomicBool = AtomicBool::new(false);
+    if !ELECTED.load(Acquire) {
+        TABLE.store(std::ptr::from_ref(host::elect()).cast_mut(), Relaxed);
+        ELECTED.store(true, Release);
+    }
+    table()
+}
+
+#[inline(always)]
+pub(crate) fn epoch() -> u64 {
+    table().epoch.load(Relaxed)
+}
+
+/// Whether an engine takes this process's records. The first call looks for the launcher.
+#[inline(always)]
+pub fn is_recording() -> bool {
+    match epoch() {
+        OFF => false,
+        UNSETTLED => settle(),
+        _ => true,
+    }
+}
+
+#[cold]
+fn settle() -> bool {
+    (owner().binding)().epoch != OFF
+}
+
+pub(crate) fn intern(text: &[u8]) -> u32 {
+    // SAFETY: the pointer and the length come from one slice.
+    unsafe { (owner().intern)(text.as_ptr(), text.len()) }
+}
+
+/// Starts recording for the engine at `address`.
+pub fn attach(address: &str) -> io::Result<()> {
+    // SAFETY: the pointer and the length come from one slice.
+    match unsafe { (owner().attach)(address.as_ptr(), address.len()) } {
+        0 => Ok(()),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+/// Stops recording.
+pub fn detach() {
+    (owner().detach)();
+}
+
+/// Gives the engine resource attributes for this process and its forks.
+pub fn set_resource(attributes: &[(String, String)]) {
+    let mut text = String::new();
+    for (key, value) in attributes {
+        text.extend([&key.replace('\0', ""), "\0", &value.replace('\0', ""), "\0"]);
+    }
+    if text.len() > crate::MAX_TEXT {
+        crate::warn(format_args!(
+            "resource attributes past {} bytes are left out",
+            crate::MAX_TEXT
+        ));
+    }
+    (owner().set_resource)(intern(text.as_bytes()));
+}
+
+/// A vendor library, of which one copy of the probe at most may be the client.
+#[derive(Clone, Copy, Debug)]
+pub enum Claim {
+    /// Intel's PTI.
+    LevelZero,
+}
+
+/// True for the first caller in the process.
+pub fn claim(claim: Claim) -> bool {
+    let bit = 1 << claim as u32;
+    owner().claims.fetch_or(bit, Relaxed) & bit == 0
+}
+
+/// Tells the engine to remember which span was current when. Call it before the first launch.
+pub fn expect_device_work() {
+    if let Some(segment) = (owner().binding)().segment.present() {
+        segment.header().devices_active.store(1, Release);
+    }
+}
+
+/// Asks an engine in another process to deliver all that this one has recorded, and waits for its
+/// counts. `None` if there is no engine, or no answer in time.
+pub fn request_flush(timeout: Duration) -> Option<FlushReport> {
+    let binding = (owner().binding)();
+    let header = binding.segment.present()?.header();
+    let request = header.flush_requested.fetch_add(1, Release).wrapping_add(1);
+    let asked = Instant::now();
+    while (header.flush_answered.load(Acquire).wrapping_sub(request) as i32) < 0 {
+        if asked.elapsed() >= timeout {
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Some(FlushReport {
+        exported: header.exported.load(Relaxed),
+        folded: header.folded.load(Relaxed),
+        dropped: header.dropped.each_ref().map(|count| count.load(Relaxed)),
+    })
+}

@@ -1,0 +1,174 @@
+//! Parses a private copy of records. Any bytes give either records or [`Garbled`].
+
+use crate::record::{EXPLICIT, Head, RECORD_BYTES, Words, tag, value_type};
+use crate::{DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
+
+/// Records that no probe would have written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Garbled;
+
+/// The span that a record adds to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// That of the thread's frame with so many above it.
+    Frame(usize),
+    /// The opened span with this id.
+    Opened(u64),
+}
+
+/// The start of a span.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Beginning<'a> {
+    /// What [`Seed::context`](crate::Seed::context) makes its id from.
+    pub serial: u64,
+    /// Its domain.
+    pub domain: Name<'a>,
+    /// Its name.
+    pub name: Name<'a>,
+    /// A parent named by the record.
+    pub parent: Option<SpanContext>,
+}
+
+/// One group of records, less its fields, which [`Records::field`] gives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Record<'a> {
+    /// A span begins and is pushed. With no parent named, it is the innermost frame's child.
+    Begin(Beginning<'a>),
+    /// The frame with so many above it is removed.
+    End(usize),
+    /// A span that is tied to no thread begins. With no parent named, it is a root.
+    Open(Beginning<'a>),
+    /// The opened span with this id ends.
+    Close(u64),
+    /// A span begun elsewhere is pushed.
+    Enter(SpanContext),
+    /// A span gets fields.
+    Annotate(Subject),
+    /// A span gets an event of this name.
+    Event(Subject, Name<'a>),
+    /// A span gets an error status with this message.
+    Fail(Subject, Name<'a>),
+    /// The thread's markers are missing from here on.
+    Gap,
+    /// They are complete again.
+    Resume,
+    /// A device finished an operation of this name. The record has no time of its own.
+    Device(DeviceWork, Name<'a>),
+}
+
+/// A cursor over records.
+pub struct Records<'a> {
+    rest: &'a [Words],
+    /// The serial after the last record.
+    end_serial: u64,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(words: &'a [Words], first_serial: u64) -> Self {
+        Self { rest: words, end_serial: first_serial.wrapping_add(words.len() as u64) }
+    }
+
+    /// Whether all have been read.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    /// The next record and its time in ticks.
+    #[inline(always)]
+    pub fn record(&mut self) -> Result<(u64, Record<'a>), Garbled> {
+        let serial = self.end_serial.wrapping_sub(self.rest.len() as u64);
+        let [head, ticks] = self.raw()?;
+        let head = Head::unpack(head);
+        let record = match head.tag {
+            tag::BEGIN => Record::Begin(self.beginning(head, serial)?),
+            tag::END => Record::End(head.a as usize),
+            tag::OPEN => Record::Open(self.beginning(head, serial)?),
+            tag::CLOSE => Record::Close(self.raw()?[0]),
+            tag::ENTER => Record::Enter(self.context()?),
+            tag::ANNOTATE | tag::EVENT | tag::FAIL => {
+                let subject = match head.flags & EXPLICIT {
+                    0 => Subject::Frame(head.a as usize),
+                    _ => Subject::Opened(self.raw()?[0]),
+                };
+                let name = self.name(head.b)?;
+                match head.tag {
+                    tag::EVENT => Record::Event(subject, name),
+                    tag::FAIL => Record::Fail(subject, name),
+                    _ => Record::Annotate(subject),
+                }
+            }
+            tag::GAP => Record::Gap,
+            tag::RESUME => Record::Resume,
+            tag::DEVICE => {
+                let (words, rest) = self.rest.split_first_chunk().ok_or(Garbled)?;
+                self.rest = rest;
+                Record::Device(DeviceWork::unpack(words).ok_or(Garbled)?, self.name(head.b)?)
+            }
+            _ => return Err(Garbled),
+        };
+        Ok((ticks, record))
+    }
+
+    /// Whether the last record has another field.
+    #[inline(always)]
+    pub fn has_field(&self) -> bool {
+        self.rest.first().is_some_and(|words| Head::unpack(words[0]).tag == tag::FIELD)
+    }
+
+    /// The last record's next field.
+    #[inline]
+    pub fn field(&mut self) -> Result<Field<'a>, Garbled> {
+        let [head, payload] = self.raw()?;
+        let head = Head::unpack(head);
+        let key = self.name(head.b)?;
+        let value = match head.flags {
+            value_type::BOOL => Value::Bool(payload != 0),
+            value_type::INT => Value::Int(payload as i64),
+            value_type::UINT => Value::Uint(payload),
+            value_type::FLOAT => Value::Float(f64::from_bits(payload)),
+            value_type::TEXT => Value::Text(self.bytes(payload)?),
+            value_type::INTS => Value::Ints(self.bytes(payload)?),
+            value_type::FLOATS => Value::Floats(self.bytes(payload)?),
+            _ => return Err(Garbled),
+        };
+        Ok((key, value))
+    }
+
+    #[inline(always)]
+    fn beginning(&mut self, head: Head, serial: u64) -> Result<Beginning<'a>, Garbled> {
+        let parent = if head.flags & EXPLICIT != 0 { Some(self.context()?) } else { None };
+        Ok(Beginning { serial, parent, domain: self.name(head.a)?, name: self.name(head.b)? })
+    }
+
+    #[inline(always)]
+    fn raw(&mut self) -> Result<Words, Garbled> {
+        self.rest.split_off_first().copied().ok_or(Garbled)
+    }
+
+    #[inline(always)]
+    fn context(&mut self) -> Result<SpanContext, Garbled> {
+        let (trace, [span, sampled]) = (self.raw()?, self.raw()?);
+        SpanContext { trace, span, sampled: sampled != 0 }.valid().ok_or(Garbled)
+    }
+
+    #[inline(always)]
+    fn name(&mut self, id: u32) -> Result<Name<'a>, Garbled> {
+        if id != 0 {
+            return Ok(Name { id, text: &[] });
+        }
+        let [len, _] = self.raw()?;
+        self.bytes(len).map(Name::inline)
+    }
+
+    #[inline]
+    fn bytes(&mut self, len: u64) -> Result<&'a [u8], Garbled> {
+        if len > MAX_TEXT as u64 {
+            return Err(Garbled);
+        }
+        let len = len as usize;
+        let words = self.rest.split_off(..len.div_ceil(RECORD_BYTES)).ok_or(Garbled)?;
+        // SAFETY: the words hold at least `len` initialised bytes, and bytes need no alignment.
+        Ok(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), len) })
+    }
+}

@@ -1,0 +1,302 @@
+//! The engine's end of a segment. It trusts nothing in it: the process may have scribbled there.
+
+mod decode;
+mod listener;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::linux::environment::MAX_CHUNKS;
+use crate::linux::memory;
+use crate::linux::socket::Hello;
+use crate::record::Words;
+use crate::segment::{CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment};
+use crate::{FlushReport, Loss, MAX_TEXT, Seed, WIRE_VERSION};
+pub use decode::{Beginning, Garbled, Record, Records, Subject};
+pub use listener::Listener;
+
+/// How many chunks beyond those in use are kept faulted in.
+const PREFAULT_CHUNKS: u32 = 64;
+
+/// How many chunks a slice of a pass has at most. It bounds what the engine must hold back.
+const SLICE_CHUNKS: u64 = 64;
+
+/// What [`Reader::advance`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It filled the run.
+    Run,
+    /// All that was committed before these ticks, and before the pass began, has been given.
+    CompleteUpTo(u64),
+    /// The pass is complete.
+    Done,
+}
+
+/// A copy of the next records of one thread.
+#[derive(Default)]
+pub struct Run {
+    /// The thread's OS id.
+    pub thread: u32,
+    /// Whether the thread has ended after these.
+    pub is_last: bool,
+    first_serial: u64,
+    words: Vec<Words>,
+}
+
+impl Run {
+    /// A cursor at the first record.
+    pub fn records(&self) -> Records<'_> {
+        Records::new(&self.words, self.first_serial)
+    }
+}
+
+/// How far one thread's chain of chunks has been read.
+struct Cursor {
+    chunk: u32,
+    read: usize,
+}
+
+/// Reads one process's segment, in passes over all its threads.
+pub struct Reader {
+    segment: Segment,
+    /// False if the mapping is the one that this process's own threads write to.
+    owns_mapping: bool,
+    pid: u32,
+    pidfd: Option<File>,
+    program: String,
+    /// Oldest first, so that a reused thread id is seen in order.
+    cursors: Vec<Cursor>,
+    next_cursor: usize,
+    /// Chunks taken from this sequence number on wait for the next pass.
+    pass_limit: u64,
+    /// The same, for the next slice.
+    slice_limit: u64,
+    /// When the earliest chunk that waits was taken.
+    waiting_since: u64,
+    /// Bounds a slice, even if the links form a loop.
+    runs_left: usize,
+    name_words_read: usize,
+    prefaulted: u32,
+}
+
+impl Reader {
+    fn new(pid: u32, hello: &Hello, files: Vec<File>) -> io::Result<Self> {
+        let mut files = files.into_iter();
+        let file =
+            files.next().filter(|_| hello.version == WIRE_VERSION && hello.chunks <= MAX_CHUNKS);
+        let file =
+            file.ok_or_else(|| io::Error::other("its greeting is not one of this version"))?;
+        let owns_mapping = pid != std::process::id();
+        let segment = if owns_mapping {
+            memory::map(&file, hello.chunks)?
+        } else {
+            // One mapping for both ends lets us fault pages in for the writers.
+            // SAFETY: the kernel vouches that our own probe sent this, and it never unmaps.
+            unsafe { Segment::from_raw(hello.address as *mut u8, hello.chunks) }
+        };
+        let program = hello.program.split(|byte| *byte == 0).next().unwrap_or_default();
+        Ok(Self {
+            segment,
+            owns_mapping,
+            pid,
+            pidfd: files.next(),
+            program: String::from_utf8_lossy(program).into_owned(),
+            cursors: Vec::new(),
+            next_cursor: 0,
+            pass_limit: 0,
+            slice_limit: 0,
+            waiting_since: u64::MAX,
+            runs_left: 0,
+            name_words_read: 0,
+            prefaulted: 0,
+        })
+    }
+
+    /// The process's id.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// The name of its executable.
+    pub fn program(&self) -> &str {
+        &self.program
+    }
+
+    /// What its span ids derive from.
+    pub fn seed(&self) -> Seed {
+        self.segment.seed()
+    }
+
+    /// Whether its ticks are the TSC's rather than nanoseconds.
+    pub fn uses_tsc(&self) -> bool {
+        self.segment.header().uses_tsc.load(Relaxed) != 0
+    }
+
+    /// Whether device records may come. Ask after [`advance`](Self::advance), for that run.
+    pub fn devices_active(&self) -> bool {
+        self.segment.header().devices_active.load(Acquire) != 0
+    }
+
+    /// The id of the name that holds its resource attributes, as NUL-ended keys and values.
+    pub fn resource(&self) -> u32 {
+        self.segment.header().resource.load(Acquire)
+    }
+
+    /// How often it has met this loss.
+    pub fn losses(&self, loss: Loss) -> u64 {
+        self.segment.header().losses[loss as usize].load(Relaxed)
+    }
+
+    /// Whether it may still write.
+    pub fn is_alive(&self) -> bool {
+        if !self.owns_mapping {
+            return true;
+        }
+        match &self.pidfd {
+            Some(pidfd) => {
+                let mut exit =
+                    libc::pollfd { fd: pidfd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+                // SAFETY: the pointer is to one live `pollfd`.
+                unsafe { libc::poll(&mut exit, 1, 0) != 1 }
+            }
+            // SAFETY: signal 0 only asks whether the process exists.
+            None => unsafe { libc::kill(self.pid as libc::pid_t, 0) == 0 },
+        }
+    }
+
+    /// Starts a pass, which will give at least all that was committed before this call.
+    pub fn begin_pass(&mut self) {
+        let header = self.segment.header();
+        let chunks = self.segment.chunks() as usize;
+        let known = self.cursors.len();
+        let mut chunk = header.announced.swap(0, Acquire);
+        while let Some((descriptor, _)) =
+            self.segment.chunk(chunk).filter(|_| self.cursors.len() < chunks)
+        {
+            self.cursors.push(Cursor { chunk, read: 0 });
+            chunk = descriptor.link.load(Relaxed);
+        }
+        self.cursors[known..].reverse();
+        self.pass_limit = header.sequence.load(Acquire);
+        self.slice_limit = self.slice_limit.max(self.pass_limit.saturating_sub(chunks as u64));
+        let wanted = header.touched.load(Relaxed).saturating_add(PREFAULT_CHUNKS);
+        self.begin_slice();
+
+        if wanted > self.prefaulted {
+            memory::prefault(&self.segment, self.prefaulted.max(wanted - PREFAULT_CHUNKS)..wanted);
+            self.prefaulted = wanted;
+        }
+    }
+
+    fn begin_slice(&mut self) {
+        self.slice_limit = self.slice_limit.saturating_add(SLICE_CHUNKS).min(self.pass_limit);
+        self.waiting_since = u64::MAX;
+        self.next_cursor = 0;
+        self.runs_left = 2 * self.segment.chunks() as usize;
+    }
+
+    /// Goes on with the pass.
+    pub fn advance(&mut self, run: &mut Run) -> Progress {
+        if self.next_run(run) {
+            return Progress::Run;
+        }
+        if self.slice_limit == self.pass_limit {
+            return Progress::Done;
+        }
+        let complete = Progress::CompleteUpTo(self.waiting_since);
+        self.begin_slice();
+        complete
+    }
+
+    fn next_run(&mut self, run: &mut Run) -> bool {
+        while let Some(cursor) =
+            self.cursors.get_mut(self.next_cursor).filter(|_| self.runs_left > 0)
+        {
+            self.runs_left -= 1;
+            let Some((descriptor, records)) = self.segment.chunk(cursor.chunk) else {
+                self.cursors.remove(self.next_cursor);
+                continue;
+            };
+            let sequence = descriptor.sequence.load(Relaxed);
+            if sequence >= self.slice_limit {
+                self.waiting_since = self.waiting_since.min(descriptor.taken_at.load(Relaxed));
+                self.next_cursor += 1;
+                continue;
+            }
+            // In this order: once `next` is set, `committed` is final.
+            let next = descriptor.next.load(Acquire);
+            let committed =
+                (descriptor.committed.load(Acquire) as usize).clamp(cursor.read, CHUNK_RECORDS);
+            run.thread = descriptor.thread.load(Relaxed);
+            run.is_last = next == CLOSED;
+            run.first_serial =
+                sequence.wrapping_mul(CHUNK_RECORDS as u64).wrapping_add(cursor.read as u64);
+            run.words.clear();
+            run.words.extend(
+                records[cursor.read..committed]
+                    .iter()
+                    .map(|[a, b]| [a.load(Relaxed), b.load(Relaxed)]),
+            );
+            if next == 0 {
+                cursor.read = committed;
+                self.next_cursor += 1;
+            } else {
+                self.segment.free_chunk(cursor.chunk);
+                *cursor = Cursor { chunk: next, read: 0 };
+            }
+            if run.is_last || !run.words.is_empty() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Gives the names added since the last call. Ids count them from 1.
+    pub fn new_names(&mut self, mut take: impl FnMut(&[u8])) {
+        let published = self.segment.header().name_words.load(Acquire) as usize;
+        let table = &self.segment.name_table()[..published.min(NAME_TABLE_WORDS)];
+        let mut text = Vec::new();
+        while let Some((len, rest)) = table.get(self.name_words_read..).and_then(<[_]>::split_first)
+        {
+            let len = len.load(Relaxed).min(MAX_TEXT as u64) as usize;
+            text.clear();
+            text.extend(
+                rest.iter().take(len.div_ceil(8)).flat_map(|word| word.load(Relaxed).to_ne_bytes()),
+            );
+            text.truncate(len);
+            take(&text);
+            self.name_words_read += 1 + len.div_ceil(8);
+        }
+    }
+
+    /// The process's latest request for a flush, if it has not been answered.
+    pub fn flush_request(&self) -> Option<u32> {
+        let header = self.segment.header();
+        let request = header.flush_requested.load(Acquire);
+        (request != header.flush_answered.load(Relaxed)).then_some(request)
+    }
+
+    /// Answers [`flush_request`](Self::flush_request).
+    pub fn answer_flush(&self, request: u32, report: &FlushReport) {
+        let header = self.segment.header();
+        header.exported.store(report.exported, Relaxed);
+        header.folded.store(report.folded, Relaxed);
+        for (shared, count) in header.dropped.iter().zip(report.dropped) {
+            shared.store(count, Relaxed);
+        }
+        header.flush_answered.store(request, Release);
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        // The writer's mapping, or a forked child's copy of it, would keep the pages.
+        memory::release_chunks(&self.segment);
+        if self.owns_mapping {
+            // SAFETY: the mapping is ours alone, and nothing borrowed from it outlives `self`.
+            unsafe { memory::unmap(&self.segment) };
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The layout of records.
+//!
+//! A record is two words: a head, and a payload that is mostly a time. The head holds a tag (8
+//! bits), flags (8 bits) and two numbers, `a` and `b` (24 bits each). What does not fit follows in
+//! raw records. A group of records is committed as one and never crosses a chunk.
+//!
+//! | Tag | `a` | `b` | Followed by |
+//! |---|---|---|---|
+//! | `BEGIN`, `OPEN` | domain | name | parent if flagged, names, fields |
+//! | `ENTER` | | | context |
+//! | `END` | frames above it | | |
+//! | `CLOSE` | | | span id |
+//! | `ANNOTATE`, `EVENT`, `FAIL` | frames above it | name or message | span id if flagged, name, fields |
+//! | `FIELD` | | key | key, then the bytes of the value if the payload is their length |
+//! | `GAP`, `RESUME` | | | |
+//! | `DEVICE` | | name | work, name |
+//!
+//! A name follows as text only if its id is zero.
+
+/// One record.
+pub(crate) type Words = [u64; 2];
+
+pub(crate) const RECORD_BYTES: usize = size_of::<Words>();
+
+pub(crate) mod tag {
+    /// Begins a span and makes it current on this thread.
+    pub const BEGIN: u8 = 1;
+    /// Takes a frame off this thread's stack, and ends its span if `BEGIN` put it there.
+    pub const END: u8 = 2;
+    /// Begins a span that is tied to no thread.
+    pub const OPEN: u8 = 3;
+    pub const CLOSE: u8 = 4;
+    /// Makes a span that was begun elsewhere current on this thread.
+    pub const ENTER: u8 = 5;
+    pub const ANNOTATE: u8 = 6;
+    pub const EVENT: u8 = 7;
+    pub const FAIL: u8 = 8;
+    pub const FIELD: u8 = 9;
+    /// From here to `RESUME`, markers of this thread are missing.
+    pub const GAP: u8 = 10;
+    pub const RESUME: u8 = 11;
+    pub const DEVICE: u8 = 12;
+}
+
+/// The flag that says that a parent or a span id follows.
+pub(crate) const EXPLICIT: u8 = 1;
+
+/// The flags of a `FIELD`.
+pub(crate) mod value_type {
+    pub const BOOL: u8 = 0;
+    pub const INT: u8 = 1;
+    pub const UINT: u8 = 2;
+    pub const FLOAT: u8 = 3;
+    pub const TEXT: u8 = 4;
+    pub const INTS: u8 = 5;
+    pub const FLOATS: u8 = 6;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    pub tag: u8,
+    pub flags: u8,
+    pub a: u32,
+    pub b: u32,
+}
+
+impl Head {
+    /// `a` and `b` must fit 24 bits.
+    #[inline(always)]
+    pub fn pack(tag: u8, flags: u8, a: u32, b: u32) -> u64 {
+        u64::from(tag) | u64::from(flags) << 8 | u64::from(a) << 16 | u64::from(b) << 40
+    }
+
+    #[inline(always)]
+    pub fn unpack(word: u64) -> Self {
+        Self {
+            tag: word as u8,
+            flags: (word >> 8) as u8,
+            a: (word >> 16) as u32 & 0xff_ffff,
+            b: (word >> 40) as u32,
+        }
+    }
+}
+
+/// Cuts `text` to [`MAX_TEXT`](crate::MAX_TEXT) bytes, not inside a UTF-8 character.
+#[inline]
+pub(crate) fn clip(text: &[u8]) -> &[u8] {
+    let mut end = crate::MAX_TEXT;
+    if text.len() <= end {
+        return text;
+    }
+    while end > crate::MAX_TEXT - 3 && text[end] & 0xc0 == 0x80 {
+        end -= 1;
+    }
+    &text[..end]
+}

@@ -1,0 +1,268 @@
+//! What traced threads call. After a thread's first marker, nothing here allocates, locks or makes
+//! a system call.
+
+mod slot;
+mod stack;
+mod stream;
+mod thread;
+
+use crate::{DeviceWork, Field, Loss, Name, SpanContext, process};
+pub(crate) use slot::Slot;
+use slot::with_writer;
+pub use stack::Kind;
+use stack::{Frame, Origin};
+use thread::{Target, ThreadWriter};
+
+/// A span to begin.
+#[derive(Clone, Copy)]
+pub struct Marker<'a> {
+    /// Its domain.
+    pub domain: Name<'a>,
+    /// Its name.
+    pub name: Name<'a>,
+    /// Its first fields.
+    pub fields: &'a [Field<'a>],
+    /// A parent that overrides whatever is current.
+    pub parent: Option<&'a SpanContext>,
+    /// Another SDK's current span. It is the parent if it is newer than our own current one.
+    pub ambient: Option<&'a SpanContext>,
+}
+
+impl<'a> Marker<'a> {
+    /// A marker with no fields, under the current span.
+    #[inline(always)]
+    pub fn new(domain: Name<'a>, name: Name<'a>) -> Self {
+        Self { domain, name, fields: &[], parent: None, ambient: None }
+    }
+}
+
+/// Something to add to a span that has begun.
+#[derive(Clone, Copy)]
+pub enum Annotation<'a> {
+    /// More fields.
+    Fields(&'a [Field<'a>]),
+    /// An event, with its name and fields.
+    Event(Name<'a>, &'a [Field<'a>]),
+    /// An error status, with its message.
+    Failure(&'a [u8]),
+}
+
+/// Names a frame on the stack of the thread that got it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token(u64);
+
+impl Token {
+    /// No frame.
+    pub const NONE: Self = Self(0);
+    const REFUSED: Self = Self(u64::MAX);
+}
+
+/// Picks a frame of the calling thread.
+#[derive(Clone, Copy, Debug)]
+pub enum Pick {
+    /// The one that gave this token.
+    Token(Token),
+    /// The innermost of a kind.
+    Innermost(Kind),
+    /// The innermost of a kind that has this key.
+    Keyed(Kind, u64),
+    /// The innermost ITT task or region that has this key, or any key if it is zero.
+    Itt(u64),
+}
+
+impl Pick {
+    #[inline(always)]
+    fn matches(self, frame: &Frame) -> bool {
+        match self {
+            Self::Token(token) => frame.context.span == token.0,
+            Self::Innermost(kind) => frame.kind == kind,
+            Self::Keyed(kind, key) => frame.kind == kind && frame.key == key,
+            Self::Itt(key) => frame.kind != Kind::Guarded && (key == 0 || frame.key == key),
+        }
+    }
+
+    /// Refused frames keep no identity, so only a token can tell that it means a recorded one.
+    #[inline(always)]
+    fn means_refused(self, writer: &ThreadWriter) -> bool {
+        match self {
+            Self::Token(token) => token == Token::REFUSED,
+            _ => writer.refused > 0,
+        }
+    }
+}
+
+/// Begins a span and makes it current on this thread. `key` is for [`Pick`].
+#[inline(always)]
+pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
+    with_writer(
+        #[inline(always)]
+        |writer| writer.begin(marker, kind, key),
+    )
+    .unwrap_or(Token::NONE)
+}
+
+/// Takes a frame off this thread's stack, and ends its span if [`begin`] made it. False if there is
+/// no such frame.
+#[inline(always)]
+pub fn end(pick: Pick) -> bool {
+    with_writer(
+        #[inline(always)]
+        |writer| {
+            if pick.means_refused(writer) {
+                writer.end_refused_frame();
+                return true;
+            }
+            let above = writer.stack.find(|frame| pick.matches(frame)).map(|(above, _)| above);
+            above.map(|above| writer.end(above)).is_some()
+        },
+    )
+    .unwrap_or(true)
+}
+
+/// Adds to the span of a frame. False if there is no such frame.
+pub fn annotate(pick: Pick, annotation: Annotation<'_>) -> bool {
+    let annotate = |writer: &mut ThreadWriter| {
+        if pick.means_refused(writer) {
+            return true;
+        }
+        // A task whose own context has been entered has two frames with its token.
+        let alias = |frame: &Frame| frame.kind == Kind::Guarded && frame.origin == Origin::Foreign;
+        let found = writer.stack.find(|frame| pick.matches(frame) && !alias(frame));
+        let Some((above, frame)) = found else { return false };
+        if let Some(target) = ThreadWriter::target(above, frame) {
+            writer.annotate(target, annotation);
+        }
+        true
+    };
+    with_writer(annotate).unwrap_or(true)
+}
+
+/// Adds an event to the current span. False if there is none, or if it is not ours to add to.
+pub fn event(name: Name<'_>, fields: &[Field<'_>], ambient: Option<&SpanContext>) -> bool {
+    let add = |writer: &mut ThreadWriter| {
+        if writer.refused > 0 {
+            writer.stream.count_loss(Loss::Detail, 1);
+            return Some(());
+        }
+        let top = writer.stack.top().filter(|top| Some(top.context) == writer.current(ambient))?;
+        let target = ThreadWriter::target(0, top)?;
+        writer.annotate(target, Annotation::Event(name, fields));
+        Some(())
+    };
+    with_writer(add) != Some(None)
+}
+
+/// Makes a span of another SDK or process current on this thread.
+pub fn enter(context: SpanContext, ambient: Option<&SpanContext>) -> Token {
+    with_writer(|writer| writer.enter(context, Origin::Foreign, ambient)).unwrap_or(Token::NONE)
+}
+
+/// The context of a frame's span.
+pub fn context(token: Token) -> Option<SpanContext> {
+    with_writer(|writer| match token {
+        // What follows from a refused span belongs under its nearest recorded ancestor.
+        Token::REFUSED => writer.current(None),
+        _ => Some(writer.stack.find(|frame| Pick::Token(token).matches(frame))?.1.context),
+    })?
+}
+
+/// The parent that a span begun now on this thread would get.
+pub fn current(ambient: Option<&SpanContext>) -> Option<SpanContext> {
+    with_writer(|writer| writer.current(ambient))?
+}
+
+/// Whether any span is current on this thread, recorded or not.
+#[inline]
+pub fn is_inside_span() -> bool {
+    with_writer(|writer| writer.stack.depth() > 0 || writer.refused > 0).unwrap_or(false)
+}
+
+/// Records a finished device operation.
+pub fn device_work(work: &DeviceWork, name: Name<'_>) {
+    with_writer(|writer| writer.device_work(work, name));
+}
+
+/// Counts a loss that the caller saw.
+pub fn count_loss(loss: Loss, count: usize) {
+    with_writer(|writer| writer.stream.count_loss(loss, count));
+}
+
+/// A time and a parent, taken for a span that may be opened later.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    ticks: u64,
+    /// The parent, or `None` for a new trace.
+    pub parent: Option<SpanContext>,
+}
+
+impl Start {
+    /// Now, under the current span.
+    pub fn now(ambient: Option<&SpanContext>) -> Option<Self> {
+        with_writer(|writer| Self { ticks: writer.stream.now(), parent: writer.current(ambient) })
+    }
+}
+
+/// A span that is tied to no thread. It ends when dropped.
+#[derive(Debug)]
+pub struct OpenSpan {
+    /// Of a refused span, its parent's.
+    context: Option<SpanContext>,
+    /// The epoch in which it was recorded, or `None` if it was refused.
+    epoch: Option<u64>,
+}
+
+/// Begins a span that any thread may enter, add to and end. `start` overrides the marker's time
+/// and parent.
+pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
+    with_writer(|writer| {
+        let Start { ticks, parent } = start.unwrap_or_else(|| Start {
+            ticks: writer.stream.now(),
+            parent: marker.parent.copied().or_else(|| writer.current(marker.ambient)),
+        });
+        let context = writer.open(marker, parent, ticks);
+        OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }
+    })
+}
+
+impl OpenSpan {
+    /// The parent for its children.
+    pub fn context(&self) -> Option<SpanContext> {
+        self.context
+    }
+
+    /// Its id, unless it was refused or belongs to an earlier session or to the parent process.
+    fn recorded_here(&self) -> Option<u64> {
+        self.context.filter(|_| self.epoch == Some(process::epoch())).map(|context| context.span)
+    }
+
+    /// Makes it current on this thread, until [`end`] is given the token.
+    pub fn enter(&self, ambient: Option<&SpanContext>) -> Token {
+        let enter = |writer: &mut ThreadWriter| match self.context.filter(|_| self.epoch.is_some())
+        {
+            Some(context) => {
+                let origin = self.recorded_here().map_or(Origin::Foreign, |_| Origin::Opened);
+                writer.enter(context, origin, ambient)
+            }
+            None => {
+                writer.refuse_frame();
+                Token::REFUSED
+            }
+        };
+        with_writer(enter).unwrap_or(Token::NONE)
+    }
+
+    /// Adds to it.
+    pub fn annotate(&self, annotation: Annotation<'_>) {
+        if let Some(span) = self.recorded_here() {
+            with_writer(|writer| writer.annotate(Target::Opened(span), annotation));
+        }
+    }
+}
+
+impl Drop for OpenSpan {
+    fn drop(&mut self) {
+        if let Some(span) = self.recorded_here() {
+            with_writer(|writer| writer.close(span));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The spans that are current on one thread, innermost last.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::{ptr, slice};
+
+use crate::{MAX_DEPTH, SpanContext};
+
+/// How the caller will find a frame again.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// By its [`Token`](super::Token).
+    Guarded,
+    /// As the innermost ITT task.
+    IttTask,
+    /// By its key.
+    IttRegion,
+}
+
+/// Where a frame's span was begun, which decides how records reach it.
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// By the frame itself.
+    Here,
+    /// By [`open`](super::open), on any thread.
+    Opened,
+    /// By another SDK, process or session.
+    Foreign,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub context: SpanContext,
+    /// The other SDK's span that was current when the frame was pushed, or zero.
+    pub ambient: u64,
+    /// The caller's own id for the frame, or zero.
+    pub key: u64,
+    pub kind: Kind,
+    pub origin: Origin,
+}
+
+/// The frames are on the heap: so much thread-local data would eat into small thread stacks. They
+/// come from the system allocator, which all copies of the probe have in common.
+#[repr(C)]
+pub(super) struct Stack {
+    frames: *mut Frame,
+    depth: usize,
+    /// [`MAX_DEPTH`] once allocated.
+    capacity: usize,
+}
+
+const LAYOUT: Layout = Layout::new::<[Frame; MAX_DEPTH]>();
+
+impl Stack {
+    pub const UNALLOCATED: Self = Self { frames: ptr::dangling_mut(), depth: 0, capacity: 0 };
+
+    pub fn allocate(&mut self) -> bool {
+        if self.capacity == 0 {
+            // SAFETY: the layout is not empty.
+            let frames = unsafe { System.alloc(LAYOUT) };
+            if !frames.is_null() {
+                *self = Self { frames: frames.cast(), depth: 0, capacity: MAX_DEPTH };
+            }
+        }
+        self.capacity != 0
+    }
+
+    pub fn free(&mut self) {
+        if self.capacity != 0 {
+            // SAFETY: `allocate` got the pointer with this layout, and it is forgotten below.
+            unsafe { System.dealloc(self.frames.cast(), LAYOUT) };
+        }
+        *self = Self::UNALLOCATED;
+    }
+
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.depth >= self.capacity
+    }
+
+    #[inline(always)]
+    pub fn frames(&self) -> &[Frame] {
+        // SAFETY: the first `depth` frames were written by `push`.
+        unsafe { slice::from_raw_parts(self.frames, self.depth) }
+    }
+
+    pub fn frames_mut(&mut self) -> &mut [Frame] {
+        // SAFETY: as in `frames`, and `self` is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(self.frames, self.depth) }
+    }
+
+    #[inline(always)]
+    pub fn top(&self) -> Option<&Frame> {
+        self.frames().last()
+    }
+
+    /// The innermost frame that `matches`, and how many frames lie above it.
+    #[inline(always)]
+    pub fn find(&self, matches: impl Fn(&Frame) -> bool) -> Option<(usize, &Frame)> {
+        self.frames().iter().rev().enumerate().find(|(_, frame)| matches(frame))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, frame: Frame) {
+        if !self.is_full() {
+            // SAFETY: the index is below the capacity.
+            unsafe { self.frames.add(self.depth).write(frame) };
+            self.depth += 1;
+        }
+    }
+
+    /// Removes a frame that [`find`](Self::find) gave. Guards may be dropped in any order.
+    #[inline(always)]
+    pub fn remove(&mut self, above: usize) {
+        if above > 0 {
+            self.close_up(above);
+        }
+        self.depth = self.depth.saturating_sub(1);
+    }
+
+    #[cold]
+    fn close_up(&mut self, above: usize) {
+        let first_kept = self.depth - above;
+        self.frames_mut().copy_within(first_kept.., first_kept - 1);
+    }
+}

@@ -1,0 +1,232 @@
+//! One thread's chain of chunks, and the encoding of what goes into it.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::process::Binding;
+use crate::record::{Head, RECORD_BYTES, Words, clip, tag, value_type};
+use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
+use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
+
+pub(super) const CONTEXT_RECORDS: usize = 2;
+
+#[repr(C)]
+pub(super) struct Stream {
+    /// Null until the first chunk. Both point into the segment, which is never unmapped.
+    chunk: *const Chunk,
+    descriptor: *const Descriptor,
+    /// Records written in the chunk. A stream with no chunk counts as full.
+    used: usize,
+    first_serial: u64,
+    pub seed: Seed,
+    pub uses_tsc: bool,
+    thread: u32,
+    segment: Segment,
+}
+
+impl Stream {
+    pub const DETACHED: Self = Self {
+        chunk: ptr::null(),
+        descriptor: ptr::null(),
+        used: CHUNK_RECORDS,
+        first_serial: 0,
+        seed: Seed([0; 2]),
+        uses_tsc: false,
+        thread: 0,
+        segment: Segment::ABSENT,
+    };
+
+    pub fn new(binding: &Binding) -> Self {
+        let Some(segment) = binding.segment.present() else { return Self::DETACHED };
+        Self {
+            seed: segment.seed(),
+            uses_tsc: segment.header().uses_tsc.load(Relaxed) != 0,
+            thread: binding.thread,
+            segment: *segment,
+            ..Self::DETACHED
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_chunk(&self) -> bool {
+        !self.chunk.is_null()
+    }
+
+    #[inline(always)]
+    pub fn fits(&self, records: usize) -> bool {
+        self.used + records <= CHUNK_RECORDS
+    }
+
+    pub fn pool_has_room(&self) -> bool {
+        self.segment.present().is_some_and(|segment| segment.has_room(Priority::Normal))
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        clock::ticks(self.uses_tsc)
+    }
+
+    /// The number of the next record, unique in the segment.
+    #[inline(always)]
+    pub fn serial(&self) -> u64 {
+        self.first_serial.wrapping_add(self.used as u64)
+    }
+
+    #[cold]
+    pub fn count_loss(&self, loss: Loss, count: usize) {
+        if let Some(segment) = self.segment.present() {
+            segment.count_loss(loss, count as u64);
+        }
+    }
+
+    /// Moves on to an empty chunk, if the pool has one.
+    pub fn advance(&mut self, priority: Priority) -> Option<()> {
+        let segment = *self.segment.present()?;
+        let number = segment.take_chunk(self.thread, self.now(), priority)?;
+        let (descriptor, chunk) = segment.chunk(number)?;
+        self.first_serial = descriptor.sequence.load(Relaxed).wrapping_mul(CHUNK_RECORDS as u64);
+        match self.descriptor() {
+            Some(full) => full.next.store(number, Release),
+            None => segment.announce(number),
+        }
+        (self.descriptor, self.chunk, self.used) = (descriptor, chunk, 0);
+        Some(())
+    }
+
+    /// Tells the reader that the thread has ended.
+    pub fn close(&self) {
+        if let Some(descriptor) = self.descriptor() {
+            descriptor.next.store(CLOSED, Release);
+        }
+    }
+
+    fn descriptor(&self) -> Option<&Descriptor> {
+        // SAFETY: it is null or inside the segment.
+        unsafe { self.descriptor.as_ref() }
+    }
+
+    /// Writes a group of records and commits it. The caller has made room; with none, records
+    /// would be garbled, but no other memory.
+    #[inline(always)]
+    pub fn write(&mut self, fill: impl FnOnce(&mut Group<'_>)) {
+        // SAFETY: it is null or inside the segment.
+        let Some(chunk) = (unsafe { self.chunk.as_ref() }) else { return };
+        let mut group = Group { chunk, used: self.used };
+        fill(&mut group);
+        self.used = group.used;
+        // SAFETY: a stream with a chunk has its descriptor.
+        unsafe { &*self.descriptor }.committed.store(self.used as u32, Release);
+    }
+}
+
+/// Records that are written but not yet committed.
+pub(super) struct Group<'a> {
+    chunk: &'a Chunk,
+    used: usize,
+}
+
+impl Group<'_> {
+    #[inline(always)]
+    pub fn raw(&mut self, words: Words) {
+        let [first, second] = &self.chunk[self.used % CHUNK_RECORDS];
+        first.store(words[0], Relaxed);
+        second.store(words[1], Relaxed);
+        self.used += 1;
+    }
+
+    #[inline(always)]
+    pub fn context(&mut self, context: &SpanContext) {
+        self.raw(context.trace);
+        self.raw([context.span, context.sampled.into()]);
+    }
+
+    #[inline(always)]
+    pub fn name(&mut self, name: &Name<'_>) {
+        if name.id == 0 {
+            let text = clip(name.text);
+            self.raw([text.len() as u64, 0]);
+            self.bytes(text);
+        }
+    }
+
+    #[inline(always)]
+    pub fn fields(&mut self, fields: &[Field<'_>]) {
+        for (key, value) in fields {
+            let (kind, payload, bytes) = split(value);
+            self.raw([Head::pack(tag::FIELD, kind, 0, key.id), payload]);
+            self.name(key);
+            self.bytes(bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.used = copy_bytes(self.chunk, self.used, bytes);
+        }
+    }
+}
+
+/// Takes the group apart, so that the hot path can keep it in registers.
+fn copy_bytes(chunk: &Chunk, used: usize, bytes: &[u8]) -> usize {
+    let mut group = Group { chunk, used };
+    let (whole, tail) = bytes.as_chunks::<RECORD_BYTES>();
+    for record in whole {
+        let (first, second) = record.split_at(8);
+        group.raw([word(first), word(second)]);
+    }
+    if !tail.is_empty() {
+        let (first, second) = tail.split_at(tail.len().min(8));
+        group.raw([word(first), word(second)]);
+    }
+    group.used
+}
+
+/// Up to 8 bytes, padded with zeros. Two overlapping loads beat a call of `memcpy`.
+#[inline(always)]
+fn word(bytes: &[u8]) -> u64 {
+    let value = match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&head), Some(&tail)) => {
+            let part = |bytes| u64::from(u32::from_le_bytes(bytes));
+            part(head) | part(tail) << (8 * (bytes.len() - 4))
+        }
+        _ => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    value.to_le()
+}
+
+#[inline(always)]
+fn split<'a>(value: &Value<'a>) -> (u8, u64, &'a [u8]) {
+    let sized = |kind, bytes: &'a [u8]| (kind, bytes.len() as u64, bytes);
+    let numbers = |bytes: &'a [u8]| &bytes[..bytes.len().min(crate::MAX_TEXT)];
+    match *value {
+        Value::Bool(flag) => (value_type::BOOL, flag.into(), &[]),
+        Value::Int(number) => (value_type::INT, number as u64, &[]),
+        Value::Uint(number) => (value_type::UINT, number, &[]),
+        Value::Float(number) => (value_type::FLOAT, number.to_bits(), &[]),
+        Value::Text(text) => sized(value_type::TEXT, clip(text)),
+        Value::Ints(bytes) => sized(value_type::INTS, numbers(bytes)),
+        Value::Floats(bytes) => sized(value_type::FLOATS, numbers(bytes)),
+    }
+}
+
+#[inline(always)]
+fn byte_records(bytes: &[u8]) -> usize {
+    bytes.len().min(crate::MAX_TEXT).div_ceil(RECORD_BYTES)
+}
+
+/// How many records [`Group::name`] may take.
+#[inline(always)]
+pub(super) fn name_records(name: &Name<'_>) -> usize {
+    if name.id == 0 { 1 + byte_records(name.text) } else { 0 }
+}
+
+/// How many records [`Group::fields`] may take for one field.
+#[inline(always)]
+pub(super) fn field_records((key, value): &Field<'_>) -> usize {
+    let bytes = match value {
+        Value::Text(bytes) | Value::Ints(bytes) | Value::Floats(bytes) => byte_records(bytes),
+        _ => 0,
+    };
+    1 + name_records(key) + bytes
+}

@@ -1,0 +1,352 @@
+//! Turns one thread's markers into records, and keeps them consistent when the pool is full.
+//!
+//! The chunk always has room for one `END` for each frame and for one `GAP`, so what was begun can
+//! be ended. A refused marker refuses all that is nested in it, so refused frames are always the
+//! innermost ones and a count is enough to track them.
+
+use super::stack::{Frame, Origin, Stack};
+use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
+use super::{Annotation, Kind, Marker, Token};
+use crate::process::Binding;
+use crate::record::{EXPLICIT, Head, tag};
+use crate::segment::{CHUNK_RECORDS, Priority};
+use crate::{DeviceWork, Field, Loss, MAX_DEPTH, Name, SpanContext};
+
+/// The largest group. It fits a chunk beside the reserve of the deepest stack.
+const MAX_GROUP: usize = CHUNK_RECORDS - MAX_DEPTH - 4;
+const ENTER_RECORDS: usize = 1 + CONTEXT_RECORDS;
+const _: () = assert!(MAX_DEPTH * ENTER_RECORDS < MAX_GROUP, "an inherited stack must fit a chunk");
+
+/// The span that an annotation is for.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    /// The frame with so many above it.
+    Frame(usize),
+    Opened(u64),
+}
+
+#[repr(C)]
+pub(super) struct ThreadWriter {
+    pub stream: Stream,
+    pub stack: Stack,
+    /// Refused frames that have not ended.
+    pub refused: u32,
+    /// True from a refusal until recording resumes, so whenever `refused` is not zero.
+    in_gap: bool,
+    too_deep: bool,
+    root_parent: SpanContext,
+}
+
+impl ThreadWriter {
+    pub const UNBOUND: Self = Self {
+        stream: Stream::DETACHED,
+        stack: Stack::UNALLOCATED,
+        refused: 0,
+        in_gap: false,
+        too_deep: false,
+        root_parent: SpanContext::NONE,
+    };
+
+    /// Moves to another segment, or to none. Open spans stay on as parents that are ended elsewhere.
+    pub fn rebind(&mut self, binding: &Binding) -> bool {
+        self.stream = Stream::new(binding);
+        self.root_parent = binding.root_parent;
+        self.in_gap = self.refused > 0;
+        for frame in self.stack.frames_mut() {
+            frame.origin = Origin::Foreign;
+        }
+        if !self.stack.frames().is_empty() {
+            // Launches under the inherited spans need them on record, even with no new marker.
+            self.next_chunk(0, Priority::Normal);
+        }
+        self.stack.allocate()
+    }
+
+    pub fn retire(&mut self, owns_stream: bool) {
+        if owns_stream {
+            self.stream.close();
+        }
+        self.stack.free();
+        *self = Self::UNBOUND;
+    }
+
+    #[inline(always)]
+    fn fits(&self, records: usize) -> bool {
+        self.stream.fits(records + self.stack.depth() + 1)
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, records: usize, priority: Priority) -> bool {
+        self.fits(records) || self.next_chunk(records, priority)
+    }
+
+    #[cold]
+    fn next_chunk(&mut self, records: usize, priority: Priority) -> bool {
+        let first = !self.stream.has_chunk();
+        if self.stream.advance(priority).is_none() {
+            return false;
+        }
+        if first {
+            let now = self.stream.now();
+            self.stream.write(|group| {
+                for frame in self.stack.frames() {
+                    write_enter(group, now, &frame.context);
+                }
+                if self.in_gap {
+                    group.raw([Head::pack(tag::GAP, 0, 0, 0), now]);
+                }
+            });
+        }
+        self.fits(records) || self.stream.advance(priority).is_some()
+    }
+
+    /// Makes room for a new frame's records and its end, or counts the frame as refused.
+    #[inline(always)]
+    fn admit_frame(&mut self, records: usize) -> bool {
+        (!self.in_gap && !self.stack.is_full() && self.fits(records + 1))
+            || self.admit_frame_slowly(records + 1)
+    }
+
+    #[cold]
+    fn admit_frame_slowly(&mut self, records: usize) -> bool {
+        if self.refused == 0 {
+            self.too_deep = self.stack.is_full();
+            if !self.too_deep && self.resume() && self.reserve(records, Priority::Normal) {
+                return true;
+            }
+        }
+        self.refuse_frame();
+        false
+    }
+
+    pub fn refuse_frame(&mut self) {
+        self.refused = self.refused.saturating_add(1);
+        if !self.in_gap {
+            self.in_gap = true;
+            self.write_time(tag::GAP, 0);
+        }
+    }
+
+    #[cold]
+    pub fn end_refused_frame(&mut self) {
+        self.refused = self.refused.saturating_sub(1);
+        if self.refused == 0 {
+            self.too_deep = false;
+            self.resume();
+        }
+    }
+
+    /// Ends a gap if the pool allows. False if the gap goes on.
+    fn resume(&mut self) -> bool {
+        if self.in_gap && self.stream.pool_has_room() && self.reserve(1, Priority::Normal) {
+            self.in_gap = false;
+            self.write_time(tag::RESUME, 0);
+        }
+        !self.in_gap
+    }
+
+    #[inline(always)]
+    fn write_time(&mut self, tag: u8, a: u32) {
+        let now = self.stream.now();
+        self.stream.write(|group| group.raw([Head::pack(tag, 0, a, 0), now]));
+    }
+
+    #[cold]
+    fn count_refused_span(&self) {
+        self.stream.count_loss(if self.too_deep { Loss::TooDeep } else { Loss::PoolFull }, 1);
+    }
+
+    /// The size of a group of `records` and `fields`, and as many of the fields as a group holds.
+    #[inline(always)]
+    fn with_fields<'f, 'a>(
+        &self,
+        records: usize,
+        fields: &'f [Field<'a>],
+    ) -> (usize, &'f [Field<'a>]) {
+        let mut total = records;
+        for (index, field) in fields.iter().enumerate() {
+            let grown = total + field_records(field);
+            if grown > MAX_GROUP {
+                self.stream.count_loss(Loss::Detail, fields.len() - index);
+                return (total, &fields[..index]);
+            }
+            total = grown;
+        }
+        (total, fields)
+    }
+
+    /// The other SDK's span, if it became current after our innermost frame did.
+    #[inline(always)]
+    fn newer_ambient(&self, ambient: Option<&SpanContext>) -> Option<SpanContext> {
+        let seen = |top: &Frame, span| top.ambient == span || top.context.span == span;
+        ambient
+            .filter(|ambient| !self.stack.top().is_some_and(|top| seen(top, ambient.span)))
+            .copied()
+    }
+
+    /// What a span begun now would have as its parent.
+    pub fn current(&self, ambient: Option<&SpanContext>) -> Option<SpanContext> {
+        self.newer_ambient(ambient)
+            .or_else(|| self.stack.top().map(|top| top.context))
+            .or_else(|| self.root_parent.valid())
+    }
+
+    #[inline(always)]
+    fn ambient_id(&self, ambient: Option<&SpanContext>) -> u64 {
+        match ambient {
+            Some(ambient) => ambient.span,
+            None => self.stack.top().map_or(0, |top| top.ambient),
+        }
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
+        // The innermost frame is the parent unless the record names another.
+        let explicit = match marker.parent {
+            Some(parent) => Some(*parent),
+            None => self.newer_ambient(marker.ambient).or_else(|| match self.stack.top() {
+                Some(_) => None,
+                None => self.root_parent.valid(),
+            }),
+        };
+        let (records, fields) = self.with_fields(begin_records(marker, &explicit), marker.fields);
+        if !self.admit_frame(records) {
+            self.count_refused_span();
+            return Token::REFUSED;
+        }
+        let parent = explicit.as_ref().or(self.stack.top().map(|top| &top.context));
+        let context = self.stream.seed.context(self.stream.serial(), parent);
+        let ambient = self.ambient_id(marker.ambient);
+        self.stack.push(Frame { context, ambient, key, kind, origin: Origin::Here });
+        let now = self.stream.now();
+        self.stream.write(|group| write_begin(group, tag::BEGIN, now, marker, &explicit, fields));
+        Token(context.span)
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, above: usize) {
+        self.write_time(tag::END, above as u32);
+        self.stack.remove(above);
+    }
+
+    pub fn enter(
+        &mut self,
+        context: SpanContext,
+        origin: Origin,
+        ambient: Option<&SpanContext>,
+    ) -> Token {
+        if !self.admit_frame(ENTER_RECORDS) {
+            return Token::REFUSED;
+        }
+        let ambient = self.ambient_id(ambient);
+        self.stack.push(Frame { context, ambient, key: 0, kind: Kind::Guarded, origin });
+        let now = self.stream.now();
+        self.stream.write(|group| write_enter(group, now, &context));
+        Token(context.span)
+    }
+
+    /// Begins a span under exactly `parent`, with no frame. `None` if it was refused.
+    pub fn open(
+        &mut self,
+        marker: &Marker<'_>,
+        parent: Option<SpanContext>,
+        start: u64,
+    ) -> Option<SpanContext> {
+        let (records, fields) = self.with_fields(begin_records(marker, &parent), marker.fields);
+        if self.refused > 0
+            || !self.stream.pool_has_room()
+            || !self.reserve(records, Priority::Normal)
+        {
+            self.count_refused_span();
+            return None;
+        }
+        let context = self.stream.seed.context(self.stream.serial(), parent.as_ref());
+        self.stream.write(|group| write_begin(group, tag::OPEN, start, marker, &parent, fields));
+        Some(context)
+    }
+
+    pub fn close(&mut self, span: u64) {
+        if !self.reserve(2, Priority::Closing) {
+            return self.stream.count_loss(Loss::Detail, 1);
+        }
+        let now = self.stream.now();
+        self.stream.write(|group| {
+            group.raw([Head::pack(tag::CLOSE, 0, 0, 0), now]);
+            group.raw([span, 0]);
+        });
+    }
+
+    /// How records reach the span of a frame, if it is ours.
+    pub fn target(above: usize, frame: &Frame) -> Option<Target> {
+        match frame.origin {
+            Origin::Here => Some(Target::Frame(above)),
+            Origin::Opened => Some(Target::Opened(frame.context.span)),
+            Origin::Foreign => None,
+        }
+    }
+
+    pub fn annotate(&mut self, target: Target, annotation: Annotation<'_>) {
+        let (tag, name, fields) = match annotation {
+            Annotation::Fields(fields) => (tag::ANNOTATE, Name::inline(b""), fields),
+            Annotation::Event(name, fields) => (tag::EVENT, name, fields),
+            Annotation::Failure(message) => (tag::FAIL, Name::inline(message), &[][..]),
+        };
+        let (records, fields) = self.with_fields(2 + name_records(&name), fields);
+        if !self.reserve(records, Priority::Normal) {
+            return self.stream.count_loss(Loss::Detail, 1);
+        }
+        let now = self.stream.now();
+        self.stream.write(|group| {
+            match target {
+                Target::Frame(above) => group.raw([Head::pack(tag, 0, above as u32, name.id), now]),
+                Target::Opened(span) => {
+                    group.raw([Head::pack(tag, EXPLICIT, 0, name.id), now]);
+                    group.raw([span, 0]);
+                }
+            }
+            group.name(&name);
+            group.fields(fields);
+        });
+    }
+
+    pub fn device_work(&mut self, work: &DeviceWork, name: Name<'_>) {
+        if !self.reserve(1 + DeviceWork::RECORDS + name_records(&name), Priority::Normal) {
+            return self.stream.count_loss(Loss::PoolFull, 1);
+        }
+        self.stream.write(|group| {
+            group.raw([Head::pack(tag::DEVICE, 0, 0, name.id), 0]);
+            work.pack().into_iter().for_each(|words| group.raw(words));
+            group.name(&name);
+        });
+    }
+}
+
+#[inline(always)]
+fn begin_records(marker: &Marker<'_>, parent: &Option<SpanContext>) -> usize {
+    let context = if parent.is_some() { CONTEXT_RECORDS } else { 0 };
+    1 + context + name_records(&marker.domain) + name_records(&marker.name)
+}
+
+#[inline(always)]
+fn write_begin(
+    group: &mut Group<'_>,
+    tag: u8,
+    ticks: u64,
+    marker: &Marker<'_>,
+    parent: &Option<SpanContext>,
+    fields: &[Field<'_>],
+) {
+    let flags = if parent.is_some() { EXPLICIT } else { 0 };
+    group.raw([Head::pack(tag, flags, marker.domain.id, marker.name.id), ticks]);
+    if let Some(parent) = parent {
+        group.context(parent);
+    }
+    group.name(&marker.domain);
+    group.name(&marker.name);
+    group.fields(fields);
+}
+
+fn write_enter(group: &mut Group<'_>, ticks: u64, context: &SpanContext) {
+    group.raw([Head::pack(tag::ENTER, 0, 0, 0), ticks]);
+    group.context(context);
+}
