@@ -92,10 +92,7 @@ pub const fn make_version(major: u32, minor: u32) -> u32 {
 impl Header {
     /// A header with no extensions.
     pub const fn new(stype: StructureType) -> Self {
-        Self {
-            stype,
-            next: core::ptr::null_mut(),
-        }
+        Self { stype, next: core::ptr::null_mut() }
     }
 }
 

@@ -48,20 +48,8 @@ impl Allocation {
         let context = Arc::clone(&gpu.context);
         let mut pointer = ptr::null_mut();
         // SAFETY: the context is alive, and both pointers are to locals.
-        unsafe {
-            call!(MemAllocHost(
-                context.handle,
-                &desc,
-                bytes,
-                ALIGNMENT,
-                &mut pointer
-            ))
-        }?;
-        Ok(Arc::new(Self {
-            pointer,
-            bytes,
-            context,
-        }))
+        unsafe { call!(MemAllocHost(context.handle, &desc, bytes, ALIGNMENT, &mut pointer)) }?;
+        Ok(Arc::new(Self { pointer, bytes, context }))
     }
 }
 
@@ -89,11 +77,7 @@ impl Gpu {
     /// Allocates `bytes` of device memory; not zero.
     pub fn buffer(&self, bytes: usize) -> Result<Buffer> {
         let header = Header::new(ze::STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC);
-        let desc = ze::DeviceMemAllocDesc {
-            header,
-            flags: 0,
-            ordinal: 0,
-        };
+        let desc = ze::DeviceMemAllocDesc { header, flags: 0, ordinal: 0 };
         let context = Arc::clone(&self.context);
         let mut pointer = ptr::null_mut();
         // SAFETY: the context and device are alive, and both pointers are to locals.
@@ -107,10 +91,6 @@ impl Gpu {
                 &mut pointer
             ))
         }?;
-        Ok(Buffer(Arc::new(Allocation {
-            pointer,
-            bytes,
-            context,
-        })))
+        Ok(Buffer(Arc::new(Allocation { pointer, bytes, context })))
     }
 }

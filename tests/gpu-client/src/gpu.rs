@@ -24,17 +24,11 @@ impl Context {
         static OPEN: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|context| context.strong_count() > 0);
-        if let Some(found) = open
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|c| c.driver == driver)
-        {
+        if let Some(found) = open.iter().filter_map(Weak::upgrade).find(|c| c.driver == driver) {
             return Ok(found);
         }
-        let desc = ze::ContextDesc {
-            header: Header::new(ze::STRUCTURE_TYPE_CONTEXT_DESC),
-            flags: 0,
-        };
+        let desc =
+            ze::ContextDesc { header: Header::new(ze::STRUCTURE_TYPE_CONTEXT_DESC), flags: 0 };
         let mut handle = ze::ContextHandle::default();
         // SAFETY: the driver came from the loader, and both pointers are to locals.
         unsafe { call!(ContextCreate(driver, &desc, &mut handle)) }?;
@@ -75,10 +69,7 @@ impl Gpu {
         let &(driver, device) = devices
             .get(index)
             .ok_or_else(|| Error::Invalid(format!("no device {index}: found {}", devices.len())))?;
-        Ok(Self {
-            context: Context::of(driver)?,
-            device,
-        })
+        Ok(Self { context: Context::of(driver)?, device })
     }
 }
 

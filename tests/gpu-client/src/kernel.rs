@@ -57,19 +57,9 @@ impl Kernels {
         let mut module = ze::ModuleHandle::default();
         // SAFETY: the context and device are alive, and the descriptor points to static data.
         unsafe {
-            call!(ModuleCreate(
-                gpu.context.handle,
-                gpu.device,
-                &desc,
-                &mut module,
-                ptr::null_mut()
-            ))
+            call!(ModuleCreate(gpu.context.handle, gpu.device, &desc, &mut module, ptr::null_mut()))
         }?;
-        Ok(Self {
-            module,
-            created: HashMap::new(),
-            _gpu: gpu.clone(),
-        })
+        Ok(Self { module, created: HashMap::new(), _gpu: gpu.clone() })
     }
 
     /// The kernel of this name, with `args` set.
@@ -89,12 +79,7 @@ impl Kernels {
             let bytes = arg.to_bytes();
             // SAFETY: as above, and the driver copies the value during the call.
             unsafe {
-                call!(KernelSetArgumentValue(
-                    kernel,
-                    index,
-                    bytes.len(),
-                    bytes.as_ptr().cast()
-                ))
+                call!(KernelSetArgumentValue(kernel, index, bytes.len(), bytes.as_ptr().cast()))
             }?;
         }
         Ok(kernel)

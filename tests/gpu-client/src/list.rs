@@ -59,12 +59,7 @@ impl Gpu {
             let context = self.context.handle;
             // SAFETY: the context and device are alive, and both pointers outlive the call.
             unsafe {
-                call!(CommandListCreateImmediate(
-                    context,
-                    self.device,
-                    &IN_ORDER_QUEUE,
-                    handle
-                ))
+                call!(CommandListCreateImmediate(context, self.device, &IN_ORDER_QUEUE, handle))
             }
         })
     }
@@ -78,14 +73,7 @@ impl Gpu {
         };
         CommandList::new(self, false, |handle| {
             // SAFETY: the context and device are alive, and both pointers outlive the call.
-            unsafe {
-                call!(CommandListCreate(
-                    self.context.handle,
-                    self.device,
-                    &desc,
-                    handle
-                ))
-            }
+            unsafe { call!(CommandListCreate(self.context.handle, self.device, &desc, handle)) }
         })
     }
 }
@@ -127,9 +115,7 @@ impl<Mode> CommandList<Mode> {
     pub fn fill<T: Element>(&mut self, buffer: &Buffer, value: T) -> Result {
         let (bytes, size) = (buffer.bytes(), size_of::<T>());
         if bytes % size != 0 {
-            return Err(Error::Invalid(format!(
-                "cannot fill {bytes} bytes in steps of {size}"
-            )));
+            return Err(Error::Invalid(format!("cannot fill {bytes} bytes in steps of {size}")));
         }
         self.note_command([&buffer.0]);
         let (target, pattern) = (buffer.0.pointer, (&raw const value).cast());
@@ -158,11 +144,7 @@ impl<Mode> CommandList<Mode> {
             _ => None,
         }));
         let [group_count_x, group_count_y, group_count_z] = groups;
-        let groups = ze::GroupCount {
-            group_count_x,
-            group_count_y,
-            group_count_z,
-        };
+        let groups = ze::GroupCount { group_count_x, group_count_y, group_count_z };
         // SAFETY: the list keeps the kernel and its buffers alive, and the only driver that accepts
         // our module refuses arguments that reach outside its allocations.
         unsafe {
@@ -180,9 +162,7 @@ impl<Mode> CommandList<Mode> {
     fn append_copy(&mut self, destination: &Arc<Allocation>, source: &Arc<Allocation>) -> Result {
         let (bytes, room) = (source.bytes, destination.bytes);
         if bytes > room {
-            return Err(Error::Invalid(format!(
-                "cannot copy {bytes} bytes into {room}"
-            )));
+            return Err(Error::Invalid(format!("cannot copy {bytes} bytes into {room}")));
         }
         self.note_command([destination, source]);
         let (to, from) = (destination.pointer, source.pointer);

@@ -47,10 +47,7 @@ functions! {
 
 pub fn loader() -> Result<&'static Loader> {
     static LOADER: OnceLock<Result<Loader>> = OnceLock::new();
-    LOADER
-        .get_or_init(Loader::open)
-        .as_ref()
-        .map_err(Error::clone)
+    LOADER.get_or_init(Loader::open).as_ref().map_err(Error::clone)
 }
 
 fn last_error() -> Error {
@@ -60,11 +57,7 @@ fn last_error() -> Error {
         return Error::Load("unknown reason".into());
     }
     // SAFETY: the message is a C string, valid until this thread's next `dl` call.
-    Error::Load(
-        unsafe { CStr::from_ptr(message) }
-            .to_string_lossy()
-            .into_owned(),
-    )
+    Error::Load(unsafe { CStr::from_ptr(message) }.to_string_lossy().into_owned())
 }
 
 /// Calls a Level Zero function, and names it if it fails. Needs an `unsafe` block.

@@ -37,19 +37,8 @@ impl Gpu {
         let mut handle = ze::CommandQueueHandle::default();
         let context = self.context.handle;
         // SAFETY: the context and device are alive, and both pointers outlive the call.
-        unsafe {
-            call!(CommandQueueCreate(
-                context,
-                self.device,
-                &IN_ORDER_QUEUE,
-                &mut handle
-            ))
-        }?;
-        Ok(Queue {
-            handle,
-            running: Vec::new(),
-            gpu: self.clone(),
-        })
+        unsafe { call!(CommandQueueCreate(context, self.device, &IN_ORDER_QUEUE, &mut handle)) }?;
+        Ok(Queue { handle, running: Vec::new(), gpu: self.clone() })
     }
 }
 
@@ -62,14 +51,7 @@ impl Queue {
         self.running.push(recording.clone());
         let (mut list, no_fence) = (recording.0.handle, ze::FenceHandle::default());
         // SAFETY: the list is closed, and the queue keeps it alive until it has run.
-        unsafe {
-            call!(CommandQueueExecuteCommandLists(
-                self.handle,
-                1,
-                &mut list,
-                no_fence
-            ))
-        }
+        unsafe { call!(CommandQueueExecuteCommandLists(self.handle, 1, &mut list, no_fence)) }
     }
 
     /// Waits for every recording so far.

@@ -17,10 +17,7 @@ pub fn environment() -> io::Result<Vec<(&'static str, OsString)>> {
         search_path.push(":");
         search_path.push(inherited);
     }
-    Ok(vec![
-        ("LD_LIBRARY_PATH", search_path),
-        ("ZE_ENABLE_ALT_DRIVERS", driver()?.into()),
-    ])
+    Ok(vec![("LD_LIBRARY_PATH", search_path), ("ZE_ENABLE_ALT_DRIVERS", driver()?.into())])
 }
 
 /// The folder of a component that `scripts/components.py` has installed, such as `"minilm"`: under
@@ -35,10 +32,7 @@ pub fn component(name: &str) -> io::Result<PathBuf> {
     if fs::metadata(folder.join(".installed")).is_ok_and(|stamp| stamp.len() > 0) {
         return folder.canonicalize();
     }
-    Err(not_found(format!(
-        "{} is not installed: run scripts/components.py",
-        folder.display()
-    )))
+    Err(not_found(format!("{} is not installed: run scripts/components.py", folder.display())))
 }
 
 /// The driver that cargo built along with the running test, binary or example.
@@ -49,18 +43,11 @@ pub fn driver() -> io::Result<PathBuf> {
         .skip(1)
         .take(2)
         // `deps` comes first: the copy beside it is refreshed only when the driver is built by name.
-        .flat_map(|folder| {
-            [
-                folder.join("deps").join(DRIVER_FILE),
-                folder.join(DRIVER_FILE),
-            ]
-        })
+        .flat_map(|folder| [folder.join("deps").join(DRIVER_FILE), folder.join(DRIVER_FILE)])
         .find(|candidate| candidate.is_file())
         .ok_or_else(|| {
             let near = executable.display();
-            not_found(format!(
-                "no {DRIVER_FILE} near {near}: run cargo build -p kernspan-soft-gpu"
-            ))
+            not_found(format!("no {DRIVER_FILE} near {near}: run cargo build -p kernspan-soft-gpu"))
         })
 }
 

@@ -39,10 +39,7 @@ fn a_dense_layer_computes_the_right_values() {
             run("matmul", &[x, weights, out, U32(2), U32(3), U32(2)]),
             [58., 64., 139., 154.]
         );
-        assert_eq!(
-            run("add_bias", &[out, bias, U32(2), U32(2)]),
-            [-81., 1., 0., 91.]
-        );
+        assert_eq!(run("add_bias", &[out, bias, U32(2), U32(2)]), [-81., 1., 0., 91.]);
         assert_eq!(run("relu", &[out, U32(4)]), [0., 1., 0., 91.]);
         assert_eq!(run("vector_add", &[out, x, out, U32(4)]), [1., 3., 3., 95.]);
         // exp(95) overflows an f32.
@@ -68,10 +65,7 @@ fn fills_and_copies_move_bytes_between_devices() {
         let values = second.stream().unwrap().download::<u32>(&far).unwrap();
         assert_eq!(values, [0x0102_0304; 2500]);
         let log = driver_log();
-        let ran: Vec<_> = log
-            .iter()
-            .map(|e| (e.kind, &*e.name, e.bytes, e.device))
-            .collect();
+        let ran: Vec<_> = log.iter().map(|e| (e.kind, &*e.name, e.bytes, e.device)).collect();
         assert_eq!(
             ran,
             [
@@ -94,9 +88,7 @@ fn a_recording_runs_once_for_each_replay() {
         let mut recorder = gpu.recorder().unwrap();
         recorder.upload(&step, &[1_f32, 2.]).unwrap();
         let [sum, addend] = [&total, &step].map(Arg::Buffer);
-        recorder
-            .launch("vector_add", ONE_GROUP, &[sum, addend, sum, U32(2)])
-            .unwrap();
+        recorder.launch("vector_add", ONE_GROUP, &[sum, addend, sum, U32(2)]).unwrap();
         let recording = recorder.finish().unwrap();
         assert_eq!(stream.download::<f32>(&total).unwrap(), [0., 100.]);
 
@@ -122,9 +114,7 @@ fn streams_keep_their_order_on_other_threads_and_finish_when_dropped() {
                 names(prefix).for_each(|name| stream.launch(&name, ONE_GROUP, &[]).unwrap());
             })
         });
-        workers
-            .into_iter()
-            .for_each(|worker| worker.join().unwrap());
+        workers.into_iter().for_each(|worker| worker.join().unwrap());
 
         for prefix in ["a", "b"] {
             let ran = driver_log().into_iter().map(|entry| entry.name);
@@ -141,32 +131,19 @@ fn bad_requests_are_refused_and_run_nothing() {
         let mut stream = gpu.stream().unwrap();
         let small = gpu.buffer(12).unwrap();
         let x = Arg::Buffer(&small);
-        let refused = |status| {
-            Err(Error::Call {
-                function: "zeCommandListAppendLaunchKernel",
-                status,
-            })
-        };
+        let refused =
+            |status| Err(Error::Call { function: "zeCommandListAppendLaunchKernel", status });
         let invalid = |reason: &str| Some(Error::Invalid(reason.into()));
 
-        assert_eq!(
-            stream.launch("relu", ONE_GROUP, &[x, U32(4)]),
-            refused(ze::ERROR_INVALID_SIZE)
-        );
+        assert_eq!(stream.launch("relu", ONE_GROUP, &[x, U32(4)]), refused(ze::ERROR_INVALID_SIZE));
         for args in [&[x][..], &[x, U64(1)], &[U64(64), U32(1)]] {
-            assert_eq!(
-                stream.launch("relu", ONE_GROUP, args),
-                refused(ze::ERROR_INVALID_ARGUMENT)
-            );
+            assert_eq!(stream.launch("relu", ONE_GROUP, args), refused(ze::ERROR_INVALID_ARGUMENT));
         }
         assert_eq!(
             stream.upload(&small, &[0_u32; 4]).err(),
             invalid("cannot copy 16 bytes into 12")
         );
-        assert_eq!(
-            stream.fill(&small, 0_u64).err(),
-            invalid("cannot fill 12 bytes in steps of 8")
-        );
+        assert_eq!(stream.fill(&small, 0_u64).err(), invalid("cannot fill 12 bytes in steps of 8"));
         assert_eq!(Gpu::open(1).err(), invalid("no device 1: found 1"));
         assert_eq!(
             gpu.buffer(0).err().unwrap().to_string(),
@@ -181,12 +158,6 @@ fn bad_requests_are_refused_and_run_nothing() {
 fn a_bad_device_count_fails_initialisation() {
     on_soft_gpu(&[(DEVICES_VARIABLE, "many")], || {
         let status = ze::ERROR_UNINITIALIZED;
-        assert_eq!(
-            Gpu::count(),
-            Err(Error::Call {
-                function: "zeInit",
-                status
-            })
-        );
+        assert_eq!(Gpu::count(), Err(Error::Call { function: "zeInit", status }));
     });
 }

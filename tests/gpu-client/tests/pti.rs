@@ -32,10 +32,7 @@ macro_rules! call {
 fn symbol(name: &CStr) -> *mut c_void {
     // SAFETY: the name is a C string, and loading PTI does not start it.
     let library = unsafe { libc::dlopen(pti::LIBRARY_NAMES[0].as_ptr(), libc::RTLD_NOW) };
-    assert!(
-        !library.is_null(),
-        "cannot load PTI: run scripts/components.py"
-    );
+    assert!(!library.is_null(), "cannot load PTI: run scripts/components.py");
     // SAFETY: the library is open, and the name is a C string.
     let address = unsafe { libc::dlsym(library, name.as_ptr()) };
     assert!(!address.is_null(), "PTI has no {name:?}");
@@ -57,10 +54,7 @@ extern "C" fn take_buffer(buffer: *mut u8, _size: usize, used: usize) {
 }
 
 extern "C" fn monotonic_raw_ns() -> u64 {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is a valid timespec to write to.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
@@ -76,11 +70,8 @@ fn start_pti() {
     ];
     // SAFETY: each symbol has the type named, and the callbacks live as long as the process.
     unsafe {
-        let status = call!(
-            c"ptiViewSetCallbacks" as pti::ViewSetCallbacks,
-            lend_buffer,
-            take_buffer
-        );
+        let status =
+            call!(c"ptiViewSetCallbacks" as pti::ViewSetCallbacks, lend_buffer, take_buffer);
         assert_eq!(status, pti::SUCCESS);
         let status = call!(
             c"ptiViewSetTimestampCallback" as pti::ViewSetTimestampCallback,
@@ -88,10 +79,7 @@ fn start_pti() {
         );
         assert_eq!(status, pti::SUCCESS);
         for view in views {
-            assert_eq!(
-                call!(c"ptiViewEnable" as pti::ViewEnable, view),
-                pti::SUCCESS
-            );
+            assert_eq!(call!(c"ptiViewEnable" as pti::ViewEnable, view), pti::SUCCESS);
         }
     }
 }
@@ -128,33 +116,15 @@ unsafe fn decode(record: *const pti::RecordBase) -> LogEntry {
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY => {
                 let copy = &*record.cast::<pti::RecordMemoryCopy>();
-                entry!(
-                    copy,
-                    Copy,
-                    direction(copy.mem_src, copy.mem_dst),
-                    copy.bytes,
-                    device_uuid
-                )
+                entry!(copy, Copy, direction(copy.mem_src, copy.mem_dst), copy.bytes, device_uuid)
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY_P2P => {
                 let copy = &*record.cast::<pti::RecordMemoryCopyP2p>();
-                entry!(
-                    copy,
-                    Copy,
-                    direction(copy.mem_src, copy.mem_dst),
-                    copy.bytes,
-                    src_uuid
-                )
+                entry!(copy, Copy, direction(copy.mem_src, copy.mem_dst), copy.bytes, src_uuid)
             }
             pti::VIEW_DEVICE_GPU_MEM_FILL => {
                 let fill = &*record.cast::<pti::RecordMemoryFill>();
-                entry!(
-                    fill,
-                    Fill,
-                    memory_letter(fill.mem_type).into(),
-                    fill.bytes,
-                    device_uuid
-                )
+                entry!(fill, Fill, memory_letter(fill.mem_type).into(), fill.bytes, device_uuid)
             }
             other => panic!("a record of kind {other}, which was not enabled"),
         }
@@ -190,22 +160,10 @@ fn pti_records() -> Vec<LogEntry> {
 fn assert_agree(records: &[LogEntry], log: &[LogEntry]) {
     assert_eq!(records.len(), log.len(), "{records:#?}\n{log:#?}");
     for (record, truth) in records.iter().zip(log) {
-        let LogEntry {
-            start_ns, end_ns, ..
-        } = *truth;
-        let error = record
-            .start_ns
-            .abs_diff(start_ns)
-            .max(record.end_ns.abs_diff(end_ns));
+        let LogEntry { start_ns, end_ns, .. } = *truth;
+        let error = record.start_ns.abs_diff(start_ns).max(record.end_ns.abs_diff(end_ns));
         assert!(error <= CONVERSION_ERROR_NS, "{record:?}\n{truth:?}");
-        assert_eq!(
-            &LogEntry {
-                start_ns,
-                end_ns,
-                ..record.clone()
-            },
-            truth
-        );
+        assert_eq!(&LogEntry { start_ns, end_ns, ..record.clone() }, truth);
     }
 }
 
@@ -219,12 +177,8 @@ fn streams_on_two_devices_are_reported_as_they_ran() {
             let x = gpu.buffer(16).unwrap();
             stream.fill(&x, 5_f32).unwrap();
             stream.upload(&x, &[-1_f32, 2.]).unwrap();
-            stream
-                .launch("relu", ONE_GROUP, &[Arg::Buffer(&x), Arg::U32(4)])
-                .unwrap();
-            stream
-                .launch("spin", ONE_GROUP, &[Arg::U64(2_000_000)])
-                .unwrap();
+            stream.launch("relu", ONE_GROUP, &[Arg::Buffer(&x), Arg::U32(4)]).unwrap();
+            stream.launch("spin", ONE_GROUP, &[Arg::U64(2_000_000)]).unwrap();
             stream.launch("request 7/decode", ONE_GROUP, &[]).unwrap();
             stream.copy(&peer.buffer(16).unwrap(), &x).unwrap();
             assert_eq!(stream.download::<f32>(&x).unwrap(), [0., 2., 5., 5.]);
@@ -242,9 +196,7 @@ fn each_replay_of_a_recording_is_reported() {
         start_pti();
         let mut recorder = gpu.recorder().unwrap();
         recorder.fill(&gpu.buffer(4096).unwrap(), 1_u8).unwrap();
-        recorder
-            .launch("spin", ONE_GROUP, &[Arg::U64(200_000)])
-            .unwrap();
+        recorder.launch("spin", ONE_GROUP, &[Arg::U64(200_000)]).unwrap();
         let recording = recorder.finish().unwrap();
         let mut queue = gpu.queue().unwrap();
         for _ in 0..3 {
@@ -280,10 +232,7 @@ fn the_driver_keeps_a_mangled_name_and_pti_demangles_it() {
         const MANGLED: &str = "_ZN3llm4gemmIfEEvPT_";
         let gpu = Gpu::open(0).unwrap();
         start_pti();
-        gpu.stream()
-            .unwrap()
-            .launch(MANGLED, ONE_GROUP, &[])
-            .unwrap();
+        gpu.stream().unwrap().launch(MANGLED, ONE_GROUP, &[]).unwrap();
         assert_eq!(driver_log()[0].name, MANGLED);
         assert_eq!(pti_records()[0].name, "void llm::gemm<float>(float*)");
     });

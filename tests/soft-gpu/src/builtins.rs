@@ -28,9 +28,7 @@ impl Arguments<'_> {
     }
 
     fn matrix(&self, index: usize, rows: usize, columns: usize) -> Result<Region> {
-        let bytes = rows
-            .saturating_mul(columns)
-            .saturating_mul(size_of::<f32>());
+        let bytes = rows.saturating_mul(columns).saturating_mul(size_of::<f32>());
         Region::allocated(usize::from_ne_bytes(self.bytes(index)?), bytes)
     }
 }
@@ -40,11 +38,7 @@ pub fn bind(name: &str, arguments: &[Vec<u8>]) -> Result<Launch> {
     Ok(match name {
         "matmul" => {
             let (m, k, n) = (args.size(3)?, args.size(4)?, args.size(5)?);
-            let (a, b, out) = (
-                args.matrix(0, m, k)?,
-                args.matrix(1, k, n)?,
-                args.matrix(2, m, n)?,
-            );
+            let (a, b, out) = (args.matrix(0, m, k)?, args.matrix(1, k, n)?, args.matrix(2, m, n)?);
             Box::new(move || out.write(&matmul(&a.read_floats(), &b.read_floats(), k, n)))
         }
         "vector_add" => {
@@ -102,8 +96,7 @@ fn softmax(mut x: Vec<f32>, columns: usize) -> Vec<f32> {
     for row in x.chunks_mut(columns) {
         // Shifting by the maximum keeps `exp` from overflowing.
         let max = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        row.iter_mut()
-            .for_each(|value| *value = (*value - max).exp());
+        row.iter_mut().for_each(|value| *value = (*value - max).exp());
         let sum: f32 = row.iter().sum();
         row.iter_mut().for_each(|value| *value /= sum);
     }
@@ -114,9 +107,7 @@ fn softmax(mut x: Vec<f32>, columns: usize) -> Vec<f32> {
 fn spin(duration_ns: u64) {
     const SLEEP_OVERSHOOT_NS: u64 = 100_000;
     let deadline = clock::host_ns().saturating_add(duration_ns);
-    std::thread::sleep(Duration::from_nanos(
-        duration_ns.saturating_sub(SLEEP_OVERSHOOT_NS),
-    ));
+    std::thread::sleep(Duration::from_nanos(duration_ns.saturating_sub(SLEEP_OVERSHOOT_NS)));
     while clock::host_ns() < deadline {
         std::hint::spin_loop();
     }

@@ -10,10 +10,7 @@ pub const TIMER_BITS: u32 = 60;
 
 /// `CLOCK_MONOTONIC_RAW`, which PTI takes a driver's host time to be.
 pub fn host_ns() -> u64 {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `now` is a valid timespec to write to.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64

@@ -11,18 +11,9 @@ use crate::signal::{FOREVER, Interval, Signal};
 
 pub enum Operation {
     Barrier,
-    Kernel {
-        name: Arc<str>,
-        launch: Launch,
-    },
-    Copy {
-        destination: Region,
-        source: Region,
-    },
-    Fill {
-        destination: Region,
-        pattern: Vec<u8>,
-    },
+    Kernel { name: Arc<str>, launch: Launch },
+    Copy { destination: Region, source: Region },
+    Fill { destination: Region, pattern: Vec<u8> },
     ResetEvent(Arc<Event>),
     WriteTimestamp(Region),
     QueryTimestamps(Vec<(Arc<Event>, Region)>),
@@ -33,14 +24,8 @@ impl Operation {
         match self {
             Self::Barrier => {}
             Self::Kernel { launch, .. } => launch(),
-            Self::Copy {
-                destination,
-                source,
-            } => destination.copy_from(source),
-            Self::Fill {
-                destination,
-                pattern,
-            } => destination.fill(pattern),
+            Self::Copy { destination, source } => destination.copy_from(source),
+            Self::Fill { destination, pattern } => destination.fill(pattern),
             Self::ResetEvent(event) => event.signal().reset(),
             Self::WriteTimestamp(target) => target.write(&[clock::ticks_at(clock::host_ns())]),
             Self::QueryTimestamps(queries) => {
@@ -65,19 +50,12 @@ impl Operation {
             Self::Kernel { name, .. } => {
                 log::record(|| entry(OperationKind::Kernel, name.to_string(), 0));
             }
-            Self::Copy {
-                destination,
-                source,
-            } => log::record(|| {
+            Self::Copy { destination, source } => log::record(|| {
                 let direction = format!("{}2{}", source.letter(), destination.letter());
                 entry(OperationKind::Copy, direction, destination.len())
             }),
             Self::Fill { destination, .. } => log::record(|| {
-                entry(
-                    OperationKind::Fill,
-                    destination.letter().into(),
-                    destination.len(),
-                )
+                entry(OperationKind::Fill, destination.letter().into(), destination.len())
             }),
             _ => {}
         }
@@ -111,11 +89,7 @@ pub struct Job {
 impl Job {
     /// A job that only raises `done`.
     pub fn marker(done: Arc<Signal>) -> Self {
-        Self {
-            operation: Arc::new(Operation::Barrier),
-            waits: Vec::new(),
-            done: Some(done),
-        }
+        Self { operation: Arc::new(Operation::Barrier), waits: Vec::new(), done: Some(done) }
     }
 
     pub fn run(self, device: u32) {
@@ -124,10 +98,7 @@ impl Job {
         }
         let start_ns = clock::host_ns();
         self.operation.execute();
-        let interval = Interval {
-            start_ns,
-            end_ns: clock::host_ns(),
-        };
+        let interval = Interval { start_ns, end_ns: clock::host_ns() };
         self.operation.log(device, interval);
         if let Some(done) = self.done {
             done.raise(interval);

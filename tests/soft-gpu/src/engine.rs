@@ -68,11 +68,7 @@ impl Engine {
             progress.submitted += 1;
         }
         drop(progress);
-        if self.synchronous {
-            self.synchronize(FOREVER)
-        } else {
-            Ok(())
-        }
+        if self.synchronous { self.synchronize(FOREVER) } else { Ok(()) }
     }
 
     /// Waits for the jobs submitted so far.

@@ -89,9 +89,7 @@ impl<T: Copy> In<T> {
 
     pub fn read(self) -> Result<T> {
         // SAFETY: the pointer is null or valid for the call.
-        unsafe { self.0.as_ref() }
-            .copied()
-            .ok_or(ze::ERROR_INVALID_NULL_POINTER)
+        unsafe { self.0.as_ref() }.copied().ok_or(ze::ERROR_INVALID_NULL_POINTER)
     }
 
     /// # Safety
@@ -141,11 +139,7 @@ impl<T> Out<T> {
     }
 
     pub fn write_if_wanted(&self, value: T) -> Result {
-        if self.is_null() {
-            Ok(())
-        } else {
-            self.write(value)
-        }
+        if self.is_null() { Ok(()) } else { self.write(value) }
     }
 }
 
@@ -187,11 +181,7 @@ impl Count {
         // SAFETY: the pointer is not null, so it is valid for the call.
         let capacity = unsafe { self.0.pointer()?.read() } as usize;
         let wants_elements = has_array && capacity > 0;
-        let length = if wants_elements {
-            capacity.min(available)
-        } else {
-            available
-        };
+        let length = if wants_elements { capacity.min(available) } else { available };
         self.0.write(length as u32)?;
         Ok(if wants_elements { length } else { 0 })
     }

@@ -37,7 +37,5 @@ pub const LOG_VARIABLE: &str = "SOFT_GPU_LOG";
 
 /// Locks a mutex even after a panic, which has already been reported as an error code.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -51,14 +51,7 @@ pub struct LogEntry {
 
 impl fmt::Display for LogEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            kind,
-            name,
-            bytes,
-            device,
-            start_ns,
-            end_ns,
-        } = self;
+        let Self { kind, name, bytes, device, start_ns, end_ns } = self;
         let kind = kind.word();
         let name = name.replace(['\t', '\n'], " ");
         write!(f, "{kind}\t{name}\t{bytes}\t{device}\t{start_ns}\t{end_ns}")
@@ -74,11 +67,7 @@ impl FromStr for LogEntry {
             let [kind, name, bytes, device, start_ns, end_ns] = fields[..] else {
                 return None;
             };
-            let kinds = [
-                OperationKind::Kernel,
-                OperationKind::Copy,
-                OperationKind::Fill,
-            ];
+            let kinds = [OperationKind::Kernel, OperationKind::Copy, OperationKind::Fill];
             Some(Self {
                 kind: kinds.into_iter().find(|known| known.word() == kind)?,
                 name: name.to_owned(),

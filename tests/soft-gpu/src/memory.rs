@@ -51,13 +51,7 @@ pub fn allocate(
     }
     let address = pointer as usize;
     let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-    let allocation = Allocation {
-        address,
-        layout,
-        id,
-        memory_type,
-        device_index,
-    };
+    let allocation = Allocation { address, layout, id, memory_type, device_index };
     lock(&BY_ADDRESS).insert(address, Arc::new(allocation));
     Ok(pointer.cast())
 }
@@ -91,11 +85,7 @@ impl Region {
         if len > owner.layout.size() - (address - owner.address) {
             return Err(ze::ERROR_INVALID_SIZE);
         }
-        Ok(Self {
-            address,
-            len,
-            owner: Some(owner),
-        })
+        Ok(Self { address, len, owner: Some(owner) })
     }
 
     /// A region inside an allocation, or else in the program's own memory.
@@ -106,11 +96,7 @@ impl Region {
         match containing(address) {
             Some(_) => Self::allocated(address, len),
             None if address == 0 => Err(ze::ERROR_INVALID_NULL_POINTER),
-            None => Ok(Self {
-                address,
-                len,
-                owner: None,
-            }),
+            None => Ok(Self { address, len, owner: None }),
         }
     }
 

@@ -20,10 +20,7 @@ pub struct Interval {
 impl Interval {
     pub fn now() -> Self {
         let now = clock::host_ns();
-        Self {
-            start_ns: now,
-            end_ns: now,
-        }
+        Self { start_ns: now, end_ns: now }
     }
 
     pub fn to_kernel_timestamps(self) -> ze::KernelTimestampResult {
@@ -31,10 +28,7 @@ impl Interval {
             kernel_start: clock::ticks_at(self.start_ns),
             kernel_end: clock::ticks_at(self.end_ns),
         };
-        ze::KernelTimestampResult {
-            global: ticks,
-            context: ticks,
-        }
+        ze::KernelTimestampResult { global: ticks, context: ticks }
     }
 }
 

@@ -13,10 +13,7 @@ pub fn on_soft_gpu(variables: &[(&str, &str)], body: impl FnOnce()) {
     if env::var_os(IN_CHILD).is_some() {
         return body();
     }
-    let test = thread::current()
-        .name()
-        .expect("the harness names a test's thread")
-        .to_owned();
+    let test = thread::current().name().expect("the harness names a test's thread").to_owned();
     let log = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{}", std::process::id()));
     fs::write(&log, "").unwrap();
     let output = Command::new(env::current_exe().unwrap())

@@ -18,11 +18,7 @@ fn append(
     signal: Option<Arc<Event>>,
     waits: Vec<Arc<Event>>,
 ) -> Result {
-    list.get()?.append(Command {
-        operation: Arc::new(operation),
-        waits,
-        signal,
-    })
+    list.get()?.append(Command { operation: Arc::new(operation), waits, signal })
 }
 
 /// Defines entry points that begin with a list and end with an event to signal and events to wait

@@ -44,10 +44,7 @@ impl Driver {
     }
 
     pub fn current() -> Result<&'static Arc<Self>> {
-        DRIVER
-            .get()
-            .and_then(Option::as_ref)
-            .ok_or(ze::ERROR_UNINITIALIZED)
+        DRIVER.get().and_then(Option::as_ref).ok_or(ze::ERROR_UNINITIALIZED)
     }
 }
 

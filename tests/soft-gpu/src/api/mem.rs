@@ -19,12 +19,7 @@ fn allocate(
 ) -> Result {
     // Fails on a null `pointer` before there is anything to leak.
     pointer.write(std::ptr::null_mut())?;
-    pointer.write(memory::allocate(
-        memory_type,
-        device_index,
-        size,
-        alignment,
-    )?)
+    pointer.write(memory::allocate(memory_type, device_index, size, alignment)?)
 }
 
 entry_points! {

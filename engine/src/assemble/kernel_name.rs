@@ -1,0 +1,53 @@
+//! Short names for kernels.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// Demangles a symbol, and leaves out its return type, template arguments and parameters.
+pub(super) fn short_name(symbol: &str) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    // Plain names such as `i` would parse as mangled types.
+    let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol.as_bytes()).ok()).flatten();
+    let demangled = parsed.and_then(|parsed| parsed.demangle_with_options(&options).ok());
+    let full = demangled.as_deref().unwrap_or(symbol);
+    if !full.contains(['<', '(']) && demangled.is_none() {
+        return symbol.to_owned();
+    }
+
+    let mut short = String::new();
+    let mut depth = 0usize;
+    for character in full.replace("(anonymous namespace)::", "").chars() {
+        match character {
+            '<' | '(' => depth += 1,
+            '>' | ')' => depth = depth.saturating_sub(1),
+            _ if depth == 0 => short.push(character),
+            _ => {}
+        }
+    }
+    // SYCL names a kernel by a type, whose symbol reads "typeinfo name for T".
+    let short = short.replace(" const", "");
+    short.split_whitespace().next_back().unwrap_or(symbol).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::short_name;
+
+    #[test]
+    fn names_are_short_and_keep_their_namespace() {
+        for (symbol, short) in [
+            ("matmul", "matmul"),
+            ("i", "i"),
+            ("my kernel", "my kernel"),
+            ("_Z6matmulPfS_i", "matmul"),
+            ("_ZN3llm4gemmIfLi16EEEvPT_", "llm::gemm"),
+            ("_ZN2at12_GLOBAL__N_17softmaxEv", "at::softmax"),
+            ("_ZTSN3llm7SoftmaxIfEE", "llm::Softmax"),
+            ("_ZTSZ4mainE9VectorAdd", "main::VectorAdd"),
+            ("void llm::gemm<float, 16>(float*, int)", "llm::gemm"),
+            ("_Z", "_Z"),
+            ("<>", "<>"),
+        ] {
+            assert_eq!(short_name(symbol), short, "{symbol}");
+        }
+    }
+}

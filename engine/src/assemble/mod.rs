@@ -1,0 +1,191 @@
+//! Builds the spans of one process from its records.
+
+mod device;
+mod history;
+mod kernel_name;
+mod opened;
+mod partial;
+mod thread;
+
+use kernspan_probe::reader::{Beginning, Garbled, Record, Records, Run, Subject};
+use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
+
+use crate::counts::Blemish;
+use crate::names::Names;
+use crate::timeline::Timeline;
+use crate::{Attribute, Span};
+use device::DeviceJoin;
+use opened::OpenedSpans;
+use partial::{Change, Output, Partial};
+use thread::{Frame, Thread, Threads};
+
+/// How many records of a kind may wait for other threads to be read.
+const MAX_WAITING: usize = 1 << 20;
+
+pub(crate) struct Assembler {
+    pub names: Names,
+    pub output: Output,
+    seed: Seed,
+    uses_tsc: bool,
+    threads: Threads,
+    opened: OpenedSpans,
+    devices: DeviceJoin,
+    /// The latest time at which the process is known to have run.
+    last_ns: u64,
+}
+
+impl Assembler {
+    pub fn new(seed: Seed, uses_tsc: bool) -> Self {
+        Self {
+            names: Names::default(),
+            output: Output::default(),
+            seed,
+            uses_tsc,
+            threads: Threads::default(),
+            opened: OpenedSpans::default(),
+            devices: DeviceJoin::new(seed),
+            last_ns: 0,
+        }
+    }
+
+    /// Takes the next records of one thread.
+    pub fn read(&mut self, run: &Run, keep_history: bool, timeline: &Timeline) {
+        let mut thread = self.threads.take(run.thread, keep_history);
+        if self.read_records(&mut thread, run.records(), timeline).is_err() {
+            self.output.counts[Blemish::Garbled] += 1;
+        }
+        self.last_ns = self.last_ns.max(thread.last_ns);
+        if run.is_last {
+            thread.abandon(thread.last_ns, &mut self.output);
+        }
+        self.threads.put_back(thread, run.is_last);
+    }
+
+    fn read_records(
+        &mut self,
+        thread: &mut Thread,
+        mut records: Records<'_>,
+        timeline: &Timeline,
+    ) -> Result<(), Garbled> {
+        let scale = timeline.scale(self.uses_tsc);
+        while !records.is_empty() {
+            let (ticks, record) = records.record()?;
+            let ns = scale.ns(ticks);
+            match record {
+                Record::Begin(beginning) => {
+                    if thread.depth() >= MAX_DEPTH {
+                        return Err(Garbled);
+                    }
+                    let ns = thread.before_change(ns);
+                    let parent = beginning.parent.or(thread.current());
+                    let partial = self.begin(&beginning, parent, thread.id, ns, timeline);
+                    let partial = thread.push_span(partial);
+                    self.read_fields(&mut records, &mut partial.span.attributes)?;
+                }
+                Record::End(above) => {
+                    let ns = thread.before_change(ns);
+                    if let Frame::Span(partial) = thread.remove(above).ok_or(Garbled)? {
+                        self.output.end(partial, ns);
+                    }
+                }
+                Record::Enter(context) => {
+                    if thread.depth() >= MAX_DEPTH {
+                        return Err(Garbled);
+                    }
+                    thread.before_change(ns);
+                    thread.push_entered(context);
+                }
+                Record::Open(beginning) => {
+                    let mut partial =
+                        self.begin(&beginning, beginning.parent, thread.id, ns, timeline);
+                    self.read_fields(&mut records, &mut partial.span.attributes)?;
+                    self.opened.open(partial, &mut self.output);
+                    self.last_ns = self.last_ns.max(ns);
+                }
+                Record::Close(span) => {
+                    self.opened.close_later(span, ticks, ns);
+                    self.last_ns = self.last_ns.max(ns);
+                }
+                Record::Annotate(subject)
+                | Record::Event(subject, _)
+                | Record::Fail(subject, _) => {
+                    let mut attributes = Vec::new();
+                    self.read_fields(&mut records, &mut attributes)?;
+                    let change = match record {
+                        Record::Event(_, name) => Change::Event(self.names.text(name), attributes),
+                        Record::Fail(_, message) => Change::Fail(self.names.text(message)),
+                        _ => Change::Attributes(attributes),
+                    };
+                    match subject {
+                        Subject::Frame(above) => {
+                            let ns = thread.advance_to(ns);
+                            let partial = thread.span_mut(above).ok_or(Garbled)?;
+                            partial.apply(change, ns, &mut self.output.counts);
+                        }
+                        Subject::Opened(span) => self.opened.change_later(span, ticks, ns, change),
+                    }
+                }
+                Record::Gap | Record::Resume => {
+                    thread.before_change(ns);
+                    thread.in_gap = record == Record::Gap;
+                }
+                Record::Device(work, name) => {
+                    self.devices.hold(work, name, &self.names, &mut self.output.counts)
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn begin(
+        &self,
+        beginning: &Beginning<'_>,
+        parent: Option<SpanContext>,
+        thread: u32,
+        ns: u64,
+        timeline: &Timeline,
+    ) -> Partial {
+        let span = Span {
+            context: self.seed.context(beginning.serial, parent.as_ref()),
+            parent: parent.map_or(0, |parent| parent.span),
+            scope: self.names.text(beginning.domain),
+            name: self.names.text(beginning.name),
+            start: timeline.wall(ns),
+            thread,
+            ..Span::default()
+        };
+        Partial { span, start_ns: ns }
+    }
+
+    #[inline(always)]
+    fn read_fields(
+        &mut self,
+        records: &mut Records<'_>,
+        attributes: &mut Vec<Attribute>,
+    ) -> Result<(), Garbled> {
+        while records.has_field() {
+            partial::add_attribute(
+                attributes,
+                self.names.attribute(records)?,
+                &mut self.output.counts,
+            );
+        }
+        Ok(())
+    }
+
+    /// Does what had to wait until all threads had been read up to `complete_ns`.
+    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline) {
+        self.opened.settle(complete_ns, &mut self.output);
+        self.devices.settle(complete_ns, &self.threads, timeline, &mut self.output);
+        self.threads.forget_old_history(complete_ns);
+    }
+
+    /// Ends what is still open, at `alive_at` or else at the last time known.
+    pub fn finish(&mut self, alive_at: Option<u64>, timeline: &Timeline) {
+        self.settle(u64::MAX, timeline);
+        let end_ns = self.last_ns.max(alive_at.unwrap_or(0));
+        self.threads.abandon_all(end_ns, &mut self.output);
+        self.opened.abandon_all(end_ns, &mut self.output);
+    }
+}

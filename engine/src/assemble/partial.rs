@@ -1,0 +1,88 @@
+//! A span from its beginning to its end.
+
+use crate::counts::Blemish;
+use crate::span::{MAX_ITEMS, set_attribute};
+use crate::{Attribute, Counts, Event, Span, Text, Value};
+
+/// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
+/// its length.
+pub(crate) struct Partial {
+    pub span: Span,
+    pub start_ns: u64,
+}
+
+pub(super) enum Change {
+    Attributes(Vec<Attribute>),
+    Event(Text, Vec<Attribute>),
+    Fail(Text),
+}
+
+impl Partial {
+    #[inline(always)]
+    fn wall(&self, ns: u64) -> u64 {
+        self.span.start.saturating_add(ns.saturating_sub(self.start_ns))
+    }
+
+    pub(super) fn apply(&mut self, change: Change, ns: u64, counts: &mut Counts) {
+        match change {
+            Change::Attributes(attributes) => {
+                for attribute in attributes {
+                    add_attribute(&mut self.span.attributes, attribute, counts);
+                }
+            }
+            Change::Event(..) if self.span.events.len() >= MAX_ITEMS => {
+                counts[Blemish::Detail] += 1
+            }
+            Change::Event(name, attributes) => {
+                let time = self.wall(ns);
+                self.span.events.push(Event { name, time, attributes });
+            }
+            Change::Fail(message) => self.span.error = Some(message),
+        }
+    }
+}
+
+#[inline]
+pub(super) fn add_attribute(
+    attributes: &mut Vec<Attribute>,
+    attribute: Attribute,
+    counts: &mut Counts,
+) {
+    if !set_attribute(attributes, attribute) {
+        counts[Blemish::Detail] += 1;
+    }
+}
+
+/// Finished spans that have not gone to the sinks yet, and the counts so far.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub spans: Vec<Span>,
+    pub counts: Counts,
+}
+
+impl Output {
+    #[inline(always)]
+    pub(super) fn push(&mut self, span: Span) {
+        if span.context.sampled {
+            self.spans.push(span);
+        } else {
+            self.counts.folded += 1;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn end(&mut self, mut partial: Partial, ns: u64) {
+        partial.span.end = partial.wall(ns);
+        // A field of the user's by that name wins; keys must be unique.
+        if partial.span.attributes.iter().any(|(key, _)| key == "thread.id") {
+            partial.span.thread = 0;
+        }
+        self.push(partial.span);
+    }
+
+    pub(super) fn end_unfinished(&mut self, mut partial: Partial, ns: u64) {
+        self.counts[Blemish::Unfinished] += 1;
+        partial.span.attributes.push(("kernspan.unfinished".into(), Value::Bool(true)));
+        self.end(partial, ns);
+    }
+}

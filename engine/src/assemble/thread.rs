@@ -1,0 +1,169 @@
+//! The engine's mirror of each thread's stack.
+
+use kernspan_probe::SpanContext;
+use rustc_hash::FxHashMap;
+
+use super::history::{History, Owner};
+use super::partial::{Output, Partial};
+
+/// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
+const HISTORY_NS: u64 = 10_000_000_000;
+/// Stretches that cost too little to forget. A slow program's device records can be very late.
+const SMALL_HISTORY: usize = 50_000;
+/// About 32 MiB, and twice that with the slack of the queues.
+const MAX_HISTORY: usize = 800_000;
+
+pub(super) enum Frame {
+    Span(Partial),
+    Entered(SpanContext),
+}
+
+#[derive(Default)]
+pub(super) struct Thread {
+    pub id: u32,
+    pub last_ns: u64,
+    pub in_gap: bool,
+    stack: Vec<Frame>,
+    history: History,
+    keeps_history: bool,
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.stack.len()
+    }
+
+    #[inline(always)]
+    pub fn current(&self) -> Option<SpanContext> {
+        self.stack.last().map(|frame| match frame {
+            Frame::Span(partial) => partial.span.context,
+            Frame::Entered(context) => *context,
+        })
+    }
+
+    fn present_owner(&self) -> Owner {
+        if self.in_gap { Owner::Unknown } else { self.current().map_or(Owner::Nobody, Owner::Span) }
+    }
+
+    /// Gives `ns`, but never a time before the last: each pass converts ticks a little differently.
+    #[inline(always)]
+    pub fn advance_to(&mut self, ns: u64) -> u64 {
+        self.last_ns = self.last_ns.max(ns);
+        self.last_ns
+    }
+
+    /// Like [`advance_to`](Self::advance_to), when the current span is about to change.
+    #[inline(always)]
+    pub fn before_change(&mut self, ns: u64) -> u64 {
+        let ns = self.advance_to(ns);
+        if self.keeps_history {
+            self.history.end_stretch(ns, self.present_owner());
+        } else {
+            self.history.skip_to(ns);
+        }
+        ns
+    }
+
+    #[inline(always)]
+    pub fn push_span(&mut self, partial: Partial) -> &mut Partial {
+        self.stack.push(Frame::Span(partial));
+        self.span_mut(0).expect("it has just been pushed")
+    }
+
+    pub fn push_entered(&mut self, context: SpanContext) {
+        self.stack.push(Frame::Entered(context));
+    }
+
+    #[inline(always)]
+    pub fn span_mut(&mut self, above: usize) -> Option<&mut Partial> {
+        match self.stack.iter_mut().nth_back(above)? {
+            Frame::Span(partial) => Some(partial),
+            Frame::Entered(_) => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, above: usize) -> Option<Frame> {
+        if above == 0 {
+            return self.stack.pop();
+        }
+        Some(self.stack.remove(self.stack.len().checked_sub(above + 1)?))
+    }
+
+    fn is_worth_keeping(&self, forgotten_until: &mut u64) -> bool {
+        let keep = self.depth() > 0 || self.in_gap || self.history.len() > 0;
+        if !keep {
+            *forgotten_until = self.last_ns.max(*forgotten_until);
+        }
+        keep
+    }
+
+    /// Ends the spans of a thread that is gone.
+    pub fn abandon(&mut self, ns: u64, output: &mut Output) {
+        // Launches since the last change were under the frames that are still open.
+        if self.present_owner() != Owner::Nobody {
+            self.before_change(kernspan_probe::clock::monotonic_ns());
+            self.last_ns = ns;
+        }
+        self.in_gap = false;
+        for frame in std::mem::take(&mut self.stack).into_iter().rev() {
+            if let Frame::Span(partial) = frame {
+                output.end_unfinished(partial, ns);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Threads {
+    by_id: FxHashMap<u32, Thread>,
+    /// The end of the latest history of any thread that has been forgotten altogether.
+    forgotten_until: u64,
+}
+
+impl Threads {
+    pub fn take(&mut self, id: u32, keeps_history: bool) -> Thread {
+        let thread = self.by_id.remove(&id).unwrap_or_else(|| {
+            // It may be a thread that we have forgotten.
+            let mut thread = Thread::default();
+            thread.history.skip_to(self.forgotten_until);
+            thread
+        });
+        Thread { id, keeps_history, ..thread }
+    }
+
+    pub fn put_back(&mut self, thread: Thread, has_ended: bool) {
+        if !has_ended || thread.is_worth_keeping(&mut self.forgotten_until) {
+            self.by_id.insert(thread.id, thread);
+        }
+    }
+
+    pub fn owner(&self, thread: u32, ns: u64) -> Owner {
+        match self.by_id.get(&thread) {
+            Some(thread) => thread.history.owner_at(ns).unwrap_or_else(|| thread.present_owner()),
+            None if ns < self.forgotten_until => Owner::Unknown,
+            None => Owner::Nobody,
+        }
+    }
+
+    pub fn forget_old_history(&mut self, now_ns: u64) {
+        let (mut limit, mut age) = (SMALL_HISTORY, HISTORY_NS);
+        while self.by_id.values().map(|thread| thread.history.len()).sum::<usize>() > limit {
+            // With no age left, even times that claim to be in the future go.
+            let cutoff = if age == 0 { u64::MAX } else { now_ns.saturating_sub(age) };
+            self.by_id.retain(|_, thread| {
+                thread.history.forget_before(cutoff);
+                thread.is_worth_keeping(&mut self.forgotten_until)
+            });
+            if age == 0 {
+                break;
+            }
+            (limit, age) = (MAX_HISTORY, age * 3 / 4);
+        }
+    }
+
+    pub fn abandon_all(&mut self, ns: u64, output: &mut Output) {
+        self.by_id.values_mut().for_each(|thread| thread.abandon(ns, output));
+    }
+}

@@ -1,0 +1,163 @@
+//! What became of every span: recorded = exported + folded + dropped.
+
+use std::fmt;
+use std::ops::{AddAssign, Index, IndexMut};
+
+use kernspan_probe::FlushReport;
+
+/// Why spans were dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The process wrote faster than the engine and its destinations took.
+    PoolFull,
+    /// Markers were nested too deep.
+    TooDeep,
+    /// The vendor library gave impossible times.
+    InvalidTime,
+    /// A destination failed, refused them, or did not take them in time.
+    Export,
+}
+
+impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 4] = [Self::PoolFull, Self::TooDeep, Self::InvalidTime, Self::Export];
+
+    /// A stable name, for programs.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::PoolFull => "pool_full",
+            Self::TooDeep => "too_deep",
+            Self::InvalidTime => "invalid_time",
+            Self::Export => "export",
+        }
+    }
+
+    fn explanation(self) -> &'static str {
+        match self {
+            Self::PoolFull => "found the pool full (KERNSPAN_POOL_MIB sets its size)",
+            Self::TooDeep => "were nested too deep",
+            Self::InvalidTime => "had impossible device times",
+            Self::Export => "did not reach a destination",
+        }
+    }
+}
+
+/// Something amiss that cost no whole span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blemish {
+    Detail,
+    Unmatched,
+    Unfinished,
+    Orphan,
+    Garbled,
+}
+
+impl Blemish {
+    const ALL: [Self; 5] =
+        [Self::Detail, Self::Unmatched, Self::Unfinished, Self::Orphan, Self::Garbled];
+
+    fn explanation(self) -> &'static str {
+        match self {
+            Self::Detail => "fields, events or ends left out for lack of room",
+            Self::Unmatched => "ITT calls with no matching task",
+            Self::Unfinished => "spans that never ended",
+            Self::Orphan => "device operations whose marker is unknown",
+            Self::Garbled => "stretches of overwritten shared memory",
+        }
+    }
+}
+
+/// The counts of one process, or of all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Spans delivered to every destination.
+    pub exported: u64,
+    /// Spans left out by policy: those of unsampled traces.
+    pub folded: u64,
+    dropped: [u64; FlushReport::CAUSES],
+    blemishes: [u64; Blemish::ALL.len()],
+}
+
+impl Counts {
+    /// Spans lost, for any cause.
+    pub fn dropped(&self) -> u64 {
+        self.dropped.iter().copied().fold(0, u64::saturating_add)
+    }
+
+    /// All spans that the program began.
+    pub fn recorded(&self) -> u64 {
+        self.exported.saturating_add(self.folded).saturating_add(self.dropped())
+    }
+
+    /// Whether there is no loss of any kind to tell of.
+    pub fn is_clean(&self) -> bool {
+        self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
+    }
+
+    /// Moves spans that were handed to the sinks, but lost there, from exported to dropped.
+    pub(crate) fn less_undelivered(mut self, lost: u64) -> Self {
+        self[Cause::Export] = lost.min(self.exported);
+        self.exported -= self[Cause::Export];
+        self
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} spans exported", self.exported, self.recorded())?;
+        if self.folded > 0 {
+            write!(f, "; {} not sampled", self.folded)?;
+        }
+        for cause in Cause::ALL.into_iter().filter(|cause| self[*cause] > 0) {
+            write!(f, "; {} lost: they {}", self[cause], cause.explanation())?;
+        }
+        for blemish in Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0) {
+            write!(f, "; {}: {}", blemish.explanation(), self[blemish])?;
+        }
+        Ok(())
+    }
+}
+
+macro_rules! index_by {
+    ($kind:ty, $counters:ident) => {
+        impl Index<$kind> for Counts {
+            type Output = u64;
+
+            fn index(&self, kind: $kind) -> &u64 {
+                &self.$counters[kind as usize]
+            }
+        }
+
+        impl IndexMut<$kind> for Counts {
+            fn index_mut(&mut self, kind: $kind) -> &mut u64 {
+                &mut self.$counters[kind as usize]
+            }
+        }
+    };
+}
+index_by!(Cause, dropped);
+index_by!(Blemish, blemishes);
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.exported += other.exported;
+        self.folded += other.folded;
+        // Some of these come from shared memory, so they can be anything.
+        let ours = self.dropped.iter_mut().chain(&mut self.blemishes);
+        for (ours, theirs) in ours.zip(other.dropped.into_iter().chain(other.blemishes)) {
+            *ours = ours.saturating_add(theirs);
+        }
+    }
+}
+
+impl From<Counts> for FlushReport {
+    fn from(Counts { exported, folded, dropped, .. }: Counts) -> Self {
+        Self { exported, folded, dropped }
+    }
+}
+
+impl From<FlushReport> for Counts {
+    fn from(FlushReport { exported, folded, dropped }: FlushReport) -> Self {
+        Self { exported, folded, dropped, ..Self::default() }
+    }
+}

@@ -1,0 +1,166 @@
+//! The engine's thread: accept, drain, report, sleep.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::reader::{Listener, Run};
+use kernspan_probe::{os, warn};
+
+use crate::outlet::Outlet;
+use crate::process::Process;
+use crate::timeline::Timeline;
+use crate::{Counts, Sink};
+
+/// Probes never wake the engine, since that would take a system call. At full speed a thread
+/// writes about a third of the default pool in the longest sleep.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+/// A pass over more runs than this, which is 128 KiB at most, makes the next come sooner.
+const BUSY_RUNS: usize = 8;
+const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A running engine.
+pub struct Engine {
+    address: String,
+    deadline: Arc<OnceLock<Instant>>,
+    thread: JoinHandle<Counts>,
+}
+
+impl Engine {
+    /// Starts listening. `resource` has attributes for processes that do not set their own.
+    pub fn start(sinks: Vec<Box<dyn Sink>>, resource: Vec<(String, String)>) -> io::Result<Self> {
+        let worker = Worker {
+            listener: Listener::bind()?,
+            outlet: Outlet::new(sinks),
+            timeline: Timeline::start(),
+            resource,
+            processes: Vec::new(),
+            departed: Counts::default(),
+            run: Run::default(),
+            last_loss_report: None,
+            refused_a_process: false,
+        };
+        Ok(Self {
+            address: worker.listener.address().to_owned(),
+            deadline: Arc::clone(&worker.outlet.deadline),
+            thread: os::spawn("kernspan-engine", || worker.serve())?,
+        })
+    }
+
+    /// Where probes attach.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Ends what is still open, delivers what it can within `timeout`, and gives the counts of all
+    /// processes.
+    pub fn stop(self, timeout: Duration) -> Counts {
+        const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
+        self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER));
+        self.thread.thread().unpark();
+        self.thread.join().unwrap_or_else(|_| {
+            warn("the engine failed, so the trace is incomplete and its counts are unknown");
+            Counts::default()
+        })
+    }
+}
+
+struct Worker {
+    listener: Listener,
+    outlet: Outlet,
+    timeline: Timeline,
+    resource: Vec<(String, String)>,
+    processes: Vec<Process>,
+    /// The counts of processes that are gone.
+    departed: Counts,
+    run: Run,
+    /// When losses were last told of, and how many there were.
+    last_loss_report: Option<(Instant, u64)>,
+    refused_a_process: bool,
+}
+
+impl Worker {
+    fn serve(mut self) -> Counts {
+        let mut sleep = SHORTEST_SLEEP;
+        let deadline = loop {
+            if let Some(deadline) = self.outlet.deadline.get() {
+                break *deadline;
+            }
+            let busy = self.pass() > BUSY_RUNS;
+            self.report_losses();
+            let flushing = self.processes.iter().any(Process::awaits_flush);
+            sleep = if busy { sleep / 2 } else { sleep * 2 }.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+            std::thread::park_timeout(if flushing { SHORTEST_SLEEP } else { sleep });
+        };
+        while self.accept() && Instant::now() < deadline {
+            self.pass();
+        }
+        self.timeline.calibrate();
+        for process in std::mem::take(&mut self.processes) {
+            self.departed += process.finish(&mut self.run, &self.timeline, &mut self.outlet);
+        }
+        self.outlet.close(deadline);
+        self.counts()
+    }
+
+    /// True if anyone came.
+    fn accept(&mut self) -> bool {
+        let arrivals = self.listener.accept();
+        let any = !arrivals.is_empty();
+        for arrival in arrivals {
+            match arrival {
+                Ok(reader) => {
+                    // A second segment from one process means that it has called `exec`.
+                    self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
+                    self.processes.push(Process::new(reader, self.resource.clone()));
+                }
+                Err(error) if !std::mem::replace(&mut self.refused_a_process, true) => {
+                    warn(format_args!("a process is not traced: {error}"));
+                }
+                Err(_) => {}
+            }
+        }
+        any
+    }
+
+    /// Drains every process once, and gives how many runs that took.
+    fn pass(&mut self) -> usize {
+        self.accept();
+        self.processes.iter_mut().for_each(Process::note_flush_request);
+        let began_ns = monotonic_ns();
+        self.timeline.calibrate();
+        for gone in self.processes.extract_if(.., |process| process.is_gone()) {
+            self.departed += gone.finish(&mut self.run, &self.timeline, &mut self.outlet);
+        }
+        let mut runs = 0;
+        for process in &mut self.processes {
+            runs += process.drain(began_ns, &mut self.run, &self.timeline, &mut self.outlet);
+        }
+        self.outlet.tick(false);
+        for process in &mut self.processes {
+            process.serve_flush(&mut self.outlet);
+        }
+        runs
+    }
+
+    fn counts(&self) -> Counts {
+        let mut counts = self.departed;
+        self.processes.iter().for_each(|process| counts += process.counts());
+        counts.less_undelivered(self.outlet.lost())
+    }
+
+    fn report_losses(&mut self) {
+        let (due, told) = match self.last_loss_report {
+            Some((at, told)) => (at.elapsed() >= LOSS_REPORT_INTERVAL, told),
+            None => (true, 0),
+        };
+        let counts = self.counts();
+        if due && counts.dropped() > told {
+            warn(format_args!("losing spans; so far {counts}"));
+            self.last_loss_report = Some((Instant::now(), counts.dropped()));
+        }
+    }
+}

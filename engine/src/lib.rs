@@ -1,0 +1,21 @@
+//! The engine of kernspan: records in, finished spans out.
+//!
+//! It runs on a thread of its own, in the traced program or in the launcher.
+//!
+//! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
+
+#![forbid(unsafe_code)]
+
+mod assemble;
+mod counts;
+mod engine;
+mod names;
+mod outlet;
+mod process;
+mod span;
+mod timeline;
+
+pub use counts::{Cause, Counts};
+pub use engine::Engine;
+pub use outlet::Sink;
+pub use span::{Attribute, Event, Resource, Span, Text, Value};

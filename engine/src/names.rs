@@ -1,0 +1,84 @@
+//! The engine's copy of a process's name table.
+
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use kernspan_probe::Name;
+use kernspan_probe::reader::{Garbled, Records};
+use rustc_hash::FxHashSet;
+
+use crate::{Attribute, Text, Value};
+
+/// Names are leaked up to this many bytes in all, and cloned for each span beyond it.
+const MAX_STATIC_BYTES: usize = 16 << 20;
+
+/// Makes a text cheap to clone. Equal texts share their memory, over all processes and sessions.
+pub(crate) fn intern(text: &str) -> Text {
+    static KNOWN: LazyLock<Mutex<(FxHashSet<&'static str>, usize)>> = LazyLock::new(Mutex::default);
+    // Never wait: in a forked child, the holder may be a thread that no longer exists.
+    let mut known = match KNOWN.try_lock() {
+        Ok(known) => known,
+        Err(std::sync::TryLockError::Poisoned(poisoned)) => PoisonError::into_inner(poisoned),
+        Err(std::sync::TryLockError::WouldBlock) => return text.to_owned().into(),
+    };
+    let (texts, bytes) = &mut *known;
+    if let Some(text) = texts.get(text) {
+        return Text::Borrowed(text);
+    }
+    if *bytes >= MAX_STATIC_BYTES {
+        return text.to_owned().into();
+    }
+    *bytes += text.len() + 48;
+    let text: &'static str = Box::leak(text.into());
+    texts.insert(text);
+    Text::Borrowed(text)
+}
+
+#[derive(Default)]
+pub(crate) struct Names(Vec<Text>);
+
+impl Names {
+    pub fn push(&mut self, text: &[u8]) {
+        self.0.push(intern(&String::from_utf8_lossy(text)));
+    }
+
+    pub fn by_id(&self, id: u32) -> Option<&Text> {
+        self.0.get((id as usize).wrapping_sub(1))
+    }
+
+    #[inline(always)]
+    pub fn text(&self, name: Name<'_>) -> Text {
+        match self.by_id(name.id) {
+            Some(Text::Borrowed(text)) => Text::Borrowed(text),
+            Some(owned) => owned.clone(),
+            None => owned_text(name.text),
+        }
+    }
+
+    /// Reads the next field.
+    #[inline]
+    pub fn attribute(&self, records: &mut Records<'_>) -> Result<Attribute, Garbled> {
+        use kernspan_probe::Value as Raw;
+        let list = |bytes: &[u8], item: fn([u8; 8]) -> Value| {
+            Value::List(bytes.as_chunks().0.iter().copied().map(item).collect())
+        };
+        let (key, value) = records.field()?;
+        let value = match value {
+            Raw::Bool(flag) => Value::Bool(flag),
+            Raw::Int(number) => Value::Int(number),
+            Raw::Uint(number) => number.into(),
+            Raw::Float(number) => Value::Float(number),
+            Raw::Text(bytes) => Value::Text(owned_text(bytes)),
+            Raw::Ints(bytes) => list(bytes, |bytes| Value::Int(i64::from_ne_bytes(bytes))),
+            Raw::Floats(bytes) => list(bytes, |bytes| Value::Float(f64::from_ne_bytes(bytes))),
+        };
+        Ok((self.text(key), value))
+    }
+}
+
+/// One invalid string would make a receiver refuse a whole request.
+fn owned_text(bytes: &[u8]) -> Text {
+    match std::str::from_utf8(bytes) {
+        Ok(text) => text.to_owned().into(),
+        Err(_) => String::from_utf8_lossy(bytes).into_owned().into(),
+    }
+}

@@ -1,0 +1,68 @@
+//! Where finished spans go.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use crate::{Resource, Span};
+
+/// A destination. No method but [`close`](Self::close) may wait.
+pub trait Sink: Send {
+    /// Takes spans of one process. If it is full, it counts them as lost.
+    fn export(&mut self, resource: &Arc<Resource>, spans: &[Span]);
+
+    /// Called often, so that no span waits long for more. `flush` asks for all to be sent now.
+    fn tick(&mut self, flush: bool);
+
+    /// Whether the engine should leave records in the pool until this sink has caught up.
+    fn wants_pause(&self) -> bool;
+
+    /// Whether all that was flushed has been delivered or counted as lost.
+    fn is_idle(&self) -> bool;
+
+    /// How many spans it has lost so far.
+    fn lost(&self) -> u64;
+
+    /// Delivers what it can by `deadline`, and counts the rest as lost.
+    fn close(&mut self, deadline: Instant);
+}
+
+/// All the sinks of an engine.
+pub(crate) struct Outlet {
+    sinks: Vec<Box<dyn Sink>>,
+    /// Set when the engine is told to stop.
+    pub deadline: Arc<OnceLock<Instant>>,
+}
+
+impl Outlet {
+    pub fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
+        Self { sinks, deadline: Arc::default() }
+    }
+
+    pub fn export(&mut self, resource: &Arc<Resource>, spans: &[Span]) {
+        for sink in &mut self.sinks {
+            while sink.wants_pause() && self.deadline.get().is_none_or(|end| Instant::now() < *end)
+            {
+                std::thread::sleep(Duration::from_micros(500));
+            }
+            sink.export(resource, spans);
+        }
+    }
+
+    pub fn tick(&mut self, flush: bool) {
+        self.sinks.iter_mut().for_each(|sink| sink.tick(flush));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sinks.iter().all(|sink| sink.is_idle())
+    }
+
+    /// The losses of the sink that lost most.
+    pub fn lost(&self) -> u64 {
+        self.sinks.iter().map(|sink| sink.lost()).max().unwrap_or(0)
+    }
+
+    pub fn close(&mut self, deadline: Instant) {
+        self.tick(true);
+        self.sinks.iter_mut().for_each(|sink| sink.close(deadline));
+    }
+}

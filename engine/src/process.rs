@@ -1,0 +1,171 @@
+//! One traced process: its segment, its resource and its requests.
+
+use std::sync::Arc;
+
+use kernspan_probe::Loss;
+use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::reader::{Progress, Reader, Run};
+
+use crate::assemble::Assembler;
+use crate::counts::Blemish;
+use crate::outlet::Outlet;
+use crate::span::set_attribute;
+use crate::timeline::Timeline;
+use crate::{Cause, Counts, Resource, Value};
+
+/// Spans go to the sinks in batches that are small enough to stay in the cache.
+const BATCH_SPANS: usize = 256;
+
+#[derive(Clone, Copy)]
+enum Flush {
+    Requested(u32),
+    Delivering(u32),
+}
+
+pub(crate) struct Process {
+    reader: Reader,
+    assembler: Assembler,
+    default_resource: Vec<(String, String)>,
+    /// The resource, and the id of the process's own attributes that went into it.
+    resource: Option<(u32, Arc<Resource>)>,
+    flush: Option<Flush>,
+    replaced: bool,
+}
+
+impl Process {
+    pub fn new(reader: Reader, default_resource: Vec<(String, String)>) -> Self {
+        let assembler = Assembler::new(reader.seed(), reader.uses_tsc());
+        Self { reader, assembler, default_resource, resource: None, flush: None, replaced: false }
+    }
+
+    pub fn retire_if_pid(&mut self, pid: u32) {
+        self.replaced |= self.reader.pid() == pid;
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.replaced || !self.reader.is_alive()
+    }
+
+    /// Reads all that was committed before `began_ns`, and gives how many runs that took.
+    pub fn drain(
+        &mut self,
+        began_ns: u64,
+        run: &mut Run,
+        timeline: &Timeline,
+        outlet: &mut Outlet,
+    ) -> usize {
+        self.reader.begin_pass();
+        let mut runs = 0;
+        loop {
+            let progress = self.reader.advance(run);
+            self.reader.new_names(|text| self.assembler.names.push(text));
+            match progress {
+                Progress::Run => {
+                    runs += 1;
+                    self.assembler.read(run, self.reader.devices_active(), timeline);
+                }
+                Progress::CompleteUpTo(u64::MAX) => {}
+                Progress::CompleteUpTo(ticks) => {
+                    let complete_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
+                    self.assembler.settle(complete_ns.min(began_ns), timeline);
+                }
+                Progress::Done => {
+                    self.assembler.settle(began_ns, timeline);
+                    self.export(outlet);
+                    return runs;
+                }
+            }
+            if self.assembler.output.spans.len() >= BATCH_SPANS {
+                self.export(outlet);
+            }
+        }
+    }
+
+    /// Reads the rest, and ends what is still open.
+    pub fn finish(mut self, run: &mut Run, timeline: &Timeline, outlet: &mut Outlet) -> Counts {
+        let alive_at = (!self.is_gone()).then(monotonic_ns);
+        self.drain(monotonic_ns(), run, timeline, outlet);
+        self.assembler.finish(alive_at, timeline);
+        self.export(outlet);
+        self.counts()
+    }
+
+    fn export(&mut self, outlet: &mut Outlet) {
+        if self.assembler.output.spans.is_empty() {
+            return;
+        }
+        let resource = self.resource();
+        let output = &mut self.assembler.output;
+        for batch in output.spans.chunks(4 * BATCH_SPANS) {
+            outlet.export(&resource, batch);
+        }
+        output.counts.exported += output.spans.len() as u64;
+        output.spans.clear();
+    }
+
+    fn resource(&mut self) -> Arc<Resource> {
+        let id = self.reader.resource();
+        if let Some((_, resource)) = self.resource.as_ref().filter(|(known, _)| *known == id) {
+            return Arc::clone(resource);
+        }
+        self.reader.new_names(|text| self.assembler.names.push(text));
+        let own = self.assembler.names.by_id(id).map_or("", |text| text);
+        let own: Vec<&str> = own.split('\0').collect();
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let detected = [("service.name", self.reader.program()), ("host.name", host.trim())];
+        let defaults = self.default_resource.iter().map(|(key, value)| (&key[..], &value[..]));
+        // The last part has no NUL after it: it is empty, or was cut short.
+        let own = own[..own.len() - 1].chunks_exact(2).map(|pair| (pair[0], pair[1]));
+
+        let mut attributes = Vec::new();
+        for (key, value) in detected.into_iter().chain(defaults).chain(own) {
+            set_attribute(
+                &mut attributes,
+                (key.to_owned().into(), Value::Text(value.to_owned().into())),
+            );
+        }
+        set_attribute(
+            &mut attributes,
+            ("process.pid".into(), Value::Int(self.reader.pid().into())),
+        );
+        Arc::clone(&self.resource.insert((id, Arc::new(Resource { attributes }))).1)
+    }
+
+    /// Call it before a pass, so that the pass covers all that came before the request.
+    pub fn note_flush_request(&mut self) {
+        if self.flush.is_none() {
+            self.flush = self.reader.flush_request().map(Flush::Requested);
+        }
+    }
+
+    pub fn awaits_flush(&self) -> bool {
+        self.flush.is_some()
+    }
+
+    pub fn serve_flush(&mut self, outlet: &mut Outlet) {
+        match self.flush {
+            Some(Flush::Requested(request)) => {
+                outlet.tick(true);
+                self.flush = Some(Flush::Delivering(request));
+            }
+            Some(Flush::Delivering(request)) if outlet.is_idle() => {
+                // Sinks do not know whose spans they lost, so each process hears the worst.
+                let counts = self.counts().less_undelivered(outlet.lost());
+                self.reader.answer_flush(request, &counts.into());
+                self.flush = None;
+            }
+            _ => {}
+        }
+    }
+
+    /// `exported` counts what was handed to the sinks.
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        counts[Cause::PoolFull] = self.reader.losses(Loss::PoolFull);
+        counts[Cause::TooDeep] = self.reader.losses(Loss::TooDeep);
+        counts[Blemish::Detail] = self.reader.losses(Loss::Detail);
+        counts[Blemish::Unmatched] = self.reader.losses(Loss::Unmatched);
+        counts += self.assembler.output.counts;
+        counts
+    }
+}

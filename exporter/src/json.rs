@@ -1,0 +1,150 @@
+//! OTLP JSON: hex ids, integer enums, and 64-bit integers as strings.
+
+use kernspan_engine::{Attribute, Resource, Span, Value};
+
+use crate::Format;
+
+/// The JSON encoding. A request has no line break in it.
+pub struct Json;
+
+impl Format for Json {
+    fn span(out: &mut Vec<u8>, span: &Span) {
+        if !out.is_empty() {
+            out.push(b',');
+        }
+        raw(out, r#"{"traceId":""#);
+        span.context.trace.iter().for_each(|half| hex(out, *half));
+        raw(out, r#"","spanId":""#);
+        hex(out, span.context.span);
+        if span.parent != 0 {
+            raw(out, r#"","parentSpanId":""#);
+            hex(out, span.parent);
+        }
+        raw(out, r#"","flags":1,"kind":1,"name":"#);
+        string(out, &span.name);
+        raw(out, r#","startTimeUnixNano":"#);
+        integer(out, span.start);
+        raw(out, r#","endTimeUnixNano":"#);
+        integer(out, span.end);
+        let thread =
+            (span.thread != 0).then(|| ("thread.id".into(), Value::Int(span.thread.into())));
+        out.push(b',');
+        attributes(out, thread.iter().chain(&span.attributes));
+        if !span.events.is_empty() {
+            raw(out, r#","events":"#);
+            array(out, &span.events, |out, event| {
+                raw(out, r#"{"timeUnixNano":"#);
+                integer(out, event.time);
+                raw(out, r#","name":"#);
+                string(out, &event.name);
+                out.push(b',');
+                attributes(out, &event.attributes);
+                out.push(b'}');
+            });
+        }
+        if let Some(message) = &span.error {
+            raw(out, r#","status":{"code":2,"message":"#);
+            string(out, message);
+            out.push(b'}');
+        }
+        out.push(b'}');
+    }
+
+    fn request<'a>(
+        out: &mut Vec<u8>,
+        resource: &Resource,
+        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+    ) {
+        raw(out, r#"{"resourceSpans":[{"resource":{"#);
+        attributes(out, &resource.attributes);
+        raw(out, r#"},"scopeSpans":"#);
+        array(out, scopes, |out, (name, list)| {
+            raw(out, r#"{"scope":{"name":"#);
+            string(out, name);
+            raw(out, r#"},"spans":["#);
+            out.extend_from_slice(list);
+            raw(out, "]}");
+        });
+        raw(out, "}]}");
+    }
+}
+
+fn attributes<'a>(out: &mut Vec<u8>, attributes: impl IntoIterator<Item = &'a Attribute>) {
+    raw(out, r#""attributes":"#);
+    array(out, attributes, |out, (key, value)| {
+        raw(out, r#"{"key":"#);
+        string(out, key);
+        raw(out, r#","value":"#);
+        any_value(out, value);
+        out.push(b'}');
+    });
+}
+
+fn any_value(out: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Text(text) => {
+            raw(out, r#"{"stringValue":"#);
+            string(out, text);
+        }
+        Value::Bool(flag) => {
+            raw(out, if *flag { r#"{"boolValue":true"# } else { r#"{"boolValue":false"# })
+        }
+        Value::Int(number) => {
+            raw(out, r#"{"intValue":"#);
+            integer(out, *number);
+        }
+        Value::Float(number) => {
+            raw(out, r#"{"doubleValue":"#);
+            match *number {
+                f64::INFINITY => string(out, "Infinity"),
+                f64::NEG_INFINITY => string(out, "-Infinity"),
+                number if number.is_nan() => string(out, "NaN"),
+                number => serde_json::to_writer(&mut *out, &number).expect(INFALLIBLE),
+            }
+        }
+        Value::List(items) => {
+            raw(out, r#"{"arrayValue":{"values":"#);
+            array(out, items, any_value);
+            out.push(b'}');
+        }
+    }
+    out.push(b'}');
+}
+
+const INFALLIBLE: &str = "writing to a vector cannot fail";
+
+fn array<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(&mut Vec<u8>, T),
+) {
+    out.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(out, item);
+    }
+    out.push(b']');
+}
+
+#[inline(always)]
+fn raw(out: &mut Vec<u8>, json: &str) {
+    out.extend_from_slice(json.as_bytes());
+}
+
+fn string(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect(INFALLIBLE);
+}
+
+fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
+    out.push(b'"');
+    raw(out, itoa::Buffer::new().format(number));
+    out.push(b'"');
+}
+
+fn hex(out: &mut Vec<u8>, id: u64) {
+    let digits: [u8; 16] =
+        std::array::from_fn(|n| b"0123456789abcdef"[(id >> (60 - 4 * n)) as usize & 15]);
+    out.extend_from_slice(&digits);
+}

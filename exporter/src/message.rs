@@ -1,0 +1,102 @@
+//! Gathers encoded spans into export requests.
+
+use std::marker::PhantomData;
+
+use kernspan_engine::{Resource, Span, Text};
+
+/// An encoding of `ExportTraceServiceRequest`.
+pub trait Format: Send + 'static {
+    /// Appends a span to the list of its scope.
+    fn span(list: &mut Vec<u8>, span: &Span);
+
+    /// Appends a whole request, given each scope's name and list.
+    fn request<'a>(
+        out: &mut Vec<u8>,
+        resource: &Resource,
+        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+    );
+}
+
+/// One encoded request.
+pub struct Message {
+    /// The request.
+    pub bytes: Vec<u8>,
+    /// How many spans it holds.
+    pub spans: u64,
+}
+
+/// More scopes than this end a message, which keeps the search for a span's scope short.
+const MAX_SCOPES: usize = 64;
+
+/// The spans of one process on their way into a [`Message`].
+pub struct MessageBuilder<F> {
+    /// Lists past `used` are empty, and kept for their memory.
+    scopes: Vec<(Text, Vec<u8>)>,
+    used: usize,
+    last: usize,
+    bytes: usize,
+    spans: u64,
+    format: PhantomData<F>,
+}
+
+impl<F> Default for MessageBuilder<F> {
+    fn default() -> Self {
+        Self { scopes: Vec::new(), used: 0, last: 0, bytes: 0, spans: 0, format: PhantomData }
+    }
+}
+
+impl<F: Format> MessageBuilder<F> {
+    /// Encodes a span.
+    #[inline]
+    pub fn push(&mut self, span: &Span) {
+        let same_as_last = |(scope, _): &(Text, _)| std::ptr::eq::<str>(&**scope, &*span.scope);
+        if !self.scopes[..self.used].get(self.last).is_some_and(same_as_last) {
+            self.last = self.list_of(&span.scope);
+        }
+        let list = &mut self.scopes[self.last].1;
+        let before = list.len();
+        F::span(list, span);
+        self.bytes += list.len() - before;
+        self.spans += 1;
+    }
+
+    fn list_of(&mut self, scope: &Text) -> usize {
+        self.scopes[..self.used].iter().position(|(known, _)| known == scope).unwrap_or_else(|| {
+            if self.used == self.scopes.len() {
+                self.scopes.push(Default::default());
+            }
+            self.scopes[self.used].0 = scope.clone();
+            self.used += 1;
+            self.used - 1
+        })
+    }
+
+    /// Whether no span has been pushed since the last message.
+    pub fn is_empty(&self) -> bool {
+        self.spans == 0
+    }
+
+    /// Whether it is time to end the message.
+    #[inline]
+    pub fn has_reached(&self, bytes: usize) -> bool {
+        self.bytes >= bytes || self.used >= MAX_SCOPES
+    }
+
+    /// Ends the message, in the memory of `bytes`.
+    pub fn finish(&mut self, resource: &Resource, mut bytes: Vec<u8>) -> Message {
+        bytes.clear();
+        bytes.reserve(self.bytes + 4096);
+        let scopes = &mut self.scopes[..self.used];
+        F::request(&mut bytes, resource, scopes.iter().map(|(name, list)| (&**name, &list[..])));
+        for (_, list) in scopes {
+            // A scope that was busy once must not hold its memory for good.
+            let needed = list.len();
+            list.clear();
+            if list.capacity() > 8 * needed.max(8192) {
+                list.shrink_to(2 * needed);
+            }
+        }
+        (self.used, self.bytes) = (0, 0);
+        Message { bytes, spans: std::mem::take(&mut self.spans) }
+    }
+}

@@ -1,0 +1,189 @@
+//! OTLP protobuf, written straight into the buffer. Going through generated structs costs twenty
+//! times as much.
+
+use kernspan_engine::{Attribute, Event, Resource, Span, Value};
+
+use crate::Format;
+
+/// The binary encoding.
+pub struct Protobuf;
+
+const fn varint_tag(field: u8) -> u8 {
+    field << 3
+}
+
+const fn fixed64_tag(field: u8) -> u8 {
+    field << 3 | 1
+}
+
+const fn bytes_tag(field: u8) -> u8 {
+    field << 3 | 2
+}
+
+/// Field 16 of a span, `flags`, as a fixed32 with the W3C sampled bit.
+const SAMPLED_FLAGS: [u8; 6] = [0x85, 0x01, 1, 0, 0, 0];
+const KIND_INTERNAL: u8 = 1;
+const STATUS_ERROR: u8 = 2;
+
+impl Format for Protobuf {
+    #[inline]
+    fn span(list: &mut Vec<u8>, span: &Span) {
+        nested(list, 2, |out| {
+            out.extend_from_slice(&fixed_part(span));
+            if span.parent != 0 {
+                let mut parent = [bytes_tag(4), 8, 0, 0, 0, 0, 0, 0, 0, 0];
+                parent[2..].copy_from_slice(&span.parent.to_be_bytes());
+                out.extend_from_slice(&parent);
+            }
+            bytes(out, 5, span.name.as_bytes());
+            if span.thread != 0 {
+                thread_id(out, span.thread);
+            }
+            attributes(out, 9, &span.attributes);
+            for Event { name, time, attributes: list } in &span.events {
+                nested(out, 11, |out| {
+                    out.push(fixed64_tag(1));
+                    out.extend_from_slice(&time.to_le_bytes());
+                    bytes(out, 2, name.as_bytes());
+                    attributes(out, 3, list);
+                });
+            }
+            if let Some(message) = &span.error {
+                nested(out, 15, |out| {
+                    bytes(out, 2, message.as_bytes());
+                    out.extend_from_slice(&[varint_tag(3), STATUS_ERROR]);
+                });
+            }
+        });
+    }
+
+    fn request<'a>(
+        out: &mut Vec<u8>,
+        resource: &Resource,
+        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+    ) {
+        // Lengths are worked out first here, so that the large lists are copied only once.
+        let mut head = Vec::new();
+        nested(&mut head, 1, |out| attributes(out, 1, &resource.attributes));
+        let scope_len = |name: &str, list: &[u8]| field_len(field_len(name.len())) + list.len();
+        let scopes_len: usize =
+            scopes.clone().map(|(name, list)| field_len(scope_len(name, list))).sum();
+        length_prefix(out, 1, head.len() + scopes_len);
+        out.extend_from_slice(&head);
+        for (name, list) in scopes {
+            length_prefix(out, 2, scope_len(name, list));
+            nested(out, 1, |out| bytes(out, 1, name.as_bytes()));
+            out.extend_from_slice(list);
+        }
+    }
+}
+
+/// The fields that every span has, at the same size: ids, kind, times and flags.
+#[inline(always)]
+fn fixed_part(span: &Span) -> [u8; 54] {
+    let mut part = [0; 54];
+    part[..2].copy_from_slice(&[bytes_tag(1), 16]);
+    part[2..18].copy_from_slice(&span.context.trace_id().to_be_bytes());
+    part[18..20].copy_from_slice(&[bytes_tag(2), 8]);
+    part[20..28].copy_from_slice(&span.context.span.to_be_bytes());
+    part[28..31].copy_from_slice(&[varint_tag(6), KIND_INTERNAL, fixed64_tag(7)]);
+    part[31..39].copy_from_slice(&span.start.to_le_bytes());
+    part[39] = fixed64_tag(8);
+    part[40..48].copy_from_slice(&span.end.to_le_bytes());
+    part[48..].copy_from_slice(&SAMPLED_FLAGS);
+    part
+}
+
+/// The attribute that nearly every span has, from a template.
+#[inline(always)]
+fn thread_id(out: &mut Vec<u8>, thread: u32) {
+    let number = varint_len(thread.into()) as u8;
+    let mut head = [0; 16];
+    head[..4].copy_from_slice(&[bytes_tag(9), 14 + number, bytes_tag(1), 9]);
+    head[4..13].copy_from_slice(b"thread.id");
+    head[13..].copy_from_slice(&[bytes_tag(2), 1 + number, varint_tag(3)]);
+    out.extend_from_slice(&head);
+    varint(out, thread.into());
+}
+
+#[inline]
+fn attributes(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
+    for (key, value) in attributes {
+        nested(out, field, |out| {
+            bytes(out, 1, key.as_bytes());
+            nested(out, 2, |out| any_value(out, value));
+        });
+    }
+}
+
+fn any_value(out: &mut Vec<u8>, value: &Value) {
+    match value {
+        Value::Text(text) => bytes(out, 1, text.as_bytes()),
+        Value::Bool(flag) => out.extend_from_slice(&[varint_tag(2), u8::from(*flag)]),
+        Value::Int(number) => {
+            out.push(varint_tag(3));
+            varint(out, *number as u64);
+        }
+        Value::Float(number) => {
+            out.push(fixed64_tag(4));
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        Value::List(items) => nested(out, 5, |out| {
+            for item in items {
+                nested(out, 1, |out| any_value(out, item));
+            }
+        }),
+    }
+}
+
+/// Leaves one byte for the length, and moves the body in the rarer case that it needs more.
+#[inline(always)]
+fn nested(out: &mut Vec<u8>, field: u8, body: impl FnOnce(&mut Vec<u8>)) {
+    out.extend_from_slice(&[bytes_tag(field), 0]);
+    let start = out.len();
+    body(out);
+    let len = out.len() - start;
+    out[start - 1] = len as u8;
+    if len >= 0x80 {
+        widen_length(out, start, len);
+    }
+}
+
+fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
+    let width = varint_len(len as u64);
+    out.resize(out.len() + width - 1, 0);
+    out.copy_within(start..start + len, start + width - 1);
+    for (index, byte) in out[start - 1..][..width].iter_mut().enumerate() {
+        *byte = (len >> (7 * index)) as u8 & 0x7f | if index + 1 < width { 0x80 } else { 0 };
+    }
+}
+
+#[inline(always)]
+fn bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
+    length_prefix(out, field, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+#[inline(always)]
+fn length_prefix(out: &mut Vec<u8>, field: u8, len: usize) {
+    out.push(bytes_tag(field));
+    varint(out, len as u64);
+}
+
+#[inline(always)]
+fn varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline(always)]
+fn varint_len(value: u64) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+fn field_len(body: usize) -> usize {
+    1 + varint_len(body as u64) + body
+}
