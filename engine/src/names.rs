@@ -69,6 +69,7 @@ impl Names {
             Raw::Float(number) => Value::Float(number),
             Raw::Text(bytes) => Value::Text(owned_text(bytes)),
             Raw::Ints(bytes) => list(bytes, |bytes| Value::Int(i64::from_ne_bytes(bytes))),
+            Raw::Uints(bytes) => list(bytes, |bytes| u64::from_ne_bytes(bytes).into()),
             Raw::Floats(bytes) => list(bytes, |bytes| Value::Float(f64::from_ne_bytes(bytes))),
         };
         Ok((self.text(key), value))

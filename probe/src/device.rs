@@ -50,6 +50,9 @@ pub struct DeviceWork {
 }
 
 impl DeviceWork {
+    /// The `launch_thread` of work whose launch was not seen.
+    pub const UNKNOWN_THREAD: u32 = 0;
+
     pub(crate) const RECORDS: usize = 4;
 
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {

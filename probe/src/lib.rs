@@ -26,7 +26,7 @@ pub mod reader;
 #[cfg(target_os = "linux")]
 use linux as host;
 #[cfg(target_os = "linux")]
-pub use linux::os;
+pub use linux::{dynamic, os};
 
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
@@ -65,4 +65,10 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Runs the body of a C callback. A panic ends it with the default value, and goes no further.
+#[inline(always)]
+pub fn contain_panic<R: Default>(body: impl FnOnce() -> R) -> R {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_default()
 }

@@ -53,7 +53,8 @@ pub(crate) mod value_type {
     pub const FLOAT: u8 = 3;
     pub const TEXT: u8 = 4;
     pub const INTS: u8 = 5;
-    pub const FLOATS: u8 = 6;
+    pub const UINTS: u8 = 6;
+    pub const FLOATS: u8 = 7;
 }
 
 #[derive(Clone, Copy)]

@@ -17,6 +17,8 @@ pub enum Value<'a> {
     Text(&'a [u8]),
     /// `i64`s in native byte order.
     Ints(&'a [u8]),
+    /// `u64`s in native byte order.
+    Uints(&'a [u8]),
     /// `f64`s in native byte order.
     Floats(&'a [u8]),
 }

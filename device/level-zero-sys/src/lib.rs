@@ -52,4 +52,5 @@ macro_rules! c_functions {
 }
 
 pub mod pti;
+pub mod tracing_layer;
 pub mod ze;

@@ -375,6 +375,7 @@ c_functions! { "ze", Status:
     /// Initialises nothing: before `zeInit` it returns [`ERROR_UNINITIALIZED`].
     DriverGet(count: *mut u32, drivers: *mut DriverHandle);
     DeviceGet(driver: DriverHandle, count: *mut u32, devices: *mut DeviceHandle);
+    DeviceGetProperties(device: DeviceHandle, properties: *mut DeviceProperties);
     ContextCreate(driver: DriverHandle, desc: *const ContextDesc, context: *mut ContextHandle);
     ContextDestroy(context: ContextHandle);
     CommandQueueCreate(

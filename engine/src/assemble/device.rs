@@ -85,7 +85,9 @@ impl DeviceJoin {
             held.extract_if(.., |held| held.work.launch_ns < complete_ns || overfull)
         {
             let mut span = describe(&work, name, symbol);
-            let owner = match work.launch_ns < complete_ns {
+            let owner = match work.launch_ns < complete_ns
+                && work.launch_thread != DeviceWork::UNKNOWN_THREAD
+            {
                 true => threads.owner(work.launch_thread, work.launch_ns),
                 false => Owner::Unknown,
             };

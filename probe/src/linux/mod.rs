@@ -1,5 +1,6 @@
 //! All that the probe asks of Linux.
 
+pub mod dynamic;
 mod election;
 pub(crate) mod environment;
 pub(crate) mod memory;

@@ -129,6 +129,7 @@ impl<'a> Records<'a> {
             value_type::FLOAT => Value::Float(f64::from_bits(payload)),
             value_type::TEXT => Value::Text(self.bytes(payload)?),
             value_type::INTS => Value::Ints(self.bytes(payload)?),
+            value_type::UINTS => Value::Uints(self.bytes(payload)?),
             value_type::FLOATS => Value::Floats(self.bytes(payload)?),
             _ => return Err(Garbled),
         };

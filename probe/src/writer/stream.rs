@@ -206,6 +206,7 @@ fn split<'a>(value: &Value<'a>) -> (u8, u64, &'a [u8]) {
         Value::Float(number) => (value_type::FLOAT, number.to_bits(), &[]),
         Value::Text(text) => sized(value_type::TEXT, clip(text)),
         Value::Ints(bytes) => sized(value_type::INTS, numbers(bytes)),
+        Value::Uints(bytes) => sized(value_type::UINTS, numbers(bytes)),
         Value::Floats(bytes) => sized(value_type::FLOATS, numbers(bytes)),
     }
 }
@@ -225,7 +226,9 @@ pub(super) fn name_records(name: &Name<'_>) -> usize {
 #[inline(always)]
 pub(super) fn field_records((key, value): &Field<'_>) -> usize {
     let bytes = match value {
-        Value::Text(bytes) | Value::Ints(bytes) | Value::Floats(bytes) => byte_records(bytes),
+        Value::Text(bytes) | Value::Ints(bytes) | Value::Uints(bytes) | Value::Floats(bytes) => {
+            byte_records(bytes)
+        }
         _ => 0,
     };
     1 + name_records(key) + bytes

@@ -1,0 +1,67 @@
+//! Questions to the program's own Level Zero loader. None of them initialises it.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::{mem, ptr};
+
+use kernspan_probe::dynamic::Library;
+use level_zero_sys::{tracing_layer, ze};
+
+pub(super) struct Loader(Library);
+
+impl Loader {
+    pub fn if_loaded() -> Option<Self> {
+        Library::if_loaded(ze::LIBRARY_NAME).map(Self)
+    }
+
+    /// The tracing layer that was shipped with this loader.
+    pub fn own_tracing_layer(&self) -> Option<Library> {
+        let name = std::ffi::OsStr::from_bytes(tracing_layer::LIBRARY_NAME.to_bytes());
+        let path = self.0.path()?.with_file_name(name);
+        Library::open(&CString::new(path.as_os_str().as_bytes()).ok()?).ok()
+    }
+
+    /// False before the program has initialised Level Zero.
+    pub fn has_driver(&self) -> bool {
+        !self.drivers().is_empty()
+    }
+
+    fn drivers(&self) -> Vec<ze::DriverHandle> {
+        // SAFETY: the symbol has this type, and `list` passes valid pointers.
+        unsafe {
+            let Ok(get) = self.0.symbol::<ze::DriverGet>(c"zeDriverGet") else { return Vec::new() };
+            list(|count, drivers| get(count, drivers))
+        }
+    }
+
+    /// The UUIDs of all devices, in the order in which the program sees them.
+    pub fn device_uuids(&self) -> Option<Vec<[u8; 16]>> {
+        // SAFETY: the symbols have these types, and get handles of the loader and valid pointers.
+        // All-zero properties are valid.
+        unsafe {
+            let get = self.0.symbol::<ze::DeviceGet>(c"zeDeviceGet").ok()?;
+            let describe =
+                self.0.symbol::<ze::DeviceGetProperties>(c"zeDeviceGetProperties").ok()?;
+            let devices = |driver| list(|count, devices| get(driver, count, devices));
+            let uuid = |device| {
+                let mut properties: ze::DeviceProperties = mem::zeroed();
+                properties.header.stype = ze::STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
+                describe(device, &mut properties);
+                properties.uuid
+            };
+            Some(self.drivers().into_iter().flat_map(devices).map(uuid).collect())
+        }
+    }
+}
+
+/// Asks for the count and then for the handles, as Level Zero's queries go.
+fn list<H: Clone + Default>(query: impl Fn(*mut u32, *mut H) -> ze::Status) -> Vec<H> {
+    let mut count = 0;
+    if query(&mut count, ptr::null_mut()) != ze::SUCCESS || count == 0 {
+        return Vec::new();
+    }
+    let mut handles = vec![H::default(); count as usize];
+    let answered = query(&mut count, handles.as_mut_ptr()) == ze::SUCCESS;
+    handles.truncate(if answered { count as usize } else { 0 });
+    handles
+}

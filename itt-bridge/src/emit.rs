@@ -1,0 +1,218 @@
+//! ITT out: markers go through Intel's ittnotify to the collector that the environment names.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64};
+
+use ittapi_sys as itt;
+use kernspan_probe::{Field, Name, TextMap, Value};
+
+use crate::{COLLECTOR_VARIABLE, collector};
+
+const ABSENT: u8 = 0;
+const PRESENT: u8 = 1;
+const UNKNOWN: u8 = 2;
+static COLLECTOR: AtomicU8 = AtomicU8::new(UNKNOWN);
+
+/// Whether a collector other than ours is loaded. Ours gets the SDK's markers directly.
+#[inline(always)]
+pub fn is_active() -> bool {
+    match COLLECTOR.load(Acquire) {
+        ABSENT => false,
+        PRESENT => true,
+        _ => find_collector(),
+    }
+}
+
+#[cold]
+fn find_collector() -> bool {
+    unsafe extern "C" {
+        /// Starts ittnotify, and says how that went.
+        safe fn __itt_get_collection_state() -> u32;
+    }
+    const INIT_SUCCESSFUL: u32 = 4;
+    // Started with no collector, ittnotify stays off for good: also for the program's own calls,
+    // which `init()` may yet want to collect.
+    let named = match std::env::var_os(COLLECTOR_VARIABLE) {
+        Some(path) => !path.is_empty() && !collector::is_ours(&path),
+        None => std::env::var_os("INTEL_ITTNOTIFY_GROUPS").is_some(),
+    };
+    let present = named && __itt_get_collection_state() == INIT_SUCCESSFUL;
+    COLLECTOR.store(if present { PRESENT } else { ABSENT }, Release);
+    present
+}
+
+/// Calls through one of ittnotify's pointers, if the collector has filled it.
+macro_rules! call {
+    ($pointer:ident($($argument:expr),*)) => {
+        // SAFETY: the pointers are final once `is_active` has been true. Domains and handles come
+        // from the collector, and other pointers are to values that outlive the call.
+        unsafe { itt::$pointer.map(|function| function($($argument),*)) }
+    };
+}
+
+/// The collector's handles of one kind.
+struct Handles<T> {
+    by_id: [AtomicPtr<T>; 4096],
+    by_text: TextMap<AtomicPtr<T>>,
+}
+
+impl<T> Handles<T> {
+    const fn new() -> Self {
+        Self { by_id: [const { AtomicPtr::new(ptr::null_mut()) }; 4096], by_text: TextMap::new() }
+    }
+
+    fn get(&self, name: Name<'_>, create: impl Fn(&CStr) -> Option<*mut T>) -> *mut T {
+        let cached = self.by_id.get(name.id as usize).filter(|_| name.id != 0);
+        if let Some(handle) = cached.and_then(|cached| NonNull::new(cached.load(Acquire))) {
+            return handle.as_ptr();
+        }
+        let create = |text: &CStr| create(text).unwrap_or(ptr::null_mut());
+        let handle = match self.by_text.get_or_insert(name.text, |text| create(text).into()) {
+            Some(handle) => handle.load(Relaxed),
+            // A collector never frees a handle, so endless names must not reach it.
+            None => create(c"(too many ITT names)"),
+        };
+        cached.inspect(|cached| cached.store(handle, Release));
+        handle
+    }
+}
+
+fn string(name: Name<'_>) -> *mut itt::__itt_string_handle {
+    static STRINGS: Handles<itt::__itt_string_handle> = Handles::new();
+    STRINGS.get(name, |text| call!(__itt_string_handle_create_ptr__3_0(text.as_ptr())))
+}
+
+/// `None` if the collector has switched the domain off.
+fn enabled_domain(name: Name<'_>) -> Option<NonNull<itt::__itt_domain>> {
+    static DOMAINS: Handles<itt::__itt_domain> = Handles::new();
+    let domain = DOMAINS.get(name, |text| call!(__itt_domain_create_ptr__3_0(text.as_ptr())));
+    // SAFETY: the collector keeps its domains, and may change their flags at any time.
+    NonNull::new(domain).filter(|_| unsafe { (&raw const (*domain).flags).read_volatile() } != 0)
+}
+
+const NULL_ID: itt::__itt_id = itt::__itt_id { d1: 0, d2: 0, d3: 0 };
+
+/// Hands out numbers in blocks, so that threads do not contend for each task.
+fn next_number() -> u64 {
+    const BLOCK: u64 = 1 << 16;
+    static NEXT_BLOCK: AtomicU64 = AtomicU64::new(BLOCK);
+    thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
+    let mut number = NEXT.get();
+    if number.is_multiple_of(BLOCK) {
+        number = NEXT_BLOCK.fetch_add(BLOCK, Relaxed);
+    }
+    NEXT.set(number + 1);
+    number
+}
+
+/// An ITT task, which ends when dropped. An `OVERLAPPED` one may do so on any thread.
+#[derive(Debug)]
+pub struct Task<const OVERLAPPED: bool> {
+    domain: NonNull<itt::__itt_domain>,
+    number: u64,
+}
+
+// SAFETY: ITT lets any thread describe and end an overlapped task.
+unsafe impl Send for Task<true> {}
+// SAFETY: as above.
+unsafe impl Sync for Task<true> {}
+
+impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
+    /// Begins a task, if a collector wants it.
+    #[inline(always)]
+    pub fn begin(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
+        if is_active() { Self::begin_active(domain, name, fields) } else { None }
+    }
+
+    #[inline(never)]
+    fn begin_active(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
+        let task = Self { domain: enabled_domain(domain)?, number: next_number() };
+        let (domain, id, name) = (task.domain.as_ptr(), task.id(), string(name));
+        call!(__itt_id_create_ptr__3_0(domain, id));
+        if OVERLAPPED {
+            call!(__itt_task_begin_overlapped_ptr__3_0(domain, id, NULL_ID, name));
+        } else {
+            call!(__itt_task_begin_ptr__3_0(domain, id, NULL_ID, name));
+        }
+        task.add_metadata(fields);
+        Some(task)
+    }
+
+    /// Even scoped tasks have an id, so that metadata finds them when they are not innermost.
+    fn id(&self) -> itt::__itt_id {
+        itt::__itt_id { d1: (&raw const COLLECTOR) as u64, d2: self.number, d3: 0 }
+    }
+
+    /// Adds fields as metadata.
+    pub fn add_metadata(&self, fields: &[Field<'_>]) {
+        let (domain, id) = (self.domain.as_ptr(), self.id());
+        for (key, value) in fields {
+            let key = string(*key);
+            let (kind, mut bits) = match *value {
+                Value::Bool(flag) => (itt::__itt_metadata_type___itt_metadata_u64, flag.into()),
+                Value::Uint(number) => (itt::__itt_metadata_type___itt_metadata_u64, number),
+                Value::Int(number) => (itt::__itt_metadata_type___itt_metadata_s64, number as u64),
+                Value::Float(number) => {
+                    (itt::__itt_metadata_type___itt_metadata_double, number.to_bits())
+                }
+                Value::Text(text) => {
+                    with_nul(text, |data, len| {
+                        call!(__itt_metadata_str_add_ptr__3_0(domain, id, key, data, len));
+                    });
+                    continue;
+                }
+                // Only the collector makes lists.
+                Value::Ints(_) | Value::Uints(_) | Value::Floats(_) => continue,
+            };
+            call!(__itt_metadata_add_ptr__3_0(
+                domain,
+                id,
+                key,
+                kind,
+                1,
+                (&raw mut bits).cast::<c_void>()
+            ));
+        }
+    }
+
+    /// Marks an instant in the task's domain.
+    pub fn mark(&self, name: Name<'_>) {
+        mark_in(self.domain, name);
+    }
+}
+
+impl<const OVERLAPPED: bool> Drop for Task<OVERLAPPED> {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let (domain, id) = (self.domain.as_ptr(), self.id());
+        if OVERLAPPED {
+            call!(__itt_task_end_overlapped_ptr__3_0(domain, id));
+        } else {
+            call!(__itt_task_end_ptr__3_0(domain));
+        }
+        call!(__itt_id_destroy_ptr__3_0(domain, id));
+    }
+}
+
+/// Marks an instant on this thread, if a collector wants it.
+pub fn mark(domain: Name<'_>, name: Name<'_>) {
+    if let Some(domain) = is_active().then(|| enabled_domain(domain)).flatten() {
+        mark_in(domain, name);
+    }
+}
+
+fn mark_in(domain: NonNull<itt::__itt_domain>, name: Name<'_>) {
+    let (name, scope) = (string(name), itt::__itt_scope___itt_scope_track);
+    call!(__itt_marker_ptr__3_0(domain.as_ptr(), NULL_ID, name, scope));
+}
+
+/// Collectors may read up to a NUL whatever the length says.
+fn with_nul(text: &[u8], call: impl FnOnce(*const std::ffi::c_char, usize)) {
+    let mut copy = [0; kernspan_probe::MAX_TEXT + 1];
+    let len = text.len().min(kernspan_probe::MAX_TEXT);
+    copy[..len].copy_from_slice(&text[..len]);
+    call(copy.as_ptr().cast(), len);
+}

@@ -1,0 +1,92 @@
+//! Libraries opened at run time. They are never closed: vendors call back from threads of their
+//! own, also after `main` has returned.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr;
+
+/// An open library.
+#[derive(Clone, Copy, Debug)]
+pub struct Library(*mut c_void);
+
+// SAFETY: a handle may be used from any thread, and is never closed.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+/// The start of the loader's `link_map`.
+#[repr(C)]
+struct LinkMap {
+    address: usize,
+    name: *const std::ffi::c_char,
+}
+
+impl Library {
+    /// The executable, and all that is linked to it or was made global.
+    pub const GLOBAL: Self = Self(libc::RTLD_DEFAULT);
+
+    /// Loads a library, or gives the loader's reason.
+    pub fn open(name: &CStr) -> Result<Self, String> {
+        Self::with_flags(name, libc::RTLD_LOCAL)
+    }
+
+    /// The library of this name, if the program has loaded it.
+    pub fn if_loaded(name: &CStr) -> Option<Self> {
+        Self::with_flags(name, libc::RTLD_NOLOAD).ok()
+    }
+
+    /// Adds the library to [`GLOBAL`](Self::GLOBAL).
+    pub fn make_global(self) -> Result<(), String> {
+        let name = self.name().ok_or("the library has no name")?;
+        Self::with_flags(name, libc::RTLD_NOLOAD | libc::RTLD_GLOBAL).map(drop)
+    }
+
+    fn with_flags(name: &CStr, flags: c_int) -> Result<Self, String> {
+        // SAFETY: the name is a C string. Callers open only libraries that are made to be loaded
+        // into a running program.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | flags) };
+        if handle.is_null() { Err(last_error()) } else { Ok(Self(handle)) }
+    }
+
+    fn name(self) -> Option<&'static CStr> {
+        let mut map: *const LinkMap = ptr::null();
+        // SAFETY: the handle is open, and this request stores one pointer, to a map that lives as
+        // long as the library.
+        unsafe {
+            let found = !self.0.is_null()
+                && libc::dlinfo(self.0, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) == 0;
+            found.then(|| CStr::from_ptr((*map).name))
+        }
+    }
+
+    /// The file that it was loaded from.
+    pub fn path(self) -> Option<PathBuf> {
+        Some(OsStr::from_bytes(self.name()?.to_bytes()).into())
+    }
+
+    /// Looks up a symbol, or gives the loader's reason.
+    ///
+    /// # Safety
+    ///
+    /// `T` must be the pointer or function-pointer type of the symbol.
+    pub unsafe fn symbol<T: Copy>(self, name: &CStr) -> Result<T, String> {
+        const { assert!(size_of::<T>() == size_of::<*mut c_void>()) };
+        // SAFETY: the handle is open, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.0, name.as_ptr()) };
+        if address.is_null() {
+            return Err(last_error());
+        }
+        // SAFETY: the sizes are equal, and the caller vouches for the type.
+        Ok(unsafe { std::mem::transmute_copy(&address) })
+    }
+}
+
+/// Taking the error also keeps it from the program's next `dlerror`.
+fn last_error() -> String {
+    // SAFETY: `dlerror` gives null, or a C string that lasts until this thread's next call.
+    unsafe {
+        libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
+    }
+    .unwrap_or_else(|| "the symbol is null".to_owned())
+}
