@@ -1,0 +1,118 @@
+//! `kernspan run`: the engine, with a program beneath it.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs, io};
+
+use kernspan_engine::Engine;
+use kernspan_exporter::Settings;
+use kernspan_itt::COLLECTOR_VARIABLE;
+use kernspan_probe::process::ENGINE_VARIABLE;
+use kernspan_probe::warn;
+
+use crate::Failure;
+use crate::library::Library;
+use crate::signals::Forwarder;
+
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Run a program, and trace it and its child processes
+///
+/// The program's input, output and exit status are left alone. With no destination, the trace goes
+/// to kernspan-PROGRAM-PID.otlp.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernspan run -o trace.jsonl -- python infer.py
+  kernspan run --endpoint http://localhost:4318 -- ./server")]
+pub struct Run {
+    /// Write a trace file, .otlp or .jsonl; may be repeated [env: KERNSPAN_OUTPUT]
+    #[arg(short, long, value_name = "FILE")]
+    output: Vec<PathBuf>,
+
+    /// Send spans to an OTLP/HTTP receiver [env: OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    /// Gives the status to exit with.
+    pub fn execute(self) -> Result<u8, Failure> {
+        let (program, arguments) = self.command.split_first().ok_or("no program was named")?;
+        let program = Path::new(program);
+        // Before the files are opened, so that a typing error does not cost an earlier trace.
+        if which::which(program).is_err() {
+            let exists = program.components().count() > 1 && program.exists();
+            let cause =
+                if exists { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+            return Err(cannot_run(program, cause.into()));
+        }
+
+        let mut settings =
+            Settings { outputs: self.output, endpoint: self.endpoint, ..Settings::default() };
+        let mut destinations = settings.destinations()?;
+        // Its final name has the program's process id, which is not known yet.
+        let default_file =
+            destinations.is_empty().then(|| default_file_name(program, std::process::id()));
+        settings.outputs.extend(default_file.clone());
+        let resource = settings.resource()?;
+        let library =
+            Library::place().map_err(|error| format!("cannot unpack libkernspan.so: {error}"))?;
+        let signals =
+            Forwarder::install().map_err(|error| format!("cannot handle signals: {error}"))?;
+        let engine = Engine::start(settings.open()?, resource)
+            .map_err(|error| format!("cannot start the engine: {error}"))?;
+
+        let mut command = Command::new(program);
+        command.args(arguments).env(ENGINE_VARIABLE, engine.address());
+        match env::var_os(COLLECTOR_VARIABLE)
+            .filter(|path| !path.is_empty() && !Library::is_at(path))
+        {
+            Some(other) => warn(format_args!(
+                "ITT tasks are not recorded: {COLLECTOR_VARIABLE} gives them to {}",
+                other.display()
+            )),
+            None => drop(command.env(COLLECTOR_VARIABLE, library.path())),
+        }
+        let mut child = command.spawn().map_err(|error| {
+            default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
+            cannot_run(program, error)
+        })?;
+        if let Some(first_name) = default_file {
+            let name = default_file_name(program, child.id());
+            let name = if !name.exists() && fs::rename(&first_name, &name).is_ok() {
+                name
+            } else {
+                first_name
+            };
+            destinations.push(name.display().to_string());
+        }
+
+        let status = signals.forward_until_exit(&mut child);
+        let counts = engine.stop(SHUTDOWN_TIMEOUT);
+        warn(format_args!("{}: {counts}", destinations.join(", ")));
+        let status =
+            status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    }
+}
+
+fn default_file_name(program: &Path, pid: u32) -> PathBuf {
+    format!("kernspan-{:.60}-{pid}.otlp", program.file_name().unwrap_or_default().to_string_lossy())
+        .into()
+}
+
+/// With the statuses that shells give.
+fn cannot_run(program: &Path, error: io::Error) -> Failure {
+    let (cause, status) = match error.kind() {
+        io::ErrorKind::NotFound => ("no such program".to_owned(), 127),
+        _ => (error.to_string(), 126),
+    };
+    Failure { message: format!("cannot run {}: {cause}", program.display()), status }
+}

@@ -1,0 +1,175 @@
+//! The attribute macro of kernspan. Use it as `kernspan::instrument`.
+
+#![forbid(unsafe_code)]
+
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Error, Expr, Ident, ItemFn, Path, Result, ReturnType, Token, Type, parse_quote};
+
+struct Options {
+    domain: Path,
+    name: Option<Expr>,
+    fields: TokenStream,
+    err: bool,
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        if input.is_empty() || input.peek2(Token![=]) || input.peek2(syn::token::Paren) {
+            return Err(input.error("name a domain first, as in `#[kernspan::instrument(OPS)]`"));
+        }
+        let mut options =
+            Self { domain: input.parse()?, name: None, fields: TokenStream::new(), err: false };
+        while !input.is_empty() {
+            input.parse::<Token![,]>()?;
+            let Some(option) = input.parse::<Option<Ident>>()? else { continue };
+            if option == "name" {
+                input.parse::<Token![=]>()?;
+                options.name = Some(input.parse()?);
+            } else if option == "fields" {
+                let fields;
+                syn::parenthesized!(fields in input);
+                options.fields = fields.parse()?;
+            } else if option == "err" {
+                options.err = true;
+            } else {
+                return Err(Error::new(option.span(), "expected `name = …`, `fields(…)` or `err`"));
+            }
+        }
+        Ok(options)
+    }
+}
+
+#[proc_macro_attribute]
+#[expect(missing_docs, reason = "rustdoc would append them to those of the re-export")]
+pub fn instrument(
+    options: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let item = TokenStream::from(item);
+    // Keeping the item beside an error avoids a second error at each of its callers.
+    let with_item = |error: Error| [error.into_compile_error(), item.clone()].into_iter().collect();
+    expand(options.into(), item.clone()).unwrap_or_else(with_item).into()
+}
+
+fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let Options { domain, name, fields, err } = syn::parse2(options)?;
+    let mut function: ItemFn = syn::parse2(item)?;
+    if let Some(constness) = function.sig.constness {
+        return Err(Error::new_spanned(constness, "a `const fn` cannot have a marker"));
+    }
+    let own_name = function.sig.ident.unraw().to_string();
+    let name = name.unwrap_or_else(|| parse_quote!(#own_name));
+    let [marker, result, error] =
+        ["marker", "result", "error"].map(|name| Ident::new(name, Span::mixed_site()));
+    let statements = &function.block.stmts;
+    let output = nameable_output(&function.sig.output);
+
+    let finish = quote! {
+        if let ::core::result::Result::Err(#error) = &#result {
+            #marker.fail(#error);
+        }
+        #result
+    };
+    function.block = if function.sig.asyncness.is_some() {
+        let finish = if err { finish } else { quote!(#result) };
+        parse_quote!({
+            let #marker = ::kernspan::span!(#domain, #name, #fields);
+            let #result = ::kernspan::FutureExt::in_span(
+                async move {
+                    // An async block has no other way to say what `?` and `return` convert to.
+                    #[allow(unreachable_code, clippy::all, clippy::pedantic)]
+                    if false {
+                        let #result: #output = loop {};
+                        return #result;
+                    }
+                    #(#statements)*
+                },
+                &#marker,
+            )
+            .await;
+            #finish
+        })
+    } else if err {
+        parse_quote!({
+            let #marker = ::kernspan::task!(#domain, #name, #fields);
+            let #result = ::kernspan::__private::call_once(move || -> #output { #(#statements)* });
+            #finish
+        })
+    } else {
+        parse_quote!({
+            let #marker = ::kernspan::task!(#domain, #name, #fields);
+            #(#statements)*
+        })
+    };
+    Ok(quote!(#function))
+}
+
+/// The return type, with `_` for each part that cannot be written inside a body.
+fn nameable_output(output: &ReturnType) -> Type {
+    struct Eraser;
+    impl VisitMut for Eraser {
+        fn visit_type_mut(&mut self, part: &mut Type) {
+            match part {
+                Type::ImplTrait(_) | Type::Never(_) => *part = parse_quote!(_),
+                _ => visit_mut::visit_type_mut(self, part),
+            }
+        }
+    }
+    let ReturnType::Type(_, output) = output else { return parse_quote!(()) };
+    let mut output = (**output).clone();
+    Eraser.visit_type_mut(&mut output);
+    output
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_misuse_is_named() {
+        for (options, item, message) in [
+            (
+                quote!(),
+                quote!(
+                    fn f() {}
+                ),
+                "name a domain first",
+            ),
+            (
+                quote!(name = "x"),
+                quote!(
+                    fn f() {}
+                ),
+                "name a domain first",
+            ),
+            (
+                quote!(OPS, skip(x)),
+                quote!(
+                    fn f() {}
+                ),
+                "expected `name = …`",
+            ),
+            (
+                quote!(OPS),
+                quote!(
+                    const fn f() {}
+                ),
+                "`const fn`",
+            ),
+            (
+                quote!(OPS),
+                quote!(
+                    struct S;
+                ),
+                "expected `fn`",
+            ),
+        ] {
+            let error = expand(options, item).unwrap_err().to_string();
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}

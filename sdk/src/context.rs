@@ -1,0 +1,161 @@
+//! A span's identity, for parents in other threads, SDKs and processes.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::str::FromStr;
+
+use kernspan_probe::writer::{self, Pick, Token};
+use kernspan_probe::{self as probe, process};
+
+use crate::{Span, Task, ambient};
+
+/// What a child needs to know of its parent. It parses from, and displays as, a W3C `traceparent`.
+///
+/// ```
+/// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+/// let context: kernspan::SpanContext = header.parse()?;
+/// assert_eq!(context.to_string(), header);
+/// # Ok::<(), kernspan::InvalidTraceparent>(())
+/// ```
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SpanContext(pub(crate) probe::SpanContext);
+
+impl SpanContext {
+    /// The parent that a marker begun here would get. While nothing is recorded, that is
+    /// OpenTelemetry's current span, if any.
+    pub fn current() -> Option<Self> {
+        let ambient = ambient::current();
+        if process::is_recording() { writer::current(ambient.as_ref()) } else { ambient }.map(Self)
+    }
+
+    /// The trace's id.
+    pub fn trace_id(&self) -> u128 {
+        self.0.trace_id()
+    }
+
+    /// The span's id.
+    pub fn span_id(&self) -> u64 {
+        self.0.span
+    }
+
+    /// Whether the trace is exported.
+    pub fn is_sampled(&self) -> bool {
+        self.0.sampled
+    }
+
+    /// Makes this the parent of markers and kernels on this thread, until the guard is dropped.
+    pub fn enter(&self) -> Entered<'static> {
+        Entered::new(|ambient| writer::enter(self.0, ambient))
+    }
+}
+
+impl fmt::Display for SpanContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for SpanContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SpanContext({self})")
+    }
+}
+
+impl FromStr for SpanContext {
+    type Err = InvalidTraceparent;
+
+    fn from_str(traceparent: &str) -> Result<Self, Self::Err> {
+        traceparent.parse().map(Self).map_err(InvalidTraceparent)
+    }
+}
+
+/// Says why a text is not a W3C `traceparent`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InvalidTraceparent(probe::InvalidTraceparent);
+
+impl fmt::Display for InvalidTraceparent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for InvalidTraceparent {}
+
+/// Keeps a span current on this thread. It is not `Send`, so it cannot be held across an `await`
+/// in a spawned task.
+#[derive(Debug)]
+#[must_use = "the span is current only until this is dropped"]
+pub struct Entered<'a> {
+    token: Token,
+    span_and_thread: PhantomData<(&'a Span, *const ())>,
+}
+
+impl Entered<'_> {
+    #[inline]
+    pub(crate) fn new(enter: impl FnOnce(Option<&probe::SpanContext>) -> Token) -> Self {
+        let token =
+            if process::is_recording() { enter(ambient::current().as_ref()) } else { Token::NONE };
+        Self { token, span_and_thread: PhantomData }
+    }
+}
+
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.token != Token::NONE {
+            end_frame(self.token);
+        }
+    }
+}
+
+#[inline(never)]
+pub(crate) fn end_frame(token: Token) {
+    writer::end(Pick::Token(token));
+}
+
+/// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`], a [`Task`], or an
+/// `Option` of one. With `None`, the marker goes under the current span as usual.
+///
+/// It cannot be implemented outside this crate.
+pub trait Parent: Sealed {}
+
+impl<T: Sealed> Parent for T {}
+
+pub trait Sealed {
+    fn parent_context(&self) -> Option<SpanContext>;
+}
+
+/// Converts the `parent:` of the macros.
+pub fn parent_context(parent: &impl Parent) -> Option<probe::SpanContext> {
+    parent.parent_context().map(|context| context.0)
+}
+
+impl Sealed for SpanContext {
+    fn parent_context(&self) -> Option<SpanContext> {
+        Some(*self)
+    }
+}
+
+impl Sealed for Span {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.context()
+    }
+}
+
+impl Sealed for Task {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.context()
+    }
+}
+
+impl<T: Sealed> Sealed for Option<T> {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.as_ref()?.parent_context()
+    }
+}
+
+impl<T: Sealed> Sealed for &T {
+    fn parent_context(&self) -> Option<SpanContext> {
+        T::parent_context(self)
+    }
+}

@@ -1,0 +1,194 @@
+//! The `tracing` layer.
+
+mod fields;
+mod rival;
+
+use std::cell::RefCell;
+
+use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Start, Token};
+use kernspan_probe::{Name, SpanContext, process};
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::{LookupSpan, SpanRef};
+
+use crate::__private::is_on;
+use crate::{Entered, ambient, itt};
+use fields::Fields;
+use rival::{Exporter, Rival};
+
+/// Makes a layer that treats `tracing` spans as markers, with their targets as domains.
+///
+/// Each goes to ITT while it is entered, and is the parent of the markers and kernels inside it.
+/// kernspan exports it too, unless tracing-opentelemetry does. Add this layer after that one.
+///
+/// ```
+/// use tracing_subscriber::prelude::*;
+///
+/// tracing_subscriber::registry().with(kernspan::layer()).init();
+/// ```
+pub fn layer() -> TracingLayer {
+    TracingLayer { rival: Rival::default() }
+}
+
+/// The layer that [`layer`] makes.
+#[derive(Debug)]
+pub struct TracingLayer {
+    rival: Rival,
+}
+
+/// What we keep with each `tracing` span.
+struct Tracked {
+    /// Kept for the engine until the span is decided, and for ITT on each entry.
+    fields: Fields,
+    state: State,
+}
+
+enum State {
+    /// It is not known yet who exports the span.
+    Undecided(Start),
+    Ours(OpenSpan),
+    Theirs(SpanContext),
+    Unrecorded,
+}
+
+/// One entry into a span, which dropping undoes.
+struct Visit {
+    id: Id,
+    _frame: Entered<'static>,
+    itt: Option<itt::Task<false>>,
+}
+
+thread_local!(static VISITS: RefCell<Vec<Visit>> = const { RefCell::new(Vec::new()) });
+
+fn names(metadata: &Metadata<'static>) -> (Name<'static>, Name<'static>) {
+    (Name::shared(metadata.target().as_bytes()), Name::shared(metadata.name().as_bytes()))
+}
+
+impl TracingLayer {
+    fn decide<S: for<'a> LookupSpan<'a>>(&self, span: &SpanRef<'_, S>, closing: bool) {
+        let Some(&Tracked { state: State::Undecided(start), .. }) = span.extensions().get() else {
+            return;
+        };
+        // The rival takes the span's lock, so we must not hold it.
+        let exporter = self.rival.exporter_of(&span.id(), closing);
+        let mut extensions = span.extensions_mut();
+        let Some(tracked @ Tracked { state: State::Undecided(_), .. }) = extensions.get_mut()
+        else {
+            return;
+        };
+        tracked.state = match exporter {
+            Exporter::Rival(context) => context.map_or(State::Unrecorded, State::Theirs),
+            Exporter::Us => {
+                let ((domain, name), fields) = (names(span.metadata()), tracked.fields.borrowed());
+                let marker = Marker { fields: &fields, ..Marker::new(domain, name) };
+                writer::open(&marker, Some(start)).map_or(State::Unrecorded, State::Ours)
+            }
+        };
+    }
+
+    fn context_of<S: for<'a> LookupSpan<'a>>(&self, span: &SpanRef<'_, S>) -> Option<SpanContext> {
+        self.decide(span, false);
+        match &span.extensions().get::<Tracked>()?.state {
+            State::Ours(open) => open.context(),
+            State::Theirs(context) => Some(*context),
+            _ => None,
+        }
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
+    fn on_register_dispatch(&self, dispatch: &Dispatch) {
+        self.rival.set_dispatch(dispatch);
+    }
+
+    fn on_layer(&mut self, _: &mut S) {
+        self.rival.look_in::<S>();
+    }
+
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
+        let start =
+            process::is_recording().then(|| Start::now(ambient::current().as_ref())).flatten();
+        let state = start.map_or(State::Unrecorded, |mut start| {
+            if !attributes.is_contextual() {
+                start.parent = span.parent().and_then(|parent| self.context_of(&parent));
+            }
+            State::Undecided(start)
+        });
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        span.extensions_mut().replace(Tracked { fields, state });
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
+        // A field's `Debug` may itself use `tracing`, so it runs outside the lock.
+        let mut added = Fields::default();
+        values.record(&mut added);
+        let _ = VISITS.try_with(|visits| {
+            if let Some(visit) = visits.borrow().iter().rfind(|visit| visit.id == *id) {
+                itt::annotate(&visit.itt, Annotation::Fields(&added.borrowed()));
+            }
+        });
+        if let Some(Tracked { fields, state }) = span.extensions_mut().get_mut() {
+            if let State::Ours(open) = state {
+                open.annotate(Annotation::Fields(&added.borrowed()));
+            }
+            fields.merge(added);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let Some(span) = process::is_recording().then(|| context.event_span(event)).flatten()
+        else {
+            return;
+        };
+        self.decide(&span, false);
+        if !matches!(span.extensions().get(), Some(Tracked { state: State::Ours(_), .. })) {
+            return;
+        }
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let message = fields.take_message();
+        let message = message.as_deref().unwrap_or(event.metadata().name()).as_bytes();
+        if let Some(Tracked { state: State::Ours(open), .. }) = span.extensions().get() {
+            open.annotate(Annotation::Event(Name::inline(message), &fields.borrowed()));
+            if *event.metadata().level() == Level::ERROR {
+                open.annotate(Annotation::Failure(message));
+            }
+        }
+    }
+
+    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
+        let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
+        self.decide(&span, false);
+        let extensions = span.extensions();
+        let Some(Tracked { fields, state }) = extensions.get() else { return };
+        let (domain, name) = names(span.metadata());
+        let itt =
+            itt::is_active().then(|| itt::Task::begin(domain, name, &fields.borrowed())).flatten();
+        let frame = Entered::new(|ambient| match state {
+            State::Ours(open) => open.enter(ambient),
+            State::Theirs(context) => writer::enter(*context, Some(context)),
+            _ => Token::NONE,
+        });
+        let _ = VISITS.try_with(|visits| {
+            visits.borrow_mut().push(Visit { id: id.clone(), _frame: frame, itt })
+        });
+    }
+
+    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+        let _ = VISITS.try_with(|visits| {
+            let index = visits.borrow().iter().rposition(|visit| visit.id == *id)?;
+            Some(visits.borrow_mut().remove(index))
+        });
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        let Some(span) = context.span(&id) else { return };
+        self.decide(&span, true);
+        // Dropping the span ends it.
+        drop(span.extensions_mut().remove::<Tracked>());
+    }
+}

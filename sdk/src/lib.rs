@@ -1,0 +1,97 @@
+//! Markers for inference code. Each goes to Intel ITT, for VTune, and becomes an OpenTelemetry
+//! span, with the GPU kernels and copies that it launched as its children.
+//!
+//! ```no_run
+//! use kernspan::names;
+//!
+//! kernspan::domain!(PHASES = "llm::phases::gpu::inference");
+//! kernspan::domain!(OPS = "llm::op::gpu");
+//!
+//! # #[cfg(feature = "session")]
+//! # fn main() -> Result<(), kernspan::Error> {
+//! let session = kernspan::init()?;
+//! {
+//!     let _request = kernspan::task!(PHASES, names::INFERENCE, model = "minilm", tokens = 16);
+//!     let _op = kernspan::task!(OPS, "matmul"); // kernels launched here become its children
+//! }
+//! assert_eq!(session.shutdown().dropped, 0);
+//! # Ok(()) }
+//! # #[cfg(not(feature = "session"))] fn main() {}
+//! ```
+//!
+//! - [`task!`] marks a scope on one thread, and [`span!`] work that moves between threads or waits
+//!   at an `await`.
+//! - [`SpanContext`] reads and writes W3C `traceparent`s.
+//! - A library that only annotates depends on this crate with `default-features = false`.
+//!
+//! Nothing is recorded until the program calls `init()` or runs under `kernspan run`. On systems
+//! other than Linux, everything compiles and does nothing.
+
+#![forbid(unsafe_code)]
+
+mod ambient;
+mod context;
+mod domain;
+mod field;
+mod future;
+mod itt;
+#[cfg(feature = "tracing")]
+mod layer;
+mod macros;
+pub mod names;
+#[cfg(feature = "session")]
+mod session;
+mod span;
+mod task;
+
+pub use context::{Entered, InvalidTraceparent, Parent, SpanContext};
+pub use domain::Domain;
+pub use field::FieldValue;
+pub use future::{FutureExt, InSpan};
+#[cfg(feature = "tracing")]
+pub use layer::{TracingLayer, layer};
+#[cfg(feature = "session")]
+pub use session::{Builder, Error, Session, Totals, builder, init};
+pub use span::Span;
+pub use task::Task;
+
+/// Wraps each call of a function in a marker: a [`task!`], or for an `async fn` a [`span!`].
+///
+/// The domain comes first. `name = …` replaces the function's name, `fields(…)` takes fields as
+/// [`task!`] does, and `err` gives the marker an error status when the function returns `Err`.
+///
+/// ```
+/// kernspan::domain!(PHASES = "llm::phases");
+///
+/// #[kernspan::instrument(PHASES, name = kernspan::names::PREPROCESS, fields(bytes = text.len()), err)]
+/// fn tokenize(text: &str) -> Result<Vec<u32>, std::num::ParseIntError> {
+///     text.split(' ').map(str::parse).collect()
+/// }
+/// assert_eq!(tokenize("1 2"), Ok(vec![1, 2]));
+/// ```
+#[cfg(feature = "macros")]
+pub use kernspan_macros::instrument;
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use kernspan_probe::NameSite;
+
+    pub use crate::context::parent_context;
+    pub use crate::domain::new_domain;
+    pub use crate::field::field_value;
+    pub use crate::span::{OFF as SPAN_OFF, begin as begin_span};
+    pub use crate::task::{OFF as TASK_OFF, begin as begin_task, event};
+
+    /// Makes a closure `FnOnce`, so that it may return what it borrows mutably.
+    #[inline(always)]
+    pub fn call_once<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    /// Whether a marker would go anywhere.
+    #[inline(always)]
+    pub fn is_on() -> bool {
+        kernspan_probe::process::is_recording() || crate::itt::is_active()
+    }
+}

@@ -1,0 +1,128 @@
+//! The macros that users write.
+
+/// Declares a [`Domain`](crate::Domain) as a static.
+///
+/// Name domains `<project>::phases[::<device>::<name>]` and `<project>::op[::<device>]`.
+///
+/// ```
+/// kernspan::domain!(pub OPS = "llm::op::gpu");
+/// assert_eq!(OPS.name(), "llm::op::gpu");
+/// ```
+#[macro_export]
+macro_rules! domain {
+    ($(#[$attribute:meta])* $visibility:vis $static:ident = $name:expr $(,)?) => {
+        $(#[$attribute])*
+        $visibility static $static: $crate::Domain = $crate::__private::new_domain($name);
+    };
+}
+
+/// Begins a marker that is current on this thread until its [`Task`](crate::Task) is dropped.
+///
+/// It takes a domain, a name and any fields. The name is a literal, or any `&str` or `String`. A
+/// key is a name, which may have dots, or a string literal. While tracing is off, the name, the
+/// fields and the parent are not evaluated.
+///
+/// ```
+/// # kernspan::domain!(OPS = "llm::op::gpu");
+/// # let (layer, header) = (3, "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01");
+/// let _op = kernspan::task!(OPS, "matmul", rows = 16, gen_ai.request.model = "minilm");
+/// let _op = kernspan::task!(OPS, format!("layer {layer}"));
+///
+/// let remote: Option<kernspan::SpanContext> = header.parse().ok();
+/// let _request = kernspan::task!(parent: remote, OPS, "request");
+/// ```
+#[macro_export]
+macro_rules! task {
+    ($($arguments:tt)*) => {
+        $crate::__marker!(begin_task, $crate::__private::TASK_OFF, $($arguments)*)
+    };
+}
+
+/// Begins a [`Span`](crate::Span), which can move between threads. It takes what [`task!`] does.
+///
+/// ```
+/// use kernspan::FutureExt;
+/// # kernspan::domain!(PHASES = "llm::phases");
+///
+/// async fn serve() {
+///     let span = kernspan::span!(PHASES, kernspan::names::DECODE, tokens = 16);
+///     async { /* markers and kernels here are its children */ }.in_span(span).await;
+/// }
+/// ```
+#[macro_export]
+macro_rules! span {
+    ($($arguments:tt)*) => {
+        $crate::__marker!(begin_span, $crate::__private::SPAN_OFF, $($arguments)*)
+    };
+}
+
+/// Adds an event to the current marker. It takes what [`task!`] does.
+///
+/// Where the parent is not a kernspan marker that is current, the event becomes a span of no
+/// length under that parent.
+///
+/// ```
+/// # kernspan::domain!(PHASES = "llm::phases");
+/// kernspan::event!(PHASES, "first token", id = 17);
+/// ```
+#[macro_export]
+macro_rules! event {
+    ($($arguments:tt)*) => {
+        $crate::__marker!(event, (), $($arguments)*)
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __marker {
+    ($begin:ident, $off:expr, parent: $parent:expr, $($rest:tt)*) => {
+        $crate::__marker!(@ $begin, $off, $crate::__private::parent_context(&$parent).as_ref(), $($rest)*)
+    };
+    ($begin:ident, $off:expr, $($rest:tt)*) => {
+        $crate::__marker!(@ $begin, $off, ::core::option::Option::None, $($rest)*)
+    };
+    (@ $begin:ident, $off:expr, $parent:expr, $domain:path, $name:expr
+        $(, $($key:tt).+ = $value:expr)* $(,)?) => {
+        if $crate::__private::is_on() {
+            $crate::__private::$begin(
+                &$domain,
+                $crate::__name!($name),
+                &[$(($crate::__key!($($key).+), $crate::__private::field_value(&$value))),*],
+                $parent,
+            )
+        } else {
+            $off
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    () => {{
+        static SITE: $crate::__private::NameSite = $crate::__private::NameSite::new();
+        &SITE
+    }};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __name {
+    ($name:literal) => {
+        $crate::__site!().fixed($name)
+    };
+    ($name:expr) => {
+        $crate::__site!().varying(::core::convert::AsRef::<str>::as_ref(&$name))
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __key {
+    ($key:literal) => {
+        $crate::__site!().fixed($key)
+    };
+    ($first:ident $(. $rest:ident)*) => {
+        $crate::__site!().fixed(::core::concat!(::core::stringify!($first) $(, ".", ::core::stringify!($rest))*))
+    };
+}

@@ -1,0 +1,152 @@
+//! The process's one session.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use kernspan_engine::{Cause, Counts, Engine};
+use kernspan_exporter::Settings;
+use kernspan_probe::{os, process, warn};
+
+use super::{Builder, Totals};
+
+struct Running {
+    /// `None` if the launcher's or a parent's engine serves us, or if there is no destination.
+    engine: Option<Engine>,
+    timeout: Duration,
+}
+
+static RUNNING: Mutex<Option<Running>> = Mutex::new(None);
+/// The process that [`RUNNING`] belongs to. A forked child has a copy without the threads.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// `None` in a child that was forked while another thread held the lock.
+fn running() -> Option<MutexGuard<'static, Option<Running>>> {
+    let pid = std::process::id();
+    if OWNER.load(Ordering::Acquire) == pid {
+        return Some(RUNNING.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+    let mut running = RUNNING.try_lock().ok()?;
+    if OWNER.swap(pid, Ordering::AcqRel) != pid {
+        std::mem::forget(running.take());
+    }
+    Some(running)
+}
+
+#[derive(Debug)]
+pub(super) struct Handle {
+    pid: u32,
+    timeout: Duration,
+}
+
+impl Handle {
+    pub fn start(builder: Builder) -> Result<Self, String> {
+        let Builder { outputs, endpoint, resource, shutdown_timeout: timeout } = builder;
+        let settings = Settings { outputs, endpoint, resource };
+        let running = running().filter(|running| running.is_none());
+        let mut running = running.ok_or("a session is running already; shut it down first")?;
+        let resource = settings.resource().map_err(|error| error.to_string())?;
+
+        let mut engine = None;
+        if process::is_recording() {
+            if !settings.outputs.is_empty() || settings.endpoint.is_some() {
+                warn(
+                    "spans go where `kernspan run` or the parent process sends them, not to this program's own destinations",
+                );
+            }
+            process::set_resource(&resource);
+        } else {
+            engine = start_engine(&settings, resource)?;
+        }
+        if process::is_recording() {
+            start_collectors();
+        }
+        *running = Some(Running { engine, timeout });
+
+        static STOPS_AT_EXIT: AtomicBool = AtomicBool::new(false);
+        if !STOPS_AT_EXIT.swap(true, Ordering::Relaxed) {
+            os::at_exit(at_exit);
+        }
+        Ok(Self { pid: std::process::id(), timeout })
+    }
+
+    pub fn shutdown(self) -> Totals {
+        let deadline = Instant::now() + self.timeout;
+        let counts = self.stop_if_ours().or_else(|| {
+            let report = process::request_flush(deadline.saturating_duration_since(Instant::now()));
+            if report.is_none() && process::is_recording() {
+                warn("the engine did not answer before the shutdown deadline, so the counts are unknown");
+            }
+            report.map(Counts::from)
+        });
+        let counts = counts.unwrap_or_default();
+        let causes = Cause::ALL.into_iter().map(|cause| (cause.key(), counts[cause]));
+        Totals {
+            recorded: counts.recorded(),
+            exported: counts.exported,
+            folded: counts.folded,
+            dropped: counts.dropped(),
+            causes: causes.filter(|(_, count)| *count > 0).collect(),
+        }
+    }
+
+    /// Shuts down without asking for counts: another process's engine reads on by itself.
+    pub fn abandon(self) {
+        self.stop_if_ours();
+    }
+
+    /// A handle that came through a fork must not stop a session that the child started.
+    fn stop_if_ours(&self) -> Option<Counts> {
+        if self.pid == std::process::id() { stop() } else { None }
+    }
+}
+
+fn start_engine(
+    settings: &Settings,
+    resource: Vec<(String, String)>,
+) -> Result<Option<Engine>, String> {
+    let sinks = settings.open().map_err(|error| error.to_string())?;
+    if sinks.is_empty() {
+        warn(
+            "nothing is recorded: set KERNSPAN_OUTPUT or OTEL_EXPORTER_OTLP_ENDPOINT, or use `kernspan run`",
+        );
+        return Ok(None);
+    }
+    let engine = Engine::start(sinks, resource)
+        .map_err(|error| format!("cannot start the engine: {error}"))?;
+    if let Err(error) = process::attach(engine.address()) {
+        engine.stop(Duration::ZERO);
+        return Err(format!("cannot set up shared memory: {error}"));
+    }
+    Ok(Some(engine))
+}
+
+fn start_collectors() {
+    #[cfg(feature = "itt")]
+    if let Err(reason) = kernspan_itt::forwarder::install() {
+        warn(format_args!("the ITT tasks of other libraries are not recorded: {reason}"));
+    }
+    #[cfg(feature = "gpu")]
+    kernspan_device::start();
+}
+
+/// Gives the counts if the engine was our own. The lock is held throughout, so that an exit on
+/// another thread waits for the delivery.
+fn stop() -> Option<Counts> {
+    let mut running = running()?;
+    let Running { engine, timeout } = running.take()?;
+    let deadline = Instant::now() + timeout;
+    #[cfg(feature = "gpu")]
+    kernspan_device::drain(deadline);
+    let engine = engine?;
+    process::detach();
+    let counts = engine.stop(deadline.saturating_duration_since(Instant::now()));
+    if !counts.is_clean() {
+        warn(counts);
+    }
+    Some(counts)
+}
+
+extern "C" fn at_exit() {
+    kernspan_probe::contain_panic(stop);
+}

@@ -1,0 +1,37 @@
+//! What a session reports at its end.
+
+use std::fmt;
+
+/// What became of a session's spans: `recorded = exported + folded + dropped`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// All markers and device operations.
+    pub recorded: u64,
+    /// Those delivered to every destination.
+    pub exported: u64,
+    /// Those left out on purpose, because their trace was not sampled.
+    pub folded: u64,
+    /// Those lost.
+    pub dropped: u64,
+    pub(super) causes: Vec<(&'static str, u64)>,
+}
+
+impl Totals {
+    /// Splits `dropped` by cause: `pool_full`, `too_deep`, `invalid_time` or `export`. Causes that
+    /// lost nothing are left out, and later releases may add others.
+    pub fn dropped_by_cause(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.causes.iter().copied()
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { recorded, exported, folded, dropped, .. } = self;
+        write!(
+            f,
+            "{recorded} spans recorded: {exported} exported, {folded} folded, {dropped} dropped"
+        )?;
+        self.dropped_by_cause().try_for_each(|(cause, count)| write!(f, " ({cause}: {count})"))
+    }
+}

@@ -1,0 +1,121 @@
+//! The scoped marker.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Pick, Token};
+use kernspan_probe::{self as probe, Field, Name, process};
+
+use crate::context::end_frame;
+use crate::field::field;
+use crate::{Domain, FieldValue, SpanContext, ambient, itt};
+
+/// A marker that is current on its thread, and ends when dropped. [`task!`](crate::task!) makes one.
+///
+/// It is not `Send`, so the compiler stops it from crossing an `await` in a spawned task, where it
+/// would take in other requests' work. Use a [`Span`](crate::Span) there.
+///
+/// ```compile_fail,E0277
+/// # kernspan::domain!(OPS = "llm::op");
+/// let task = kernspan::task!(OPS, "matmul");
+/// std::thread::spawn(move || drop(task));
+/// ```
+#[derive(Debug)]
+#[must_use = "the marker ends as soon as this is dropped"]
+pub struct Task {
+    token: Token,
+    itt: Option<itt::Task<false>>,
+    thread: PhantomData<*const ()>,
+}
+
+/// What `task!` gives while tracing is off.
+pub const OFF: Task = Task { token: Token::NONE, itt: None, thread: PhantomData };
+
+/// What `task!` calls while tracing is on.
+#[inline(always)]
+pub fn begin(
+    domain: &Domain,
+    name: Name<'_>,
+    fields: &[Field<'_>],
+    parent: Option<&probe::SpanContext>,
+) -> Task {
+    let domain = domain.interned();
+    let itt = itt::Task::begin(domain, name, fields);
+    let token = if !process::is_recording() {
+        Token::NONE
+    } else if domain.id != 0 && name.id != 0 && fields.is_empty() && parent.is_none() {
+        begin_plain_frame(domain.id, name.id)
+    } else {
+        begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) })
+    };
+    Task { token, itt, thread: PhantomData }
+}
+
+/// The commonest marker gets a copy of the writer with all that it does not use compiled out.
+#[inline(never)]
+fn begin_plain_frame(domain: u32, name: u32) -> Token {
+    let [domain, name] = [domain, name].map(|id| Name { id, text: &[] });
+    let ambient = ambient::current();
+    writer::begin(
+        &Marker { ambient: ambient.as_ref(), ..Marker::new(domain, name) },
+        Kind::Guarded,
+        0,
+    )
+}
+
+#[inline(never)]
+fn begin_frame(marker: &Marker<'_>) -> Token {
+    let ambient = ambient::current();
+    writer::begin(&Marker { ambient: ambient.as_ref(), ..*marker }, Kind::Guarded, 0)
+}
+
+/// What `event!` calls while tracing is on.
+pub fn event(
+    domain: &Domain,
+    name: Name<'_>,
+    fields: &[Field<'_>],
+    parent: Option<&probe::SpanContext>,
+) {
+    let domain = domain.interned();
+    itt::mark(domain, name);
+    if process::is_recording()
+        && (parent.is_some() || !writer::event(name, fields, ambient::current().as_ref()))
+    {
+        end_frame(begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
+    }
+}
+
+impl Task {
+    /// Adds a field, or replaces the one of this key.
+    pub fn record(&self, key: &str, value: impl FieldValue) {
+        self.annotate(Annotation::Fields(&[field(key, &value)]));
+    }
+
+    /// Gives the marker an error status.
+    pub fn fail(&self, error: impl Display) {
+        if self.token != Token::NONE || self.itt.is_some() {
+            self.annotate(Annotation::Failure(error.to_string().as_bytes()));
+        }
+    }
+
+    /// Its identity, to pass on. `None` while nothing is recorded.
+    pub fn context(&self) -> Option<SpanContext> {
+        if self.token == Token::NONE { None } else { writer::context(self.token).map(SpanContext) }
+    }
+
+    fn annotate(&self, annotation: Annotation<'_>) {
+        itt::annotate(&self.itt, annotation);
+        if self.token != Token::NONE {
+            writer::annotate(Pick::Token(self.token), annotation);
+        }
+    }
+}
+
+impl Drop for Task {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.token != Token::NONE {
+            end_frame(self.token);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! The measurements. Each runs in a process of its own, and prints its figures on one line.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use crate::subjects::{self, SPANS_PER_REQUEST};
+
+const REQUESTS_PER_BATCH: u64 = 50;
+const BATCHES: u64 = 100;
+const WARM_UP_BATCHES: u64 = 20;
+pub const STEADY_SPANS: u64 = BATCHES * REQUESTS_PER_BATCH * SPANS_PER_REQUEST;
+/// Exporters keep up with this, so that nothing is dropped and no queue grows.
+const REST_PER_BUSY_TIME: u32 = 6;
+const LEAST_REST: Duration = Duration::from_millis(3);
+
+const BURST_REQUESTS: u64 = 1_000_000u64.div_ceil(SPANS_PER_REQUEST);
+pub const BURST_SPANS: u64 = BURST_REQUESTS * SPANS_PER_REQUEST;
+
+struct CountingAllocator;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+// SAFETY: every call goes to the system allocator unchanged.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The CPU time of all threads, living and dead.
+fn process_cpu_ns() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a live `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+}
+
+fn timed(requests: u64, request: impl Fn()) -> Duration {
+    let start = Instant::now();
+    (0..requests).for_each(|_| request());
+    start.elapsed()
+}
+
+/// Gives, for one span: the calling thread's time, its allocations, and the whole process's CPU
+/// time from set-up to the end of the shutdown.
+pub fn steady(subject: &str, fields: bool) -> Vec<f64> {
+    let cpu_before = process_cpu_ns();
+    let subject = subjects::start(subject, fields);
+    let spans_per_batch = (REQUESTS_PER_BATCH * SPANS_PER_REQUEST) as f64;
+    let (mut times, mut allocations) = (Vec::with_capacity(BATCHES as usize), 0);
+    for batch in 0..BATCHES {
+        let allocations_before = ALLOCATIONS.get();
+        let busy = timed(REQUESTS_PER_BATCH, &subject.request);
+        if batch >= WARM_UP_BATCHES {
+            allocations += ALLOCATIONS.get() - allocations_before;
+            times.push(busy.as_nanos() as f64 / spans_per_batch);
+        }
+        std::thread::sleep((busy * REST_PER_BUSY_TIME).max(LEAST_REST));
+    }
+    (subject.shut_down)();
+    let cpu = (process_cpu_ns() - cpu_before) / STEADY_SPANS as f64;
+    let allocations = allocations as f64 / (times.len() as f64 * spans_per_batch);
+    vec![median(times), allocations, cpu]
+}
+
+/// Records as fast as it can right after `init()`. Gives the first marker's time, the mean time of
+/// a span on pages that have never been used, and the peak resident memory in MiB.
+pub fn burst() -> Vec<f64> {
+    kernspan::domain!(COLD = "bench::cold");
+    let session = kernspan::init().expect("kernspan did not start");
+    let first = timed(1, || drop(kernspan::task!(COLD, "first")));
+    let burst = timed(BURST_REQUESTS, || subjects::kernspan_request(false));
+    drop(session);
+    let status = std::fs::read_to_string("/proc/self/status").expect("/proc is mounted");
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<f64>().ok()
+    });
+    vec![
+        first.as_nanos() as f64,
+        burst.as_nanos() as f64 / BURST_SPANS as f64,
+        peak.expect("Linux reports it") / 1024.0,
+    ]
+}

@@ -1,0 +1,124 @@
+//! Other libraries' ITT calls, under the launcher and under `init()` alone.
+
+use std::ffi::CStr;
+
+use kernspan::task;
+use kernspan_tests::{Outcome, Program};
+use serde_json::json;
+
+use crate::c_programs::{ITT, compile_library, program};
+use crate::{OPS, PHASES, in_session};
+
+type Callback = extern "C" fn();
+
+fn call(function: &CStr, callback: Callback) {
+    // SAFETY: the library is ours, and its functions take one callback.
+    unsafe {
+        let library = libc::dlopen(c"./library.so".as_ptr(), libc::RTLD_NOW);
+        assert!(!library.is_null());
+        let address = libc::dlsym(library, function.as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(Callback)>>(address).unwrap()(
+            callback,
+        );
+    }
+}
+
+extern "C" fn marker() {
+    drop(task!(OPS, "marker"));
+}
+
+fn with_library(traced: Program) -> Program {
+    let sources = [program("itt_library.c"), ITT.join("src/ittnotify/ittnotify_static.c")];
+    compile_library(&sources, &traced.folder().join("library.so"));
+    traced
+}
+
+fn run_both(main: impl FnOnce()) -> [Outcome; 2] {
+    with_library(in_session(main)).run_both()
+}
+
+#[test]
+fn markers_and_a_librarys_tasks_make_one_tree_with_no_span_twice() {
+    let outcomes = run_both(|| {
+        let _request = task!(PHASES, "request");
+        call(c"nested", marker);
+        call(c"nested", marker);
+        // This crate shares its copy of ittnotify with the SDK.
+        let domain = ittapi::Domain::new("rust::op");
+        let _task = ittapi::Task::begin(&domain, "rust task");
+        marker();
+    });
+    for outcome in outcomes {
+        let trace = outcome.trace();
+        assert_eq!(
+            trace.shape(),
+            "request(library task(marker), library task(marker), rust task(marker))"
+        );
+        assert_eq!(trace.in_scope("lib::op").count(), 2);
+    }
+}
+
+#[test]
+fn the_library_may_be_first_in_the_process() {
+    let program = with_library(Program::new(|| call(c"nested", marker)));
+    assert_eq!(program.run_launched().trace().shape(), "library task(marker)");
+}
+
+#[test]
+fn metadata_goes_to_its_task_or_region() {
+    let outcomes = run_both(|| call(c"metadata", marker));
+    for outcome in outcomes {
+        let trace = outcome.trace();
+        assert_eq!(trace.shape(), "region(task \u{fffd}(marker))");
+        assert_eq!(trace.one("region").attributes["InferenceID"], 42);
+        assert!(trace.one("region").end <= trace.one("marker").start);
+        let mut attributes = trace.one("task \u{fffd}").attributes.clone();
+        attributes.as_object_mut().unwrap().remove("thread.id");
+        assert_eq!(
+            attributes,
+            json!({"shape": [1, -2, 3], "scale": 0.5, "cut": "abc", "whole": "abcdef"})
+        );
+    }
+}
+
+#[test]
+fn unbalanced_and_null_calls_are_counted_and_end_no_marker() {
+    let outcomes = run_both(|| {
+        let _request = task!(PHASES, "request");
+        call(c"misuse", marker);
+    });
+    for outcome in outcomes {
+        let trace = outcome.said_once("ITT calls with no matching task: 3").trace();
+        assert_eq!(trace.shape(), "request((unnamed), marker)");
+    }
+}
+
+#[test]
+fn a_child_of_a_program_with_init_runs_its_itt_calls_unharmed() {
+    let program = with_library(Program::new(|| {
+        if std::env::var_os("GRANDCHILD").is_some() {
+            return (0..2).for_each(|_| call(c"metadata", marker));
+        }
+        let _session = kernspan::init().unwrap();
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        again
+            .args(std::env::args_os().skip(1))
+            .env("GRANDCHILD", "1")
+            .env("MALLOC_PERTURB_", "165");
+        assert!(again.status().unwrap().success());
+        marker();
+    }));
+    let outcome = program.run_alone();
+    assert_eq!((outcome.trace().shape().as_str(), outcome.stderr.as_str()), ("marker", ""));
+}
+
+#[test]
+fn a_fork_inside_a_task_goes_on_under_it() {
+    extern "C" fn fork_a_worker() {
+        crate::processes::forked(|| call(c"nested", marker));
+    }
+    let outcomes = run_both(|| call(c"nested", fork_a_worker));
+    for outcome in outcomes {
+        assert_eq!(outcome.trace().shape(), "library task(library task(marker))");
+    }
+}

@@ -1,0 +1,59 @@
+//! The end-to-end tests. Each traces a process of its own. They are one binary, which links once.
+
+mod asynchronous;
+mod c_programs;
+mod export;
+mod itt_in;
+mod itt_out;
+mod launcher;
+mod level_zero;
+mod limits;
+mod markers;
+mod openvino;
+mod parents;
+mod processes;
+mod session;
+mod tracing_layer;
+
+kernspan::domain!(PHASES = "test::phases");
+kernspan::domain!(OPS = "test::op");
+
+const TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+const UNSAMPLED_TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
+const REMOTE_TRACE: u128 = 0x4bf9_2f35_77b3_4da6_a3ce_929d_0e0e_4736;
+const REMOTE_SPAN: u64 = 0x00f0_67aa_0ba9_02b7;
+
+/// A program that runs `main` between `init()` and a `shutdown()` that loses nothing.
+fn in_session(main: impl FnOnce()) -> kernspan_tests::Program {
+    kernspan_tests::Program::new(|| {
+        let session = kernspan::init().unwrap();
+        main();
+        assert_eq!(session.shutdown().dropped, 0);
+    })
+}
+
+/// Waits until the launcher has delivered all that this process has recorded.
+fn flush_launcher() -> kernspan::Totals {
+    kernspan::builder()
+        .shutdown_timeout(std::time::Duration::from_secs(60))
+        .init()
+        .unwrap()
+        .shutdown()
+}
+
+/// Runs `body` while the launcher is stopped, so that nothing is drained.
+fn with_launcher_stopped(body: impl FnOnce()) {
+    let launcher = std::os::unix::process::parent_id();
+    // SAFETY: the call takes no pointers.
+    let send = |signal| assert_eq!(unsafe { libc::kill(launcher as libc::pid_t, signal) }, 0);
+    let is_stopped = |thread: std::io::Result<std::fs::DirEntry>| {
+        std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap().contains(") T ")
+    };
+    send(libc::SIGSTOP);
+    while !std::fs::read_dir(format!("/proc/{launcher}/task")).unwrap().all(is_stopped) {
+        std::thread::yield_now();
+    }
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
+    send(libc::SIGCONT);
+    assert!(outcome.is_ok());
+}
