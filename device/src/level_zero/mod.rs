@@ -11,12 +11,14 @@ mod pti;
 mod records;
 
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kernspan_probe::process::{self, Claim};
-use kernspan_probe::warn;
+use kernspan_probe::{contain_panic, os, warn};
 
 use loader::Loader;
+
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The process in which PTI runs, or `None` if it could not be started.
 static STARTED: OnceLock<Option<u32>> = OnceLock::new();
@@ -44,8 +46,15 @@ pub(crate) fn start() {
 fn start_pti() {
     STARTED.get_or_init(|| {
         process::expect_device_work();
-        pti::start().inspect_err(|reason| warn_host_only(reason)).ok().map(|()| std::process::id())
+        pti::start().inspect_err(|reason| warn_host_only(reason)).ok()?;
+        // Registered after PTI's destructors, so it runs before them. They drop what is queued.
+        os::at_exit(drain_at_exit);
+        Some(std::process::id())
     });
+}
+
+extern "C" fn drain_at_exit() {
+    contain_panic(|| drain(Instant::now() + EXIT_TIMEOUT));
 }
 
 fn warn_host_only(reason: &str) {

@@ -134,8 +134,8 @@ fn requests_interleaved_on_one_thread_get_their_own_kernels() {
     let program = in_session(|| {
         let both = async {
             tokio::join!(
-                request("a").in_span(span!(PHASES, "a")),
-                request("b").in_span(span!(PHASES, "b"))
+                request("one").in_span(span!(PHASES, "one")),
+                request("two").in_span(span!(PHASES, "two"))
             )
         };
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(both);
@@ -185,7 +185,9 @@ fn a_replayed_list_goes_under_the_marker_that_ran_it() {
         let recording = {
             let _capture = task!(PHASES, "capture");
             let mut recorder = gpu.recorder().unwrap();
-            ["x", "y", "z"].iter().for_each(|name| recorder.launch(name, [1, 1, 1], &[]).unwrap());
+            ["k1", "k2", "k3"]
+                .iter()
+                .for_each(|name| recorder.launch(name, [1, 1, 1], &[]).unwrap());
             recorder.finish().unwrap()
         };
         let replay = |name: &str, recording| {
@@ -200,7 +202,7 @@ fn a_replayed_list_goes_under_the_marker_that_ran_it() {
     });
     assert_eq!(
         program.on_soft_gpu().run_alone().trace().shape(),
-        "capture, a(x, y, z), bystander, b(x, y, z)"
+        "capture, a(k1, k2, k3), bystander, b(k1, k2, k3)"
     );
 }
 
