@@ -18,8 +18,8 @@ use crate::{Counts, Sink};
 /// writes about a third of the default pool in the longest sleep.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
-/// A pass over more runs than this, which is 128 KiB at most, makes the next come sooner.
-const BUSY_RUNS: usize = 8;
+/// A pass over more runs than this, which is 512 KiB at most, makes the next come sooner.
+const BUSY_RUNS: usize = 32;
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A running engine.

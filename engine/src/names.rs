@@ -6,6 +6,7 @@ use kernspan_probe::Name;
 use kernspan_probe::reader::{Garbled, Records};
 use rustc_hash::FxHashSet;
 
+use crate::span::value_of;
 use crate::{Attribute, Text, Value};
 
 /// Names are leaked up to this many bytes in all, and cloned for each span beyond it.
@@ -45,38 +46,54 @@ impl Names {
         self.0.get((id as usize).wrapping_sub(1))
     }
 
-    #[inline(always)]
     pub fn text(&self, name: Name<'_>) -> Text {
+        self.by_id(name.id).cloned().unwrap_or_else(|| owned_text(name.text))
+    }
+
+    /// Like [`text`](Self::text). Writing in place spares a stall on the returned value.
+    #[inline(always)]
+    pub fn assign(&self, place: &mut Text, name: Name<'_>) {
         match self.by_id(name.id) {
-            Some(Text::Borrowed(text)) => Text::Borrowed(text),
-            Some(owned) => owned.clone(),
-            None => owned_text(name.text),
+            Some(Text::Borrowed(text)) => *place = Text::Borrowed(text),
+            _ => *place = self.text(name),
         }
     }
 
-    /// Reads the next field.
-    #[inline]
-    pub fn attribute(&self, records: &mut Records<'_>) -> Result<Attribute, Garbled> {
+    /// Reads the next field into `attributes`. False if there is no room for it.
+    #[inline(always)]
+    pub fn read_field(
+        &self,
+        records: &mut Records<'_>,
+        attributes: &mut Vec<Attribute>,
+    ) -> Result<bool, Garbled> {
         use kernspan_probe::Value as Raw;
         let list = |bytes: &[u8], item: fn([u8; 8]) -> Value| {
             Value::List(bytes.as_chunks().0.iter().copied().map(item).collect())
         };
         let (key, value) = records.field()?;
-        let value = match value {
-            Raw::Bool(flag) => Value::Bool(flag),
-            Raw::Int(number) => Value::Int(number),
-            Raw::Uint(number) => number.into(),
-            Raw::Float(number) => Value::Float(number),
-            Raw::Text(bytes) => Value::Text(owned_text(bytes)),
-            Raw::Ints(bytes) => list(bytes, |bytes| Value::Int(i64::from_ne_bytes(bytes))),
-            Raw::Uints(bytes) => list(bytes, |bytes| u64::from_ne_bytes(bytes).into()),
-            Raw::Floats(bytes) => list(bytes, |bytes| Value::Float(f64::from_ne_bytes(bytes))),
+        let place = match self.by_id(key.id) {
+            Some(Text::Borrowed(key)) => value_of(attributes, Text::Borrowed(key)),
+            _ => value_of(attributes, self.text(key)),
         };
-        Ok((self.text(key), value))
+        let Some(place) = place else { return Ok(false) };
+        match value {
+            Raw::Bool(flag) => *place = Value::Bool(flag),
+            Raw::Int(number) => *place = Value::Int(number),
+            Raw::Uint(number) => *place = number.into(),
+            Raw::Float(number) => *place = Value::Float(number),
+            Raw::Text(bytes) => *place = Value::Text(owned_text(bytes)),
+            Raw::Ints(bytes) => *place = list(bytes, |bytes| Value::Int(i64::from_ne_bytes(bytes))),
+            Raw::Uints(bytes) => *place = list(bytes, |bytes| u64::from_ne_bytes(bytes).into()),
+            Raw::Floats(bytes) => {
+                *place = list(bytes, |bytes| Value::Float(f64::from_ne_bytes(bytes)))
+            }
+        }
+        Ok(true)
     }
 }
 
 /// One invalid string would make a receiver refuse a whole request.
+#[inline(always)]
 fn owned_text(bytes: &[u8]) -> Text {
     match std::str::from_utf8(bytes) {
         Ok(text) => text.to_owned().into(),

@@ -8,7 +8,7 @@ use crate::{Resource, Span};
 /// A destination. No method but [`close`](Self::close) may wait.
 pub trait Sink: Send {
     /// Takes spans of one process. If it is full, it counts them as lost.
-    fn export(&mut self, resource: &Arc<Resource>, spans: &[Span]);
+    fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]);
 
     /// Called often, so that no span waits long for more. `flush` asks for all to be sent now.
     fn tick(&mut self, flush: bool);
@@ -38,7 +38,7 @@ impl Outlet {
         Self { sinks, deadline: Arc::default() }
     }
 
-    pub fn export(&mut self, resource: &Arc<Resource>, spans: &[Span]) {
+    pub fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         for sink in &mut self.sinks {
             while sink.wants_pause() && self.deadline.get().is_none_or(|end| Instant::now() < *end)
             {

@@ -99,8 +99,7 @@ impl Process {
         for batch in output.spans.chunks(4 * BATCH_SPANS) {
             outlet.export(&resource, batch);
         }
-        output.counts.exported += output.spans.len() as u64;
-        output.spans.clear();
+        output.recycle();
     }
 
     fn resource(&mut self) -> Arc<Resource> {

@@ -24,6 +24,7 @@ pub enum Value {
 
 impl From<u64> for Value {
     /// OTLP has no unsigned integers, so the largest become decimal text rather than turn negative.
+    #[inline(always)]
     fn from(number: u64) -> Self {
         i64::try_from(number).map_or_else(|_| Self::Text(number.to_string().into()), Self::Int)
     }
@@ -78,12 +79,17 @@ pub struct Resource {
 /// The default limit of OpenTelemetry's SDKs, for a span's attributes and for its events.
 pub(crate) const MAX_ITEMS: usize = 128;
 
+/// The place for the value of `key`, which is added if it is new. `None` if there is no room.
+#[inline(always)]
+pub(crate) fn value_of(attributes: &mut Vec<Attribute>, key: Text) -> Option<&mut Value> {
+    let index = attributes.iter().position(|(known, _)| *known == key).unwrap_or(attributes.len());
+    if index == attributes.len() && index < MAX_ITEMS {
+        attributes.push((key, Value::Bool(false)));
+    }
+    attributes.get_mut(index).map(|(_, value)| value)
+}
+
 /// Adds an attribute, or replaces the one of its key. False if there is no room.
 pub(crate) fn set_attribute(attributes: &mut Vec<Attribute>, (key, value): Attribute) -> bool {
-    match attributes.iter().position(|(known, _)| *known == key) {
-        Some(index) => attributes[index].1 = value,
-        None if attributes.len() < MAX_ITEMS => attributes.push((key, value)),
-        None => return false,
-    }
-    true
+    value_of(attributes, key).map(|place| *place = value).is_some()
 }

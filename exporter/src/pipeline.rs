@@ -63,7 +63,7 @@ impl<F: Format> Pipeline<F> {
 }
 
 impl<F: Format> Sink for Pipeline<F> {
-    fn export(&mut self, resource: &Arc<Resource>, spans: &[Span]) {
+    fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         if self.pending.as_ref().is_some_and(|(pending, _)| !Arc::ptr_eq(pending, resource)) {
             self.send();
         }

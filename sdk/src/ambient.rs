@@ -9,6 +9,12 @@ pub(crate) fn current() -> Option<kernspan_probe::SpanContext> {
     None
 }
 
+#[cfg(not(feature = "opentelemetry"))]
+#[inline(always)]
+pub(crate) fn current_id() -> Option<u64> {
+    Some(0)
+}
+
 #[cfg(feature = "opentelemetry")]
 mod with_opentelemetry {
     use std::cell::Cell;
@@ -47,6 +53,13 @@ mod with_opentelemetry {
             Theirs::Destroyed => None,
             Theirs::Untouched => first_look(),
         }
+    }
+
+    /// The current span's id, or zero for none. `None` if only [`current`] can tell.
+    #[inline(always)]
+    pub(crate) fn current_id() -> Option<u64> {
+        let id = |context: &Context| span_of(context).map_or(0, |span| span.span);
+        matches!(THEIRS.get(), Theirs::Alive).then(|| Context::map_current(id))
     }
 
     #[cold]

@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Pick, Token};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
 use crate::context::end_frame;
@@ -41,30 +42,42 @@ pub fn begin(
 ) -> Task {
     let domain = domain.interned();
     let itt = itt::Task::begin(domain, name, fields);
-    let token = if !process::is_recording() {
-        Token::NONE
-    } else if domain.id != 0 && name.id != 0 && fields.is_empty() && parent.is_none() {
-        begin_plain_frame(domain.id, name.id)
-    } else {
-        begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) })
-    };
+    let ids = NonZeroU32::new(domain.id).zip(NonZeroU32::new(name.id)).filter(|_| parent.is_none());
+    let begun = ids.and_then(|(domain, name)| match fields {
+        [] => try_begin_plain(domain, name),
+        _ => try_begin_with_fields(domain, name, fields),
+    });
+    let token = begun
+        .unwrap_or_else(|| begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
     Task { token, itt, thread: PhantomData }
 }
 
-/// The commonest marker gets a copy of the writer with all that it does not use compiled out.
+/// The commonest marker gets a copy of the fast path with the fields compiled out.
 #[inline(never)]
-fn begin_plain_frame(domain: u32, name: u32) -> Token {
-    let [domain, name] = [domain, name].map(|id| Name { id, text: &[] });
-    let ambient = ambient::current();
-    writer::begin(
-        &Marker { ambient: ambient.as_ref(), ..Marker::new(domain, name) },
-        Kind::Guarded,
-        0,
-    )
+fn try_begin_plain(domain: NonZeroU32, name: NonZeroU32) -> Option<Token> {
+    try_begin(domain, name, &[])
+}
+
+#[inline(never)]
+fn try_begin_with_fields(
+    domain: NonZeroU32,
+    name: NonZeroU32,
+    fields: &[Field<'_>],
+) -> Option<Token> {
+    try_begin(domain, name, fields)
+}
+
+#[inline(always)]
+fn try_begin(domain: NonZeroU32, name: NonZeroU32, fields: &[Field<'_>]) -> Option<Token> {
+    let ambient = ambient::current_id()?;
+    writer::try_begin(&Nested { domain, name, fields, ambient }, Kind::Guarded, 0)
 }
 
 #[inline(never)]
 fn begin_frame(marker: &Marker<'_>) -> Token {
+    if !process::is_recording() {
+        return Token::NONE;
+    }
     let ambient = ambient::current();
     writer::begin(&Marker { ambient: ambient.as_ref(), ..*marker }, Kind::Guarded, 0)
 }

@@ -84,7 +84,8 @@ impl DeviceJoin {
         for Held { work, name, symbol } in
             held.extract_if(.., |held| held.work.launch_ns < complete_ns || overfull)
         {
-            let mut span = describe(&work, name, symbol);
+            let mut span = output.blank();
+            describe(&mut span, &work, name, symbol);
             let owner = match work.launch_ns < complete_ns
                 && work.launch_thread != DeviceWork::UNKNOWN_THREAD
             {
@@ -138,7 +139,7 @@ impl DeviceJoin {
                 ..Span::default()
             };
             UnmarkedRoot {
-                partial: Partial { span, start_ns: u64::MAX },
+                partial: Partial { span: span.into(), start_ns: u64::MAX },
                 end_ns: 0,
                 last_used_ns: 0,
             }
@@ -160,7 +161,7 @@ fn has_possible_times(work: &DeviceWork, now_ns: u64) -> bool {
         && work.end_ns <= now_ns + MAX_CLOCK_ERROR_NS
 }
 
-fn describe(work: &DeviceWork, name: Text, symbol: Option<Text>) -> Span {
+fn describe(span: &mut Span, work: &DeviceWork, name: Text, symbol: Option<Text>) {
     let op = match work.op {
         DeviceOp::Kernel => "kernel",
         DeviceOp::Copy => "copy",
@@ -169,8 +170,8 @@ fn describe(work: &DeviceWork, name: Text, symbol: Option<Text>) -> Span {
     let api = match work.api {
         DeviceApi::LevelZero => "level_zero",
     };
-    let mut attributes = Vec::with_capacity(10);
-    let mut add = |key: &'static str, value| attributes.push((key.into(), value));
+    (span.scope, span.name, span.thread) = (SCOPE.into(), name, 0);
+    let mut add = |key: &'static str, value| span.attributes.push((key.into(), value));
     add("gpu.op", Value::Text(op.into()));
     add("gpu.api", Value::Text(api.into()));
     add("gpu.device.index", Value::Int(work.device.into()));
@@ -184,5 +185,4 @@ fn describe(work: &DeviceWork, name: Text, symbol: Option<Text>) -> Span {
     if let Some(symbol) = symbol {
         add("gpu.kernel.symbol", Value::Text(symbol));
     }
-    Span { scope: SCOPE.into(), name, attributes, ..Span::default() }
 }

@@ -10,10 +10,10 @@ mod thread;
 use kernspan_probe::reader::{Beginning, Garbled, Record, Records, Run, Subject};
 use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
 
+use crate::Attribute;
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
-use crate::{Attribute, Span};
 use device::DeviceJoin;
 use opened::OpenedSpans;
 use partial::{Change, Output, Partial};
@@ -77,7 +77,7 @@ impl Assembler {
                         return Err(Garbled);
                     }
                     let ns = thread.before_change(ns);
-                    let parent = beginning.parent.or(thread.current());
+                    let parent = beginning.parent.as_ref().or(thread.current());
                     let partial = self.begin(&beginning, parent, thread.id, ns, timeline);
                     let partial = thread.push_span(partial);
                     self.read_fields(&mut records, &mut partial.span.attributes)?;
@@ -97,7 +97,7 @@ impl Assembler {
                 }
                 Record::Open(beginning) => {
                     let mut partial =
-                        self.begin(&beginning, beginning.parent, thread.id, ns, timeline);
+                        self.begin(&beginning, beginning.parent.as_ref(), thread.id, ns, timeline);
                     self.read_fields(&mut records, &mut partial.span.attributes)?;
                     self.opened.open(partial, &mut self.output);
                     self.last_ns = self.last_ns.max(ns);
@@ -139,22 +139,20 @@ impl Assembler {
 
     #[inline(always)]
     fn begin(
-        &self,
+        &mut self,
         beginning: &Beginning<'_>,
-        parent: Option<SpanContext>,
+        parent: Option<&SpanContext>,
         thread: u32,
         ns: u64,
         timeline: &Timeline,
     ) -> Partial {
-        let span = Span {
-            context: self.seed.context(beginning.serial, parent.as_ref()),
-            parent: parent.map_or(0, |parent| parent.span),
-            scope: self.names.text(beginning.domain),
-            name: self.names.text(beginning.name),
-            start: timeline.wall(ns),
-            thread,
-            ..Span::default()
-        };
+        let mut span = self.output.blank();
+        span.context = self.seed.context(beginning.serial, parent);
+        span.parent = parent.map_or(0, |parent| parent.span);
+        self.names.assign(&mut span.scope, beginning.domain);
+        self.names.assign(&mut span.name, beginning.name);
+        span.start = timeline.wall(ns);
+        span.thread = thread;
         Partial { span, start_ns: ns }
     }
 
@@ -165,11 +163,9 @@ impl Assembler {
         attributes: &mut Vec<Attribute>,
     ) -> Result<(), Garbled> {
         while records.has_field() {
-            partial::add_attribute(
-                attributes,
-                self.names.attribute(records)?,
-                &mut self.output.counts,
-            );
+            if !self.names.read_field(records, attributes)? {
+                self.output.counts[Blemish::Detail] += 1;
+            }
         }
         Ok(())
     }

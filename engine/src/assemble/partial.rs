@@ -7,7 +7,7 @@ use crate::{Attribute, Counts, Event, Span, Text, Value};
 /// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
 /// its length.
 pub(crate) struct Partial {
-    pub span: Span,
+    pub span: Box<Span>,
     pub start_ns: u64,
 }
 
@@ -27,7 +27,8 @@ impl Partial {
         match change {
             Change::Attributes(attributes) => {
                 for attribute in attributes {
-                    add_attribute(&mut self.span.attributes, attribute, counts);
+                    counts[Blemish::Detail] +=
+                        u64::from(!set_attribute(&mut self.span.attributes, attribute));
                 }
             }
             Change::Event(..) if self.span.events.len() >= MAX_ITEMS => {
@@ -42,27 +43,40 @@ impl Partial {
     }
 }
 
-#[inline]
-pub(super) fn add_attribute(
-    attributes: &mut Vec<Attribute>,
-    attribute: Attribute,
-    counts: &mut Counts,
-) {
-    if !set_attribute(attributes, attribute) {
-        counts[Blemish::Detail] += 1;
-    }
+/// Finished spans that have not gone to the sinks yet, and the counts so far.
+///
+/// Spans are boxed and reused: moving them, and allocating for their fields, took a third of the
+/// engine's time.
+#[derive(Default)]
+#[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+pub(crate) struct Output {
+    pub spans: Vec<Box<Span>>,
+    pub counts: Counts,
+    spare: Vec<Box<Span>>,
 }
 
-/// Finished spans that have not gone to the sinks yet, and the counts so far.
-#[derive(Default)]
-pub(crate) struct Output {
-    pub spans: Vec<Span>,
-    pub counts: Counts,
-}
+const MAX_SPARE: usize = 2048;
 
 impl Output {
+    /// A span with no attributes, events or error. The caller overwrites the rest.
     #[inline(always)]
-    pub(super) fn push(&mut self, span: Span) {
+    pub(super) fn blank(&mut self) -> Box<Span> {
+        let mut span = self.spare.pop().unwrap_or_default();
+        span.attributes.clear();
+        span.events.clear();
+        span.error = None;
+        span
+    }
+
+    /// Counts the finished spans as exported, and keeps their memory.
+    pub fn recycle(&mut self) {
+        self.counts.exported += self.spans.len() as u64;
+        self.spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
+        self.spare.append(&mut self.spans);
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, span: Box<Span>) {
         if span.context.sampled {
             self.spans.push(span);
         } else {

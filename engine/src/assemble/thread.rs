@@ -35,15 +35,19 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn current(&self) -> Option<SpanContext> {
+    pub fn current(&self) -> Option<&SpanContext> {
         self.stack.last().map(|frame| match frame {
-            Frame::Span(partial) => partial.span.context,
-            Frame::Entered(context) => *context,
+            Frame::Span(partial) => &partial.span.context,
+            Frame::Entered(context) => context,
         })
     }
 
     fn present_owner(&self) -> Owner {
-        if self.in_gap { Owner::Unknown } else { self.current().map_or(Owner::Nobody, Owner::Span) }
+        if self.in_gap {
+            Owner::Unknown
+        } else {
+            self.current().copied().map_or(Owner::Nobody, Owner::Span)
+        }
     }
 
     /// Gives `ns`, but never a time before the last: each pass converts ticks a little differently.

@@ -1,9 +1,10 @@
 //! The ITT functions that we implement. Each may be given null for any pointer.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::num::NonZeroU32;
 use std::slice;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Pick};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick};
 use kernspan_probe::{Loss, MAX_TEXT, Value, contain_panic, process};
 
 use super::handles::{Domain, StringHandle};
@@ -64,7 +65,12 @@ fn when_recorded(domain: Option<&Domain>, call: impl FnOnce(&Domain) -> bool) {
 #[inline(always)]
 fn begin(domain: Option<&Domain>, id: Id, name: Option<&StringHandle>, kind: Kind) {
     when_recorded(domain, |domain| {
-        writer::begin(&Marker::new(domain.name(), StringHandle::name(name)), kind, id.key());
+        let (domain, name, key) = (domain.name(), StringHandle::name(name), id.key());
+        let nested = |(domain, name)| Nested { domain, name, fields: &[], ambient: 0 };
+        let nested = NonZeroU32::new(domain.id).zip(NonZeroU32::new(name.id)).map(nested);
+        if nested.and_then(|nested| writer::try_begin(&nested, kind, key)).is_none() {
+            writer::begin(&Marker::new(domain, name), kind, key);
+        }
         true
     });
 }

@@ -117,7 +117,7 @@ impl<'a> Records<'a> {
     }
 
     /// The last record's next field.
-    #[inline]
+    #[inline(always)]
     pub fn field(&mut self) -> Result<Field<'a>, Garbled> {
         let [head, payload] = self.raw()?;
         let head = Head::unpack(head);
@@ -162,7 +162,7 @@ impl<'a> Records<'a> {
         self.bytes(len).map(Name::inline)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, len: u64) -> Result<&'a [u8], Garbled> {
         if len > MAX_TEXT as u64 {
             return Err(Garbled);

@@ -6,9 +6,11 @@ mod stack;
 mod stream;
 mod thread;
 
+use std::num::NonZeroU32;
+
 use crate::{DeviceWork, Field, Loss, Name, SpanContext, process};
 pub(crate) use slot::Slot;
-use slot::with_writer;
+use slot::{with_bound_writer, with_writer};
 pub use stack::Kind;
 use stack::{Frame, Origin};
 use thread::{Target, ThreadWriter};
@@ -91,32 +93,52 @@ impl Pick {
     }
 }
 
-/// Begins a span and makes it current on this thread. `key` is for [`Pick`].
+/// A marker with interned names and no parent of its own, which is nearly every marker.
+#[derive(Clone, Copy)]
+pub struct Nested<'a> {
+    /// The id of its domain.
+    pub domain: NonZeroU32,
+    /// The id of its name.
+    pub name: NonZeroU32,
+    /// Its first fields.
+    pub fields: &'a [Field<'a>],
+    /// The id of another SDK's current span, or zero.
+    pub ambient: u64,
+}
+
+/// The fast path of [`begin`]. On `None` it has done nothing, and the caller goes there.
 #[inline(always)]
-pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
-    with_writer(
+pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
+    with_bound_writer(
         #[inline(always)]
-        |writer| writer.begin(marker, kind, key),
+        |writer| writer.begin_nested(marker, kind, key),
     )
-    .unwrap_or(Token::NONE)
+}
+
+/// Begins a span and makes it current on this thread. `key` is for [`Pick`].
+pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
+    with_writer(|writer| writer.begin(marker, kind, key)).unwrap_or(Token::NONE)
 }
 
 /// Takes a frame off this thread's stack, and ends its span if [`begin`] made it. False if there is
 /// no such frame.
 #[inline(always)]
 pub fn end(pick: Pick) -> bool {
-    with_writer(
-        #[inline(always)]
-        |writer| {
-            if pick.means_refused(writer) {
-                writer.end_refused_frame();
-                return true;
-            }
-            let above = writer.stack.find(|frame| pick.matches(frame)).map(|(above, _)| above);
-            above.map(|above| writer.end(above)).is_some()
-        },
-    )
-    .unwrap_or(true)
+    with_bound_writer(|writer| writer.end_innermost(|frame| pick.matches(frame))).is_some()
+        || end_slowly(pick)
+}
+
+#[inline(never)]
+fn end_slowly(pick: Pick) -> bool {
+    let end = |writer: &mut ThreadWriter| {
+        if pick.means_refused(writer) {
+            writer.end_refused_frame();
+            return true;
+        }
+        let above = writer.stack.find(|frame| pick.matches(frame)).map(|(above, _)| above);
+        above.map(|above| writer.end(above)).is_some()
+    };
+    with_writer(end).unwrap_or(true)
 }
 
 /// Adds to the span of a frame. False if there is no such frame.

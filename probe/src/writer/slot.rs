@@ -33,11 +33,16 @@ pub(super) fn with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Optio
         Some(slot) if slot.epoch.get() == process::epoch() => slot,
         _ => bind()?,
     };
-    let epoch = slot.lock();
-    // SAFETY: the slot is this thread's, and `BUSY` keeps a second borrow out.
-    let result = work(unsafe { &mut *slot.writer.get() });
-    slot.unlock(epoch);
-    Some(result)
+    Some(slot.lend(work))
+}
+
+/// Like [`with_writer`], but gives up rather than call anything, so that its caller saves no
+/// registers.
+#[inline(always)]
+pub(super) fn with_bound_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> Option<R>) -> Option<R> {
+    // SAFETY: the pointer is null, or to this thread's slot.
+    let slot = unsafe { SLOT.get().as_ref() }?;
+    if slot.epoch.get() == process::epoch() { slot.lend(work) } else { None }
 }
 
 #[cold]
@@ -66,6 +71,16 @@ fn bind<'a>() -> Option<&'a Slot> {
 impl Slot {
     pub const fn new() -> Self {
         Self { epoch: Cell::new(UNBOUND), writer: UnsafeCell::new(ThreadWriter::UNBOUND) }
+    }
+
+    /// Only for this thread's slot, and not while it is [`BUSY`].
+    #[inline(always)]
+    fn lend<R>(&self, work: impl FnOnce(&mut ThreadWriter) -> R) -> R {
+        let epoch = self.lock();
+        // SAFETY: the slot is this thread's, and `BUSY` keeps a second borrow out.
+        let result = work(unsafe { &mut *self.writer.get() });
+        self.unlock(epoch);
+        result
     }
 
     #[inline(always)]

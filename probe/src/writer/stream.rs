@@ -105,6 +105,20 @@ impl Stream {
         unsafe { self.descriptor.as_ref() }
     }
 
+    /// Claims the cache lines ahead, which the engine's core last read, while the program works.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        {
+            const AHEAD: usize = 32;
+            let ahead = self.chunk.cast::<Words>().wrapping_add(self.used + AHEAD);
+            // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) ahead, options(nostack, preserves_flags, readonly))
+            };
+        }
+    }
+
     /// Writes a group of records and commits it. The caller has made room; with none, records
     /// would be garbled, but no other memory.
     #[inline(always)]

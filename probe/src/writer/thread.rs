@@ -6,11 +6,11 @@
 
 use super::stack::{Frame, Origin, Stack};
 use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
-use super::{Annotation, Kind, Marker, Token};
+use super::{Annotation, Kind, Marker, Nested, Token};
 use crate::process::Binding;
 use crate::record::{EXPLICIT, Head, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
-use crate::{DeviceWork, Field, Loss, MAX_DEPTH, Name, SpanContext};
+use crate::{DeviceWork, Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
 
 /// The largest group. It fits a chunk beside the reserve of the deepest stack.
 const MAX_GROUP: usize = CHUNK_RECORDS - MAX_DEPTH - 4;
@@ -103,8 +103,12 @@ impl ThreadWriter {
     /// Makes room for a new frame's records and its end, or counts the frame as refused.
     #[inline(always)]
     fn admit_frame(&mut self, records: usize) -> bool {
-        (!self.in_gap && !self.stack.is_full() && self.fits(records + 1))
-            || self.admit_frame_slowly(records + 1)
+        self.takes_frame(records + 1) || self.admit_frame_slowly(records + 1)
+    }
+
+    #[inline(always)]
+    fn takes_frame(&self, records: usize) -> bool {
+        !self.in_gap && !self.stack.is_full() && self.fits(records)
     }
 
     #[cold]
@@ -199,7 +203,6 @@ impl ThreadWriter {
         }
     }
 
-    #[inline(always)]
     pub fn begin(&mut self, marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
         // The innermost frame is the parent unless the record names another.
         let explicit = match marker.parent {
@@ -223,7 +226,40 @@ impl ThreadWriter {
         Token(context.span)
     }
 
+    /// [`begin`](Self::begin) for the usual case: a child of the innermost frame, with room for it.
     #[inline(always)]
+    pub fn begin_nested(&mut self, marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
+        let top = self.stack.top()?;
+        let records = 2 + marker.fields.iter().map(field_records).sum::<usize>();
+        let ambient_is_newer = marker.ambient != 0 && marker.ambient != top.ambient;
+        if ambient_is_newer || !self.takes_frame(records) || !self.stream.uses_tsc {
+            return None;
+        }
+        let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
+        self.stack.push(Frame { context, ambient: top.ambient, key, kind, origin: Origin::Here });
+        self.stream.prefetch();
+        self.stream.write(
+            #[inline(always)]
+            |group| {
+                let head = Head::pack(tag::BEGIN, 0, marker.domain.get(), marker.name.get());
+                group.raw([head, clock::ticks(true)]);
+                group.fields(marker.fields);
+            },
+        );
+        Some(Token(context.span))
+    }
+
+    /// [`end`](Self::end) for the usual case: the innermost frame is the one.
+    #[inline(always)]
+    pub fn end_innermost(&mut self, is_the_one: impl Fn(&Frame) -> bool) -> Option<()> {
+        if !is_the_one(self.stack.top()?) || self.in_gap || !self.stream.uses_tsc {
+            return None;
+        }
+        self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));
+        self.stack.remove(0);
+        Some(())
+    }
+
     pub fn end(&mut self, above: usize) {
         self.write_time(tag::END, above as u32);
         self.stack.remove(above);

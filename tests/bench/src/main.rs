@@ -50,6 +50,12 @@ impl Figures {
     fn median(&self, subject: &'static str, variant: &'static str, column: usize) -> f64 {
         median(self.rounds(subject, variant, column))
     }
+
+    /// Divides within each round, where the machine was in the same state for both.
+    fn ratio(&self, [above, below]: [&'static str; 2], variant: &'static str, column: usize) -> f64 {
+        let rounds = self.rounds(above, variant, column).into_iter().zip(self.rounds(below, variant, column));
+        median(rounds.map(|(above, below)| above / below).collect())
+    }
 }
 
 fn main() {
@@ -121,17 +127,17 @@ fn report(figures: &Figures) {
     let allocations =
         worst(["plain", "fields"].map(|variant| figures.rounds("kernspan", variant, 1)));
     let peak = worst(["otlp", "jsonl"].map(|extension| figures.rounds("burst", extension, 2)));
-    let against_fastrace = |variant| time("fastrace", variant) / time("kernspan", variant);
+    let against_fastrace = |variant| figures.ratio(["fastrace", "kernspan"], variant, 0);
     println!("\n| Figure | Measured | Target | |\n|---|--:|--:|---|");
     for (title, value, is_ceiling, target) in [
-        ("marker ÷ two clock reads", time("kernspan", "plain") / time("clock", "plain"), true, 1.5),
+        ("marker ÷ two clock reads", figures.ratio(["kernspan", "clock"], "plain", 0), true, 1.5),
         ("allocations per marker, worst round", allocations, true, 0.0),
         ("fastrace ÷ marker", against_fastrace("plain"), false, 2.0),
         ("fastrace ÷ marker, two fields", against_fastrace("fields"), false, 2.0),
         ("marker with tracing off, ns", time("off", "plain").max(time("off", "fields")), true, 3.0),
         (
             "process CPU, OpenTelemetry SDK ÷ kernspan",
-            cpu("opentelemetry") / cpu("kernspan"),
+            figures.ratio(["opentelemetry", "kernspan"], "plain", 2),
             false,
             7.0,
         ),

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use crate::subjects::{self, SPANS_PER_REQUEST};
 
 const REQUESTS_PER_BATCH: u64 = 50;
-const BATCHES: u64 = 100;
+const BATCHES: u64 = 200;
 const WARM_UP_BATCHES: u64 = 20;
 pub const STEADY_SPANS: u64 = BATCHES * REQUESTS_PER_BATCH * SPANS_PER_REQUEST;
-/// Exporters keep up with this, so that nothing is dropped and no queue grows.
-const REST_PER_BUSY_TIME: u32 = 6;
-const LEAST_REST: Duration = Duration::from_millis(3);
+/// Batches wait until the process has used no more than this share of a core, so that each
+/// exporter keeps up and drops nothing.
+const MAX_LOAD: f64 = 0.7;
+const REST: Duration = Duration::from_millis(3);
 
 const BURST_REQUESTS: u64 = 1_000_000u64.div_ceil(SPANS_PER_REQUEST);
 pub const BURST_SPANS: u64 = BURST_REQUESTS * SPANS_PER_REQUEST;
@@ -66,7 +67,7 @@ fn timed(requests: u64, request: impl Fn()) -> Duration {
 /// Gives, for one span: the calling thread's time, its allocations, and the whole process's CPU
 /// time from set-up to the end of the shutdown.
 pub fn steady(subject: &str, fields: bool) -> Vec<f64> {
-    let cpu_before = process_cpu_ns();
+    let (started, cpu_before) = (Instant::now(), process_cpu_ns());
     let subject = subjects::start(subject, fields);
     let spans_per_batch = (REQUESTS_PER_BATCH * SPANS_PER_REQUEST) as f64;
     let (mut times, mut allocations) = (Vec::with_capacity(BATCHES as usize), 0);
@@ -77,7 +78,10 @@ pub fn steady(subject: &str, fields: bool) -> Vec<f64> {
             allocations += ALLOCATIONS.get() - allocations_before;
             times.push(busy.as_nanos() as f64 / spans_per_batch);
         }
-        std::thread::sleep((busy * REST_PER_BUSY_TIME).max(LEAST_REST));
+        std::thread::sleep(REST);
+        while process_cpu_ns() - cpu_before > MAX_LOAD * started.elapsed().as_nanos() as f64 {
+            std::thread::sleep(REST);
+        }
     }
     (subject.shut_down)();
     let cpu = (process_cpu_ns() - cpu_before) / STEADY_SPANS as f64;
