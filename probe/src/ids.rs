@@ -5,13 +5,18 @@ use crate::SpanContext;
 /// The random numbers of one segment, from which both ends derive the same ids.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Seed(pub [u64; 2]);
+pub struct Seed(pub(crate) [u64; 2]);
 
 impl Seed {
+    /// The first word is made small and not zero, so that no serial wraps it round to the id zero.
+    pub(crate) fn new([span, trace]: [u64; 2]) -> Self {
+        Self([(span >> 2) + 1, trace])
+    }
+
     /// The context of the span that begins at `serial`, under `parent` or as a new trace.
     #[inline(always)]
     pub fn context(self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
-        let span = scatter(self.0[0].wrapping_add(serial)).max(1);
+        let span = self.0[0].wrapping_add(serial).wrapping_mul(ODD);
         match parent {
             Some(parent) => SpanContext { span, ..*parent },
             None => {
@@ -24,10 +29,12 @@ impl Seed {
     }
 }
 
-/// A bijection: distinct serials give distinct ids.
+/// Multiplying by it is a bijection, so distinct serials give distinct ids.
+const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+
 #[inline(always)]
 fn scatter(value: u64) -> u64 {
-    let product = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let product = value.wrapping_mul(ODD);
     product ^ (product >> 32)
 }
 

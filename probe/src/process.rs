@@ -79,11 +79,8 @@ pub(crate) fn epoch() -> u64 {
 /// Whether an engine takes this process's records. The first call looks for the launcher.
 #[inline(always)]
 pub fn is_recording() -> bool {
-    match epoch() {
-        OFF => false,
-        UNSETTLED => settle(),
-        _ => true,
-    }
+    let epoch = epoch();
+    epoch > UNSETTLED || epoch == UNSETTLED && settle()
 }
 
 #[cold]

@@ -144,7 +144,7 @@ impl Segment {
     }
 
     pub fn seed(&self) -> Seed {
-        Seed(self.header().seed.each_ref().map(|word| word.load(Relaxed)))
+        Seed::new(self.header().seed.each_ref().map(|word| word.load(Relaxed)))
     }
 
     pub fn count_loss(&self, loss: Loss, count: u64) {

@@ -58,7 +58,10 @@ mod with_opentelemetry {
     /// The current span's id, or zero for none. `None` if only [`current`] can tell.
     #[inline(always)]
     pub(crate) fn current_id() -> Option<u64> {
-        let id = |context: &Context| span_of(context).map_or(0, |span| span.span);
+        let id = |context: &Context| match context.has_active_span() {
+            true => u64::from_be_bytes(context.span().span_context().span_id().to_bytes()),
+            false => 0,
+        };
         matches!(THEIRS.get(), Theirs::Alive).then(|| Context::map_current(id))
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use kernspan_probe::writer::{self, Pick, Token};
+use kernspan_probe::writer::{self, Token};
 use kernspan_probe::{self as probe, process};
 
 use crate::{Span, Task, ambient};
@@ -103,14 +103,9 @@ impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.token != Token::NONE {
-            end_frame(self.token);
+            writer::end_token(self.token);
         }
     }
-}
-
-#[inline(never)]
-pub(crate) fn end_frame(token: Token) {
-    writer::end(Pick::Token(token));
 }
 
 /// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`], a [`Task`], or an

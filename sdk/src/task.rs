@@ -7,7 +7,6 @@ use std::num::NonZeroU32;
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
-use crate::context::end_frame;
 use crate::field::field;
 use crate::{Domain, FieldValue, SpanContext, ambient, itt};
 
@@ -40,40 +39,53 @@ pub fn begin(
     fields: &[Field<'_>],
     parent: Option<&probe::SpanContext>,
 ) -> Task {
-    let domain = domain.interned();
-    let itt = itt::Task::begin(domain, name, fields);
-    let ids = NonZeroU32::new(domain.id).zip(NonZeroU32::new(name.id)).filter(|_| parent.is_none());
-    let begun = ids.and_then(|(domain, name)| match fields {
-        [] => try_begin_plain(domain, name),
-        _ => try_begin_with_fields(domain, name, fields),
-    });
-    let token = begun
-        .unwrap_or_else(|| begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
-    Task { token, itt, thread: PhantomData }
+    let begun = match fields {
+        _ if parent.is_some() => None,
+        [] => try_begin_plain(domain, name.id),
+        _ => try_begin_with_fields(domain, name.id, fields),
+    };
+    match begun {
+        Some(token) => Task { token, itt: None, thread: PhantomData },
+        None => begin_slowly(domain, name.id, name.text, fields, parent),
+    }
 }
 
 /// The commonest marker gets a copy of the fast path with the fields compiled out.
 #[inline(never)]
-fn try_begin_plain(domain: NonZeroU32, name: NonZeroU32) -> Option<Token> {
+fn try_begin_plain(domain: &Domain, name: u32) -> Option<Token> {
     try_begin(domain, name, &[])
 }
 
 #[inline(never)]
-fn try_begin_with_fields(
-    domain: NonZeroU32,
-    name: NonZeroU32,
-    fields: &[Field<'_>],
-) -> Option<Token> {
+fn try_begin_with_fields(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Option<Token> {
     try_begin(domain, name, fields)
 }
 
 #[inline(always)]
-fn try_begin(domain: NonZeroU32, name: NonZeroU32, fields: &[Field<'_>]) -> Option<Token> {
-    let ambient = ambient::current_id()?;
-    writer::try_begin(&Nested { domain, name, fields, ambient }, Kind::Guarded, 0)
+fn try_begin(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Option<Token> {
+    let (domain, name) = (domain.id_without_itt()?, NonZeroU32::new(name)?);
+    writer::try_begin(
+        &Nested { domain, name, fields, ambient: ambient::current_id()? },
+        Kind::Guarded,
+        0,
+    )
 }
 
-#[inline(never)]
+/// The name comes in parts, so that call sites need not keep it in memory.
+#[cold]
+fn begin_slowly(
+    domain: &Domain,
+    id: u32,
+    text: &[u8],
+    fields: &[Field<'_>],
+    parent: Option<&probe::SpanContext>,
+) -> Task {
+    let (domain, name) = (domain.interned(), Name { id, text });
+    let itt = itt::Task::begin(domain, name, fields);
+    let token = begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) });
+    Task { token, itt, thread: PhantomData }
+}
+
 fn begin_frame(marker: &Marker<'_>) -> Token {
     if !process::is_recording() {
         return Token::NONE;
@@ -94,7 +106,7 @@ pub fn event(
     if process::is_recording()
         && (parent.is_some() || !writer::event(name, fields, ambient::current().as_ref()))
     {
-        end_frame(begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
+        writer::end_token(begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
     }
 }
 
@@ -128,7 +140,7 @@ impl Drop for Task {
     #[inline(always)]
     fn drop(&mut self) {
         if self.token != Token::NONE {
-            end_frame(self.token);
+            writer::end_token(self.token);
         }
     }
 }

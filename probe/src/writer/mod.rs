@@ -10,7 +10,7 @@ use std::num::NonZeroU32;
 
 use crate::{DeviceWork, Field, Loss, Name, SpanContext, process};
 pub(crate) use slot::Slot;
-use slot::{with_bound_writer, with_writer};
+use slot::{with_fast_writer, with_writer};
 pub use stack::Kind;
 use stack::{Frame, Origin};
 use thread::{Target, ThreadWriter};
@@ -109,7 +109,7 @@ pub struct Nested<'a> {
 /// The fast path of [`begin`]. On `None` it has done nothing, and the caller goes there.
 #[inline(always)]
 pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
-    with_bound_writer(
+    with_fast_writer(
         #[inline(always)]
         |writer| writer.begin_nested(marker, kind, key),
     )
@@ -124,8 +124,24 @@ pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
 /// no such frame.
 #[inline(always)]
 pub fn end(pick: Pick) -> bool {
-    with_bound_writer(|writer| writer.end_innermost(|frame| pick.matches(frame))).is_some()
-        || end_slowly(pick)
+    try_end(pick) || end_slowly(pick)
+}
+
+/// [`end`] for a token. The slow path gets it in a register, so the fast one needs no stack.
+#[inline(never)]
+pub fn end_token(token: Token) {
+    #[inline(never)]
+    fn slowly(token: Token) {
+        end_slowly(Pick::Token(token));
+    }
+    if !try_end(Pick::Token(token)) {
+        slowly(token);
+    }
+}
+
+#[inline(always)]
+fn try_end(pick: Pick) -> bool {
+    with_fast_writer(|writer| writer.end_innermost(|frame| pick.matches(frame))).is_some()
 }
 
 #[inline(never)]

@@ -9,6 +9,7 @@ use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment
 use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
 
 pub(super) const CONTEXT_RECORDS: usize = 2;
+const PREFETCH_RECORDS: usize = 32;
 
 #[repr(C)]
 pub(super) struct Stream {
@@ -90,6 +91,7 @@ impl Stream {
             None => segment.announce(number),
         }
         (self.descriptor, self.chunk, self.used) = (descriptor, chunk, 0);
+        (0..PREFETCH_RECORDS).step_by(4).for_each(|record| self.prefetch_record(record));
         Some(())
     }
 
@@ -108,10 +110,16 @@ impl Stream {
     /// Claims the cache lines ahead, which the engine's core last read, while the program works.
     #[inline(always)]
     pub fn prefetch(&self) {
+        self.prefetch_record(self.used + PREFETCH_RECORDS);
+    }
+
+    #[inline(always)]
+    fn prefetch_record(&self, record: usize) {
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = record;
         #[cfg(target_arch = "x86_64")]
         {
-            const AHEAD: usize = 32;
-            let ahead = self.chunk.cast::<Words>().wrapping_add(self.used + AHEAD);
+            let ahead = self.chunk.cast::<Words>().wrapping_add(record);
             // SAFETY: a prefetch changes nothing and never faults, whatever the address.
             unsafe {
                 std::arch::asm!("prefetchw [{}]", in(reg) ahead, options(nostack, preserves_flags, readonly))

@@ -70,6 +70,12 @@ impl ThreadWriter {
         *self = Self::UNBOUND;
     }
 
+    /// What [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost) take
+    /// for granted.
+    pub fn allows_fast_path(&self) -> bool {
+        self.stream.uses_tsc && !self.in_gap
+    }
+
     #[inline(always)]
     fn fits(&self, records: usize) -> bool {
         self.stream.fits(records + self.stack.depth() + 1)
@@ -103,12 +109,8 @@ impl ThreadWriter {
     /// Makes room for a new frame's records and its end, or counts the frame as refused.
     #[inline(always)]
     fn admit_frame(&mut self, records: usize) -> bool {
-        self.takes_frame(records + 1) || self.admit_frame_slowly(records + 1)
-    }
-
-    #[inline(always)]
-    fn takes_frame(&self, records: usize) -> bool {
-        !self.in_gap && !self.stack.is_full() && self.fits(records)
+        (!self.in_gap && !self.stack.is_full() && self.fits(records + 1))
+            || self.admit_frame_slowly(records + 1)
     }
 
     #[cold]
@@ -232,7 +234,7 @@ impl ThreadWriter {
         let top = self.stack.top()?;
         let records = 2 + marker.fields.iter().map(field_records).sum::<usize>();
         let ambient_is_newer = marker.ambient != 0 && marker.ambient != top.ambient;
-        if ambient_is_newer || !self.takes_frame(records) || !self.stream.uses_tsc {
+        if ambient_is_newer || self.stack.is_full() || !self.fits(records) {
             return None;
         }
         let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
@@ -252,7 +254,7 @@ impl ThreadWriter {
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
     #[inline(always)]
     pub fn end_innermost(&mut self, is_the_one: impl Fn(&Frame) -> bool) -> Option<()> {
-        if !is_the_one(self.stack.top()?) || self.in_gap || !self.stream.uses_tsc {
+        if !is_the_one(self.stack.top()?) {
             return None;
         }
         self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));

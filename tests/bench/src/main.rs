@@ -52,8 +52,16 @@ impl Figures {
     }
 
     /// Divides within each round, where the machine was in the same state for both.
-    fn ratio(&self, [above, below]: [&'static str; 2], variant: &'static str, column: usize) -> f64 {
-        let rounds = self.rounds(above, variant, column).into_iter().zip(self.rounds(below, variant, column));
+    fn ratio(
+        &self,
+        [above, below]: [&'static str; 2],
+        variant: &'static str,
+        column: usize,
+    ) -> f64 {
+        let rounds = self
+            .rounds(above, variant, column)
+            .into_iter()
+            .zip(self.rounds(below, variant, column));
         median(rounds.map(|(above, below)| above / below).collect())
     }
 }
