@@ -94,6 +94,14 @@ impl Counts {
         self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
     }
 
+    /// A clause for each cause that has lost spans, each after a semicolon.
+    pub(crate) fn losses(&self) -> String {
+        let causes = Cause::ALL.into_iter().filter(|cause| self[*cause] > 0);
+        causes
+            .map(|cause| format!("; {} lost: they {}", self[cause], cause.explanation()))
+            .collect()
+    }
+
     /// Moves spans that were handed to the sinks, but lost there, from exported to dropped.
     pub(crate) fn less_undelivered(mut self, lost: u64) -> Self {
         self[Cause::Export] = lost.min(self.exported);
@@ -108,9 +116,7 @@ impl fmt::Display for Counts {
         if self.folded > 0 {
             write!(f, "; {} not sampled", self.folded)?;
         }
-        for cause in Cause::ALL.into_iter().filter(|cause| self[*cause] > 0) {
-            write!(f, "; {} lost: they {}", self[cause], cause.explanation())?;
-        }
+        f.write_str(&self.losses())?;
         for blemish in Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0) {
             write!(f, "; {}: {}", blemish.explanation(), self[blemish])?;
         }

@@ -159,7 +159,7 @@ impl Worker {
         };
         let counts = self.counts();
         if due && counts.dropped() > told {
-            warn(format_args!("losing spans; so far {counts}"));
+            warn(format_args!("losing spans{}", counts.losses()));
             self.last_loss_report = Some((Instant::now(), counts.dropped()));
         }
     }

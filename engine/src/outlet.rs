@@ -5,6 +5,9 @@ use std::time::{Duration, Instant};
 
 use crate::{Resource, Span};
 
+/// Few enough that a sink which did not ask for a pause has room for them.
+const SPANS_BETWEEN_PAUSES: usize = 256;
+
 /// A destination. No method but [`close`](Self::close) may wait.
 pub trait Sink: Send {
     /// Takes spans of one process. If it is full, it counts them as lost.
@@ -39,12 +42,14 @@ impl Outlet {
     }
 
     pub fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
-        for sink in &mut self.sinks {
-            while sink.wants_pause() && self.deadline.get().is_none_or(|end| Instant::now() < *end)
-            {
-                std::thread::sleep(Duration::from_micros(500));
+        let has_time = || self.deadline.get().is_none_or(|end| Instant::now() < *end);
+        for batch in spans.chunks(SPANS_BETWEEN_PAUSES) {
+            for sink in &mut self.sinks {
+                while sink.wants_pause() && has_time() {
+                    std::thread::sleep(Duration::from_micros(500));
+                }
+                sink.export(resource, batch);
             }
-            sink.export(resource, spans);
         }
     }
 

@@ -6,15 +6,12 @@ use kernspan_probe::Loss;
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Progress, Reader, Run};
 
-use crate::assemble::Assembler;
+use crate::assemble::{Assembler, Output};
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::set_attribute;
 use crate::timeline::Timeline;
 use crate::{Cause, Counts, Resource, Value};
-
-/// Spans go to the sinks in batches that are small enough to stay in the cache.
-const BATCH_SPANS: usize = 256;
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -62,21 +59,21 @@ impl Process {
             match progress {
                 Progress::Run => {
                     runs += 1;
-                    self.assembler.read(run, self.reader.devices_active(), timeline);
+                    let resource = self.resource();
+                    let export = |output: &mut Output| output.export(&resource, outlet);
+                    self.assembler.read(run, self.reader.devices_active(), timeline, export);
                 }
                 Progress::CompleteUpTo(u64::MAX) => {}
                 Progress::CompleteUpTo(ticks) => {
                     let complete_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
                     self.assembler.settle(complete_ns.min(began_ns), timeline);
+                    self.export(outlet);
                 }
                 Progress::Done => {
                     self.assembler.settle(began_ns, timeline);
                     self.export(outlet);
                     return runs;
                 }
-            }
-            if self.assembler.output.spans.len() >= BATCH_SPANS {
-                self.export(outlet);
             }
         }
     }
@@ -91,15 +88,10 @@ impl Process {
     }
 
     fn export(&mut self, outlet: &mut Outlet) {
-        if self.assembler.output.spans.is_empty() {
-            return;
+        if !self.assembler.output.spans.is_empty() {
+            let resource = self.resource();
+            self.assembler.output.export(&resource, outlet);
         }
-        let resource = self.resource();
-        let output = &mut self.assembler.output;
-        for batch in output.spans.chunks(4 * BATCH_SPANS) {
-            outlet.export(&resource, batch);
-        }
-        output.recycle();
     }
 
     fn resource(&mut self) -> Arc<Resource> {

@@ -10,7 +10,8 @@ use ureq::http::Uri;
 use crate::Protobuf;
 use crate::pipeline::{Failure, Pipeline, Remedy, Transport};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each step of a request.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 
 /// The URL without what may be secret in it.
@@ -21,7 +22,12 @@ pub(crate) fn public_name(url: &Uri) -> String {
 
 pub(crate) fn sink(url: Uri) -> io::Result<Box<dyn Sink>> {
     let config = ureq::Agent::config_builder()
-        .timeout_global(Some(REQUEST_TIMEOUT))
+        // A timeout that covered the name lookup would start a thread for each request.
+        .timeout_connect(Some(TIMEOUT))
+        .timeout_send_request(Some(TIMEOUT))
+        .timeout_send_body(Some(TIMEOUT))
+        .timeout_recv_response(Some(TIMEOUT))
+        .timeout_recv_body(Some(TIMEOUT))
         .http_status_as_error(false)
         .max_redirects(0)
         .user_agent(concat!("kernspan/", env!("CARGO_PKG_VERSION")))

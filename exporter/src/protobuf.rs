@@ -97,16 +97,19 @@ fn fixed_part(span: &Span) -> [u8; 54] {
 /// The attribute that nearly every span has, from a template.
 #[inline(always)]
 fn thread_id(out: &mut Vec<u8>, thread: u32) {
-    let number = varint_len(thread.into()) as u8;
-    let mut head = [0; 16];
-    head[..4].copy_from_slice(&[bytes_tag(9), 14 + number, bytes_tag(1), 9]);
-    head[4..13].copy_from_slice(b"thread.id");
-    head[13..].copy_from_slice(&[bytes_tag(2), 1 + number, varint_tag(3)]);
-    out.extend_from_slice(&head);
-    varint(out, thread.into());
+    let len = varint_len(thread.into());
+    let digit =
+        |index: usize| (thread >> (7 * index)) as u8 & 0x7f | u8::from(index + 1 < len) << 7;
+    let mut field = [0; 21];
+    field[..4].copy_from_slice(&[bytes_tag(9), 14 + len as u8, bytes_tag(1), 9]);
+    field[4..13].copy_from_slice(b"thread.id");
+    field[13..16].copy_from_slice(&[bytes_tag(2), 1 + len as u8, varint_tag(3)]);
+    field[16..].copy_from_slice(&[0, 1, 2, 3, 4].map(digit));
+    out.extend_from_slice(&field);
+    out.truncate(out.len() - (5 - len));
 }
 
-#[inline]
+#[inline(always)]
 fn attributes(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
     for (key, value) in attributes {
         nested(out, field, |out| {
@@ -166,8 +169,12 @@ fn bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
 
 #[inline(always)]
 fn length_prefix(out: &mut Vec<u8>, field: u8, len: usize) {
-    out.push(bytes_tag(field));
-    varint(out, len as u64);
+    if len < 0x80 {
+        out.extend_from_slice(&[bytes_tag(field), len as u8]);
+    } else {
+        out.push(bytes_tag(field));
+        varint(out, len as u64);
+    }
 }
 
 #[inline(always)]

@@ -16,8 +16,12 @@ use crate::names::Names;
 use crate::timeline::Timeline;
 use device::DeviceJoin;
 use opened::OpenedSpans;
-use partial::{Change, Output, Partial};
+pub(crate) use partial::Output;
+use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
+
+/// Spans go to the sinks in batches that stay in the first-level cache.
+const BATCH_SPANS: usize = 64;
 
 /// How many records of a kind may wait for other threads to be read.
 const MAX_WAITING: usize = 1 << 20;
@@ -48,11 +52,24 @@ impl Assembler {
         }
     }
 
-    /// Takes the next records of one thread.
-    pub fn read(&mut self, run: &Run, keep_history: bool, timeline: &Timeline) {
+    /// Takes the next records of one thread. `full` is called whenever there is a batch of spans.
+    pub fn read(
+        &mut self,
+        run: &Run,
+        keep_history: bool,
+        timeline: &Timeline,
+        mut full: impl FnMut(&mut Output),
+    ) {
         let mut thread = self.threads.take(run.thread, keep_history);
-        if self.read_records(&mut thread, run.records(), timeline).is_err() {
-            self.output.counts[Blemish::Garbled] += 1;
+        let mut records = run.records();
+        while !records.is_empty() {
+            if self.read_batch(&mut thread, &mut records, timeline).is_err() {
+                self.output.counts[Blemish::Garbled] += 1;
+                break;
+            }
+            if self.output.spans.len() >= BATCH_SPANS {
+                full(&mut self.output);
+            }
         }
         self.last_ns = self.last_ns.max(thread.last_ns);
         if run.is_last {
@@ -61,14 +78,14 @@ impl Assembler {
         self.threads.put_back(thread, run.is_last);
     }
 
-    fn read_records(
+    fn read_batch(
         &mut self,
         thread: &mut Thread,
-        mut records: Records<'_>,
+        records: &mut Records<'_>,
         timeline: &Timeline,
     ) -> Result<(), Garbled> {
         let scale = timeline.scale(self.uses_tsc);
-        while !records.is_empty() {
+        while !records.is_empty() && self.output.spans.len() < BATCH_SPANS {
             let (ticks, record) = records.record()?;
             let ns = scale.ns(ticks);
             match record {
@@ -78,9 +95,16 @@ impl Assembler {
                     }
                     let ns = thread.before_change(ns);
                     let parent = beginning.parent.as_ref().or(thread.current());
-                    let partial = self.begin(&beginning, parent, thread.id, ns, timeline);
-                    let partial = thread.push_span(partial);
-                    self.read_fields(&mut records, &mut partial.span.attributes)?;
+                    let mut partial = self.begin(&beginning, parent, thread.id, ns, timeline);
+                    self.read_fields(records, &mut partial.span.attributes)?;
+                    // Most spans have no children, and need not go on the stack.
+                    match records.end_of_innermost() {
+                        Some(ticks) => {
+                            let ns = thread.before_leaving(scale.ns(ticks), &partial.span.context);
+                            self.output.end(partial, ns);
+                        }
+                        None => thread.push(Frame::Span(partial)),
+                    }
                 }
                 Record::End(above) => {
                     let ns = thread.before_change(ns);
@@ -93,12 +117,12 @@ impl Assembler {
                         return Err(Garbled);
                     }
                     thread.before_change(ns);
-                    thread.push_entered(context);
+                    thread.push(Frame::Entered(context));
                 }
                 Record::Open(beginning) => {
                     let mut partial =
                         self.begin(&beginning, beginning.parent.as_ref(), thread.id, ns, timeline);
-                    self.read_fields(&mut records, &mut partial.span.attributes)?;
+                    self.read_fields(records, &mut partial.span.attributes)?;
                     self.opened.open(partial, &mut self.output);
                     self.last_ns = self.last_ns.max(ns);
                 }
@@ -110,7 +134,7 @@ impl Assembler {
                 | Record::Event(subject, _)
                 | Record::Fail(subject, _) => {
                     let mut attributes = Vec::new();
-                    self.read_fields(&mut records, &mut attributes)?;
+                    self.read_fields(records, &mut attributes)?;
                     let change = match record {
                         Record::Event(_, name) => Change::Event(self.names.text(name), attributes),
                         Record::Fail(_, message) => Change::Fail(self.names.text(message)),

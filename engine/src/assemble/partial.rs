@@ -1,8 +1,11 @@
 //! A span from its beginning to its end.
 
+use std::sync::Arc;
+
 use crate::counts::Blemish;
+use crate::outlet::Outlet;
 use crate::span::{MAX_ITEMS, set_attribute};
-use crate::{Attribute, Counts, Event, Span, Text, Value};
+use crate::{Attribute, Counts, Event, Resource, Span, Text, Value};
 
 /// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
 /// its length.
@@ -68,8 +71,9 @@ impl Output {
         span
     }
 
-    /// Counts the finished spans as exported, and keeps their memory.
-    pub fn recycle(&mut self) {
+    /// Hands the finished spans to the sinks, and keeps their memory.
+    pub fn export(&mut self, resource: &Arc<Resource>, outlet: &mut Outlet) {
+        outlet.export(resource, &self.spans);
         self.counts.exported += self.spans.len() as u64;
         self.spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
         self.spare.append(&mut self.spans);

@@ -60,9 +60,20 @@ impl Thread {
     /// Like [`advance_to`](Self::advance_to), when the current span is about to change.
     #[inline(always)]
     pub fn before_change(&mut self, ns: u64) -> u64 {
+        self.end_stretch(ns, Self::present_owner)
+    }
+
+    /// The same, for the end of a span that was never pushed.
+    #[inline(always)]
+    pub fn before_leaving(&mut self, ns: u64, span: &SpanContext) -> u64 {
+        self.end_stretch(ns, |_| Owner::Span(*span))
+    }
+
+    #[inline(always)]
+    fn end_stretch(&mut self, ns: u64, owner: impl FnOnce(&Self) -> Owner) -> u64 {
         let ns = self.advance_to(ns);
         if self.keeps_history {
-            self.history.end_stretch(ns, self.present_owner());
+            self.history.end_stretch(ns, owner(self));
         } else {
             self.history.skip_to(ns);
         }
@@ -70,13 +81,8 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn push_span(&mut self, partial: Partial) -> &mut Partial {
-        self.stack.push(Frame::Span(partial));
-        self.span_mut(0).expect("it has just been pushed")
-    }
-
-    pub fn push_entered(&mut self, context: SpanContext) {
-        self.stack.push(Frame::Entered(context));
+    pub fn push(&mut self, frame: Frame) {
+        self.stack.push(frame);
     }
 
     #[inline(always)]

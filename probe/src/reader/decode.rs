@@ -110,6 +110,13 @@ impl<'a> Records<'a> {
         Ok((ticks, record))
     }
 
+    /// Takes the next record if it is `End(0)`, and gives its ticks.
+    #[inline(always)]
+    pub fn end_of_innermost(&mut self) -> Option<u64> {
+        self.rest.first().filter(|[head, _]| *head == Head::pack(tag::END, 0, 0, 0))?;
+        self.raw().ok().map(|[_, ticks]| ticks)
+    }
+
     /// Whether the last record has another field.
     #[inline(always)]
     pub fn has_field(&self) -> bool {
