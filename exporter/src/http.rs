@@ -12,6 +12,8 @@ use crate::pipeline::{Failure, Pipeline, Remedy, Transport};
 
 /// For each step of a request.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Fewer, larger writes wake the receiver less often.
+const OUTPUT_BUFFER_BYTES: usize = 512 << 10;
 const MAX_RESPONSE_BYTES: u64 = 64 << 10;
 
 /// The URL without what may be secret in it.
@@ -30,6 +32,7 @@ pub(crate) fn sink(url: Uri) -> io::Result<Box<dyn Sink>> {
         .timeout_recv_body(Some(TIMEOUT))
         .http_status_as_error(false)
         .max_redirects(0)
+        .output_buffer_size(OUTPUT_BUFFER_BYTES)
         .user_agent(concat!("kernspan/", env!("CARGO_PKG_VERSION")))
         .build();
     Pipeline::<Protobuf>::start(public_name(&url), Http { agent: config.into(), url })

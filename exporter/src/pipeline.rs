@@ -12,7 +12,7 @@ use crate::queue::Queue;
 use crate::{Format, MessageBuilder};
 
 /// Far below the 4 MiB at which receivers start to refuse.
-const MESSAGE_BYTES: usize = 512 << 10;
+const MESSAGE_BYTES: usize = 1 << 20;
 const QUEUE_BYTES: usize = 32 << 20;
 /// How long a span may wait for others to share its message.
 const MAX_DELAY: Duration = Duration::from_millis(200);

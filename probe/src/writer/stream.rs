@@ -1,6 +1,7 @@
 //! One thread's chain of chunks, and the encoding of what goes into it.
 
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::process::Binding;
@@ -91,7 +92,7 @@ impl Stream {
             None => segment.announce(number),
         }
         (self.descriptor, self.chunk, self.used) = (descriptor, chunk, 0);
-        (0..PREFETCH_RECORDS).step_by(4).for_each(|record| self.prefetch_record(record));
+        chunk[..PREFETCH_RECORDS].iter().step_by(4).for_each(prefetch::<0>);
         Some(())
     }
 
@@ -105,26 +106,6 @@ impl Stream {
     fn descriptor(&self) -> Option<&Descriptor> {
         // SAFETY: it is null or inside the segment.
         unsafe { self.descriptor.as_ref() }
-    }
-
-    /// Claims the cache lines ahead, which the engine's core last read, while the program works.
-    #[inline(always)]
-    pub fn prefetch(&self) {
-        self.prefetch_record(self.used + PREFETCH_RECORDS);
-    }
-
-    #[inline(always)]
-    fn prefetch_record(&self, record: usize) {
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = record;
-        #[cfg(target_arch = "x86_64")]
-        {
-            let ahead = self.chunk.cast::<Words>().wrapping_add(record);
-            // SAFETY: a prefetch changes nothing and never faults, whatever the address.
-            unsafe {
-                std::arch::asm!("prefetchw [{}]", in(reg) ahead, options(nostack, preserves_flags, readonly))
-            };
-        }
     }
 
     /// Writes a group of records and commits it. The caller has made room; with none, records
@@ -147,7 +128,27 @@ pub(super) struct Group<'a> {
     used: usize,
 }
 
+/// Claims a cache line, which the engine's core last read, while the program works.
+#[inline(always)]
+fn prefetch<const RECORDS_AHEAD: usize>(_record: &[AtomicU64; 2]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+    unsafe {
+        std::arch::asm!(
+            "prefetchw [{} + {}]",
+            in(reg) _record,
+            const RECORDS_AHEAD * RECORD_BYTES,
+            options(nostack, preserves_flags, readonly),
+        );
+    }
+}
+
 impl Group<'_> {
+    #[inline(always)]
+    pub fn prefetch_ahead(&self) {
+        prefetch::<PREFETCH_RECORDS>(&self.chunk[self.used % CHUNK_RECORDS]);
+    }
+
     #[inline(always)]
     pub fn raw(&mut self, words: Words) {
         let [first, second] = &self.chunk[self.used % CHUNK_RECORDS];

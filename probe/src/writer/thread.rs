@@ -239,11 +239,11 @@ impl ThreadWriter {
         }
         let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
         self.stack.push(Frame { context, ambient: top.ambient, key, kind, origin: Origin::Here });
-        self.stream.prefetch();
         self.stream.write(
             #[inline(always)]
             |group| {
                 let head = Head::pack(tag::BEGIN, 0, marker.domain.get(), marker.name.get());
+                group.prefetch_ahead();
                 group.raw([head, clock::ticks(true)]);
                 group.fields(marker.fields);
             },

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use crate::subjects::{self, SPANS_PER_REQUEST};
 
-const REQUESTS_PER_BATCH: u64 = 50;
-const BATCHES: u64 = 200;
+const REQUESTS_PER_BATCH: u64 = 100;
+const BATCHES: u64 = 100;
 const WARM_UP_BATCHES: u64 = 20;
 pub const STEADY_SPANS: u64 = BATCHES * REQUESTS_PER_BATCH * SPANS_PER_REQUEST;
 /// Batches wait until the process has used no more than this share of a core, so that each

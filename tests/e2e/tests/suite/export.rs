@@ -50,7 +50,7 @@ fn requests_are_split_by_size() {
         .env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", receiver.url() + "/v1/traces")
         .run()
         .succeeded();
-    assert!(receiver.requests().iter().all(|request| request.encoded_len() < 1 << 20));
+    assert!(receiver.requests().iter().all(|request| request.encoded_len() < 2 << 20));
     assert!(
         receiver.trace().spans.iter().map(|span| span.name.parse::<u32>().unwrap()).eq(0..5_000)
     );
