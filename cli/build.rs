@@ -33,7 +33,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
     let target = env::var("TARGET")?;
 
-    let (inject, its_dependencies) = kernspan_inject::SOURCES.split_first().ok_or("no sources")?;
+    let sources = kernspan_inject::sources();
+    let (inject, its_dependencies) = sources.split_first().ok_or("no sources")?;
     let mut manifest =
         format!("{MANIFEST}[dependencies]\n{} = {{ path = {:?} }}\n", inject.0, inject.1);
     // Published crates name each other by version, and must still find these very sources.

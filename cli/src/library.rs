@@ -1,6 +1,5 @@
 //! Puts the `libkernspan.so` that the command carries where programs can load it.
 
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -40,14 +39,6 @@ impl Library {
 
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// Whether `path` was set by another `kernspan run`, of any version.
-    pub fn is_at(path: &OsStr) -> bool {
-        let file = fs::read_link(path).unwrap_or_else(|_| path.into());
-        file.file_name().is_some_and(|name| {
-            name.to_string_lossy().trim_start_matches("memfd:").starts_with("libkernspan")
-        })
     }
 }
 

@@ -7,9 +7,11 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, io};
 
+use kernspan_device::{cuda, nvtx};
 use kernspan_engine::Engine;
 use kernspan_exporter::Settings;
 use kernspan_itt::COLLECTOR_VARIABLE;
+use kernspan_probe::dynamic::is_our_collector;
 use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::warn;
 
@@ -18,6 +20,13 @@ use crate::library::Library;
 use crate::signals::Forwarder;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The variables that have libraries load ours, and what is lost where another tool has one.
+const TOOL_VARIABLES: [(&str, &str); 3] = [
+    (COLLECTOR_VARIABLE, "ITT tasks are"),
+    (cuda::TOOL_VARIABLE, "CUDA work is"),
+    (nvtx::TOOL_VARIABLE, "NVTX ranges are"),
+];
 
 /// Run a program, and trace it and its child processes
 ///
@@ -35,6 +44,11 @@ pub struct Run {
     /// Send spans to an OTLP/HTTP receiver [env: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
+
+    /// Give a CUDA graph a span for each kernel (the default) or, far cheaper, for each replay
+    /// [env: KERNSPAN_CUDA_GRAPHS]
+    #[arg(long, value_name = "UNIT", value_parser = ["kernels", "replays"])]
+    cuda_graphs: Option<String>,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
@@ -71,14 +85,17 @@ impl Run {
 
         let mut command = Command::new(program);
         command.args(arguments).env(ENGINE_VARIABLE, engine.address());
-        match env::var_os(COLLECTOR_VARIABLE)
-            .filter(|path| !path.is_empty() && !Library::is_at(path))
-        {
-            Some(other) => warn(format_args!(
-                "ITT tasks are not recorded: {COLLECTOR_VARIABLE} gives them to {}",
-                other.display()
-            )),
-            None => drop(command.env(COLLECTOR_VARIABLE, library.path())),
+        if let Some(graphs) = self.cuda_graphs {
+            command.env(cuda::GRAPHS_VARIABLE, graphs);
+        }
+        for (variable, lost) in TOOL_VARIABLES {
+            match env::var_os(variable).filter(|tool| !tool.is_empty() && !is_our_collector(tool)) {
+                Some(tool) => warn(format_args!(
+                    "{lost} not traced: {variable} names another tool, \"{}\"",
+                    tool.display()
+                )),
+                None => drop(command.env(variable, library.path())),
+            }
         }
         let mut child = command.spawn().map_err(|error| {
             default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));

@@ -14,13 +14,16 @@ pub enum Cause {
     TooDeep,
     /// The vendor library gave impossible times.
     InvalidTime,
+    /// The vendor library had no room for their records.
+    Vendor,
     /// A destination failed, refused them, or did not take them in time.
     Export,
 }
 
 impl Cause {
     /// Every cause.
-    pub const ALL: [Self; 4] = [Self::PoolFull, Self::TooDeep, Self::InvalidTime, Self::Export];
+    pub const ALL: [Self; 5] =
+        [Self::PoolFull, Self::TooDeep, Self::InvalidTime, Self::Vendor, Self::Export];
 
     /// A stable name, for programs.
     pub fn key(self) -> &'static str {
@@ -28,6 +31,7 @@ impl Cause {
             Self::PoolFull => "pool_full",
             Self::TooDeep => "too_deep",
             Self::InvalidTime => "invalid_time",
+            Self::Vendor => "vendor",
             Self::Export => "export",
         }
     }
@@ -36,7 +40,8 @@ impl Cause {
         match self {
             Self::PoolFull => "found the pool full (KERNSPAN_POOL_MIB sets its size)",
             Self::TooDeep => "were nested too deep",
-            Self::InvalidTime => "had impossible device times",
+            Self::InvalidTime => "had impossible device times, or were still running at the end",
+            Self::Vendor => "were dropped by the vendor's library",
             Self::Export => "did not reach a destination",
         }
     }
@@ -59,7 +64,7 @@ impl Blemish {
     fn explanation(self) -> &'static str {
         match self {
             Self::Detail => "fields, events or ends left out for lack of room",
-            Self::Unmatched => "ITT calls with no matching task",
+            Self::Unmatched => "ITT or NVTX calls with nothing to end or describe",
             Self::Unfinished => "spans that never ended",
             Self::Orphan => "device operations whose marker is unknown",
             Self::Garbled => "stretches of overwritten shared memory",

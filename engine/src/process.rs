@@ -154,6 +154,7 @@ impl Process {
         let mut counts = Counts::default();
         counts[Cause::PoolFull] = self.reader.losses(Loss::PoolFull);
         counts[Cause::TooDeep] = self.reader.losses(Loss::TooDeep);
+        counts[Cause::Vendor] = self.reader.losses(Loss::Vendor);
         counts[Blemish::Detail] = self.reader.losses(Loss::Detail);
         counts[Blemish::Unmatched] = self.reader.losses(Loss::Unmatched);
         counts += self.assembler.output.counts;

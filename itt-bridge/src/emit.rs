@@ -3,30 +3,23 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use ittapi_sys as itt;
-use kernspan_probe::{Field, Name, TextMap, Value};
+use kernspan_probe::writer::Annotation;
+use kernspan_probe::{Field, Name, TextMap, Value, dynamic, with_nul};
 
-use crate::{COLLECTOR_VARIABLE, collector};
-
-const ABSENT: u8 = 0;
-const PRESENT: u8 = 1;
-const UNKNOWN: u8 = 2;
-static COLLECTOR: AtomicU8 = AtomicU8::new(UNKNOWN);
+use crate::COLLECTOR_VARIABLE;
 
 /// Whether a collector other than ours is loaded. Ours gets the SDK's markers directly.
-#[inline(always)]
 pub fn is_active() -> bool {
-    match COLLECTOR.load(Acquire) {
-        ABSENT => false,
-        PRESENT => true,
-        _ => find_collector(),
-    }
+    *COLLECTOR.get_or_init(find_collector)
 }
 
-#[cold]
+static COLLECTOR: OnceLock<bool> = OnceLock::new();
+
 fn find_collector() -> bool {
     unsafe extern "C" {
         /// Starts ittnotify, and says how that went.
@@ -36,12 +29,10 @@ fn find_collector() -> bool {
     // Started with no collector, ittnotify stays off for good: also for the program's own calls,
     // which `init()` may yet want to collect.
     let named = match std::env::var_os(COLLECTOR_VARIABLE) {
-        Some(path) => !path.is_empty() && !collector::is_ours(&path),
+        Some(path) => !path.is_empty() && !dynamic::is_our_collector(&path),
         None => std::env::var_os("INTEL_ITTNOTIFY_GROUPS").is_some(),
     };
-    let present = named && __itt_get_collection_state() == INIT_SUCCESSFUL;
-    COLLECTOR.store(if present { PRESENT } else { ABSENT }, Release);
-    present
+    named && __itt_get_collection_state() == INIT_SUCCESSFUL
 }
 
 /// Calls through one of ittnotify's pointers, if the collector has filled it.
@@ -122,14 +113,9 @@ unsafe impl Sync for Task<true> {}
 
 impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
     /// Begins a task, if a collector wants it.
-    #[inline(always)]
     pub fn begin(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
-        if is_active() { Self::begin_active(domain, name, fields) } else { None }
-    }
-
-    #[inline(never)]
-    fn begin_active(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
-        let task = Self { domain: enabled_domain(domain)?, number: next_number() };
+        let domain = is_active().then(|| enabled_domain(domain))??;
+        let task = Self { domain, number: next_number() };
         let (domain, id, name) = (task.domain.as_ptr(), task.id(), string(name));
         call!(__itt_id_create_ptr__3_0(domain, id));
         if OVERLAPPED {
@@ -146,8 +132,18 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
         itt::__itt_id { d1: (&raw const COLLECTOR) as u64, d2: self.number, d3: 0 }
     }
 
-    /// Adds fields as metadata.
-    pub fn add_metadata(&self, fields: &[Field<'_>]) {
+    /// ITT has no error status, so a failure becomes metadata, as fields do.
+    pub fn annotate(&self, annotation: Annotation<'_>) {
+        match annotation {
+            Annotation::Fields(fields) => self.add_metadata(fields),
+            Annotation::Event(name, _) => mark_in(self.domain, name),
+            Annotation::Failure(message) => {
+                self.add_metadata(&[(Name::inline(b"error"), Value::Text(message))])
+            }
+        }
+    }
+
+    fn add_metadata(&self, fields: &[Field<'_>]) {
         let (domain, id) = (self.domain.as_ptr(), self.id());
         for (key, value) in fields {
             let key = string(*key);
@@ -159,7 +155,9 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
                     (itt::__itt_metadata_type___itt_metadata_double, number.to_bits())
                 }
                 Value::Text(text) => {
-                    with_nul(text, |data, len| {
+                    // Collectors may read up to a NUL whatever the length says.
+                    with_nul(text, |text| {
+                        let (data, len) = (text.as_ptr(), text.count_bytes());
                         call!(__itt_metadata_str_add_ptr__3_0(domain, id, key, data, len));
                     });
                     continue;
@@ -177,15 +175,9 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
             ));
         }
     }
-
-    /// Marks an instant in the task's domain.
-    pub fn mark(&self, name: Name<'_>) {
-        mark_in(self.domain, name);
-    }
 }
 
 impl<const OVERLAPPED: bool> Drop for Task<OVERLAPPED> {
-    #[inline(never)]
     fn drop(&mut self) {
         let (domain, id) = (self.domain.as_ptr(), self.id());
         if OVERLAPPED {
@@ -207,12 +199,4 @@ pub fn mark(domain: Name<'_>, name: Name<'_>) {
 fn mark_in(domain: NonNull<itt::__itt_domain>, name: Name<'_>) {
     let (name, scope) = (string(name), itt::__itt_scope___itt_scope_track);
     call!(__itt_marker_ptr__3_0(domain.as_ptr(), NULL_ID, name, scope));
-}
-
-/// Collectors may read up to a NUL whatever the length says.
-fn with_nul(text: &[u8], call: impl FnOnce(*const std::ffi::c_char, usize)) {
-    let mut copy = [0; kernspan_probe::MAX_TEXT + 1];
-    let len = text.len().min(kernspan_probe::MAX_TEXT);
-    copy[..len].copy_from_slice(&text[..len]);
-    call(copy.as_ptr().cast(), len);
 }

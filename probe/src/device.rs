@@ -1,4 +1,4 @@
-//! The record of one operation on a device, the same for every vendor.
+//! The records of device work and of the calls behind it, the same for every vendor.
 
 use crate::record::Words;
 
@@ -8,6 +8,8 @@ pub enum DeviceApi {
     /// Intel's Level Zero.
     #[default]
     LevelZero,
+    /// NVIDIA's CUDA.
+    Cuda,
 }
 
 /// The kind of work.
@@ -20,6 +22,30 @@ pub enum DeviceOp {
     Copy,
     /// A fill with a pattern.
     Fill,
+    /// A whole replay of a graph.
+    Graph,
+}
+
+/// Where and when work was launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The OS thread.
+    pub thread: u32,
+    /// A time inside the launching call.
+    pub ns: u64,
+}
+
+/// How a kernel was run. All zeros if the vendor does not say.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KernelShape {
+    /// Blocks in each dimension.
+    pub grid: [u32; 3],
+    /// Threads of a block in each dimension.
+    pub block: [u32; 3],
+    /// Registers for each thread.
+    pub registers: u32,
+    /// Bytes of shared memory for each block.
+    pub shared_memory: u32,
 }
 
 /// One finished operation. Times are `CLOCK_MONOTONIC_RAW` nanoseconds.
@@ -31,55 +57,115 @@ pub struct DeviceWork {
     pub op: DeviceOp,
     /// The device's number in this process.
     pub device: u32,
+    /// The ids of the device's name and UUID in the name table, or zeros.
+    pub device_names: [u32; 2],
     /// The context's number in this process.
     pub context: u32,
     /// The stream's or queue's number in this process.
     pub stream: u32,
     /// The vendor's id of the launch.
     pub correlation: u32,
-    /// The OS thread that launched it.
-    pub launch_thread: u32,
-    /// A time inside the launching call.
-    pub launch_ns: u64,
+    /// The graph that it is part of, or zero.
+    pub graph: u32,
+    /// `None` if only a [`DeviceCall`] of the same correlation id can tell.
+    pub launch: Option<Launch>,
     /// When the device began.
     pub start_ns: u64,
     /// When the device finished.
     pub end_ns: u64,
     /// The size of a copy or fill.
     pub bytes: u64,
+    /// The shape of a kernel.
+    pub shape: KernelShape,
+}
+
+fn pair([low, high]: [u32; 2]) -> u64 {
+    u64::from(low) | u64::from(high) << 32
+}
+
+fn halves(word: u64) -> [u32; 2] {
+    [word as u32, (word >> 32) as u32]
 }
 
 impl DeviceWork {
-    /// The `launch_thread` of work whose launch was not seen.
-    pub const UNKNOWN_THREAD: u32 = 0;
-
-    pub(crate) const RECORDS: usize = 4;
+    pub(crate) const RECORDS: usize = 7;
 
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let Launch { thread, ns } = self.launch.unwrap_or(Launch { thread: 0, ns: 0 });
+        let KernelShape { grid, block, registers, shared_memory } = self.shape;
         [
-            [pair(self.api as u32, self.op as u32), pair(self.device, self.context)],
-            [pair(self.stream, self.correlation), pair(self.launch_thread, 0)],
-            [self.launch_ns, self.bytes],
+            [[self.api as u32, self.op as u32], [self.device, self.context]].map(pair),
+            [[self.stream, self.correlation], [thread, self.graph]].map(pair),
+            [ns, self.bytes],
             [self.start_ns, self.end_ns],
+            [[grid[0], block[0]], [grid[1], block[1]]].map(pair),
+            [[grid[2], block[2]], [registers, shared_memory]].map(pair),
+            [pair(self.device_names), 0],
         ]
     }
 
     pub(crate) fn unpack(words: &[Words; Self::RECORDS]) -> Option<Self> {
-        let [[kind, place], [queue, thread], [launch_ns, bytes], [start_ns, end_ns]] = *words;
-        let high = |word: u64| (word >> 32) as u32;
+        let [[api, op], [device, context]] = words[0].map(halves);
+        let [[stream, correlation], [thread, graph]] = words[1].map(halves);
+        let ([ns, bytes], [start_ns, end_ns]) = (words[2], words[3]);
+        let ([x, y], [z, [registers, shared_memory]]) =
+            (words[4].map(halves), words[5].map(halves));
+        let [grid, block] = [0, 1].map(|side| [x[side], y[side], z[side]]);
         Some(Self {
-            api: *[DeviceApi::LevelZero].get(kind as u32 as usize)?,
-            op: *[DeviceOp::Kernel, DeviceOp::Copy, DeviceOp::Fill].get(high(kind) as usize)?,
-            device: place as u32,
-            context: high(place),
-            stream: queue as u32,
-            correlation: high(queue),
-            launch_thread: thread as u32,
-            launch_ns,
+            api: *[DeviceApi::LevelZero, DeviceApi::Cuda].get(api as usize)?,
+            op: *[DeviceOp::Kernel, DeviceOp::Copy, DeviceOp::Fill, DeviceOp::Graph]
+                .get(op as usize)?,
+            device,
+            device_names: halves(words[6][0]),
+            context,
+            stream,
+            correlation,
+            graph,
+            launch: (thread != 0).then_some(Launch { thread, ns }),
             start_ns,
             end_ns,
             bytes,
+            shape: KernelShape { grid, block, registers, shared_memory },
         })
+    }
+}
+
+/// Why a call is traced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallRole {
+    /// It launches the work that has its correlation id.
+    Launch,
+    /// It waits for the device.
+    Wait,
+}
+
+/// A call of the vendor's API. Times are as in [`DeviceWork`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceCall {
+    /// Why it is traced.
+    pub role: CallRole,
+    /// The OS thread that made it.
+    pub thread: u32,
+    /// The vendor's id of it.
+    pub correlation: u32,
+    /// When it began.
+    pub start_ns: u64,
+    /// When it returned.
+    pub end_ns: u64,
+}
+
+impl DeviceCall {
+    pub(crate) const RECORDS: usize = 2;
+
+    pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
+        [[self.role as u64, pair([self.thread, self.correlation])], [self.start_ns, self.end_ns]]
+    }
+
+    pub(crate) fn unpack(
+        &[[role, ids], [start_ns, end_ns]]: &[Words; Self::RECORDS],
+    ) -> Option<Self> {
+        let [thread, correlation] = halves(ids);
+        let role = *[CallRole::Launch, CallRole::Wait].get(role as usize)?;
+        Some(Self { role, thread, correlation, start_ns, end_ns })
     }
 }

@@ -33,7 +33,7 @@ pub use linux::{dynamic, os};
 mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
-pub use device::{DeviceApi, DeviceOp, DeviceWork};
+pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
 pub use host::warn;
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
@@ -65,6 +65,13 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Lends `text` as a C string, cut at its first NUL and at [`MAX_TEXT`], with no allocation.
+pub fn with_nul<R>(text: &[u8], borrow: impl FnOnce(&std::ffi::CStr) -> R) -> R {
+    let (mut copy, text) = ([0; MAX_TEXT + 1], record::clip(text));
+    copy[..text.len()].copy_from_slice(text);
+    borrow(std::ffi::CStr::from_bytes_until_nul(&copy).unwrap_or_default())
 }
 
 /// Runs the body of a C callback. A panic ends it with the default value, and goes no further.

@@ -9,13 +9,16 @@ pub enum Loss {
     TooDeep,
     /// A field, event, status or end found no room. The span itself is kept.
     Detail,
-    /// An ITT call had no task to end or describe.
+    /// An ITT or NVTX call had nothing to end or describe.
     Unmatched,
+    /// A vendor library dropped a record.
+    Vendor,
 }
 
 impl Loss {
     /// Every cause, in the order of the counters.
-    pub const ALL: [Self; 4] = [Self::PoolFull, Self::TooDeep, Self::Detail, Self::Unmatched];
+    pub const ALL: [Self; 5] =
+        [Self::PoolFull, Self::TooDeep, Self::Detail, Self::Unmatched, Self::Vendor];
 }
 
 /// The engine's answer to a process that asked for a flush: that process's spans so far.

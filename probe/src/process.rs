@@ -21,12 +21,16 @@ pub(crate) const OFF: u64 = 0;
 /// The epoch before the first look for an engine, and again in a forked child.
 pub(crate) const UNSETTLED: u64 = 1;
 
+pub(crate) const DEVICES_ACTIVE: u32 = 1 << 31;
+
 #[repr(C)]
 pub(crate) struct Table {
     /// [`OFF`], [`UNSETTLED`], or a number that changes with each segment.
     pub epoch: AtomicU64,
-    /// One bit for each [`Claim`].
+    /// One bit for each [`Claim`], and [`DEVICES_ACTIVE`].
     pub claims: AtomicU32,
+    /// Null, or what [`on_drain`] was given.
+    pub drain: AtomicPtr<()>,
     /// The calling thread's state, or null if it cannot be made.
     pub slot: extern "C" fn() -> *const Slot,
     /// Settles the process, and gives what a thread needs to write.
@@ -127,6 +131,8 @@ pub fn set_resource(attributes: &[(String, String)]) {
 pub enum Claim {
     /// Intel's PTI.
     LevelZero,
+    /// NVIDIA's CUPTI.
+    Cuda,
 }
 
 /// True for the first caller in the process.
@@ -135,11 +141,28 @@ pub fn claim(claim: Claim) -> bool {
     owner().claims.fetch_or(bit, Relaxed) & bit == 0
 }
 
-/// Tells the engine to remember which span was current when. Call it before the first launch.
+/// Tells this and every later engine to remember which span was current when. Call it before the
+/// first launch.
 pub fn expect_device_work() {
+    owner().claims.fetch_or(DEVICES_ACTIVE, Relaxed);
     if let Some(segment) = (owner().binding)().segment.present() {
         segment.header().devices_active.store(1, Release);
     }
+}
+
+/// Lets every copy of the probe take the records that this copy's vendor library holds back. The
+/// function gets the nanoseconds that it may take.
+pub fn on_drain(drain: extern "C" fn(u64)) {
+    owner().drain.store(drain as *mut (), Release);
+}
+
+/// Calls what [`on_drain`] was given.
+pub fn drain(timeout: Duration) {
+    // SAFETY: the pointer is null or such a function, in a library that is never unloaded.
+    let drain = unsafe {
+        std::mem::transmute::<*mut (), Option<extern "C" fn(u64)>>(owner().drain.load(Acquire))
+    };
+    drain.inspect(|drain| drain(timeout.as_nanos() as u64));
 }
 
 /// Asks an engine in another process to deliver all that this one has recorded, and waits for its

@@ -13,7 +13,7 @@
 //! | `ANNOTATE`, `EVENT`, `FAIL` | frames above it | name or message | span id if flagged, name, fields |
 //! | `FIELD` | | key | key, then the bytes of the value if the payload is their length |
 //! | `GAP`, `RESUME` | | | |
-//! | `DEVICE` | | name | work, name |
+//! | `WORK`, `CALL` | | name | the work or the call, name |
 //!
 //! A name follows as text only if its id is zero.
 
@@ -39,7 +39,8 @@ pub(crate) mod tag {
     /// From here to `RESUME`, markers of this thread are missing.
     pub const GAP: u8 = 10;
     pub const RESUME: u8 = 11;
-    pub const DEVICE: u8 = 12;
+    pub const WORK: u8 = 12;
+    pub const CALL: u8 = 13;
 }
 
 /// The flag that says that a parent or a span id follows.

@@ -1,7 +1,7 @@
 //! Systems other than Linux: a probe that is always off.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use crate::process::{Binding, OFF, Table};
 use crate::writer::Slot;
@@ -9,6 +9,7 @@ use crate::writer::Slot;
 pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(OFF),
     claims: AtomicU32::new(0),
+    drain: AtomicPtr::new(std::ptr::null_mut()),
     slot,
     binding,
     intern,

@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use kernspan_probe::{Name, NameSite};
 
-use crate::itt;
+use crate::mirror;
 
 /// A group of markers: an ITT domain, and an OpenTelemetry scope. [`domain!`](crate::domain!) makes one.
 pub struct Domain {
     name: &'static str,
     site: NameSite,
-    id_without_itt: AtomicU32,
+    unmirrored_id: AtomicU32,
 }
 
 /// What `domain!` calls.
 pub const fn new_domain(name: &'static str) -> Domain {
-    Domain { name, site: NameSite::new(), id_without_itt: AtomicU32::new(0) }
+    Domain { name, site: NameSite::new(), unmirrored_id: AtomicU32::new(0) }
 }
 
 impl Domain {
@@ -28,16 +28,16 @@ impl Domain {
 
     pub(crate) fn interned(&self) -> Name<'static> {
         let name = self.site.fixed(self.name);
-        if self.id_without_itt().is_none() && !itt::is_active() {
-            self.id_without_itt.store(name.id, Ordering::Release);
+        if self.unmirrored_id().is_none() && !mirror::is_active() {
+            self.unmirrored_id.store(name.id, Ordering::Release);
         }
         name
     }
 
-    /// Its id, once it has one and no ITT collector is there: one load says that the fast path is open.
+    /// Its id, once it has one and no other tool wants markers: one load says that the fast path is open.
     #[inline(always)]
-    pub(crate) fn id_without_itt(&self) -> Option<NonZeroU32> {
-        NonZeroU32::new(self.id_without_itt.load(Ordering::Acquire))
+    pub(crate) fn unmirrored_id(&self) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.unmirrored_id.load(Ordering::Acquire))
     }
 }
 

@@ -34,10 +34,10 @@ mod context;
 mod domain;
 mod field;
 mod future;
-mod itt;
 #[cfg(feature = "tracing")]
 mod layer;
 mod macros;
+mod mirror;
 pub mod names;
 #[cfg(feature = "session")]
 mod session;
@@ -92,6 +92,6 @@ pub mod __private {
     /// Whether a marker would go anywhere.
     #[inline(always)]
     pub fn is_on() -> bool {
-        kernspan_probe::process::is_recording() || crate::itt::is_active()
+        kernspan_probe::process::is_recording() || crate::mirror::is_active()
     }
 }

@@ -6,7 +6,8 @@ use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
 use crate::field::field;
-use crate::{Domain, Entered, FieldValue, SpanContext, ambient, itt};
+use crate::mirror::Mirror;
+use crate::{Domain, Entered, FieldValue, SpanContext, ambient};
 
 /// A marker that can move between threads, and ends when dropped. [`span!`](crate::span!) makes one.
 ///
@@ -16,11 +17,11 @@ use crate::{Domain, Entered, FieldValue, SpanContext, ambient, itt};
 #[must_use = "the marker ends as soon as this is dropped"]
 pub struct Span {
     open: Option<OpenSpan>,
-    itt: Option<itt::Task<true>>,
+    mirror: Option<Mirror<true>>,
 }
 
 /// What `span!` gives while tracing is off.
-pub const OFF: Span = Span { open: None, itt: None };
+pub const OFF: Span = Span { open: None, mirror: None };
 
 /// What `span!` calls while tracing is on.
 pub fn begin(
@@ -30,14 +31,14 @@ pub fn begin(
     parent: Option<&probe::SpanContext>,
 ) -> Span {
     let domain = domain.interned();
-    let itt = itt::Task::begin(domain, name, fields);
+    let mirror = Mirror::begin(domain, name, fields);
     let open = || {
         writer::open(
             &Marker { domain, name, fields, parent, ambient: ambient::current().as_ref() },
             None,
         )
     };
-    Span { open: process::is_recording().then(open).flatten(), itt }
+    Span { open: process::is_recording().then(open).flatten(), mirror }
 }
 
 impl Span {
@@ -54,7 +55,7 @@ impl Span {
 
     /// Gives the marker an error status.
     pub fn fail(&self, error: impl Display) {
-        if self.open.is_some() || self.itt.is_some() {
+        if self.open.is_some() || self.mirror.is_some() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }
     }
@@ -65,7 +66,7 @@ impl Span {
     }
 
     fn annotate(&self, annotation: Annotation<'_>) {
-        itt::annotate(&self.itt, annotation);
+        self.mirror.as_ref().inspect(|mirror| mirror.annotate(annotation));
         if let Some(open) = &self.open {
             open.annotate(annotation);
         }

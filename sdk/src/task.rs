@@ -8,7 +8,8 @@ use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token
 use kernspan_probe::{self as probe, Field, Name, process};
 
 use crate::field::field;
-use crate::{Domain, FieldValue, SpanContext, ambient, itt};
+use crate::mirror::{self, Mirror};
+use crate::{Domain, FieldValue, SpanContext, ambient};
 
 /// A marker that is current on its thread, and ends when dropped. [`task!`](crate::task!) makes one.
 ///
@@ -24,12 +25,12 @@ use crate::{Domain, FieldValue, SpanContext, ambient, itt};
 #[must_use = "the marker ends as soon as this is dropped"]
 pub struct Task {
     token: Token,
-    itt: Option<itt::Task<false>>,
+    mirror: Option<Mirror<false>>,
     thread: PhantomData<*const ()>,
 }
 
 /// What `task!` gives while tracing is off.
-pub const OFF: Task = Task { token: Token::NONE, itt: None, thread: PhantomData };
+pub const OFF: Task = Task { token: Token::NONE, mirror: None, thread: PhantomData };
 
 /// What `task!` calls while tracing is on.
 #[inline(always)]
@@ -45,7 +46,7 @@ pub fn begin(
         _ => try_begin_with_fields(domain, name.id, fields),
     };
     match begun {
-        Some(token) => Task { token, itt: None, thread: PhantomData },
+        Some(token) => Task { token, mirror: None, thread: PhantomData },
         None => begin_slowly(domain, name.id, name.text, fields, parent),
     }
 }
@@ -63,7 +64,7 @@ fn try_begin_with_fields(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Op
 
 #[inline(always)]
 fn try_begin(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Option<Token> {
-    let (domain, name) = (domain.id_without_itt()?, NonZeroU32::new(name)?);
+    let (domain, name) = (domain.unmirrored_id()?, NonZeroU32::new(name)?);
     writer::try_begin(
         &Nested { domain, name, fields, ambient: ambient::current_id()? },
         Kind::Guarded,
@@ -81,9 +82,9 @@ fn begin_slowly(
     parent: Option<&probe::SpanContext>,
 ) -> Task {
     let (domain, name) = (domain.interned(), Name { id, text });
-    let itt = itt::Task::begin(domain, name, fields);
+    let mirror = Mirror::begin(domain, name, fields);
     let token = begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) });
-    Task { token, itt, thread: PhantomData }
+    Task { token, mirror, thread: PhantomData }
 }
 
 fn begin_frame(marker: &Marker<'_>) -> Token {
@@ -102,11 +103,15 @@ pub fn event(
     parent: Option<&probe::SpanContext>,
 ) {
     let domain = domain.interned();
-    itt::mark(domain, name);
-    if process::is_recording()
-        && (parent.is_some() || !writer::event(name, fields, ambient::current().as_ref()))
-    {
-        writer::end_token(begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) }));
+    mirror::mark(domain, name);
+    if process::is_recording() {
+        writer::instant(&Marker {
+            domain,
+            name,
+            fields,
+            parent,
+            ambient: ambient::current().as_ref(),
+        });
     }
 }
 
@@ -118,7 +123,7 @@ impl Task {
 
     /// Gives the marker an error status.
     pub fn fail(&self, error: impl Display) {
-        if self.token != Token::NONE || self.itt.is_some() {
+        if self.token != Token::NONE || self.mirror.is_some() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }
     }
@@ -129,7 +134,7 @@ impl Task {
     }
 
     fn annotate(&self, annotation: Annotation<'_>) {
-        itt::annotate(&self.itt, annotation);
+        self.mirror.as_ref().inspect(|mirror| mirror.annotate(annotation));
         if self.token != Token::NONE {
             writer::annotate(Pick::Token(self.token), annotation);
         }

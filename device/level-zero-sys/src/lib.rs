@@ -54,3 +54,7 @@ macro_rules! c_functions {
 pub mod pti;
 pub mod tracing_layer;
 pub mod ze;
+
+/// Where this crate's source lies, for kernspan's build of its injected library.
+#[doc(hidden)]
+pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));

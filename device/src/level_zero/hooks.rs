@@ -7,7 +7,7 @@ use std::{mem, ptr};
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::dynamic::Library;
-use kernspan_probe::{contain_panic, os};
+use kernspan_probe::{Launch, contain_panic, os};
 use level_zero_sys::tracing_layer::{self as layer, Callback};
 use level_zero_sys::ze;
 
@@ -108,9 +108,9 @@ unsafe extern "C" fn before_execute(
 }
 
 /// The thread and time of the last execution on `queue` that began by `submit_ns`.
-pub(super) fn execution(queue: usize, submit_ns: u64) -> Option<(u32, u64)> {
+pub(super) fn execution(queue: usize, submit_ns: u64) -> Option<Launch> {
     let executions = EXECUTIONS.lock().unwrap_or_else(PoisonError::into_inner);
     let earlier = executions.partition_point(|execution| execution.ns <= submit_ns);
     let found = executions.range(..earlier).rev().find(|execution| execution.queue == queue)?;
-    Some((found.thread, found.ns))
+    Some(Launch { thread: found.thread, ns: found.ns })
 }

@@ -34,8 +34,8 @@ impl Loader {
         }
     }
 
-    /// The UUIDs of all devices, in the order in which the program sees them.
-    pub fn device_uuids(&self) -> Option<Vec<[u8; 16]>> {
+    /// The UUIDs and names of all devices, in the order in which the program sees them.
+    pub fn devices(&self) -> Option<Vec<([u8; 16], Vec<u8>)>> {
         // SAFETY: the symbols have these types, and get handles of the loader and valid pointers.
         // All-zero properties are valid.
         unsafe {
@@ -43,13 +43,14 @@ impl Loader {
             let describe =
                 self.0.symbol::<ze::DeviceGetProperties>(c"zeDeviceGetProperties").ok()?;
             let devices = |driver| list(|count, devices| get(driver, count, devices));
-            let uuid = |device| {
+            let identify = |device| {
                 let mut properties: ze::DeviceProperties = mem::zeroed();
                 properties.header.stype = ze::STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
                 describe(device, &mut properties);
-                properties.uuid
+                let name = properties.name.iter().take_while(|byte| **byte != 0);
+                (properties.uuid, name.map(|byte| *byte as u8).collect())
             };
-            Some(self.drivers().into_iter().flat_map(devices).map(uuid).collect())
+            Some(self.drivers().into_iter().flat_map(devices).map(identify).collect())
         }
     }
 }

@@ -11,22 +11,17 @@ mod pti;
 mod records;
 
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kernspan_probe::process::{self, Claim};
 use kernspan_probe::{contain_panic, os, warn};
 
 use loader::Loader;
 
-const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
-
 /// The process in which PTI runs, or `None` if it could not be started.
 static STARTED: OnceLock<Option<u32>> = OnceLock::new();
 
 pub(crate) fn start() {
-    if is_running() {
-        process::expect_device_work();
-    }
     if !process::claim(Claim::LevelZero) {
         return;
     }
@@ -54,7 +49,7 @@ fn start_pti() {
 }
 
 extern "C" fn drain_at_exit() {
-    contain_panic(|| drain(Instant::now() + EXIT_TIMEOUT));
+    contain_panic(|| drain(Instant::now() + crate::EXIT_TIMEOUT));
 }
 
 fn warn_host_only(reason: &str) {

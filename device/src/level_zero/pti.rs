@@ -35,7 +35,7 @@ pub(super) fn start() -> Result<(), String> {
     };
     NEXT_RECORD.get_or_init(|| next_record);
     records::number_devices(
-        Loader::if_loaded().and_then(|loader| loader.device_uuids()).unwrap_or_default(),
+        Loader::if_loaded().and_then(|loader| loader.devices()).unwrap_or_default(),
     );
     // SAFETY: the callbacks have the types that PTI wants, and stay loaded.
     unsafe {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::{Mutex, PoisonError};
 
-use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Name, process, writer};
+use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Launch, Name, process, writer};
 use level_zero_sys::pti;
 
 use super::hooks;
@@ -36,20 +36,24 @@ impl<K: Ord> Numbering<K> {
 
 struct Numbers {
     devices: Numbering<[u8; 16]>,
+    device_names: BTreeMap<[u8; 16], [u32; 2]>,
     contexts: Numbering<usize>,
     queues: Numbering<usize>,
 }
 
 static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers {
     devices: Numbering::new(),
+    device_names: BTreeMap::new(),
     contexts: Numbering::new(),
     queues: Numbering::new(),
 });
 
 /// Gives devices the numbers that the program knows them by.
-pub(super) fn number_devices(uuids: Vec<[u8; 16]>) {
+pub(super) fn number_devices(devices: Vec<([u8; 16], Vec<u8>)>) {
     let mut numbers = NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
-    for uuid in uuids {
+    for (uuid, name) in devices {
+        let names = [&name, crate::uuid_text(uuid).as_bytes()].map(|text| Name::intern(text).id);
+        numbers.device_names.insert(uuid, names);
         numbers.devices.number(uuid);
     }
 }
@@ -59,11 +63,10 @@ macro_rules! work {
     ($record:ident, $op:expr, $uuid:ident, $bytes:expr) => {{
         let queue = $record.queue_handle.addr();
         // Only a recorded list is submitted later than its operations were appended.
-        let (launch_thread, launch_ns) = if $record.submit_timestamp > $record.append_timestamp {
+        let launch = if $record.submit_timestamp > $record.append_timestamp {
             hooks::execution(queue, $record.submit_timestamp)
-                .unwrap_or((DeviceWork::UNKNOWN_THREAD, $record.submit_timestamp))
         } else {
-            ($record.thread_id, $record.append_timestamp)
+            Some(Launch { thread: $record.thread_id, ns: $record.append_timestamp })
         };
         let mut numbers = NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
         DeviceWork {
@@ -73,11 +76,12 @@ macro_rules! work {
             context: numbers.contexts.number($record.context_handle.addr()),
             stream: numbers.queues.number(queue),
             correlation: $record.correlation_id,
-            launch_thread,
-            launch_ns,
+            launch,
             start_ns: $record.start_timestamp,
             end_ns: $record.end_timestamp,
             bytes: $bytes,
+            device_names: numbers.device_names.get(&$record.$uuid).copied().unwrap_or_default(),
+            ..DeviceWork::default()
         }
     }};
 }

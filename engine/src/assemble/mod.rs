@@ -2,7 +2,6 @@
 
 mod device;
 mod history;
-mod kernel_name;
 mod opened;
 mod partial;
 mod thread;
@@ -14,7 +13,7 @@ use crate::Attribute;
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
-use device::DeviceJoin;
+use device::{DeviceJoin, View};
 use opened::OpenedSpans;
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
@@ -24,7 +23,7 @@ use thread::{Frame, Thread, Threads};
 const BATCH_SPANS: usize = 64;
 
 /// How many records of a kind may wait for other threads to be read.
-const MAX_WAITING: usize = 1 << 20;
+const MAX_WAITING: usize = 250_000;
 
 pub(crate) struct Assembler {
     pub names: Names,
@@ -153,8 +152,11 @@ impl Assembler {
                     thread.before_change(ns);
                     thread.in_gap = record == Record::Gap;
                 }
-                Record::Device(work, name) => {
-                    self.devices.hold(work, name, &self.names, &mut self.output.counts)
+                Record::Work(work, name) => {
+                    self.devices.hold_work(work, name, &self.names, &mut self.output.counts)
+                }
+                Record::Call(call, name) => {
+                    self.devices.hold_call(call, self.names.text(name), &mut self.output.counts)
                 }
             }
         }
@@ -197,7 +199,8 @@ impl Assembler {
     /// Does what had to wait until all threads had been read up to `complete_ns`.
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline) {
         self.opened.settle(complete_ns, &mut self.output);
-        self.devices.settle(complete_ns, &self.threads, timeline, &mut self.output);
+        let view = View { complete_ns, threads: &self.threads, names: &self.names, timeline };
+        self.devices.settle(&view, &mut self.output);
         self.threads.forget_old_history(complete_ns);
     }
 

@@ -4,10 +4,7 @@ mod calls;
 mod handles;
 mod rules;
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_long, c_ulong, c_void};
-use std::os::unix::ffi::OsStrExt;
-
-use kernspan_probe::dynamic::Library;
+use std::ffi::{CStr, c_char, c_long, c_ulong, c_void};
 
 /// The start of `__itt_global`. Its tail differs between versions, and is left alone.
 #[repr(C)]
@@ -54,13 +51,4 @@ pub unsafe extern "C" fn api_init(global: *mut Global, _groups: u32) {
             next = next.add(1);
         }
     }
-}
-
-/// Whether `path` names the injected library, which exports a symbol to say so.
-pub fn is_ours(path: &OsStr) -> bool {
-    let library = CString::new(path.as_bytes()).ok().and_then(|path| Library::open(&path).ok());
-    library.is_some_and(|library| {
-        // SAFETY: the symbol is only looked for.
-        unsafe { library.symbol::<*const c_void>(c"kernspan_is_itt_collector") }.is_ok()
-    })
 }

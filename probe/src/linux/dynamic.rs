@@ -1,10 +1,15 @@
 //! Libraries opened at run time. They are never closed: vendors call back from threads of their
 //! own, also after `main` has returned.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::os;
 
 /// An open library.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +34,19 @@ impl Library {
     /// Loads a library, or gives the loader's reason.
     pub fn open(name: &CStr) -> Result<Self, String> {
         Self::with_flags(name, libc::RTLD_LOCAL)
+    }
+
+    /// Loads a library that has no file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
+        static LOADED: AtomicUsize = AtomicUsize::new(0);
+        let mut file = os::memory_file(c"kernspan-library", bytes.len() as u64)
+            .map_err(|error| error.to_string())?;
+        file.write_all(bytes).map_err(|error| error.to_string())?;
+        // The loader knows a library by its path, and the descriptor will be reused. So each gets a
+        // spelling that nobody has used.
+        let detour = "../fd/".repeat(1 + LOADED.fetch_add(1, Ordering::Relaxed));
+        let path = format!("/proc/self/fd/{detour}{}", file.as_raw_fd());
+        Self::open(&CString::new(path).map_err(|error| error.to_string())?)
     }
 
     /// The library of this name, if the program has loaded it.
@@ -80,6 +98,14 @@ impl Library {
         // SAFETY: the sizes are equal, and the caller vouches for the type.
         Ok(unsafe { std::mem::transmute_copy(&address) })
     }
+}
+
+/// Whether the value of a tool's variable was set by kernspan, of any version. It goes by the
+/// name, because another tool's library may start work as it is loaded.
+pub fn is_our_collector(path: &OsStr) -> bool {
+    let file = std::fs::read_link(path).unwrap_or_else(|_| path.into());
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    name.trim_start_matches("memfd:").starts_with("libkernspan")
 }
 
 /// Taking the error also keeps it from the program's next `dlerror`.

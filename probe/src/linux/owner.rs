@@ -5,13 +5,13 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
 use super::{environment, memory, os, warn};
-use crate::process::{Binding, OFF, Table, UNSETTLED};
+use crate::process::{Binding, DEVICES_ACTIVE, OFF, Table, UNSETTLED};
 use crate::segment::{NAME_TABLE_WORDS, Segment};
 use crate::writer::Slot;
 use crate::{SpanContext, WIRE_VERSION, record};
@@ -19,6 +19,7 @@ use crate::{SpanContext, WIRE_VERSION, record};
 pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(UNSETTLED),
     claims: AtomicU32::new(0),
+    drain: AtomicPtr::new(ptr::null_mut()),
     slot,
     binding,
     intern,
@@ -79,6 +80,7 @@ impl State {
         let (segment, file) = memory::create(chunks)?;
         publish_names(&segment, &self.names, 0);
         segment.header().resource.store(self.resource, Release);
+        segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
         let address_here = segment.base() as u64;
         let hello =
             Hello { version: WIRE_VERSION, chunks, address: address_here, program: program() };

@@ -1,7 +1,7 @@
 //! Parses a private copy of records. Any bytes give either records or [`Garbled`].
 
 use crate::record::{EXPLICIT, Head, RECORD_BYTES, Words, tag, value_type};
-use crate::{DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
+use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
 /// Records that no probe would have written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +53,9 @@ pub enum Record<'a> {
     /// They are complete again.
     Resume,
     /// A device finished an operation of this name. The record has no time of its own.
-    Device(DeviceWork, Name<'a>),
+    Work(DeviceWork, Name<'a>),
+    /// A vendor's function of this name was called. The record has no time of its own.
+    Call(DeviceCall, Name<'a>),
 }
 
 /// A cursor over records.
@@ -100,10 +102,11 @@ impl<'a> Records<'a> {
             }
             tag::GAP => Record::Gap,
             tag::RESUME => Record::Resume,
-            tag::DEVICE => {
-                let (words, rest) = self.rest.split_first_chunk().ok_or(Garbled)?;
-                self.rest = rest;
-                Record::Device(DeviceWork::unpack(words).ok_or(Garbled)?, self.name(head.b)?)
+            tag::WORK => {
+                Record::Work(DeviceWork::unpack(self.body()?).ok_or(Garbled)?, self.name(head.b)?)
+            }
+            tag::CALL => {
+                Record::Call(DeviceCall::unpack(self.body()?).ok_or(Garbled)?, self.name(head.b)?)
             }
             _ => return Err(Garbled),
         };
@@ -152,6 +155,10 @@ impl<'a> Records<'a> {
     #[inline(always)]
     fn raw(&mut self) -> Result<Words, Garbled> {
         self.rest.split_off_first().copied().ok_or(Garbled)
+    }
+
+    fn body<const N: usize>(&mut self) -> Result<&'a [Words; N], Garbled> {
+        self.rest.split_off(..N).and_then(<[_]>::first_chunk).ok_or(Garbled)
     }
 
     #[inline(always)]

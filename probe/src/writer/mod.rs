@@ -8,7 +8,8 @@ mod thread;
 
 use std::num::NonZeroU32;
 
-use crate::{DeviceWork, Field, Loss, Name, SpanContext, process};
+use crate::record::tag;
+use crate::{CallRole, DeviceCall, DeviceWork, Field, Loss, Name, SpanContext, process};
 pub(crate) use slot::Slot;
 use slot::{with_fast_writer, with_writer};
 pub use stack::Kind;
@@ -79,7 +80,10 @@ impl Pick {
             Self::Token(token) => frame.context.span == token.0,
             Self::Innermost(kind) => frame.kind == kind,
             Self::Keyed(kind, key) => frame.kind == kind && frame.key == key,
-            Self::Itt(key) => frame.kind != Kind::Guarded && (key == 0 || frame.key == key),
+            Self::Itt(key) => {
+                matches!(frame.kind, Kind::IttTask | Kind::IttRegion)
+                    && (key == 0 || frame.key == key)
+            }
         }
     }
 
@@ -175,19 +179,23 @@ pub fn annotate(pick: Pick, annotation: Annotation<'_>) -> bool {
     with_writer(annotate).unwrap_or(true)
 }
 
-/// Adds an event to the current span. False if there is none, or if it is not ours to add to.
-pub fn event(name: Name<'_>, fields: &[Field<'_>], ambient: Option<&SpanContext>) -> bool {
-    let add = |writer: &mut ThreadWriter| {
+/// Adds an event to the current span. If there is none, or it is not ours to add to, or the marker
+/// names a parent, the event becomes a span of no length.
+pub fn instant(marker: &Marker<'_>) {
+    let add_event = |writer: &mut ThreadWriter| {
         if writer.refused > 0 {
             writer.stream.count_loss(Loss::Detail, 1);
             return Some(());
         }
-        let top = writer.stack.top().filter(|top| Some(top.context) == writer.current(ambient))?;
+        let top =
+            writer.stack.top().filter(|top| Some(top.context) == writer.current(marker.ambient))?;
         let target = ThreadWriter::target(0, top)?;
-        writer.annotate(target, Annotation::Event(name, fields));
+        writer.annotate(target, Annotation::Event(marker.name, marker.fields));
         Some(())
     };
-    with_writer(add) != Some(None)
+    if marker.parent.is_some() || with_writer(add_event) == Some(None) {
+        end_token(begin(marker, Kind::Guarded, 0));
+    }
 }
 
 /// Makes a span of another SDK or process current on this thread.
@@ -217,7 +225,17 @@ pub fn is_inside_span() -> bool {
 
 /// Records a finished device operation.
 pub fn device_work(work: &DeviceWork, name: Name<'_>) {
-    with_writer(|writer| writer.device_work(work, name));
+    if with_writer(|writer| writer.device_record(tag::WORK, &work.pack(), name)) == Some(false) {
+        count_loss(Loss::PoolFull, 1);
+    }
+}
+
+/// Records a call of a vendor's API. A launch that is lost costs no span, but its work's parent.
+pub fn device_call(call: &DeviceCall, name: Name<'_>) {
+    let written = with_writer(|writer| writer.device_record(tag::CALL, &call.pack(), name));
+    if written == Some(false) && call.role == CallRole::Wait {
+        count_loss(Loss::PoolFull, 1);
+    }
 }
 
 /// Counts a loss that the caller saw.
@@ -289,6 +307,11 @@ impl OpenSpan {
         with_writer(enter).unwrap_or(Token::NONE)
     }
 
+    /// Leaves it open, and gives what [`close`] takes: zero if it was not recorded.
+    pub fn into_id(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).recorded_here().unwrap_or(0)
+    }
+
     /// Adds to it.
     pub fn annotate(&self, annotation: Annotation<'_>) {
         if let Some(span) = self.recorded_here() {
@@ -299,8 +322,13 @@ impl OpenSpan {
 
 impl Drop for OpenSpan {
     fn drop(&mut self) {
-        if let Some(span) = self.recorded_here() {
-            with_writer(|writer| writer.close(span));
-        }
+        close(self.recorded_here().unwrap_or(0));
+    }
+}
+
+/// Ends an opened span by its id. The engine ignores an id that it does not have open.
+pub fn close(span: u64) {
+    if span != 0 {
+        with_writer(|writer| writer.close(span));
     }
 }

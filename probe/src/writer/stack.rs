@@ -15,6 +15,8 @@ pub enum Kind {
     IttTask,
     /// By its key.
     IttRegion,
+    /// As the innermost NVTX range of a domain, which is its key.
+    NvtxRange,
 }
 
 /// Where a frame's span was begun, which decides how records reach it.

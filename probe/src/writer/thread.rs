@@ -8,9 +8,9 @@ use super::stack::{Frame, Origin, Stack};
 use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
 use super::{Annotation, Kind, Marker, Nested, Token};
 use crate::process::Binding;
-use crate::record::{EXPLICIT, Head, tag};
+use crate::record::{EXPLICIT, Head, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
-use crate::{DeviceWork, Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
+use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
 
 /// The largest group. It fits a chunk beside the reserve of the deepest stack.
 const MAX_GROUP: usize = CHUNK_RECORDS - MAX_DEPTH - 4;
@@ -347,15 +347,17 @@ impl ThreadWriter {
         });
     }
 
-    pub fn device_work(&mut self, work: &DeviceWork, name: Name<'_>) {
-        if !self.reserve(1 + DeviceWork::RECORDS + name_records(&name), Priority::Normal) {
-            return self.stream.count_loss(Loss::PoolFull, 1);
+    /// Writes what a vendor library reported. False if there is no room.
+    pub fn device_record(&mut self, tag: u8, body: &[Words], name: Name<'_>) -> bool {
+        let has_room = self.reserve(1 + body.len() + name_records(&name), Priority::Normal);
+        if has_room {
+            self.stream.write(|group| {
+                group.raw([Head::pack(tag, 0, 0, name.id), 0]);
+                body.iter().for_each(|words| group.raw(*words));
+                group.name(&name);
+            });
         }
-        self.stream.write(|group| {
-            group.raw([Head::pack(tag::DEVICE, 0, 0, name.id), 0]);
-            work.pack().into_iter().for_each(|words| group.raw(words));
-            group.name(&name);
-        });
+        has_room
     }
 }
 

@@ -13,13 +13,14 @@ use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
 use crate::__private::is_on;
-use crate::{Entered, ambient, itt};
+use crate::mirror::{self, Mirror};
+use crate::{Entered, ambient};
 use fields::Fields;
 use rival::{Exporter, Rival};
 
 /// Makes a layer that treats `tracing` spans as markers, with their targets as domains.
 ///
-/// Each goes to ITT while it is entered, and is the parent of the markers and kernels inside it.
+/// Each goes to ITT and NVTX while it is entered, and is the parent of the markers and kernels inside it.
 /// kernspan exports it too, unless tracing-opentelemetry does. Add this layer after that one.
 ///
 /// ```
@@ -56,7 +57,7 @@ enum State {
 struct Visit {
     id: Id,
     _frame: Entered<'static>,
-    itt: Option<itt::Task<false>>,
+    mirror: Option<Mirror<false>>,
 }
 
 thread_local!(static VISITS: RefCell<Vec<Visit>> = const { RefCell::new(Vec::new()) });
@@ -128,7 +129,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         values.record(&mut added);
         let _ = VISITS.try_with(|visits| {
             if let Some(visit) = visits.borrow().iter().rfind(|visit| visit.id == *id) {
-                itt::annotate(&visit.itt, Annotation::Fields(&added.borrowed()));
+                visit
+                    .mirror
+                    .as_ref()
+                    .inspect(|mirror| mirror.annotate(Annotation::Fields(&added.borrowed())));
             }
         });
         if let Some(Tracked { fields, state }) = span.extensions_mut().get_mut() {
@@ -166,15 +170,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let extensions = span.extensions();
         let Some(Tracked { fields, state }) = extensions.get() else { return };
         let (domain, name) = names(span.metadata());
-        let itt =
-            itt::is_active().then(|| itt::Task::begin(domain, name, &fields.borrowed())).flatten();
+        let mirror =
+            mirror::is_active().then(|| Mirror::begin(domain, name, &fields.borrowed())).flatten();
         let frame = Entered::new(|ambient| match state {
             State::Ours(open) => open.enter(ambient),
             State::Theirs(context) => writer::enter(*context, Some(context)),
             _ => Token::NONE,
         });
         let _ = VISITS.try_with(|visits| {
-            visits.borrow_mut().push(Visit { id: id.clone(), _frame: frame, itt })
+            visits.borrow_mut().push(Visit { id: id.clone(), _frame: frame, mirror })
         });
     }
 

@@ -124,7 +124,7 @@ fn start_engine(
 fn start_collectors() {
     #[cfg(feature = "itt")]
     if let Err(reason) = kernspan_itt::forwarder::install() {
-        warn(format_args!("the ITT tasks of other libraries are not recorded: {reason}"));
+        warn(format_args!("ITT tasks are not traced: {reason}"));
     }
     #[cfg(feature = "gpu")]
     kernspan_device::start();

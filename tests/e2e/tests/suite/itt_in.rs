@@ -88,7 +88,7 @@ fn unbalanced_and_null_calls_are_counted_and_end_no_marker() {
         call(c"misuse", marker);
     });
     for outcome in outcomes {
-        let trace = outcome.said_once("ITT calls with no matching task: 3").trace();
+        let trace = outcome.said_once("nothing to end or describe: 3").trace();
         assert_eq!(trace.shape(), "request((unnamed), marker)");
     }
 }

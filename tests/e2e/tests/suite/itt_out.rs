@@ -56,7 +56,7 @@ fn intels_reference_collector_sees_markers_with_and_without_init() {
     assert_eq!(program.run().succeeded().stderr, "");
     assert_eq!(take_reference_log(&program), expected);
     for run in [Program::run_alone, Program::run_launched] {
-        assert_eq!(run(&program).said_once("gives them to").trace().shape(), "request(a, b)");
+        assert_eq!(run(&program).said_once("names another tool").trace().shape(), "request(a, b)");
         assert_eq!(take_reference_log(&program), expected);
     }
 }

@@ -8,6 +8,7 @@ pub(super) fn short_name(symbol: &str) -> String {
     // Plain names such as `i` would parse as mangled types.
     let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol.as_bytes()).ok()).flatten();
     let demangled = parsed.and_then(|parsed| parsed.demangle_with_options(&options).ok());
+    let demangled = demangled.or_else(|| leading_name(symbol));
     let full = demangled.as_deref().unwrap_or(symbol);
     if !full.contains(['<', '(']) && demangled.is_none() {
         return symbol.to_owned();
@@ -28,6 +29,24 @@ pub(super) fn short_name(symbol: &str) -> String {
     short.split_whitespace().next_back().unwrap_or(symbol).to_owned()
 }
 
+/// The plain parts at the start of a symbol that was cut short, or is beyond the demangler.
+fn leading_name(symbol: &str) -> Option<String> {
+    let mut rest = symbol.strip_prefix("_Z")?.trim_start_matches(['N', 'L']);
+    let mut parts = Vec::new();
+    while let Some((len, after)) =
+        rest.find(|c: char| !c.is_ascii_digit()).map(|end| rest.split_at(end))
+    {
+        let Some((part, after)) = len.parse().ok().and_then(|len| after.split_at_checked(len))
+        else {
+            break;
+        };
+        parts.extend((!part.starts_with("_GLOBAL__N")).then_some(part));
+        // A name that is not nested has one part, and then the parameters' types.
+        rest = if symbol.starts_with("_ZN") { after } else { "" };
+    }
+    (!parts.is_empty()).then(|| parts.join("::"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::short_name;
@@ -44,6 +63,7 @@ mod tests {
             ("_ZTSN3llm7SoftmaxIfEE", "llm::Softmax"),
             ("_ZTSZ4mainE9VectorAdd", "main::VectorAdd"),
             ("void llm::gemm<float, 16>(float*, int)", "llm::gemm"),
+            ("_ZN2at12_GLOBAL__N_16reduceILi4EN3cut", "at::reduce"),
             ("_Z", "_Z"),
             ("<>", "<>"),
         ] {

@@ -1,0 +1,68 @@
+//! The CUDA calls that we trace: those that launch work, and those that wait for it.
+//!
+//! They are picked by name, since each version of CUDA adds some.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use kernspan_cuda_sys::cupti;
+use kernspan_probe::{CallRole, Name};
+
+/// Above the highest callback id of either API.
+const MAX_CALLS: u32 = 2048;
+
+/// The role and the name of each traced call of one API, by callback id.
+pub(super) struct Calls(Vec<Option<(CallRole, Name<'static>)>>);
+
+impl Calls {
+    pub fn of(domain: u32, get_name: cupti::GetCallbackName) -> Self {
+        let call = |id| {
+            let mut name = ptr::null();
+            // SAFETY: the pointer is to a live local. Names are static strings of a library that
+            // is never closed.
+            let name = unsafe {
+                let found = get_name(domain, id, &mut name) == cupti::SUCCESS && !name.is_null();
+                CStr::from_ptr(found.then_some(name)?).to_str().ok()?
+            };
+            // Suffixes such as `_v2` and `_ptsz` are not in the program's source.
+            let name = name.split('_').next()?;
+            role(name).map(|role| (role, Name::shared(name.as_bytes())))
+        };
+        Self((0..MAX_CALLS).map(call).collect())
+    }
+
+    pub fn get(&self, id: u32) -> Option<(CallRole, Name<'static>)> {
+        *self.0.get(id as usize)?
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        (0..MAX_CALLS).filter(|id| self.get(*id).is_some())
+    }
+}
+
+fn role(name: &str) -> Option<CallRole> {
+    let verb = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu"))?;
+    if ["Launch", "GraphLaunch", "Memcpy", "Memset"].iter().any(|start| verb.starts_with(start)) {
+        Some(CallRole::Launch)
+    } else {
+        verb.ends_with("Synchronize").then_some(CallRole::Wait)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_launches_and_waits_are_traced() {
+        for name in ["cuLaunchKernelEx", "cudaGraphLaunch", "cuMemcpyHtoDAsync", "cudaMemset2D"] {
+            assert_eq!(role(name), Some(CallRole::Launch), "{name}");
+        }
+        for name in ["cuCtxSynchronize", "cudaEventSynchronize"] {
+            assert_eq!(role(name), Some(CallRole::Wait), "{name}");
+        }
+        for name in ["cuGraphAddMemcpyNode", "cudaEventQuery", "cudaGetLastError", "INVALID"] {
+            assert_eq!(role(name), None, "{name}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds the libcupti that the program has loaded, or would load.
+//!
+//! A process has room for one library of each name, so if we came first with another, we would
+//! force it on the program.
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use kernspan_probe::dynamic::Library;
+
+use super::driver;
+
+const VARIABLE: &str = "KERNSPAN_CUPTI";
+const MAJOR_VERSIONS: [u32; 2] = [13, 12];
+
+pub(super) fn cupti() -> Result<Library, String> {
+    if let Some(path) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
+        return open(Path::new(&path)).map_err(|reason| format!("{VARIABLE} is wrong: {reason}"));
+    }
+    let loaded = |library: &str, major: u32| {
+        Library::if_loaded(&CString::new(format!("{library}.so.{major}")).ok()?)
+    };
+    if let Some(library) = MAJOR_VERSIONS.into_iter().find_map(|major| loaded("libcupti", major)) {
+        return Ok(library);
+    }
+    let newest = driver::major_version().unwrap_or(MAJOR_VERSIONS[0]);
+    let mut majors: Vec<u32> =
+        MAJOR_VERSIONS.into_iter().filter(|major| *major <= newest).collect();
+    majors.sort_by_key(|major| loaded("libcudart", *major).is_none());
+    let site_packages = site_packages();
+    let in_version = |major: &u32| {
+        let runtime = loaded("libcudart", *major).and_then(Library::path);
+        let folders = folders(*major, runtime.as_deref().and_then(Path::parent), &site_packages);
+        folders
+            .into_iter()
+            .find_map(|folder| open(&folder.join(format!("libcupti.so.{major}"))).ok())
+    };
+    majors.iter().find_map(in_version).ok_or_else(|| {
+        let package = if newest >= 13 { "nvidia-cuda-cupti" } else { "nvidia-cuda-cupti-cu12" };
+        format!("found no libcupti for CUDA 12 or 13; `pip install {package}`, or install the CUDA toolkit, or set {VARIABLE} to the library's path")
+    })
+}
+
+fn open(path: &Path) -> Result<Library, String> {
+    Library::open(&CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?)
+}
+
+/// In order: beside the program's CUDA runtime, its pip wheels, the loader's path, and toolkits.
+fn folders(major: u32, runtime: Option<&Path>, site_packages: &[PathBuf]) -> Vec<PathBuf> {
+    const IN_TOOLKIT: [&str; 3] = ["lib64", "extras/CUPTI/lib64", "lib"];
+    let wheels = [format!("nvidia/cu{major}/lib"), "nvidia/cuda_cupti/lib".to_owned()];
+    let beside_runtime = [".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64"];
+    let named_toolkits =
+        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let toolkits = named_toolkits
+        .map(PathBuf::from)
+        .chain(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+
+    let mut folders = Vec::new();
+    folders.extend(
+        runtime.into_iter().flat_map(|runtime| beside_runtime.map(|folder| runtime.join(folder))),
+    );
+    folders.extend(
+        site_packages.iter().flat_map(|site| wheels.iter().map(|folder| site.join(folder))),
+    );
+    folders.push(PathBuf::new());
+    folders.extend(
+        toolkits
+            .filter(|toolkit| toolkit.is_absolute())
+            .flat_map(|toolkit| IN_TOOLKIT.map(|folder| toolkit.join(folder))),
+    );
+    folders
+}
+
+/// The folders that Python extensions have been loaded from, then those of the active environment.
+fn site_packages() -> Vec<PathBuf> {
+    let maps = fs::read("/proc/self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let in_use = maps.lines().filter_map(|line| {
+        let end = line.find("/site-packages/").or_else(|| line.find("/dist-packages/"))?
+            + "/site-packages".len();
+        Some(PathBuf::from(&line[line.find('/')?..end]))
+    });
+    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let libraries = environments
+        .filter_map(|prefix| fs::read_dir(Path::new(&prefix).join("lib")).ok())
+        .flatten()
+        .flatten();
+    let pythons = libraries.filter(|entry| entry.file_name().as_bytes().starts_with(b"python3"));
+
+    let mut folders = Vec::new();
+    for folder in in_use.chain(pythons.map(|python| python.path().join("site-packages"))) {
+        if folder.is_absolute() && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders
+}

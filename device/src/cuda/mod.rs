@@ -1,0 +1,99 @@
+//! CUDA, through the activity API of NVIDIA's CUPTI.
+
+mod buffers;
+mod calls;
+mod cupti;
+mod driver;
+mod find;
+mod flusher;
+mod rebind;
+mod records;
+mod rivals;
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use kernspan_probe::process::{self, Claim};
+use kernspan_probe::{contain_panic, os, warn};
+
+use cupti::Cupti;
+
+/// Names the library that the CUDA driver loads when it starts.
+pub const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+/// `kernels` or `replays`: what a replay of a graph becomes.
+pub const GRAPHS_VARIABLE: &str = "KERNSPAN_CUDA_GRAPHS";
+
+/// CUPTI, from just before it is first called.
+static CUPTI: OnceLock<Cupti> = OnceLock::new();
+
+/// `InitializeInjection`, which the driver calls inside `cuInit`.
+pub extern "C" fn initialize_injection() -> i32 {
+    contain_panic(|| start(false));
+    1
+}
+
+pub(crate) fn start_if_initialised() {
+    let has_other_tool = || {
+        std::env::var_os(TOOL_VARIABLE)
+            .is_some_and(|tool| !kernspan_probe::dynamic::is_our_collector(&tool))
+    };
+    if driver::is_initialised() && !has_other_tool() {
+        start(true);
+    }
+}
+
+fn start(late: bool) {
+    if !process::is_recording() || !process::claim(Claim::Cuda) {
+        return;
+    }
+    if let Err(reason) = try_start(late) {
+        warn(format_args!("CUDA work is not traced, only host spans: {reason}"));
+    }
+}
+
+fn try_start(late: bool) -> Result<(), String> {
+    let loaded = Cupti::load(find::cupti()?)?;
+    let cupti = CUPTI.get_or_init(|| loaded);
+    process::expect_device_work();
+    cupti.enable(span_per_replay(late))?;
+    flusher::start(cupti).inspect_err(|_| cupti.disable())?;
+    rivals::watch(cupti.library);
+    // Registered after CUPTI's own destructors, so it runs before them.
+    os::at_exit(stop_at_exit);
+    process::on_drain(drain_within);
+    Ok(())
+}
+
+fn span_per_replay(late: bool) -> bool {
+    let choice = std::env::var_os(GRAPHS_VARIABLE).unwrap_or_default();
+    match choice.to_string_lossy().trim().to_lowercase().as_str() {
+        "" | "kernels" => false,
+        "replays" if !late => true,
+        // Tracing a graph that was instantiated without it crashes the next replay.
+        "replays" => {
+            warn(format_args!(
+                "{GRAPHS_VARIABLE}=replays is ignored, because CUDA started before kernspan::init()"
+            ));
+            false
+        }
+        other => {
+            warn(format_args!(
+                "{GRAPHS_VARIABLE} must be kernels or replays, not \"{other}\"; using kernels"
+            ));
+            false
+        }
+    }
+}
+
+extern "C" fn stop_at_exit() {
+    contain_panic(|| flusher::stop(Instant::now() + crate::EXIT_TIMEOUT));
+}
+
+extern "C" fn drain_within(nanoseconds: u64) {
+    contain_panic(|| flusher::flush(Instant::now() + std::time::Duration::from_nanos(nanoseconds)));
+}
+
+/// CUPTI may be in the hands of another copy of this crate: the injected library's.
+pub(crate) fn drain(deadline: Instant) {
+    process::drain(deadline.saturating_duration_since(Instant::now()));
+}

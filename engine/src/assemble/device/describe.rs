@@ -1,0 +1,93 @@
+//! The names and attributes of device spans.
+
+use kernspan_probe::{DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
+use rustc_hash::FxHashMap;
+
+use super::kernel_name::short_name;
+use crate::names::{Names, intern};
+use crate::{Span, Text, Value};
+
+pub(super) const GPU_SCOPE: &str = "kernspan.gpu";
+const API_SCOPE: &str = "kernspan.api";
+
+#[derive(Default)]
+pub(super) struct Label {
+    name: Text,
+    /// What the vendor called it, if that differs.
+    symbol: Option<Text>,
+}
+
+#[derive(Default)]
+pub(super) struct Describer {
+    short_names: FxHashMap<u32, Text>,
+}
+
+impl Describer {
+    pub fn label(&mut self, work: &DeviceWork, name: Name<'_>, names: &Names) -> Label {
+        let full = names.text(name);
+        let name = match work.op {
+            DeviceOp::Kernel if names.by_id(name.id).is_some() => self
+                .short_names
+                .entry(name.id)
+                .or_insert_with(|| intern(&short_name(&full)))
+                .clone(),
+            DeviceOp::Kernel => short_name(&full).into(),
+            _ => full.clone(),
+        };
+        Label { symbol: (name != full).then_some(full), name }
+    }
+}
+
+pub(super) fn work(
+    span: &mut Span,
+    work: &DeviceWork,
+    label: Label,
+    launch_ns: u64,
+    names: &Names,
+) {
+    let op = match work.op {
+        DeviceOp::Kernel => "kernel",
+        DeviceOp::Copy => "copy",
+        DeviceOp::Fill => "fill",
+        DeviceOp::Graph => "graph",
+    };
+    let api = match work.api {
+        DeviceApi::LevelZero => "level_zero",
+        DeviceApi::Cuda => "cuda",
+    };
+    (span.scope, span.name, span.thread) = (GPU_SCOPE.into(), label.name, 0);
+    let mut add = |key: &'static str, value| span.attributes.push((key.into(), value));
+    let int = |number: u32| Value::Int(number.into());
+    add("gpu.op", Value::Text(op.into()));
+    add("gpu.api", Value::Text(api.into()));
+    add("gpu.device.index", int(work.device));
+    for (key, id) in ["gpu.device.name", "gpu.device.uuid"].into_iter().zip(work.device_names) {
+        if let Some(text) = names.by_id(id) {
+            add(key, Value::Text(text.clone()));
+        }
+    }
+    add("gpu.context.id", int(work.context));
+    add("gpu.stream.id", int(work.stream));
+    add("gpu.correlation_id", int(work.correlation));
+    add("gpu.queue_delay_ns", work.start_ns.saturating_sub(launch_ns).into());
+    if matches!(work.op, DeviceOp::Copy | DeviceOp::Fill) {
+        add("gpu.bytes", work.bytes.into());
+    }
+    if work.graph != 0 {
+        add("gpu.graph.id", int(work.graph));
+    }
+    if work.shape != KernelShape::default() {
+        add("gpu.grid", Value::List(work.shape.grid.map(int).into()));
+        add("gpu.block", Value::List(work.shape.block.map(int).into()));
+        add("gpu.kernel.registers", int(work.shape.registers));
+        add("gpu.kernel.shared_memory_bytes", int(work.shape.shared_memory));
+    }
+    if let Some(symbol) = label.symbol {
+        add("gpu.kernel.symbol", Value::Text(symbol));
+    }
+}
+
+pub(super) fn wait(span: &mut Span, call: &DeviceCall, name: Text) {
+    (span.scope, span.name, span.thread) = (API_SCOPE.into(), name, call.thread);
+    span.attributes.push(("gpu.correlation_id".into(), Value::Int(call.correlation.into())));
+}

@@ -1,0 +1,192 @@
+//! The join: device work becomes a child of the span that was current where and when it was launched.
+
+mod describe;
+mod kernel_name;
+mod launches;
+mod unmarked;
+
+use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
+
+use super::MAX_WAITING;
+use super::history::Owner;
+use super::partial::Output;
+use super::thread::Threads;
+use crate::counts::Blemish;
+use crate::names::Names;
+use crate::timeline::Timeline;
+use crate::{Cause, Counts, Span, Text, Value};
+use describe::{Describer, Label};
+use launches::{Launches, Origin};
+use unmarked::UnmarkedRoots;
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// A device clock that is further off than this is taken to be broken.
+const MAX_CLOCK_ERROR_NS: u64 = SECOND_NS;
+/// How long work waits for the record of its launch, which may sit in a buffer beside a long kernel.
+const LAUNCH_PATIENCE_NS: u64 = 10 * SECOND_NS;
+
+/// Ids for spans that no record began.
+struct Ids {
+    seed: Seed,
+    last_serial: u64,
+}
+
+impl Ids {
+    fn next(&mut self, parent: Option<&SpanContext>) -> SpanContext {
+        self.last_serial += 1;
+        self.seed.context(self.last_serial, parent)
+    }
+}
+
+struct HeldWork {
+    work: DeviceWork,
+    label: Label,
+    arrived_ns: u64,
+}
+
+/// What the join reads of the rest of the engine.
+pub(super) struct View<'a> {
+    /// All threads have been read up to this time.
+    pub complete_ns: u64,
+    pub threads: &'a Threads,
+    pub names: &'a Names,
+    pub timeline: &'a Timeline,
+}
+
+impl View<'_> {
+    /// `None` until the thread has been read up to `ns`.
+    fn origin(&self, thread: u32, ns: u64) -> Option<Origin> {
+        (ns < self.complete_ns).then(|| Origin { owner: self.threads.owner(thread, ns), ns })
+    }
+}
+
+pub(super) struct DeviceJoin {
+    ids: Ids,
+    work: Vec<HeldWork>,
+    calls: Vec<(DeviceCall, Text)>,
+    launches: Launches,
+    describer: Describer,
+    unmarked: UnmarkedRoots,
+}
+
+impl DeviceJoin {
+    pub fn new(seed: Seed) -> Self {
+        Self {
+            // No record has a serial this high.
+            ids: Ids { seed, last_serial: 1 << 63 },
+            work: Vec::new(),
+            calls: Vec::new(),
+            launches: Launches::default(),
+            describer: Describer::default(),
+            unmarked: UnmarkedRoots::default(),
+        }
+    }
+
+    /// Keeps `work` until its launch is known, and its thread has been read up to then.
+    pub fn hold_work(
+        &mut self,
+        work: DeviceWork,
+        name: Name<'_>,
+        names: &Names,
+        counts: &mut Counts,
+    ) {
+        let arrived_ns = monotonic_ns();
+        if is_possible(work.start_ns, work.end_ns, arrived_ns) {
+            self.work.push(HeldWork {
+                work,
+                label: self.describer.label(&work, name, names),
+                arrived_ns,
+            });
+        } else {
+            counts[Cause::InvalidTime] += 1;
+        }
+    }
+
+    pub fn hold_call(&mut self, call: DeviceCall, name: Text, counts: &mut Counts) {
+        // A call that had not returned when its buffer was taken has a start only.
+        let call = DeviceCall {
+            end_ns: if call.end_ns == 0 { call.start_ns } else { call.end_ns },
+            ..call
+        };
+        if is_possible(call.start_ns, call.end_ns, monotonic_ns()) {
+            self.calls.push((call, name));
+        } else if call.role == CallRole::Wait {
+            counts[Cause::InvalidTime] += 1;
+        }
+    }
+
+    pub fn settle(&mut self, view: &View<'_>, output: &mut Output) {
+        let mut calls = std::mem::take(&mut self.calls);
+        calls.retain_mut(|(call, name)| {
+            let Some(origin) = view.origin(call.thread, call.start_ns.midpoint(call.end_ns)) else {
+                return true;
+            };
+            // A runtime call and the driver call inside it have one id, and make one span.
+            if self.launches.insert(call.correlation, origin) && call.role == CallRole::Wait {
+                let mut span = output.blank();
+                describe::wait(&mut span, call, std::mem::take(name));
+                self.place(span, origin, [call.start_ns, call.end_ns], view, output);
+            }
+            false
+        });
+        self.calls = calls;
+
+        let mut work = std::mem::take(&mut self.work);
+        let mut excess = work.len().saturating_sub(MAX_WAITING);
+        work.retain_mut(|HeldWork { work, label, arrived_ns }| {
+            let origin = match work.launch {
+                Some(launch) => view.origin(launch.thread, launch.ns),
+                None => self.launches.get(work.correlation),
+            };
+            if origin.is_none()
+                && excess == 0
+                && view.complete_ns.saturating_sub(*arrived_ns) < LAUNCH_PATIENCE_NS
+            {
+                return true;
+            }
+            excess = excess.saturating_sub(1);
+            let origin = origin.unwrap_or(Origin { owner: Owner::Unknown, ns: work.start_ns });
+            if origin.ns == 0 || origin.ns > work.start_ns + MAX_CLOCK_ERROR_NS {
+                output.counts[Cause::InvalidTime] += 1;
+                return false;
+            }
+            let mut span = output.blank();
+            describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);
+            self.place(span, origin, [work.start_ns, work.end_ns], view, output);
+            false
+        });
+        self.work = work;
+        self.unmarked.end_stale(view.complete_ns, output);
+    }
+
+    /// Gives a span its parent and its times, and finishes it.
+    fn place(
+        &mut self,
+        mut span: Box<Span>,
+        origin: Origin,
+        [start_ns, end_ns]: [u64; 2],
+        view: &View<'_>,
+        output: &mut Output,
+    ) {
+        if origin.owner == Owner::Unknown {
+            output.counts[Blemish::Orphan] += 1;
+            span.attributes.push(("kernspan.incomplete".into(), Value::Bool(true)));
+        }
+        let parent = match origin.owner {
+            Owner::Span(context) => context,
+            _ => self.unmarked.cover(origin.ns, [start_ns, end_ns], view, &mut self.ids),
+        };
+        span.context = self.ids.next(Some(&parent));
+        span.parent = parent.span;
+        // By the wall offset at the launch, which is the parent's.
+        span.start = view.timeline.wall(origin.ns).wrapping_add(start_ns.wrapping_sub(origin.ns));
+        span.end = span.start.saturating_add(end_ns - start_ns);
+        output.push(span);
+    }
+}
+
+/// What has been reported has ended by now, give or take the error of the device's clock.
+fn is_possible(start_ns: u64, end_ns: u64, now_ns: u64) -> bool {
+    start_ns != 0 && start_ns <= end_ns && end_ns <= now_ns + MAX_CLOCK_ERROR_NS
+}

@@ -1,0 +1,191 @@
+"""What kernspan records on a real NVIDIA GPU, and that programs are unharmed."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+GAVE_WAY = "another"
+MIXED = {
+    "upload": ["fill", "copy H2D"],
+    "compute": ["demo::scale", "copy D2D"],
+    "other thread": ["demo::empty"],
+    "capture": [],
+    "replay A": ["demo::spin"] * 3,
+    "replay B": ["demo::spin"] * 3,
+    "download": ["copy D2H"],
+}
+
+
+def assert_clean(done):
+    assert done.stderr.endswith("spans exported\n"), done.stderr
+
+
+def assert_mixed(trace, expected, processes=1):
+    for name, work in expected.items():
+        found = [[w.name for w in trace.work_under(s)] for s in trace.named(name)]
+        assert found == [work] * processes, name
+
+
+def test_kernels_copies_fills_waits_and_graphs(rig):
+    done, trace = rig.trace([rig.workloads, "mixed"])
+    assert_clean(done)
+    assert_mixed(trace, MIXED)
+    (scale,), (empty,) = trace.named("demo::scale"), trace.named("demo::empty")
+    assert empty.attributes["gpu.grid"] == [2, 3, 4]
+    assert empty.attributes["gpu.block"] == [5, 6, 7]
+    assert empty.attributes["gpu.stream.id"] != scale.attributes["gpu.stream.id"]
+    assert scale.attributes["gpu.kernel.shared_memory_bytes"] == 256 + 128
+    assert scale.attributes["gpu.kernel.registers"] > 0
+    assert trace.named("copy H2D")[0].attributes["gpu.bytes"] == 256
+    assert all(s.attributes["gpu.graph.id"] for s in trace.named("demo::spin"))
+    device = "{gpu.device.name}, {gpu.device.uuid}"
+    for key, value in scale.attributes.items():
+        device = device.replace(f"{{{key}}}", str(value))
+    query = ["nvidia-smi", "--query-gpu=name,uuid", "--format=csv,noheader"]
+    assert device in subprocess.check_output(query, text=True)
+    waits = [s for s in trace.spans if s.scope == "kernspan.api"]
+    assert [(trace.by_id[s.parent].name, s.name) for s in waits] == [
+        ("other thread", "cudaStreamSynchronize"),
+        ("download", "cudaDeviceSynchronize"),
+    ]
+
+
+def test_one_span_for_each_replay(rig):
+    done, trace = rig.trace([rig.workloads, "mixed"], "--cuda-graphs=replays")
+    assert_clean(done)
+    assert_mixed(trace, MIXED | {"replay A": ["graph"], "replay B": ["graph"]})
+
+
+def test_several_processes(rig):
+    command = f"{rig.workloads} mixed & {rig.workloads} mixed; wait"
+    done, trace = rig.trace(["sh", "-c", command])
+    assert_clean(done)
+    assert_mixed(trace, MIXED, processes=2)
+
+
+def test_a_fork_and_an_exit_with_work_in_flight(rig, report):
+    done, trace = rig.trace([rig.workloads, "rough-exit"], status=7)
+    assert_mixed(trace, {"before fork": ["demo::empty"], "in child": []})
+    assert trace.named("demo::spin") or "1 lost" in done.stderr, done.stderr
+    report(f"exit with work in flight: {done.stderr.strip()}")
+
+
+def test_a_child_of_a_program_with_init_is_unharmed(rig):
+    inherited = dict.fromkeys(
+        ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"], "libkernspan-forwarder.so"
+    )
+    assert rig.run([rig.workloads, "mixed"], **inherited).stderr == ""
+
+
+def other_cuptis():
+    return [path for path in os.environ.get("OTHER_CUPTIS", "").split(":") if path]
+
+
+@pytest.mark.parametrize("how", ["init", "launcher", *other_cuptis()])
+def test_200_000_launches_from_four_threads(rig, report, how):
+    if how == "launcher":
+        done, trace = rig.trace([rig.example])
+    else:
+        cupti = {} if how == "init" else {"KERNSPAN_CUPTI": how}
+        done, trace = rig.trace_alone([rig.example], **cupti)
+    kernels = trace.named("set_flag")
+    assert len(kernels) == 200_000, done.stdout + done.stderr
+    assert done.stdout.endswith(" 0 dropped\n")
+    for kernel in kernels:
+        (x, y, z), block = kernel.attributes["gpu.grid"], kernel.attributes["gpu.block"]
+        marker = trace.by_id[kernel.parent].attributes
+        index = (x - 1) + 32 * (y - 1) + 256 * (block[0] - 1)
+        assert (marker.get("thread"), marker.get("index")) == (z - 1, index)
+    report(f"200,000 right parents ({Path(how).name}): {done.stdout.strip()}")
+
+
+def profiler_name(span):
+    """What torch.profiler calls a kernel. Copies and fills go by their kind."""
+    import torch
+
+    if span.attributes["gpu.op"] != "kernel":
+        return span.attributes["gpu.op"]
+    name = torch._C._demangle(span.attributes.get("gpu.kernel.symbol", span.name))
+    assert span.name.rpartition("::")[2] in name
+    return name
+
+
+def kind(name):
+    return {"Memcpy": "copy", "Memset": "fill"}.get(name.split()[0], name)
+
+
+def test_gpt2_matches_torch_profiler(rig, report):
+    reference = json.loads(rig.run([*rig.gpt2, "compare", "profiled"]).stdout)
+    done, trace = rig.trace([*rig.gpt2, "compare"])
+    assert_clean(done)
+    for name, theirs in reference.items():
+        ranges = [
+            s for s in trace.spans if s.name.split()[0] == name and s.name != name
+        ]
+        passes = [list(trace.work_under(span)) for span in ranges]
+        work = [span for spans in passes for span in spans]
+        expected = Counter(kind(kernel) for kernel, _ in theirs["work"])
+        for spans in passes:
+            counts = Counter(map(profiler_name, spans))
+            assert {k: n * len(passes) for k, n in counts.items()} == expected, name
+        ratio = sum(s.end - s.start for s in work) / 1e3
+        ratio /= sum(micros for _, micros in theirs["work"])
+        report(
+            f"GPT-2 {name}: {len(work)} operations of {len(expected)} names in "
+            f"{len(passes)} ranges, {ratio:.3f} of torch.profiler's device time"
+        )
+        assert 0.95 <= ratio <= 1.05
+        if name == "itt":
+            pairs = [(trace.by_id[s.parent].name, profiler_name(s)) for s in work]
+            assert Counter(pairs) == Counter(
+                (operator, kind(kernel)) for operator, kernel in theirs["operators"]
+            )
+
+
+@pytest.mark.parametrize("order", [[], ["profiler first"]])
+def test_torch_profiler_works_as_it_would_without_us(rig, report, order):
+    command = [*rig.gpt2, "profile", *order]
+    alone = rig.run(command)
+    done, trace = rig.trace(command, "--cuda-graphs=replays")
+    for ours, theirs in zip(
+        json.loads(done.stdout), json.loads(alone.stdout), strict=True
+    ):
+        assert ours["operators"] == theirs["operators"] != []
+        times = [sum(micros for _, micros in run["work"]) for run in (ours, theirs)]
+        report(f"torch.profiler under us {order}: {times[0] / times[1]:.3f} of alone")
+        assert times[0] == pytest.approx(times[1], rel=0.05)
+    ours = [line for line in done.stderr.splitlines() if line.startswith("kernspan:")]
+    assert len(ours) == 2 and GAVE_WAY in ours[0], done.stderr
+    assert len(done.stderr.splitlines()) == len(alone.stderr.splitlines()) + 2
+    before, after = (trace.named(name)[0] for name in ("before", "after"))
+    assert bool(list(trace.work_under(before))) == (not order)
+    assert not list(trace.work_under(after))
+
+
+def test_nsight_compute_works_and_shows_our_markers(rig):
+    ncu = [shutil.which("ncu") or "ncu", "--clock-control=none", "--nvtx", "-c", "1"]
+    done, trace = rig.trace_alone([*ncu, rig.example, "2"])
+    assert "set_flag" in done.stdout and "operator submission" in done.stdout
+    assert GAVE_WAY in done.stderr, done.stderr
+    assert len(trace.named("operator submission")) == 8
+    for command in [
+        [*ncu, *rig.launcher("t.jsonl"), rig.workloads, "mixed"],
+        [*rig.launcher("t.jsonl"), *ncu, rig.workloads, "mixed"],
+    ]:
+        done = rig.run(command)
+        assert "scale" in done.stdout and "compute" in done.stdout, done.stderr
+
+
+def test_record_buffers_for_the_tests_that_have_no_gpu(rig):
+    folder = Path(os.environ.get("RECORDINGS", rig.folder))
+    for name, extra in [("kernels", {}), ("replays", {"TRACE_WHOLE_GRAPHS": "1"})]:
+        file = folder / f"{name}.txt"
+        bare = {"CUDA_INJECTION64_PATH": str(rig.bare), "RECORD_TO": str(file)}
+        ranges = rig.run([rig.workloads, "mixed"], **bare, **extra).stdout
+        assert "buffer " in file.read_text()
+        file.write_text(ranges + file.read_text())

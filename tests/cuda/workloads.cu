@@ -1,0 +1,170 @@
+// CUDA programs that know nothing of kernspan. The first argument picks one.
+
+#include <nvtx3/nvToolsExt.h>
+#include <sched.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <functional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#define CHECK(call)                                                     \
+    if (cudaError_t error = (call)) {                                   \
+        fprintf(stderr, "%s: %s\n", #call, cudaGetErrorString(error)); \
+        _exit(1);                                                       \
+    }
+
+namespace demo {
+
+template <int Factor> __global__ void scale(float *values) {
+    __shared__ float staged[64];
+    staged[threadIdx.x] = values[threadIdx.x];
+    __syncthreads();
+    values[threadIdx.x] = Factor * staged[63 - threadIdx.x];
+}
+
+__global__ void spin(unsigned long long nanoseconds) {
+    unsigned long long start, now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    while (now - start < nanoseconds);
+}
+
+__global__ void empty() {}
+
+}  // namespace demo
+
+static unsigned long long now_ns() {
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC_RAW, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+// Prints the range's times, which a recording of CUPTI's buffers is replayed against.
+static void range(const char *name, const std::function<void()> &body) {
+    nvtxRangePushA(name);
+    unsigned long long start = now_ns();
+    body();
+    printf("range %llu %llu %s\n", start, now_ns(), name);
+    nvtxRangePop();
+}
+
+static cudaStream_t new_stream() {
+    cudaStream_t stream;
+    CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+static cudaGraphExec_t capture(cudaStream_t stream, int kernels) {
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    for (int index = 0; index < kernels; index++) demo::spin<<<1, 1, 0, stream>>>(10000);
+    CHECK(cudaStreamEndCapture(stream, &graph));
+    CHECK(cudaGraphInstantiate(&executable, graph, 0));
+    return executable;
+}
+
+static void mixed() {
+    cudaStream_t first = new_stream(), second = new_stream();
+    float host[64] = {1}, *a, *b;
+    CHECK(cudaMalloc(&a, sizeof host));
+    CHECK(cudaMalloc(&b, sizeof host));
+    cudaGraphExec_t graph;
+    range("upload", [&] {
+        CHECK(cudaMemsetAsync(b, 0, sizeof host, first));
+        CHECK(cudaMemcpyAsync(a, host, sizeof host, cudaMemcpyHostToDevice, first));
+    });
+    range("compute", [&] {
+        demo::scale<3><<<dim3(1, 1, 1), 64, 128, first>>>(a);
+        CHECK(cudaMemcpyAsync(b, a, sizeof host, cudaMemcpyDeviceToDevice, first));
+    });
+    std::thread(range, "other thread", [&] {
+        demo::empty<<<dim3(2, 3, 4), dim3(5, 6, 7), 0, second>>>();
+        CHECK(cudaStreamSynchronize(second));
+    }).join();
+    range("capture", [&] { graph = capture(first, 3); });
+    range("replay A", [&] { CHECK(cudaGraphLaunch(graph, first)); });
+    range("replay B", [&] { CHECK(cudaGraphLaunch(graph, first)); });
+    range("download", [&] {
+        CHECK(cudaMemcpyAsync(host, b, sizeof host, cudaMemcpyDeviceToHost, first));
+        CHECK(cudaDeviceSynchronize());
+    });
+    if (host[63] != 3) _exit(2);
+}
+
+// A forked child exits normally, and then the parent does so with a kernel still running.
+static void rough_exit() {
+    range("before fork", [] { demo::empty<<<1, 1>>>(); });
+    CHECK(cudaDeviceSynchronize());
+    fflush(stdout);
+    if (fork() == 0) {
+        range("in child", [] {});
+        exit(0);
+    }
+    wait(nullptr);
+    range("in flight", [] { demo::spin<<<1, 1>>>(500000000); });
+    exit(7);
+}
+
+// Times one batch for each line of input, so that processes can take turns on one core.
+static void serve(int count, const std::function<void()> &launch) {
+    CHECK(cudaDeviceSynchronize());
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(sysconf(_SC_NPROCESSORS_ONLN) / 2, &core);
+    sched_setaffinity(0, sizeof core, &core);
+    while (getchar() != EOF) {
+        unsigned long long start = now_ns();
+        for (int index = 0; index < count; index++) launch();
+        CHECK(cudaDeviceSynchronize());
+        printf("%f\n", double(now_ns() - start) / count);
+        fflush(stdout);
+    }
+}
+
+static void soak(int seconds) {
+    unsigned long long end = now_ns() + seconds * 1000000000ull;
+    auto launch_until_end = [end] {
+        cudaStream_t stream = new_stream();
+        while (now_ns() < end) {
+            nvtxRangePushA("launch");
+            demo::empty<<<1, 1, 0, stream>>>();
+            nvtxRangePop();
+        }
+        CHECK(cudaStreamSynchronize(stream));
+    };
+    printf("%d\n", getpid());
+    fflush(stdout);
+    std::vector<std::thread> threads;
+    for (int index = 0; index < 4; index++) threads.emplace_back(launch_until_end);
+    for (auto &thread : threads) thread.join();
+}
+
+int main(int count, char **arguments) {
+    std::string name = count > 1 ? arguments[1] : "";
+    if (name == "mixed") {
+        mixed();
+    } else if (name == "rough-exit") {
+        rough_exit();
+    } else if (name == "launches") {
+        cudaStream_t stream = new_stream();
+        serve(20000, [=] { demo::empty<<<1, 1, 0, stream>>>(); });
+    } else if (name == "replays") {
+        cudaStream_t stream = new_stream();
+        cudaGraphExec_t graph = capture(stream, 300);
+        serve(20, [=] {
+            CHECK(cudaGraphLaunch(graph, stream));
+            CHECK(cudaStreamSynchronize(stream));
+        });
+    } else if (name == "soak" && count > 2) {
+        soak(atoi(arguments[2]));
+    } else {
+        return 64;
+    }
+}
