@@ -41,9 +41,11 @@ def summary(finished):
     """The profiler's kernels, and the operator that launched each."""
     events = finished.events()
     on_device = [e for e in events if e.device_type == torch.autograd.DeviceType.CUDA]
+    # The profiler also credits kernels to CUDA calls whose id happens to be an operator's.
+    operators = [e for e in events if e.name.startswith("aten::")]
     return {
         "work": [(e.name, e.time_range.elapsed_us()) for e in on_device],
-        "operators": [(e.name, kernel.name) for e in events for kernel in e.kernels],
+        "operators": [(e.name, kernel.name) for e in operators for kernel in e.kernels],
     }
 
 

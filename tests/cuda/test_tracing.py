@@ -155,6 +155,8 @@ def test_torch_profiler_works_as_it_would_without_us(rig, report, order):
     for ours, theirs in zip(
         json.loads(done.stdout), json.loads(alone.stdout), strict=True
     ):
+        names = [[name for name, _ in run["work"]] for run in (ours, theirs)]
+        assert names[0] == names[1] != []
         assert ours["operators"] == theirs["operators"] != []
         times = [sum(micros for _, micros in run["work"]) for run in (ours, theirs)]
         report(f"torch.profiler under us {order}: {times[0] / times[1]:.3f} of alone")

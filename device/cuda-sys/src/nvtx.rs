@@ -8,6 +8,7 @@ pub const ETID_CALLBACKS: u32 = 1;
 pub const ETID_VERSIONINFO: u32 = 3;
 pub const CB_MODULE_CORE: u32 = 1;
 pub const CB_MODULE_CORE2: u32 = 5;
+pub const CB_MODULE_SIZE: u32 = 7;
 
 pub const CBID_CORE_MARK_EX: usize = 1;
 pub const CBID_CORE_MARK_A: usize = 2;

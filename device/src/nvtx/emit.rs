@@ -14,13 +14,14 @@ use kernspan_probe::{Name, TextMap, with_nul};
 
 use super::TOOL_VARIABLE;
 
-/// NVTX's two core modules have the callback ids 1 to 15.
+/// No module of NVTX has a higher callback id.
 const LAST_ID: usize = 15;
-type Slots = [AtomicPtr<c_void>; LAST_ID + 1];
 
-/// The functions that the tool gives. We call only those with domains, but tools want both modules.
-static CORE: Slots = [const { AtomicPtr::new(ptr::null_mut()) }; LAST_ID + 1];
-static WITH_DOMAINS: Slots = [const { AtomicPtr::new(ptr::null_mut()) }; LAST_ID + 1];
+/// The functions that the tool gives, by module and id. We call only those with domains, but
+/// Nsight Compute refuses a client that lacks a module.
+static FUNCTIONS: [[AtomicPtr<c_void>; LAST_ID + 1]; nvtx::CB_MODULE_SIZE as usize] =
+    [const { [const { AtomicPtr::new(ptr::null_mut()) }; LAST_ID + 1] };
+        nvtx::CB_MODULE_SIZE as usize];
 
 /// Whether a tool other than ours is loaded. Ours gets the SDK's markers directly.
 pub fn is_active() -> bool {
@@ -64,11 +65,7 @@ unsafe extern "C" fn module_table(
     table: *mut nvtx::FunctionTable,
     last: *mut u32,
 ) -> c_int {
-    let slots = match module {
-        nvtx::CB_MODULE_CORE => &CORE,
-        nvtx::CB_MODULE_CORE2 => &WITH_DOMAINS,
-        _ => return 0,
-    };
+    let Some(slots) = FUNCTIONS.get(module as usize).filter(|_| module != 0) else { return 0 };
     // The tool may keep the list. As in NVTX's own, it has a null at each end.
     let mut addresses: Vec<_> =
         slots.iter().map(|slot| slot.as_ptr().cast()).chain([ptr::null_mut()]).collect();
@@ -87,7 +84,7 @@ unsafe extern "C" fn module_table(
 /// Calls the tool's function of this id and type, if it has given one.
 macro_rules! call {
     ($id:ident as fn($($type:ty),*) $(-> $output:ty)?, $($argument:expr),*) => {{
-        let function = WITH_DOMAINS[nvtx::$id].load(Ordering::Acquire);
+        let function = FUNCTIONS[nvtx::CB_MODULE_CORE2 as usize][nvtx::$id].load(Ordering::Acquire);
         // SAFETY: the type is the one that NVTX defines for the id. Domains come from the tool, and
         // other pointers are to values that outlive the call.
         unsafe {
