@@ -1,10 +1,12 @@
 //! Builds the C programs in `programs/`, and Intel's sources, which `ittapi-sys` carries.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use kernspan_tests::in_repository;
+use kernspan_probe::dynamic::Library;
+use kernspan_tests::{component, in_repository};
 
 /// Intel's ITT sources.
 pub static ITT: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -30,11 +32,32 @@ pub fn program(name: &str) -> PathBuf {
     in_repository("tests/e2e/programs").join(name)
 }
 
+/// A path in one of NVIDIA's wheels for CUDA 13.
+pub fn nvidia(wheel: &str, path: &str) -> PathBuf {
+    component("cuda").join(format!("nvidia-{wheel}/nvidia/cu13/{path}"))
+}
+
 pub fn compile_library(sources: &[PathBuf], output: &Path) {
     let mut compiler = Command::new("cc");
-    compiler.args(["-shared", "-fPIC", "-Wl,-Bsymbolic", "-o"]).arg(output).args(sources);
-    for folder in ["include", "src/ittnotify"] {
-        compiler.arg("-I").arg(ITT.join(folder));
+    compiler
+        .args(["-shared", "-fPIC", "-Wl,-Bsymbolic,-z,now,-z,relro", "-o"])
+        .arg(output)
+        .args(sources);
+    compiler.arg(format!("-Wl,-soname,{}", output.file_name().unwrap().display()));
+    for folder in
+        [ITT.join("include"), ITT.join("src/ittnotify"), nvidia("nvtx-13.0.85", "include")]
+    {
+        compiler.arg("-I").arg(folder);
     }
     assert!(compiler.status().unwrap().success());
+}
+
+/// A function of a library that a test has built or installed.
+///
+/// # Safety
+///
+/// `F` must be its type.
+pub unsafe fn function<F: Copy>(library: &CStr, name: &CStr) -> F {
+    // SAFETY: the caller's promise is the same.
+    unsafe { Library::open(library).unwrap().symbol(name).unwrap() }
 }

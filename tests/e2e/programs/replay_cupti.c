@@ -1,0 +1,66 @@
+/* Stands in for the half of CUPTI that needs a GPU, and hands out recorded buffers. The other half,
+ * which names calls and steps through records, is the real library's. */
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void (*request)(uint8_t **, size_t *, size_t *);
+static void (*complete)(void *, uint32_t, uint8_t *, size_t, size_t);
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct { uint8_t *buffer; size_t size, used; } filled[16];
+static int filled_count;
+static size_t dropped;
+static uint64_t kinds;
+static int calls, system_thread_ids;
+
+static void *real(const char *name) { return dlsym(dlopen(getenv("REAL_CUPTI"), RTLD_NOW), name); }
+
+/* The records wait for a flush. */
+void replay(const uint8_t *records, size_t used, size_t also_dropped) {
+    size_t max_records;
+    pthread_mutex_lock(&lock);
+    request(&filled[filled_count].buffer, &filled[filled_count].size, &max_records);
+    memcpy(filled[filled_count].buffer, records, used);
+    filled[filled_count++].used = used;
+    dropped += also_dropped;
+    pthread_mutex_unlock(&lock);
+}
+
+uint64_t enabled_kinds(void) { return kinds; }
+int is_untouched(void) { return !kinds && !calls && !system_thread_ids; }
+
+int cuptiActivityFlushAll(uint32_t flags) {
+    while (flags && getenv("FLUSH_HANGS")) pause();
+    pthread_mutex_lock(&lock);
+    for (int index = 0; index < filled_count; index++)
+        complete(NULL, 0, filled[index].buffer, filled[index].size, filled[index].used);
+    filled_count = 0;
+    return pthread_mutex_unlock(&lock);
+}
+
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) {
+    pthread_mutex_lock(&lock);
+    *count = dropped, dropped = 0;
+    return pthread_mutex_unlock(&lock);
+}
+
+int cuptiActivityRegisterCallbacks(void *requested, void *completed) { return request = requested, complete = completed, 0; }
+int cuptiActivityRegisterTimestampCallback(void *clock) { return 0; }
+int cuptiActivityEnable(uint32_t kind) { return kinds |= 1ull << kind, 0; }
+int cuptiActivityDisable(uint32_t kind) { return kinds &= ~(1ull << kind), 0; }
+int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) { return calls += on ? 1 : -1, 0; }
+int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return calls += on ? 1 : -1, 0; }
+int cuptiSetThreadIdType(uint32_t type) { return system_thread_ids = type, 0; }
+int cuptiSubscribe(void **subscriber, void *callback, void *user) { return getenv("ALREADY_SUBSCRIBED") ? 39 : 0; }
+int cuptiUnsubscribe(void *subscriber) { return 0; }
+
+#define FORWARD(name) \
+    int name(void *a, void *b, void *c) { return ((int (*)(void *, void *, void *))real(#name))(a, b, c); }
+FORWARD(cuptiGetVersion)
+FORWARD(cuptiGetResultString)
+FORWARD(cuptiGetCallbackName)
+FORWARD(cuptiActivityGetNextRecord)
