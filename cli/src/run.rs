@@ -112,8 +112,9 @@ impl Run {
         }
 
         let status = signals.forward_until_exit(&mut child);
-        let counts = engine.stop(SHUTDOWN_TIMEOUT);
-        warn(format_args!("{}: {counts}", destinations.join(", ")));
+        if let Some(counts) = engine.stop(SHUTDOWN_TIMEOUT) {
+            warn(format_args!("{}: {counts}", destinations.join(", ")));
+        }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)

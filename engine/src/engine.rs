@@ -56,15 +56,16 @@ impl Engine {
     }
 
     /// Ends what is still open, delivers what it can within `timeout`, and gives the counts of all
-    /// processes.
-    pub fn stop(self, timeout: Duration) -> Counts {
+    /// processes. `None` if the engine has failed.
+    pub fn stop(self, timeout: Duration) -> Option<Counts> {
         const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
         self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER));
         self.thread.thread().unpark();
-        self.thread.join().unwrap_or_else(|_| {
+        let counts = self.thread.join().ok();
+        if counts.is_none() {
             warn("the engine failed, so the trace is incomplete and its counts are unknown");
-            Counts::default()
-        })
+        }
+        counts
     }
 }
 

@@ -34,16 +34,23 @@ pub(crate) struct Outlet {
     sinks: Vec<Box<dyn Sink>>,
     /// Set when the engine is told to stop.
     pub deadline: Arc<OnceLock<Instant>>,
+    /// Spans that came after the deadline.
+    too_late: u64,
 }
 
 impl Outlet {
     pub fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
-        Self { sinks, deadline: Arc::default() }
+        Self { sinks, deadline: Arc::default(), too_late: 0 }
     }
 
     pub fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         let has_time = || self.deadline.get().is_none_or(|end| Instant::now() < *end);
         for batch in spans.chunks(SPANS_BETWEEN_PAUSES) {
+            // Encoding what can no longer be sent would only prolong the shutdown.
+            if !has_time() {
+                self.too_late += batch.len() as u64;
+                continue;
+            }
             for sink in &mut self.sinks {
                 while sink.wants_pause() && has_time() {
                     std::thread::sleep(Duration::from_micros(500));
@@ -63,7 +70,7 @@ impl Outlet {
 
     /// The losses of the sink that lost most.
     pub fn lost(&self) -> u64 {
-        self.sinks.iter().map(|sink| sink.lost()).max().unwrap_or(0)
+        self.sinks.iter().map(|sink| sink.lost()).max().unwrap_or(0) + self.too_late
     }
 
     pub fn close(&mut self, deadline: Instant) {

@@ -98,6 +98,15 @@ impl Timeline {
         }
     }
 
+    /// `end_ns`, moved by the wall clock's drift since `start_ns`, so that a long span still ends
+    /// after its last child. A step of the clock is too large to pass for drift.
+    #[inline]
+    pub fn end_with_drift(&self, start_ns: u64, end_ns: u64) -> u64 {
+        let by_wall = self.wall(end_ns).wrapping_sub(self.wall(start_ns)).wrapping_add(start_ns);
+        let most_drift = end_ns.saturating_sub(start_ns) / 1_000 + 2 * MAX_WALL_DRIFT_NS;
+        if by_wall.abs_diff(end_ns) <= most_drift { by_wall } else { end_ns }
+    }
+
     pub fn scale(&self, uses_tsc: bool) -> TickScale {
         if uses_tsc { self.tsc } else { TickScale::IDENTITY }
     }
@@ -128,6 +137,16 @@ mod tests {
     fn ticks_map_onto_the_line_through_two_readings() {
         let scale = TickScale::through(reading(1_000, 500), reading(5_000, 1_500));
         assert_eq!([1_000, 3_000, 9_000].map(|ticks| scale.ns(ticks)), [500, 1_000, 2_500]);
+    }
+
+    #[test]
+    fn a_span_follows_the_wall_clocks_drift_but_not_its_steps() {
+        let mut timeline = Timeline::start();
+        timeline.wall_offsets =
+            [(0, 0), (1_000_000_000, 600_000), (2_000_000_000, 5_000_000_000)].into();
+        let ends =
+            [1_500_000_000, 2_500_000_000].map(|end_ns| timeline.end_with_drift(100, end_ns));
+        assert_eq!(ends, [1_500_600_000, 2_500_000_000]);
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! Trace files, laid out as the OpenTelemetry Collector's file exporter writes them.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use kernspan_engine::Sink;
+use kernspan_probe::warn;
 
 use crate::pipeline::{Failure, Pipeline, Remedy, Transport};
 use crate::{Json, Protobuf};
@@ -27,20 +30,66 @@ impl FileFormat {
     }
 }
 
-/// Opens `path` for writing, but leaves what it holds until all destinations are known to work.
-pub(crate) fn open(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).open(path)
+/// The files that sessions have written, each with its process.
+static WRITTEN: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
+
+/// A trace file that is open, but keeps what it holds until all destinations are known to work.
+pub(crate) struct Opened {
+    path: PathBuf,
+    file: File,
+    format: FileFormat,
+    /// Whether an earlier session of this process wrote it, which is then added to.
+    is_continued: bool,
 }
 
-pub(crate) fn sink(path: &Path, file: File, format: FileFormat) -> io::Result<Box<dyn Sink>> {
-    if file.metadata()?.is_file() {
-        file.set_len(0)?;
+impl Opened {
+    /// A child process inherits the variable that names its parent's file, and must not empty it.
+    /// So a file that is in use is left alone, and one beside it taken.
+    pub fn new(path: &Path, format: FileFormat) -> io::Result<Self> {
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let written = WRITTEN.try_lock();
+        let is_continued = written.is_ok_and(|written| written.contains(&identity(path)));
+        let in_use =
+            file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        if is_continued || !in_use {
+            return Ok(Self { path: path.to_owned(), file, format, is_continued });
+        }
+        let mut name = path.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{}.", std::process::id()));
+        name.push(path.extension().unwrap_or_default());
+        let own = path.with_file_name(name);
+        warn(format_args!(
+            "another process is writing {}, so this one writes {}",
+            path.display(),
+            own.display()
+        ));
+        Self::new(&own, format)
     }
-    let (name, writer) = (path.display().to_string(), FileWriter { file, format, whole: 0 });
-    match format {
-        FileFormat::JsonLines => Pipeline::<Json>::start(name, writer),
-        FileFormat::Otlp => Pipeline::<Protobuf>::start(name, writer),
+
+    pub fn into_sink(mut self) -> io::Result<Box<dyn Sink>> {
+        let mut whole = 0;
+        if self.file.metadata()?.is_file() {
+            if !self.is_continued {
+                self.file.set_len(0)?;
+                WRITTEN
+                    .try_lock()
+                    .iter_mut()
+                    .for_each(|written| written.push(identity(&self.path)));
+            }
+            whole = self.file.seek(SeekFrom::End(0))?;
+        }
+        let Self { path, file, format, .. } = self;
+        let (name, writer) = (path.display().to_string(), FileWriter { file, format, whole });
+        match format {
+            FileFormat::JsonLines => Pipeline::<Json>::start(name, writer),
+            FileFormat::Otlp => Pipeline::<Protobuf>::start(name, writer),
+        }
     }
+}
+
+/// The same for two paths that this process would write to one file by.
+pub(crate) fn identity(path: &Path) -> (u32, PathBuf) {
+    (std::process::id(), path.canonicalize().unwrap_or_else(|_| path.to_owned()))
 }
 
 struct FileWriter {
@@ -51,6 +100,9 @@ struct FileWriter {
 }
 
 impl Transport for FileWriter {
+    /// An exit in the middle of a write would leave half a message.
+    const GRACE: Duration = Duration::from_millis(500);
+
     fn deliver(&mut self, request: &[u8]) -> Result<(), Failure> {
         let length = (request.len() as u32).to_be_bytes();
         let parts = match self.format {

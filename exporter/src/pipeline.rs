@@ -35,6 +35,9 @@ pub(crate) enum Remedy {
 }
 
 pub(crate) trait Transport: Send + 'static {
+    /// How long past the shutdown deadline a delivery that is under way may take.
+    const GRACE: Duration = Duration::ZERO;
+
     fn deliver(&mut self, request: &[u8]) -> Result<(), Failure>;
 }
 
@@ -44,15 +47,22 @@ pub(crate) struct Pipeline<F> {
     pending: Option<(Arc<Resource>, Instant)>,
     queue: Arc<Queue>,
     name: String,
+    grace: Duration,
 }
 
 impl<F: Format> Pipeline<F> {
     /// `name` stands for the destination in messages.
-    pub fn start(name: String, transport: impl Transport) -> io::Result<Box<dyn Sink>> {
+    pub fn start<T: Transport>(name: String, transport: T) -> io::Result<Box<dyn Sink>> {
         let queue = Arc::new(Queue::new(QUEUE_BYTES));
         let (its_queue, its_name) = (Arc::clone(&queue), name.clone());
         os::spawn("kernspan-export", move || deliver_all(&its_queue, transport, &its_name))?;
-        Ok(Box::new(Self { builder: MessageBuilder::default(), pending: None, queue, name }))
+        Ok(Box::new(Self {
+            builder: MessageBuilder::default(),
+            pending: None,
+            queue,
+            name,
+            grace: T::GRACE,
+        }))
     }
 
     fn send(&mut self) {
@@ -97,9 +107,10 @@ impl<F: Format> Sink for Pipeline<F> {
     }
 
     fn close(&mut self, deadline: Instant) {
-        self.queue.close(deadline);
-        if self.lost() > 0 && Instant::now() >= deadline {
-            warn(format_args!("{} did not take all spans before the shutdown deadline", self.name));
+        let timed_out = self.queue.close(deadline, self.grace);
+        if self.lost() > 0 {
+            let when = if timed_out { " before the shutdown deadline" } else { "" };
+            warn(format_args!("{} did not take {} spans{when}", self.name, self.lost()));
         }
     }
 }
@@ -107,7 +118,7 @@ impl<F: Format> Sink for Pipeline<F> {
 impl<F> Drop for Pipeline<F> {
     /// Lets the delivering thread end, also when the engine never started.
     fn drop(&mut self) {
-        self.queue.close(Instant::now());
+        self.queue.close(Instant::now(), Duration::ZERO);
     }
 }
 

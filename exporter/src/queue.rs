@@ -8,6 +8,8 @@ use crate::Message;
 
 /// Buffers kept for reuse, since fresh pages cost more than encoding into them does.
 const MAX_SPARES: usize = 4;
+/// A destination that takes longer than this for one message is treated as if it were down.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct State {
@@ -20,8 +22,16 @@ struct State {
     spares: Vec<Vec<u8>>,
     /// Whether the last attempt to deliver failed.
     failing: bool,
+    /// When the message that is being delivered was taken.
+    delivering_since: Option<Instant>,
     deadline: Option<Instant>,
     closed: bool,
+}
+
+impl State {
+    fn is_stuck(&self) -> bool {
+        self.failing || self.delivering_since.is_some_and(|since| since.elapsed() > STUCK_AFTER)
+    }
 }
 
 pub(crate) struct Queue {
@@ -42,7 +52,7 @@ impl Queue {
     /// Waiting for a destination that is down would starve the others, so that one drops instead.
     pub fn wants_pause(&self) -> bool {
         let state = self.state();
-        state.bytes >= self.capacity / 4 * 3 && !state.failing
+        state.bytes >= self.capacity / 4 * 3 && !state.is_stuck()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -59,7 +69,7 @@ impl Queue {
 
     pub fn push(&self, mut message: Message) {
         let mut state = self.state();
-        if state.bytes >= self.capacity && state.failing || state.bytes >= 2 * self.capacity {
+        if state.bytes >= self.capacity && state.is_stuck() || state.bytes >= 2 * self.capacity {
             state.lost += message.spans;
             return;
         }
@@ -76,12 +86,17 @@ impl Queue {
     pub fn pop(&self) -> Option<Message> {
         let is_empty = |state: &mut State| state.waiting.is_empty() && !state.closed;
         let state = self.changed.wait_while(self.state(), is_empty);
-        state.unwrap_or_else(PoisonError::into_inner).waiting.pop_front()
+        let mut state = state.unwrap_or_else(PoisonError::into_inner);
+        let message = state.waiting.pop_front()?;
+        state.delivering_since = Some(Instant::now());
+        Some(message)
     }
 
     /// Settles a message from [`pop`](Self::pop), of which `lost` spans did not arrive.
     pub fn done(&self, message: Message, lost: u64) {
         let mut state = self.state();
+        state.delivering_since = None;
+        self.changed.notify_all();
         if state.closed {
             return;
         }
@@ -92,7 +107,6 @@ impl Queue {
         if state.spares.len() < MAX_SPARES {
             state.spares.push(message.bytes);
         }
-        self.changed.notify_all();
     }
 
     /// Waits before another attempt. False if the queue is closing and has no time for one.
@@ -105,17 +119,22 @@ impl Queue {
         has_time(&waited.unwrap_or_else(PoisonError::into_inner).0)
     }
 
-    /// Waits until all is delivered or `deadline` has come, and counts the rest as lost.
-    pub fn close(&self, deadline: Instant) {
+    /// Waits until all is delivered or `deadline` has come, and then up to `grace` for the message
+    /// that is under way. Counts the rest as lost, and gives true if there was any.
+    pub fn close(&self, deadline: Instant, grace: Duration) -> bool {
         let mut state = self.state();
         state.deadline = Some(deadline);
         self.changed.notify_all();
         let timeout = deadline.saturating_duration_since(Instant::now());
         let waited = self.changed.wait_timeout_while(state, timeout, |state| state.spans > 0);
         let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+        let lost_before = state.lost;
+        let unsent: u64 = state.waiting.drain(..).map(|message| message.spans).sum();
+        let waited = self.changed.wait_timeout_while(state, grace, |state| state.spans > unsent);
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
         state.lost += std::mem::take(&mut state.spans);
-        state.waiting.clear();
         state.closed = true;
         self.changed.notify_all();
+        state.lost > lost_before
     }
 }

@@ -87,16 +87,13 @@ impl Settings {
             };
             let format = FileFormat::of(&path)
                 .ok_or_else(|| fail(&"a trace file's name must end in .otlp or .jsonl"))?;
-            let opened = file::open(&path).map_err(|error| fail(&error))?;
             // Two writers would overwrite each other's messages.
-            let identity = path.canonicalize().unwrap_or_else(|_| path.clone());
-            if !seen.contains(&identity) {
-                seen.push(identity);
-                files.push((path, opened, format));
+            if !seen.contains(&file::identity(&path)) {
+                files.push(file::Opened::new(&path, format).map_err(|error| fail(&error))?);
+                seen.push(file::identity(&path));
             }
         }
-        let files =
-            files.into_iter().map(|(path, opened, format)| file::sink(&path, opened, format));
+        let files = files.into_iter().map(file::Opened::into_sink);
         let sinks: Result<_, _> = files.chain(url.map(http::sink)).collect();
         sinks.map_err(|error| SettingsError(format!("cannot start exporting: {error}")))
     }

@@ -31,6 +31,8 @@ pub(crate) struct Table {
     pub claims: AtomicU32,
     /// Null, or what [`on_drain`] was given.
     pub drain: AtomicPtr<()>,
+    /// Null, or what [`share_ambient`] was given.
+    pub ambient: AtomicPtr<()>,
     /// The calling thread's state, or null if it cannot be made.
     pub slot: extern "C" fn() -> *const Slot,
     /// Settles the process, and gives what a thread needs to write.
@@ -84,11 +86,12 @@ pub(crate) fn epoch() -> u64 {
 #[inline(always)]
 pub fn is_recording() -> bool {
     let epoch = epoch();
-    epoch > UNSETTLED || epoch == UNSETTLED && settle()
+    epoch > UNSETTLED || epoch == UNSETTLED && check_engine()
 }
 
+/// Like [`is_recording`], but also notices an engine that has stopped, and detaches from it.
 #[cold]
-fn settle() -> bool {
+pub fn check_engine() -> bool {
     (owner().binding)().epoch != OFF
 }
 
@@ -156,6 +159,20 @@ pub fn on_drain(drain: extern "C" fn(u64)) {
     owner().drain.store(drain as *mut (), Release);
 }
 
+/// Lets the ITT and NVTX collectors of every copy see another SDK's current span. The function
+/// gives [`SpanContext::NONE`] for none.
+pub fn share_ambient(current: extern "C" fn() -> SpanContext) {
+    owner().ambient.store(current as *mut (), Release);
+}
+
+/// Calls what [`share_ambient`] was given.
+#[inline(always)]
+pub fn ambient() -> Option<SpanContext> {
+    type Current = Option<extern "C" fn() -> SpanContext>;
+    // SAFETY: the pointer is null or such a function, in a library that is never unloaded.
+    unsafe { std::mem::transmute::<*mut (), Current>(table().ambient.load(Acquire)) }?().valid()
+}
+
 /// Calls what [`on_drain`] was given.
 pub fn drain(timeout: Duration) {
     // SAFETY: the pointer is null or such a function, in a library that is never unloaded.
@@ -173,7 +190,7 @@ pub fn request_flush(timeout: Duration) -> Option<FlushReport> {
     let request = header.flush_requested.fetch_add(1, Release).wrapping_add(1);
     let asked = Instant::now();
     while (header.flush_answered.load(Acquire).wrapping_sub(request) as i32) < 0 {
-        if asked.elapsed() >= timeout {
+        if asked.elapsed() >= timeout || binding.segment.is_abandoned() {
             return None;
         }
         std::thread::sleep(Duration::from_millis(1));

@@ -30,6 +30,8 @@ pub(crate) struct Header {
     /// The name that holds the process's resource attributes.
     pub resource: AtomicU32,
     pub devices_active: AtomicU32,
+    /// Set by an engine that will read no more.
+    pub abandoned: AtomicU32,
     /// A stack of drained chunks. The high half counts changes, against the ABA problem.
     free: AtomicU64,
     /// How many chunks have ever been used.
@@ -145,6 +147,10 @@ impl Segment {
 
     pub fn seed(&self) -> Seed {
         Seed::new(self.header().seed.each_ref().map(|word| word.load(Relaxed)))
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.header().abandoned.load(Relaxed) != 0
     }
 
     pub fn count_loss(&self, loss: Loss, count: u64) {

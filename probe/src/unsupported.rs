@@ -10,6 +10,7 @@ pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(OFF),
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(std::ptr::null_mut()),
+    ambient: AtomicPtr::new(std::ptr::null_mut()),
     slot,
     binding,
     intern,

@@ -109,7 +109,7 @@ impl Drop for Entered<'_> {
 }
 
 /// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`], a [`Task`], or an
-/// `Option` of one. With `None`, the marker goes under the current span as usual.
+/// `Option` of one. `None` starts a new trace, whatever is current.
 ///
 /// It cannot be implemented outside this crate.
 pub trait Parent: Sealed {}
@@ -121,8 +121,8 @@ pub trait Sealed {
 }
 
 /// Converts the `parent:` of the macros.
-pub fn parent_context(parent: &impl Parent) -> Option<probe::SpanContext> {
-    parent.parent_context().map(|context| context.0)
+pub fn parent_context(parent: &impl Parent) -> probe::SpanContext {
+    parent.parent_context().map_or(probe::SpanContext::NONE, |context| context.0)
 }
 
 impl Sealed for SpanContext {

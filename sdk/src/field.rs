@@ -23,6 +23,11 @@ pub fn field_value<T: FieldValue + ?Sized>(value: &T) -> Value<'_> {
     value.to_field_value()
 }
 
+/// Makes the key `type` of `r#type`.
+pub const fn unraw(key: &str) -> &str {
+    if let [b'r', b'#', ..] = key.as_bytes() { key.split_at(2).1 } else { key }
+}
+
 /// A field whose key has no call site to be interned at.
 pub(crate) fn field<'a>(key: &'a str, value: &'a impl FieldValue) -> Field<'a> {
     (Name::inline(key.as_bytes()), field_value(value))

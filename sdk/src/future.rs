@@ -13,7 +13,7 @@ pub trait FutureExt: Future + Sized {
     /// Given a [`Span`], it ends the span when the future finishes or is dropped. Given a `&Span`
     /// or an `Arc<Span>`, it leaves the span to its owner, who can go on adding fields.
     fn in_span<S: Borrow<Span>>(self, span: S) -> InSpan<Self, S> {
-        InSpan { future: self, span: Some(span) }
+        InSpan { future: Some(self), span: Some(span) }
     }
 }
 
@@ -23,10 +23,19 @@ pin_project_lite::pin_project! {
     /// The future that [`FutureExt::in_span`] gives.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
-    pub struct InSpan<F, S = Span> {
+    pub struct InSpan<F, S: Borrow<Span>> {
         #[pin]
-        future: F,
+        future: Option<F>,
         span: Option<S>,
+    }
+
+    impl<F, S: Borrow<Span>> PinnedDrop for InSpan<F, S> {
+        /// The clean-up of a cancelled future belongs to its own request, not to whoever drops it.
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            let _entered = this.span.as_ref().map(|span| span.borrow().enter());
+            this.future.set(None);
+        }
     }
 }
 
@@ -36,7 +45,7 @@ impl<F: Future, S: Borrow<Span>> Future for InSpan<F, S> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let entered = this.span.as_ref().map(|span| span.borrow().enter());
-        let poll = this.future.poll(context);
+        let poll = this.future.as_pin_mut().expect("only a drop takes the future").poll(context);
         drop(entered);
         // A finished future may be kept for long, in a `join!` for one.
         if poll.is_ready() {

@@ -14,7 +14,7 @@
 //!     let _request = kernspan::task!(PHASES, names::INFERENCE, model = "minilm", tokens = 16);
 //!     let _op = kernspan::task!(OPS, "matmul"); // kernels launched here become its children
 //! }
-//! assert_eq!(session.shutdown().dropped, 0);
+//! println!("{}", session.shutdown());
 //! # Ok(()) }
 //! # #[cfg(not(feature = "session"))] fn main() {}
 //! ```
@@ -55,7 +55,8 @@ pub use session::{Builder, Error, Session, Totals, builder, init};
 pub use span::Span;
 pub use task::Task;
 
-/// Wraps each call of a function in a marker: a [`task!`], or for an `async fn` a [`span!`].
+/// Wraps each call of a function in a marker: a [`task!`], or a [`span!`] for an `async fn`, an
+/// `async_trait` method, and any function that ends in an `async` block.
 ///
 /// The domain comes first. `name = …` replaces the function's name, `fields(…)` takes fields as
 /// [`task!`] does, and `err` gives the marker an error status when the function returns `Err`.
@@ -79,7 +80,7 @@ pub mod __private {
 
     pub use crate::context::parent_context;
     pub use crate::domain::new_domain;
-    pub use crate::field::field_value;
+    pub use crate::field::{field_value, unraw};
     pub use crate::span::{OFF as SPAN_OFF, begin as begin_span};
     pub use crate::task::{OFF as TASK_OFF, begin as begin_task, event};
 

@@ -19,14 +19,14 @@ macro_rules! domain {
 /// Begins a marker that is current on this thread until its [`Task`](crate::Task) is dropped.
 ///
 /// It takes a domain, a name and any fields. The name is a literal, or any `&str` or `String`. A
-/// key is a name, which may have dots, or a string literal. While tracing is off, the name, the
-/// fields and the parent are not evaluated.
+/// key is a name, which may have dots, a string literal, or a `{CONSTANT}`; a variable alone is its
+/// own key. While tracing is off, the name, the fields and the parent are not evaluated.
 ///
 /// ```
 /// # kernspan::domain!(OPS = "llm::op::gpu");
 /// # let (layer, header) = (3, "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01");
 /// let _op = kernspan::task!(OPS, "matmul", rows = 16, gen_ai.request.model = "minilm");
-/// let _op = kernspan::task!(OPS, format!("layer {layer}"));
+/// let _op = kernspan::task!(OPS, format!("layer {layer}"), layer);
 ///
 /// let remote: Option<kernspan::SpanContext> = header.parse().ok();
 /// let _request = kernspan::task!(parent: remote, OPS, "request");
@@ -75,24 +75,38 @@ macro_rules! event {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __marker {
+    ($begin:ident, $off:expr, parent: None, $($rest:tt)*) => {
+        $crate::__marker!($begin, $off, parent: ::core::option::Option::None::<$crate::SpanContext>, $($rest)*)
+    };
     ($begin:ident, $off:expr, parent: $parent:expr, $($rest:tt)*) => {
-        $crate::__marker!(@ $begin, $off, $crate::__private::parent_context(&$parent).as_ref(), $($rest)*)
+        $crate::__marker!(@ $begin, $off, ::core::option::Option::Some(&$crate::__private::parent_context(&$parent)), $($rest)*)
     };
     ($begin:ident, $off:expr, $($rest:tt)*) => {
         $crate::__marker!(@ $begin, $off, ::core::option::Option::None, $($rest)*)
     };
     (@ $begin:ident, $off:expr, $parent:expr, $domain:path, $name:expr
-        $(, $($key:tt).+ = $value:expr)* $(,)?) => {
+        $(, $($key:tt).+ $(= $value:expr)?)* $(,)?) => {
         if $crate::__private::is_on() {
             $crate::__private::$begin(
                 &$domain,
                 $crate::__name!($name),
-                &[$(($crate::__key!($($key).+), $crate::__private::field_value(&$value))),*],
+                &[$($crate::__field!($($key).+ $(= $value)?)),*],
                 $parent,
             )
         } else {
             $off
         }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __field {
+    ($($key:tt).+ = $value:expr) => {
+        ($crate::__key!($($key).+), $crate::__private::field_value(&$value))
+    };
+    ($($key:tt).+) => {
+        $crate::__field!($($key).+ = $($key).+)
     };
 }
 
@@ -122,7 +136,12 @@ macro_rules! __key {
     ($key:literal) => {
         $crate::__site!().fixed($key)
     };
+    ({ $constant:expr }) => {
+        $crate::__site!().varying($constant)
+    };
     ($first:ident $(. $rest:ident)*) => {
-        $crate::__site!().fixed(::core::concat!(::core::stringify!($first) $(, ".", ::core::stringify!($rest))*))
+        $crate::__site!().fixed(const {
+            $crate::__private::unraw(::core::concat!(::core::stringify!($first) $(, ".", ::core::stringify!($rest))*))
+        })
     };
 }

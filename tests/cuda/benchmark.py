@@ -6,6 +6,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 SOAK_SECONDS = 180
 
 
@@ -62,14 +64,16 @@ def test_a_launch(rig, report):
     report(f"  to bare CUPTI {verdict(ratio(times, 'kernspan', 'bare CUPTI'), 1.05)}")
 
 
-def test_a_graph_of_300_kernels(rig, report):
-    command = [rig.workloads, "replays"]
-    variants = {"untraced": (command, {})}
+@pytest.mark.parametrize("workload", ["replays", "awaited-replays"])
+def test_a_graph_of_300_kernels(rig, report, workload):
+    command = [rig.workloads, workload]
+    bare = {"CUDA_INJECTION64_PATH": str(rig.bare), "TRACE_WHOLE_GRAPHS": "1"}
+    variants = {"untraced": (command, {}), "bare CUPTI replays": (command, bare)}
     for unit in ["replays", "kernels"]:
         launcher = rig.launcher(rig.folder / f"{unit}.otlp", f"--cuda-graphs={unit}")
         variants[f"kernspan {unit}"] = ([*launcher, *command], {})
-    times = take_turns(variants, rounds=10, sets=3)
-    report(f"a replay: {medians(times, 'µs', 1e3)}")
+    times = take_turns(variants, rounds=8, sets=2)
+    report(f"{workload}: {medians(times, 'µs', 1e3)}")
     cost = ratio(times, "kernspan replays", "untraced")
     report(f"  one span a replay, to untraced {verdict(cost, 1.01)}")
 

@@ -173,7 +173,7 @@ def test_nsight_compute_works_and_shows_our_markers(rig):
     ncu = [shutil.which("ncu") or "ncu", "--clock-control=none", "--nvtx", "-c", "1"]
     done, trace = rig.trace_alone([*ncu, rig.example, "2"])
     assert "set_flag" in done.stdout and "operator submission" in done.stdout
-    assert GAVE_WAY in done.stderr, done.stderr
+    assert "CUDA work is not traced" in done.stderr, done.stderr
     assert len(trace.named("operator submission")) == 8
     for command in [
         [*ncu, *rig.launcher("t.jsonl"), rig.workloads, "mixed"],

@@ -155,12 +155,12 @@ int main(int count, char **arguments) {
     } else if (name == "launches") {
         cudaStream_t stream = new_stream();
         serve(20000, [=] { demo::empty<<<1, 1, 0, stream>>>(); });
-    } else if (name == "replays") {
+    } else if (name == "replays" || name == "awaited-replays") {
         cudaStream_t stream = new_stream();
         cudaGraphExec_t graph = capture(stream, 300);
         serve(20, [=] {
             CHECK(cudaGraphLaunch(graph, stream));
-            CHECK(cudaStreamSynchronize(stream));
+            if (name != "replays") CHECK(cudaStreamSynchronize(stream));
         });
     } else if (name == "soak" && count > 2) {
         soak(atoi(arguments[2]));

@@ -116,8 +116,10 @@ fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C
     static DEFAULT_DOMAIN: NameSite = NameSite::new();
     let record = || {
         let scope = domain.map_or_else(|| DEFAULT_DOMAIN.fixed("nvtx"), Handle::name);
+        let ambient = process::ambient();
+        let ambient = ambient.as_ref();
         message().with_parts(|name, fields| {
-            C::record(&Marker { fields, ..Marker::new(scope, name) }, key(domain))
+            C::record(&Marker { fields, ambient, ..Marker::new(scope, name) }, key(domain))
         })
     };
     contain_panic(|| process::is_recording().then(record)).unwrap_or(C::UNRECORDED)
@@ -152,7 +154,8 @@ extern "C" fn pop() -> c_int {
 
 extern "C" fn pop_in_domain(domain: Domain) -> c_int {
     contain_panic(|| {
-        if process::is_recording() && !writer::end(Pick::Keyed(Kind::NvtxRange, key(domain))) {
+        // Also between sessions: a range that outlasts one must still leave the stack.
+        if !writer::end(Pick::Keyed(Kind::NvtxRange, key(domain))) {
             writer::count_loss(Loss::Unmatched, 1);
         }
     });

@@ -108,6 +108,7 @@ impl Assembler {
                 Record::End(above) => {
                     let ns = thread.before_change(ns);
                     if let Frame::Span(partial) = thread.remove(above).ok_or(Garbled)? {
+                        let ns = timeline.end_with_drift(partial.start_ns, ns);
                         self.output.end(partial, ns);
                     }
                 }
@@ -172,6 +173,7 @@ impl Assembler {
         ns: u64,
         timeline: &Timeline,
     ) -> Partial {
+        let parent = parent.filter(|parent| parent.span != 0);
         let mut span = self.output.blank();
         span.context = self.seed.context(beginning.serial, parent);
         span.parent = parent.map_or(0, |parent| parent.span);
@@ -198,7 +200,7 @@ impl Assembler {
 
     /// Does what had to wait until all threads had been read up to `complete_ns`.
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline) {
-        self.opened.settle(complete_ns, &mut self.output);
+        self.opened.settle(complete_ns, timeline, &mut self.output);
         let view = View { complete_ns, threads: &self.threads, names: &self.names, timeline };
         self.devices.settle(&view, &mut self.output);
         self.threads.forget_old_history(complete_ns);

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::partial::{Change, Output, Partial};
+use crate::timeline::Timeline;
 
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
 /// still have a parent.
@@ -43,7 +44,7 @@ impl OpenedSpans {
         self.waiting.push(Waiting { span, ticks, ns, change: None });
     }
 
-    pub fn settle(&mut self, complete_ns: u64, output: &mut Output) {
+    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, output: &mut Output) {
         self.waiting.sort_by_key(|waiting| waiting.ticks);
         let ready = self.waiting.iter().take_while(|waiting| waiting.ns < complete_ns).count();
         // Only overwritten times could stay in the future for long enough to pile up.
@@ -54,6 +55,7 @@ impl OpenedSpans {
                     partial.apply(change, ns, &mut output.counts);
                 }
             } else if let Some(partial) = self.open.remove(&span) {
+                let ns = timeline.end_with_drift(partial.start_ns, ns);
                 output.end(partial, ns);
             }
         }

@@ -46,30 +46,42 @@ impl Id {
 /// `__itt_scope_task`. The wider scopes describe no span.
 const SCOPE_TASK: u32 = 4;
 
-/// Runs `call` if the domain's calls are to be recorded now.
+/// Runs `call`, which gives false if it found no task, unless the domain's rule leaves it out.
 #[inline(always)]
-fn when_recorded(domain: Option<&Domain>, call: impl FnOnce(&Domain) -> bool) {
+fn by_rule(domain: Option<&Domain>, call: impl FnOnce(&Domain) -> bool) {
     contain_panic(|| {
-        let Some(domain) = domain.filter(|_| process::is_recording()) else { return };
-        let recorded = match domain.rule() {
+        let Some(domain) = domain else { return };
+        let wanted = match domain.rule() {
             Rule::Record => true,
             Rule::Ignore => false,
-            Rule::NestedOnly => writer::is_inside_span(),
+            Rule::NestedOnly => writer::is_inside_span() || process::ambient().is_some(),
         };
-        if recorded && !call(domain) {
+        if wanted && !call(domain) {
             writer::count_loss(Loss::Unmatched, 1);
         }
     });
+}
+
+/// Ends do not go through this: a task that outlasts a session must still leave the stack.
+#[inline(always)]
+fn when_recorded(domain: Option<&Domain>, call: impl FnOnce(&Domain) -> bool) {
+    by_rule(domain, |domain| !process::is_recording() || call(domain));
 }
 
 #[inline(always)]
 fn begin(domain: Option<&Domain>, id: Id, name: Option<&StringHandle>, kind: Kind) {
     when_recorded(domain, |domain| {
         let (domain, name, key) = (domain.name(), StringHandle::name(name), id.key());
-        let nested = |(domain, name)| Nested { domain, name, fields: &[], ambient: 0 };
+        let ambient = process::ambient();
+        let ambient_id = ambient.map_or(0, |ambient| ambient.span);
+        let nested = |(domain, name)| Nested { domain, name, fields: &[], ambient: ambient_id };
         let nested = NonZeroU32::new(domain.id).zip(NonZeroU32::new(name.id)).map(nested);
         if nested.and_then(|nested| writer::try_begin(&nested, kind, key)).is_none() {
-            writer::begin(&Marker::new(domain, name), kind, key);
+            writer::begin(
+                &Marker { ambient: ambient.as_ref(), ..Marker::new(domain, name) },
+                kind,
+                key,
+            );
         }
         true
     });
@@ -106,7 +118,7 @@ extern "C" fn task_begin(
 }
 
 extern "C" fn task_end(domain: Option<&Domain>) {
-    when_recorded(domain, |_| writer::end(Pick::Innermost(Kind::IttTask)));
+    by_rule(domain, |_| writer::end(Pick::Innermost(Kind::IttTask)));
 }
 
 extern "C" fn region_begin(
@@ -119,7 +131,7 @@ extern "C" fn region_begin(
 }
 
 extern "C" fn region_end(domain: Option<&Domain>, id: Id) {
-    when_recorded(domain, |_| writer::end(Pick::Keyed(Kind::IttRegion, id.key())));
+    by_rule(domain, |_| writer::end(Pick::Keyed(Kind::IttRegion, id.key())));
 }
 
 unsafe extern "C" fn metadata_add(

@@ -38,12 +38,21 @@ pub(crate) fn elect() -> &'static Table {
     // SAFETY: `visit` takes the pointer as the same type, and only during this call.
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
     let Some(Found { table, object }) = found else { return &TABLE };
-    if !object.is_empty() {
-        // Other copies, the fork handlers and thread destructors point into the owner for good.
-        // SAFETY: the name is a C string, and `RTLD_NOLOAD` runs no code.
-        unsafe {
-            libc::dlopen(object.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
-        };
+    // Other copies, the fork handlers, thread destructors and vendor libraries keep pointers into
+    // the owner and into this copy.
+    // SAFETY: the pointers are to live values, and a zeroed `Dl_info` is valid. The names are C
+    // strings, and `RTLD_NOLOAD` runs no code.
+    unsafe {
+        let mut this: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr((&raw const TABLE).cast(), &mut this);
+        for name in [object.as_ptr(), this.dli_fname].into_iter().filter(|name| !name.is_null()) {
+            if libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+                .is_null()
+            {
+                // An executable needs no pin. This clears the error.
+                libc::dlerror();
+            }
+        }
     }
     table
 }

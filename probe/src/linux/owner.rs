@@ -20,6 +20,7 @@ pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(UNSETTLED),
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(ptr::null_mut()),
+    ambient: AtomicPtr::new(ptr::null_mut()),
     slot,
     binding,
     intern,
@@ -159,6 +160,13 @@ extern "C" fn binding() -> Binding {
     let bind = |state: &mut State| {
         if TABLE.epoch.load(Relaxed) == UNSETTLED {
             state.settle();
+        }
+        if state.segment.is_some_and(|segment| segment.is_abandoned()) {
+            let pid = std::process::id();
+            warn(format_args!(
+                "process {pid} has outlived the engine that it joined, and is no longer traced"
+            ));
+            state.detach();
         }
         Some(Binding {
             epoch: state.last_epoch,

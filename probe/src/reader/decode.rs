@@ -25,7 +25,7 @@ pub struct Beginning<'a> {
     pub domain: Name<'a>,
     /// Its name.
     pub name: Name<'a>,
-    /// A parent named by the record.
+    /// A parent named by the record. [`SpanContext::NONE`] makes the span a root.
     pub parent: Option<SpanContext>,
 }
 
@@ -87,7 +87,7 @@ impl<'a> Records<'a> {
             tag::END => Record::End(head.a as usize),
             tag::OPEN => Record::Open(self.beginning(head, serial)?),
             tag::CLOSE => Record::Close(self.raw()?[0]),
-            tag::ENTER => Record::Enter(self.context()?),
+            tag::ENTER => Record::Enter(self.context()?.valid().ok_or(Garbled)?),
             tag::ANNOTATE | tag::EVENT | tag::FAIL => {
                 let subject = match head.flags & EXPLICIT {
                     0 => Subject::Frame(head.a as usize),
@@ -164,7 +164,7 @@ impl<'a> Records<'a> {
     #[inline(always)]
     fn context(&mut self) -> Result<SpanContext, Garbled> {
         let (trace, [span, sampled]) = (self.raw()?, self.raw()?);
-        SpanContext { trace, span, sampled: sampled != 0 }.valid().ok_or(Garbled)
+        Ok(SpanContext { trace, span, sampled: sampled != 0 }.valid().unwrap_or(SpanContext::NONE))
     }
 
     #[inline(always)]

@@ -292,6 +292,7 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        self.segment.header().abandoned.store(1, Relaxed);
         // The writer's mapping, or a forked child's copy of it, would keep the pages.
         memory::release_chunks(&self.segment);
         if self.owns_mapping {

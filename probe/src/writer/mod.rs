@@ -25,7 +25,7 @@ pub struct Marker<'a> {
     pub name: Name<'a>,
     /// Its first fields.
     pub fields: &'a [Field<'a>],
-    /// A parent that overrides whatever is current.
+    /// A parent that overrides whatever is current. [`SpanContext::NONE`] starts a new trace.
     pub parent: Option<&'a SpanContext>,
     /// Another SDK's current span. It is the parent if it is newer than our own current one.
     pub ambient: Option<&'a SpanContext>,
@@ -77,7 +77,7 @@ impl Pick {
     #[inline(always)]
     fn matches(self, frame: &Frame) -> bool {
         match self {
-            Self::Token(token) => frame.context.span == token.0,
+            Self::Token(token) => frame.key == token.0,
             Self::Innermost(kind) => frame.kind == kind,
             Self::Keyed(kind, key) => frame.kind == kind && frame.key == key,
             Self::Itt(key) => {
@@ -167,10 +167,9 @@ pub fn annotate(pick: Pick, annotation: Annotation<'_>) -> bool {
         if pick.means_refused(writer) {
             return true;
         }
-        // A task whose own context has been entered has two frames with its token.
-        let alias = |frame: &Frame| frame.kind == Kind::Guarded && frame.origin == Origin::Foreign;
-        let found = writer.stack.find(|frame| pick.matches(frame) && !alias(frame));
-        let Some((above, frame)) = found else { return false };
+        let Some((above, frame)) = writer.stack.find(|frame| pick.matches(frame)) else {
+            return false;
+        };
         if let Some(target) = ThreadWriter::target(above, frame) {
             writer.annotate(target, annotation);
         }
@@ -273,7 +272,9 @@ pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
     with_writer(|writer| {
         let Start { ticks, parent } = start.unwrap_or_else(|| Start {
             ticks: writer.stream.now(),
-            parent: marker.parent.copied().or_else(|| writer.current(marker.ambient)),
+            parent: marker
+                .parent
+                .map_or_else(|| writer.current(marker.ambient), |parent| parent.valid()),
         });
         let context = writer.open(marker, parent, ticks);
         OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }

@@ -19,6 +19,14 @@ pub enum Kind {
     NvtxRange,
 }
 
+impl Kind {
+    /// The key of a frame that begins a span. A guarded one has its token, which is the span's id.
+    #[inline(always)]
+    pub(super) fn key(self, callers_key: u64, context: &SpanContext) -> u64 {
+        if self == Self::Guarded { context.span } else { callers_key }
+    }
+}
+
 /// Where a frame's span was begun, which decides how records reach it.
 #[repr(u8)]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +45,7 @@ pub(super) struct Frame {
     pub context: SpanContext,
     /// The other SDK's span that was current when the frame was pushed, or zero.
     pub ambient: u64,
-    /// The caller's own id for the frame, or zero.
+    /// Its token, or the caller's own id for it.
     pub key: u64,
     pub kind: Kind,
     pub origin: Origin,

@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::process::Binding;
+use crate::process::{self, Binding};
 use crate::record::{Head, RECORD_BYTES, Words, clip, tag, value_type};
 use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
 use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
@@ -84,6 +84,10 @@ impl Stream {
     /// Moves on to an empty chunk, if the pool has one.
     pub fn advance(&mut self, priority: Priority) -> Option<()> {
         let segment = *self.segment.present()?;
+        if segment.is_abandoned() {
+            process::check_engine();
+            return None;
+        }
         let number = segment.take_chunk(self.thread, self.now(), priority)?;
         let (descriptor, chunk) = segment.chunk(number)?;
         self.first_serial = descriptor.sequence.load(Relaxed).wrapping_mul(CHUNK_RECORDS as u64);

@@ -220,8 +220,10 @@ impl ThreadWriter {
             return Token::REFUSED;
         }
         let parent = explicit.as_ref().or(self.stack.top().map(|top| &top.context));
+        let parent = parent.filter(|parent| **parent != SpanContext::NONE);
         let context = self.stream.seed.context(self.stream.serial(), parent);
         let ambient = self.ambient_id(marker.ambient);
+        let key = kind.key(key, &context);
         self.stack.push(Frame { context, ambient, key, kind, origin: Origin::Here });
         let now = self.stream.now();
         self.stream.write(|group| write_begin(group, tag::BEGIN, now, marker, &explicit, fields));
@@ -238,6 +240,7 @@ impl ThreadWriter {
             return None;
         }
         let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
+        let key = kind.key(key, &context);
         self.stack.push(Frame { context, ambient: top.ambient, key, kind, origin: Origin::Here });
         self.stream.write(
             #[inline(always)]
@@ -277,10 +280,12 @@ impl ThreadWriter {
             return Token::REFUSED;
         }
         let ambient = self.ambient_id(ambient);
-        self.stack.push(Frame { context, ambient, key: 0, kind: Kind::Guarded, origin });
+        // Not the span's id, which is the token of the frame that may have begun it.
+        let key = context.span ^ (1 << 63);
+        self.stack.push(Frame { context, ambient, key, kind: Kind::Guarded, origin });
         let now = self.stream.now();
         self.stream.write(|group| write_enter(group, now, &context));
-        Token(context.span)
+        Token(key)
     }
 
     /// Begins a span under exactly `parent`, with no frame. `None` if it was refused.

@@ -7,7 +7,9 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Error, Expr, Ident, ItemFn, Path, Result, ReturnType, Token, Type, parse_quote};
+use syn::{
+    Block, Error, Expr, Ident, ItemFn, Path, Result, ReturnType, Stmt, Token, Type, parse_quote,
+};
 
 struct Options {
     domain: Path,
@@ -74,8 +76,24 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         }
         #result
     };
-    function.block = if function.sig.asyncness.is_some() {
-        let finish = if err { finish } else { quote!(#result) };
+    let finish = if err { finish } else { quote!(#result) };
+    let mut body = function.block.clone();
+    function.block = if let Some(future) =
+        returned_future(&mut body).filter(|_| function.sig.asyncness.is_none())
+    {
+        *future = parse_quote!({
+            let #result = #future;
+            async move {
+                let #result = ::kernspan::FutureExt::in_span(#result, &#marker).await;
+                #finish
+            }
+        });
+        let statements = body.stmts;
+        parse_quote!({
+            let #marker = ::kernspan::span!(#domain, #name, #fields);
+            #(#statements)*
+        })
+    } else if function.sig.asyncness.is_some() {
         parse_quote!({
             let #marker = ::kernspan::span!(#domain, #name, #fields);
             let #result = ::kernspan::FutureExt::in_span(
@@ -106,6 +124,18 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         })
     };
     Ok(quote!(#function))
+}
+
+/// The `async` block that a body ends in, alone or in `Box::pin`, as `async_trait` leaves it. The
+/// work is then in that block, and a marker around the call would miss it.
+fn returned_future(body: &mut Block) -> Option<&mut Expr> {
+    let Stmt::Expr(tail, None) = body.stmts.last_mut()? else { return None };
+    let is_pin = |function: &Expr| matches!(function, Expr::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == "pin"));
+    let future = match tail {
+        Expr::Call(call) => call.args.first_mut().filter(|_| is_pin(&call.func))?,
+        tail => tail,
+    };
+    matches!(future, Expr::Async(_)).then_some(future)
 }
 
 /// The return type, with `_` for each part that cannot be written inside a body.

@@ -104,6 +104,9 @@ pub struct Session(Option<running::Handle>);
 impl Session {
     /// Stops recording, delivers what is left within the shutdown timeout, and says what became of
     /// every span. Afterwards another session may be started.
+    ///
+    /// Under `kernspan run` and in a forked child, the engine is another process's and goes on
+    /// recording. The totals are then those of this whole process so far.
     pub fn shutdown(mut self) -> Totals {
         self.0.take().map(running::Handle::shutdown).unwrap_or_default()
     }

@@ -37,6 +37,8 @@ fn running() -> Option<MutexGuard<'static, Option<Running>>> {
 pub(super) struct Handle {
     pid: u32,
     timeout: Duration,
+    /// False if there is no destination.
+    records: bool,
 }
 
 impl Handle {
@@ -48,7 +50,7 @@ impl Handle {
         let resource = settings.resource().map_err(|error| error.to_string())?;
 
         let mut engine = None;
-        if process::is_recording() {
+        if process::check_engine() {
             if !settings.outputs.is_empty() || settings.endpoint.is_some() {
                 warn(
                     "spans go where `kernspan run` or the parent process sends them, not to this program's own destinations",
@@ -58,7 +60,8 @@ impl Handle {
         } else {
             engine = start_engine(&settings, resource)?;
         }
-        if process::is_recording() {
+        let records = process::is_recording();
+        if records {
             start_collectors();
         }
         *running = Some(Running { engine, timeout });
@@ -67,25 +70,33 @@ impl Handle {
         if !STOPS_AT_EXIT.swap(true, Ordering::Relaxed) {
             os::at_exit(at_exit);
         }
-        Ok(Self { pid: std::process::id(), timeout })
+        Ok(Self { pid: std::process::id(), timeout, records })
     }
 
     pub fn shutdown(self) -> Totals {
         let deadline = Instant::now() + self.timeout;
-        let counts = self.stop_if_ours().or_else(|| {
-            let report = process::request_flush(deadline.saturating_duration_since(Instant::now()));
-            if report.is_none() && process::is_recording() {
-                warn("the engine did not answer before the shutdown deadline, so the counts are unknown");
+        let counts = match self.stop_if_ours() {
+            Some(counts) => counts,
+            None if !self.records => Some(Counts::default()),
+            None => {
+                let report =
+                    process::request_flush(deadline.saturating_duration_since(Instant::now()));
+                if report.is_none() {
+                    warn(
+                        "the engine did not answer before the shutdown deadline, so the counts are unknown",
+                    );
+                }
+                report.map(Counts::from)
             }
-            report.map(Counts::from)
-        });
-        let counts = counts.unwrap_or_default();
+        };
+        let (complete, counts) = (counts.is_some(), counts.unwrap_or_default());
         let causes = Cause::ALL.into_iter().map(|cause| (cause.key(), counts[cause]));
         Totals {
             recorded: counts.recorded(),
             exported: counts.exported,
             folded: counts.folded,
             dropped: counts.dropped(),
+            complete,
             causes: causes.filter(|(_, count)| *count > 0).collect(),
         }
     }
@@ -96,7 +107,7 @@ impl Handle {
     }
 
     /// A handle that came through a fork must not stop a session that the child started.
-    fn stop_if_ours(&self) -> Option<Counts> {
+    fn stop_if_ours(&self) -> Option<Option<Counts>> {
         if self.pid == std::process::id() { stop() } else { None }
     }
 }
@@ -122,6 +133,13 @@ fn start_engine(
 }
 
 fn start_collectors() {
+    #[cfg(feature = "opentelemetry")]
+    {
+        extern "C" fn current() -> kernspan_probe::SpanContext {
+            kernspan_probe::contain_panic(crate::ambient::current).unwrap_or_default()
+        }
+        process::share_ambient(current);
+    }
     #[cfg(feature = "itt")]
     if let Err(reason) = kernspan_itt::forwarder::install() {
         warn(format_args!("ITT tasks are not traced: {reason}"));
@@ -130,9 +148,9 @@ fn start_collectors() {
     kernspan_device::start();
 }
 
-/// Gives the counts if the engine was our own. The lock is held throughout, so that an exit on
+/// If the engine was our own, gives what it answered. The lock is held throughout, so that an exit on
 /// another thread waits for the delivery.
-fn stop() -> Option<Counts> {
+fn stop() -> Option<Option<Counts>> {
     let mut running = running()?;
     let Running { engine, timeout } = running.take()?;
     let deadline = Instant::now() + timeout;
@@ -141,7 +159,7 @@ fn stop() -> Option<Counts> {
     let engine = engine?;
     process::detach();
     let counts = engine.stop(deadline.saturating_duration_since(Instant::now()));
-    if !counts.is_clean() {
+    if let Some(counts) = counts.filter(|counts| !counts.is_clean()) {
         warn(counts);
     }
     Some(counts)

@@ -14,6 +14,8 @@ pub struct Totals {
     pub folded: u64,
     /// Those lost.
     pub dropped: u64,
+    /// False if the engine failed or did not answer in time. The counts are then unknown, and zero.
+    pub complete: bool,
     pub(super) causes: Vec<(&'static str, u64)>,
 }
 
@@ -27,6 +29,9 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.complete {
+            return f.write_str("the counts are unknown");
+        }
         let Self { recorded, exported, folded, dropped, .. } = self;
         write!(
             f,

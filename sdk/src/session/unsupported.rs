@@ -13,7 +13,7 @@ impl Handle {
     }
 
     pub fn shutdown(self) -> Totals {
-        Totals::default()
+        Totals { complete: true, ..Totals::default() }
     }
 
     pub fn abandon(self) {}

@@ -119,3 +119,49 @@ fn the_attribute_wraps_async_functions() {
     assert_eq!(trace.one("prefill").attributes["prompt"], "x");
     assert_eq!(trace.one("prefill").error.as_deref(), Some("invalid digit found in string"));
 }
+
+#[test]
+fn the_attribute_follows_a_returned_future() {
+    #[async_trait::async_trait]
+    trait Model {
+        async fn run(&self, input: String) -> Result<u32, std::num::ParseIntError>;
+    }
+
+    #[async_trait::async_trait]
+    impl Model for () {
+        #[kernspan::instrument(PHASES, fields(input), err)]
+        async fn run(&self, input: String) -> Result<u32, std::num::ParseIntError> {
+            layer().await;
+            input.parse()
+        }
+    }
+
+    #[kernspan::instrument(OPS)]
+    fn layer() -> impl Future<Output = ()> {
+        let name = "op";
+        async move { drop(task!(OPS, name)) }
+    }
+
+    let trace = in_session(|| assert!(futures_executor::block_on(().run("x".into())).is_err()))
+        .run_alone()
+        .trace();
+    assert_eq!(trace.shape(), "run(layer(op))");
+    assert!(trace.one("run").error.is_some() && trace.one("run").attributes["input"] == "x");
+}
+
+#[test]
+fn the_clean_up_of_a_cancelled_future_stays_in_its_request() {
+    struct CleansUp;
+    impl Drop for CleansUp {
+        fn drop(&mut self) {
+            drop(task!(OPS, "clean-up"));
+        }
+    }
+    let program = in_session(|| {
+        let resource = CleansUp;
+        let cancelled = async move { drop(resource) }.in_span(span!(PHASES, "cancelled"));
+        let _other = task!(PHASES, "other");
+        drop(cancelled);
+    });
+    assert_eq!(program.run_alone().trace().shape(), "cancelled(clean-up), other");
+}

@@ -106,3 +106,16 @@ fn a_full_disk_is_counted_and_explained() {
     std::os::unix::fs::symlink("/dev/full", program.folder().join("alone.otlp")).unwrap();
     assert_eq!(program.run_alone().said_once("No space left").printed("totals"), ALL_LOST);
 }
+
+#[test]
+fn a_flood_that_a_hung_receiver_never_takes_still_reaches_the_file() {
+    let program = Program::new(|| {
+        let session = kernspan::builder().shutdown_timeout(Duration::from_secs(8)).init().unwrap();
+        let text = "x".repeat(4_000);
+        (0..12_000).for_each(|_| drop(task!(OPS, "op", text)));
+        assert_eq!(session.shutdown().dropped, 12_000);
+    });
+    let receiver = Receiver::answering(|_| Answer::Hang);
+    let outcome = program.env(ENDPOINT, receiver.url()).run_alone();
+    assert_eq!(outcome.said_once("did not take 12000 spans").trace().spans.len(), 12_000);
+}

@@ -6,21 +6,14 @@ use kernspan::task;
 use kernspan_tests::{Outcome, Program};
 use serde_json::json;
 
-use crate::c_programs::{ITT, compile_library, program};
+use crate::c_programs::{self, ITT, compile_library, program};
 use crate::{OPS, PHASES, in_session};
 
 type Callback = extern "C" fn();
 
 fn call(function: &CStr, callback: Callback) {
     // SAFETY: the library is ours, and its functions take one callback.
-    unsafe {
-        let library = libc::dlopen(c"./library.so".as_ptr(), libc::RTLD_NOW);
-        assert!(!library.is_null());
-        let address = libc::dlsym(library, function.as_ptr());
-        std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(Callback)>>(address).unwrap()(
-            callback,
-        );
-    }
+    unsafe { c_programs::function::<extern "C" fn(Callback)>(c"./library.so", function)(callback) }
 }
 
 extern "C" fn marker() {
@@ -100,11 +93,8 @@ fn a_child_of_a_program_with_init_runs_its_itt_calls_unharmed() {
             return (0..2).for_each(|_| call(c"metadata", marker));
         }
         let _session = kernspan::init().unwrap();
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        again
-            .args(std::env::args_os().skip(1))
-            .env("GRANDCHILD", "1")
-            .env("MALLOC_PERTURB_", "165");
+        let mut again = crate::this_test_again();
+        again.env("GRANDCHILD", "1").env("MALLOC_PERTURB_", "165");
         assert!(again.status().unwrap().success());
         marker();
     }));
@@ -121,4 +111,38 @@ fn a_fork_inside_a_task_goes_on_under_it() {
     for outcome in outcomes {
         assert_eq!(outcome.trace().shape(), "library task(library task(marker))");
     }
+}
+
+#[test]
+fn a_librarys_task_joins_the_opentelemetry_context() {
+    use opentelemetry::trace::{TraceContextExt, Tracer, TracerProvider};
+    let outcomes = run_both(|| {
+        let _server = task!(PHASES, "server");
+        let tracer = opentelemetry_sdk::trace::SdkTracerProvider::builder().build().tracer("test");
+        tracer.in_span("request", |context| {
+            println!("request={}", context.span().span_context().span_id());
+            call(c"nested", marker);
+        });
+    });
+    for outcome in outcomes {
+        let trace = outcome.trace();
+        assert_eq!(trace.shape(), "server, ^library task(marker)");
+        assert_eq!(
+            format!("{:016x}", trace.one("library task").parent),
+            outcome.printed("request")
+        );
+    }
+}
+
+#[test]
+fn a_task_that_ends_between_sessions_is_no_parent_afterwards() {
+    let program = Program::new(|| {
+        let first = kernspan::init().unwrap();
+        let domain = ittapi::Domain::new("rust::op");
+        let task = ittapi::Task::begin(&domain, "straddling");
+        drop((first, task));
+        let _second = kernspan::init().unwrap();
+        marker();
+    });
+    assert_eq!(program.run_alone().trace().shape(), "straddling, marker");
 }

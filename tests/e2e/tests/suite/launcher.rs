@@ -103,8 +103,8 @@ fn a_process_tree_and_an_exec_go_into_one_file() {
     let program = Program::new(|| {
         let generation: u32 = std::env::var("GENERATION").map_or(0, |text| text.parse().unwrap());
         let task = task!(OPS, format!("generation {generation}"));
-        let mut next = Command::new(std::env::current_exe().unwrap());
-        next.args(std::env::args_os().skip(1)).env("GENERATION", (generation + 1).to_string());
+        let mut next = crate::this_test_again();
+        next.env("GENERATION", (generation + 1).to_string());
         next.env("TRACEPARENT", task.context().unwrap().to_string());
         match generation {
             0 => assert!(next.status().unwrap().success()),

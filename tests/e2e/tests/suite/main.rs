@@ -2,6 +2,9 @@
 
 mod asynchronous;
 mod c_programs;
+mod cuda;
+mod cuda_layouts;
+mod cuda_recording;
 mod export;
 mod itt_in;
 mod itt_out;
@@ -9,6 +12,7 @@ mod launcher;
 mod level_zero;
 mod limits;
 mod markers;
+mod nvtx;
 mod openvino;
 mod parents;
 mod processes;
@@ -28,7 +32,8 @@ fn in_session(main: impl FnOnce()) -> kernspan_tests::Program {
     kernspan_tests::Program::new(|| {
         let session = kernspan::init().unwrap();
         main();
-        assert_eq!(session.shutdown().dropped, 0);
+        let totals = session.shutdown();
+        assert!(totals.complete && totals.dropped == 0, "{totals}");
     })
 }
 
@@ -56,4 +61,11 @@ fn with_launcher_stopped(body: impl FnOnce()) {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
     send(libc::SIGCONT);
     assert!(outcome.is_ok());
+}
+
+/// Starts the running program once more.
+fn this_test_again() -> std::process::Command {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(std::env::args_os().skip(1));
+    command
 }

@@ -58,7 +58,8 @@ fn times_are_wall_times() {
 #[test]
 fn fields_keep_their_types() {
     let program = in_session(|| {
-        let owned = String::from("owned");
+        const KEY: &str = "from.constant";
+        let (owned, rows) = (String::from("owned"), 3);
         let task = task!(
             OPS,
             "op",
@@ -71,6 +72,9 @@ fn fields_keep_their_types() {
             gen_ai.request.model = owned,
             "any key" = &owned[..3],
             replaced = 1,
+            r#type = 1,
+            { KEY } = 2,
+            rows,
         );
         task.record("replaced", "later");
         let _inner = task!(OPS, "inner");
@@ -85,7 +89,7 @@ fn fields_keep_their_types() {
             "thread.id": outcome.printed("thread").parse::<u32>().unwrap(),
             "flag": true, "small": -3, "size": 7, "huge": "18446744073709551615", "ratio": 0.5,
             "text": "", "gen_ai.request.model": "owned", "any key": "own", "replaced": "later",
-            "while inner is open": 2.25,
+            "while inner is open": 2.25, "type": 1, "from.constant": 2, "rows": 3,
         });
         assert_eq!(trace.one("op").attributes, expected);
         assert_eq!(trace.one("op").error.as_deref(), Some("out of memory"));

@@ -14,7 +14,7 @@ use crate::{
 fn a_traceparent_is_the_parent_and_ours_can_be_passed_on() {
     let program = in_session(|| {
         let remote: SpanContext = TRACEPARENT.parse().unwrap();
-        let _unrelated = task!(parent: None::<SpanContext>, PHASES, "unrelated");
+        let _unrelated = task!(PHASES, "unrelated");
         {
             let request = task!(parent: remote, PHASES, "request");
             assert_eq!(SpanContext::current(), request.context());
@@ -109,4 +109,32 @@ fn the_innermost_of_ours_and_opentelemetrys_is_the_parent() {
     assert_eq!((trace.shape().as_str(), trace.trace_count()), ("^a(b, e), ^c(d)", 1));
     assert_eq!(format!("{:016x}", trace.one("a").parent), outcome.printed("outer"));
     assert_eq!(format!("{:016x}", trace.one("c").parent), outcome.printed("inner"));
+}
+
+#[test]
+fn no_parent_starts_a_new_trace_whatever_is_current() {
+    let program = in_session(|| {
+        let _server = task!(PHASES, "server");
+        drop(span!(parent: "no header".parse::<SpanContext>().ok(), PHASES, "first"));
+        let second = task!(parent: None, PHASES, "second");
+        println!("second={}", second.context().unwrap().trace_id());
+        drop(task!(OPS, "op"));
+    });
+    let outcome = program.env("TRACEPARENT", TRACEPARENT).run_alone();
+    let trace = outcome.trace();
+    assert_eq!((trace.shape().as_str(), trace.trace_count()), ("^server, first, second(op)", 3));
+    assert_eq!(trace.one("second").trace_id.to_string(), outcome.printed("second"));
+}
+
+#[test]
+fn a_task_ends_when_dropped_though_its_context_is_still_entered() {
+    let program = in_session(|| {
+        let task = task!(OPS, "task");
+        let _entered = task.context().unwrap().enter();
+        drop(task);
+        drop(task!(OPS, "later"));
+    });
+    let trace = program.run_alone().trace();
+    assert_eq!(trace.shape(), "task(later)");
+    assert!(trace.one("task").end <= trace.one("later").start);
 }

@@ -130,3 +130,28 @@ fn markers_work_in_thread_local_destructors() {
         ("in thread, in destructor", "")
     );
 }
+
+#[test]
+fn a_child_that_outlives_its_parents_engine_says_so_and_can_start_its_own() {
+    use std::io::{Read, Write};
+    let program = Program::new(|| {
+        let session = kernspan::init().unwrap();
+        let (mut parent, mut child) = std::os::unix::net::UnixStream::pair().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                parent.read_exact(&mut [0]).unwrap();
+                drop(session);
+                parent.write_all(b"!").unwrap();
+            });
+            forked(|| {
+                drop(task!(OPS, "in time"));
+                child.write_all(b"!").unwrap();
+                child.read_exact(&mut [0]).unwrap();
+                let session = kernspan::builder().output("own.otlp").init().unwrap();
+                drop(task!(OPS, "on its own"));
+                assert_eq!(session.shutdown().exported, 1);
+            });
+        });
+    });
+    assert_eq!(program.run_alone().said_once("has outlived the engine").trace().shape(), "in time");
+}

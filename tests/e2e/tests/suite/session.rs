@@ -156,3 +156,37 @@ fn a_file_size_limit_gives_an_error_and_no_signal() {
             .starts_with("cannot set up shared memory: File too large")
     );
 }
+
+#[test]
+fn neither_a_child_nor_a_later_session_empties_the_file() {
+    let program = Program::new(|| {
+        if std::env::var_os("WORKER").is_some() {
+            let _session = kernspan::init().unwrap();
+            return drop(task!(OPS, "worker"));
+        }
+        for name in ["first", "second"] {
+            let _session = kernspan::init().unwrap();
+            drop(task!(OPS, name));
+        }
+        let _session = kernspan::init().unwrap();
+        let mut worker = crate::this_test_again().env("WORKER", "1").spawn().unwrap();
+        println!("worker={}", worker.id());
+        assert!(worker.wait().unwrap().success());
+    });
+    let outcome = program.run_alone();
+    assert_eq!(outcome.said_once("another process is writing").trace().shape(), "first, second");
+    let workers_file = program.folder().join(format!("alone-{}.otlp", outcome.printed("worker")));
+    assert_eq!(Trace::read(&workers_file).shape(), "worker");
+}
+
+#[test]
+fn counts_that_the_engine_did_not_give_are_not_passed_off_as_clean() {
+    let program = Program::new(|| {
+        let session = kernspan::builder()
+            .shutdown_timeout(std::time::Duration::from_millis(50))
+            .init()
+            .unwrap();
+        crate::with_launcher_stopped(|| assert!(!session.shutdown().complete));
+    });
+    program.run_launched().succeeded().said_once("the counts are unknown");
+}
