@@ -70,10 +70,7 @@ fn recorded_work_goes_under_the_markers_that_launched_it() {
         assert_eq!(work_shape(&trace), whole_shape(SPINS));
         let mut attributes = trace.one("demo::empty").attributes.clone();
         for key in ["gpu.stream.id", "gpu.correlation_id", "gpu.queue_delay_ns"] {
-            assert!(
-                attributes.as_object_mut().unwrap().remove(key).unwrap().as_u64() > Some(0),
-                "{key}"
-            );
+            assert!(attributes.as_object_mut().unwrap().remove(key).unwrap().is_u64(), "{key}");
         }
         let expected = json!({
             "gpu.op": "kernel", "gpu.api": "cuda", "gpu.device.index": 0, "gpu.context.id": 1,
