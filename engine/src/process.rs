@@ -66,16 +66,20 @@ impl Process {
                 Progress::CompleteUpTo(u64::MAX) => {}
                 Progress::CompleteUpTo(ticks) => {
                     let complete_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
-                    self.assembler.settle(complete_ns.min(began_ns), timeline);
-                    self.export(outlet);
+                    self.settle(complete_ns.min(began_ns), timeline, outlet);
                 }
                 Progress::Done => {
-                    self.assembler.settle(began_ns, timeline);
-                    self.export(outlet);
+                    self.settle(began_ns, timeline, outlet);
                     return runs;
                 }
             }
         }
+    }
+
+    fn settle(&mut self, complete_ns: u64, timeline: &Timeline, outlet: &mut Outlet) {
+        let resource = self.resource();
+        self.assembler.settle(complete_ns, timeline, |output| output.export(&resource, outlet));
+        self.export(outlet);
     }
 
     /// Reads the rest, and ends what is still open.

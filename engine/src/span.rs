@@ -20,6 +20,8 @@ pub enum Value {
     Text(Text),
     /// A list.
     List(Vec<Value>),
+    /// A list of three integers, which each kernel has two of, with no allocation.
+    Triple([u32; 3]),
 }
 
 impl From<u64> for Value {

@@ -102,6 +102,12 @@ fn any_value(out: &mut Vec<u8>, value: &Value) {
                 number => serde_json::to_writer(&mut *out, &number).expect(INFALLIBLE),
             }
         }
+        Value::Triple(numbers) => {
+            return any_value(
+                out,
+                &Value::List(numbers.map(|number| Value::Int(number.into())).into()),
+            );
+        }
         Value::List(items) => {
             raw(out, r#"{"arrayValue":{"values":"#);
             array(out, items, any_value);

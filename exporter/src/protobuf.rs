@@ -119,6 +119,7 @@ fn attributes(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
     }
 }
 
+#[inline(always)]
 fn any_value(out: &mut Vec<u8>, value: &Value) {
     match value {
         Value::Text(text) => bytes(out, 1, text.as_bytes()),
@@ -131,12 +132,20 @@ fn any_value(out: &mut Vec<u8>, value: &Value) {
             out.push(fixed64_tag(4));
             out.extend_from_slice(&number.to_le_bytes());
         }
-        Value::List(items) => nested(out, 5, |out| {
-            for item in items {
-                nested(out, 1, |out| any_value(out, item));
+        Value::List(items) => list(out, items),
+        Value::Triple(numbers) => nested(out, 5, |out| {
+            for number in numbers.map(u64::from) {
+                out.extend_from_slice(&[bytes_tag(1), 1 + varint_len(number) as u8, varint_tag(3)]);
+                varint(out, number);
             }
         }),
     }
+}
+
+/// Apart, so that the recursion does not keep [`any_value`] from being inlined.
+#[inline(never)]
+fn list(out: &mut Vec<u8>, items: &[Value]) {
+    nested(out, 5, |out| items.iter().for_each(|item| nested(out, 1, |out| any_value(out, item))));
 }
 
 /// Leaves one byte for the length, and moves the body in the rarer case that it needs more.

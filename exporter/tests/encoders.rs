@@ -26,6 +26,8 @@ fn value() -> impl Strategy<Value = Value> {
             (any::<i64>(), 0..64u32).prop_map(|(number, shift)| Value::Int(number >> shift)),
             any::<f64>().prop_map(Value::Float),
             text().prop_map(Value::Text),
+            (any::<[u32; 3]>(), 0..32u32)
+                .prop_map(|(numbers, shift)| Value::Triple(numbers.map(|number| number >> shift))),
         ]
     };
     prop_oneof![4 => scalar(), 1 => vec(scalar(), 0..4).prop_map(Value::List)]
@@ -58,6 +60,11 @@ fn expected_value(value: &Value) -> AnyValue {
         Value::Int(number) => any_value::Value::IntValue(*number),
         Value::Float(number) => any_value::Value::DoubleValue(*number),
         Value::Text(text) => any_value::Value::StringValue(text.to_string()),
+        Value::Triple(numbers) => {
+            return expected_value(&Value::List(
+                numbers.map(|number| Value::Int(number.into())).into(),
+            ));
+        }
         Value::List(items) => any_value::Value::ArrayValue(ArrayValue {
             values: items.iter().map(expected_value).collect(),
         }),

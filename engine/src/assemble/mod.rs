@@ -6,6 +6,7 @@ mod opened;
 mod partial;
 mod thread;
 
+use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Beginning, Garbled, Record, Records, Run, Subject};
 use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
 
@@ -61,6 +62,7 @@ impl Assembler {
     ) {
         let mut thread = self.threads.take(run.thread, keep_history);
         let mut records = run.records();
+        self.devices.now_ns = monotonic_ns();
         while !records.is_empty() {
             if self.read_batch(&mut thread, &mut records, timeline).is_err() {
                 self.output.counts[Blemish::Garbled] += 1;
@@ -199,16 +201,16 @@ impl Assembler {
     }
 
     /// Does what had to wait until all threads had been read up to `complete_ns`.
-    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline) {
+    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, full: impl FnMut(&mut Output)) {
         self.opened.settle(complete_ns, timeline, &mut self.output);
         let view = View { complete_ns, threads: &self.threads, names: &self.names, timeline };
-        self.devices.settle(&view, &mut self.output);
+        self.devices.settle(&view, &mut self.output, full);
         self.threads.forget_old_history(complete_ns);
     }
 
     /// Ends what is still open, at `alive_at` or else at the last time known.
     pub fn finish(&mut self, alive_at: Option<u64>, timeline: &Timeline) {
-        self.settle(u64::MAX, timeline);
+        self.settle(u64::MAX, timeline, |_| ());
         let end_ns = self.last_ns.max(alive_at.unwrap_or(0));
         self.threads.abandon_all(end_ns, &mut self.output);
         self.opened.abandon_all(end_ns, &mut self.output);

@@ -71,6 +71,7 @@ fn main() {
     let figures = match &arguments[..] {
         [] => return report(&measure_all()),
         [subject, _] if subject == "burst" => measure::burst(),
+        [subject, _] if subject == "launches" => measure::launches(),
         [subject, variant] => measure::steady(subject, variant == "fields"),
         _ => panic!("the benchmark takes no arguments"),
     };
@@ -98,6 +99,8 @@ fn measure_all() -> Figures {
                 );
             }
         }
+        figures.add("launches", "cuda", ("OTEL_EXPORTER_OTLP_ENDPOINT", &url));
+        received.store(0, Ordering::SeqCst);
         for extension in ["otlp", "jsonl"] {
             let file = folder.path().join("burst").with_extension(extension);
             figures.add("burst", extension, ("KERNSPAN_OUTPUT", &file.to_string_lossy()));
@@ -163,4 +166,6 @@ fn report(figures: &Figures) {
         figures.median("burst", "otlp", 0) / 1e3,
         figures.median("burst", "otlp", 1),
     );
+    let launch = figures.median("launches", "cuda", 0);
+    println!("Joining and delivering a CUDA launch with its marker takes {launch:.0} ns of CPU.");
 }

@@ -4,6 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceWork, KernelShape, Name};
+use kernspan_probe::{clock, os, process, writer};
+
 use crate::subjects::{self, SPANS_PER_REQUEST};
 
 const REQUESTS_PER_BATCH: u64 = 100;
@@ -106,4 +109,40 @@ pub fn burst() -> Vec<f64> {
         burst.as_nanos() as f64 / BURST_SPANS as f64,
         peak.expect("Linux reports it") / 1024.0,
     ]
+}
+
+/// Writes the records of CUDA launches, a marker, a call and a kernel each, in the bursts in which
+/// CUPTI delivers them. Gives the CPU time of the whole process for one launch.
+pub fn launches() -> Vec<f64> {
+    const BURSTS: u32 = 40;
+    const LAUNCHES_PER_BURST: u32 = 20_000;
+    kernspan::domain!(GPU = "bench::op::gpu");
+    let cpu_before = process_cpu_ns();
+    let session = kernspan::init().expect("kernspan did not start");
+    process::expect_device_work();
+    let (thread, symbol) = (os::thread_id(), Name::intern(b"_ZN4demo5emptyEv"));
+    let device_names = [&b"NVIDIA H200"[..], &[b'0'; 40]].map(|text| Name::intern(text).id);
+    let shape = KernelShape { grid: [1; 3], block: [1; 3], registers: 16, shared_memory: 0 };
+    let kernel = DeviceWork { api: DeviceApi::Cuda, device_names, shape, ..DeviceWork::default() };
+    for burst in 0..BURSTS {
+        let launch = |_| (kernspan::task!(GPU, "launch"), clock::monotonic_ns()).1;
+        let times: Vec<u64> = (0..LAUNCHES_PER_BURST).map(launch).collect();
+        for (correlation, ns) in (burst * LAUNCHES_PER_BURST..).zip(times) {
+            writer::device_work(
+                &DeviceWork { correlation, start_ns: ns, end_ns: ns, ..kernel },
+                symbol,
+            );
+            let call = DeviceCall {
+                role: CallRole::Launch,
+                thread,
+                correlation,
+                start_ns: ns,
+                end_ns: ns,
+            };
+            writer::device_call(&call, symbol);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    assert_eq!(session.shutdown().exported, u64::from(2 * BURSTS * LAUNCHES_PER_BURST));
+    vec![(process_cpu_ns() - cpu_before) / f64::from(BURSTS * LAUNCHES_PER_BURST)]
 }

@@ -56,34 +56,39 @@ pub(super) fn work(
         DeviceApi::Cuda => "cuda",
     };
     (span.scope, span.name, span.thread) = (GPU_SCOPE.into(), label.name, 0);
-    let mut add = |key: &'static str, value| span.attributes.push((key.into(), value));
+    // A closure is not inlined here, and passing it values took a seventh of the engine's time.
+    macro_rules! add {
+        ($key:expr, $value:expr) => {
+            span.attributes.push((Text::Borrowed($key), $value))
+        };
+    }
     let int = |number: u32| Value::Int(number.into());
-    add("gpu.op", Value::Text(op.into()));
-    add("gpu.api", Value::Text(api.into()));
-    add("gpu.device.index", int(work.device));
+    add!("gpu.op", Value::Text(op.into()));
+    add!("gpu.api", Value::Text(api.into()));
+    add!("gpu.device.index", int(work.device));
     for (key, id) in ["gpu.device.name", "gpu.device.uuid"].into_iter().zip(work.device_names) {
         if let Some(text) = names.by_id(id) {
-            add(key, Value::Text(text.clone()));
+            add!(key, Value::Text(text.clone()));
         }
     }
-    add("gpu.context.id", int(work.context));
-    add("gpu.stream.id", int(work.stream));
-    add("gpu.correlation_id", int(work.correlation));
-    add("gpu.queue_delay_ns", work.start_ns.saturating_sub(launch_ns).into());
+    add!("gpu.context.id", int(work.context));
+    add!("gpu.stream.id", int(work.stream));
+    add!("gpu.correlation_id", int(work.correlation));
+    add!("gpu.queue_delay_ns", work.start_ns.saturating_sub(launch_ns).into());
     if matches!(work.op, DeviceOp::Copy | DeviceOp::Fill) {
-        add("gpu.bytes", work.bytes.into());
+        add!("gpu.bytes", work.bytes.into());
     }
     if work.graph != 0 {
-        add("gpu.graph.id", int(work.graph));
+        add!("gpu.graph.id", int(work.graph));
     }
     if work.shape != KernelShape::default() {
-        add("gpu.grid", Value::List(work.shape.grid.map(int).into()));
-        add("gpu.block", Value::List(work.shape.block.map(int).into()));
-        add("gpu.kernel.registers", int(work.shape.registers));
-        add("gpu.kernel.shared_memory_bytes", int(work.shape.shared_memory));
+        add!("gpu.grid", Value::Triple(work.shape.grid));
+        add!("gpu.block", Value::Triple(work.shape.block));
+        add!("gpu.kernel.registers", int(work.shape.registers));
+        add!("gpu.kernel.shared_memory_bytes", int(work.shape.shared_memory));
     }
     if let Some(symbol) = label.symbol {
-        add("gpu.kernel.symbol", Value::Text(symbol));
+        add!("gpu.kernel.symbol", Value::Text(symbol));
     }
 }
 

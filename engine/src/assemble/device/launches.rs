@@ -1,6 +1,7 @@
 //! Recent launches, by correlation id.
 
-use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 
 use crate::assemble::history::Owner;
 
@@ -14,12 +15,32 @@ pub(super) struct Origin {
     pub ns: u64,
 }
 
+/// Ids come nearly in order. Keeping their low bits, which pick the bucket, walks the table in order
+/// too, where a proper hash would miss the cache on every launch.
+#[derive(Default)]
+struct NeighbourHasher(u64);
+
+impl Hasher for NeighbourHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|byte| self.0 = self.0 << 8 | u64::from(*byte));
+    }
+
+    fn write_u32(&mut self, id: u32) {
+        self.0 = id.into();
+    }
+
+    fn finish(&self) -> u64 {
+        // The top bits tell apart the entries of one bucket.
+        self.0 | self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56 << 56
+    }
+}
+
 /// All the kernels of a graph's replay share one id, so an entry is not removed when it is used.
 /// Instead the older of two generations is dropped whenever the newer is full.
 #[derive(Default)]
 pub(super) struct Launches {
-    newer: FxHashMap<u32, Origin>,
-    older: FxHashMap<u32, Origin>,
+    newer: HashMap<u32, Origin, BuildHasherDefault<NeighbourHasher>>,
+    older: HashMap<u32, Origin, BuildHasherDefault<NeighbourHasher>>,
 }
 
 impl Launches {

@@ -5,13 +5,12 @@ mod kernel_name;
 mod launches;
 mod unmarked;
 
-use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
 
-use super::MAX_WAITING;
 use super::history::Owner;
 use super::partial::Output;
 use super::thread::Threads;
+use super::{BATCH_SPANS, MAX_WAITING};
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
@@ -25,6 +24,9 @@ const SECOND_NS: u64 = 1_000_000_000;
 const MAX_CLOCK_ERROR_NS: u64 = SECOND_NS;
 /// How long work waits for the record of its launch, which may sit in a buffer beside a long kernel.
 const LAUNCH_PATIENCE_NS: u64 = 10 * SECOND_NS;
+
+/// Looking for lost launches more often than this would slow an engine that is already behind.
+const SEARCH_INTERVAL_NS: u64 = SECOND_NS / 10;
 
 /// Ids for spans that no record began.
 struct Ids {
@@ -63,7 +65,12 @@ impl View<'_> {
 
 pub(super) struct DeviceJoin {
     ids: Ids,
+    /// When the run that is being read was copied.
+    pub now_ns: u64,
     work: Vec<HeldWork>,
+    /// Work that has been looked at once, and had no launch then.
+    unclaimed: Vec<HeldWork>,
+    next_search_ns: u64,
     calls: Vec<(DeviceCall, Text)>,
     launches: Launches,
     describer: Describer,
@@ -75,7 +82,10 @@ impl DeviceJoin {
         Self {
             // No record has a serial this high.
             ids: Ids { seed, last_serial: 1 << 63 },
+            now_ns: 0,
             work: Vec::new(),
+            unclaimed: Vec::new(),
+            next_search_ns: 0,
             calls: Vec::new(),
             launches: Launches::default(),
             describer: Describer::default(),
@@ -91,7 +101,7 @@ impl DeviceJoin {
         names: &Names,
         counts: &mut Counts,
     ) {
-        let arrived_ns = monotonic_ns();
+        let arrived_ns = self.now_ns;
         if is_possible(work.start_ns, work.end_ns, arrived_ns) {
             self.work.push(HeldWork {
                 work,
@@ -109,14 +119,20 @@ impl DeviceJoin {
             end_ns: if call.end_ns == 0 { call.start_ns } else { call.end_ns },
             ..call
         };
-        if is_possible(call.start_ns, call.end_ns, monotonic_ns()) {
+        if is_possible(call.start_ns, call.end_ns, self.now_ns) {
             self.calls.push((call, name));
         } else if call.role == CallRole::Wait {
             counts[Cause::InvalidTime] += 1;
         }
     }
 
-    pub fn settle(&mut self, view: &View<'_>, output: &mut Output) {
+    /// `full` is called whenever there is a batch of spans.
+    pub fn settle(
+        &mut self,
+        view: &View<'_>,
+        output: &mut Output,
+        mut full: impl FnMut(&mut Output),
+    ) {
         let mut calls = std::mem::take(&mut self.calls);
         calls.retain_mut(|(call, name)| {
             let Some(origin) = view.origin(call.thread, call.start_ns.midpoint(call.end_ns)) else {
@@ -133,7 +149,11 @@ impl DeviceJoin {
         self.calls = calls;
 
         let mut work = std::mem::take(&mut self.work);
-        let mut excess = work.len().saturating_sub(MAX_WAITING);
+        if view.complete_ns >= self.next_search_ns || self.unclaimed.len() > MAX_WAITING {
+            self.next_search_ns = view.complete_ns.saturating_add(SEARCH_INTERVAL_NS);
+            work.splice(..0, self.unclaimed.drain(..));
+        }
+        let mut excess = work.len().saturating_sub(MAX_WAITING / 2);
         work.retain_mut(|HeldWork { work, label, arrived_ns }| {
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
@@ -154,8 +174,12 @@ impl DeviceJoin {
             let mut span = output.blank();
             describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);
             self.place(span, origin, [work.start_ns, work.end_ns], view, output);
+            if output.spans.len() >= BATCH_SPANS {
+                full(output);
+            }
             false
         });
+        self.unclaimed.append(&mut work);
         self.work = work;
         self.unmarked.end_stale(view.complete_ns, output);
     }
