@@ -89,11 +89,15 @@ impl Run {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
         for (variable, lost) in TOOL_VARIABLES {
-            match env::var_os(variable).filter(|tool| !tool.is_empty() && !is_our_collector(tool)) {
-                Some(tool) => warn(format_args!(
-                    "{lost} not traced: {variable} names another tool, \"{}\"",
-                    tool.display()
-                )),
+            let tool =
+                env::var_os(variable).filter(|tool| !tool.is_empty() && !is_our_collector(tool));
+            let rival =
+                cuda::reason_to_stay_out(Some(program)).filter(|_| variable == cuda::TOOL_VARIABLE);
+            match tool
+                .map(|tool| format!("{variable} names another tool, \"{}\"", tool.display()))
+                .or(rival.map(Into::into))
+            {
+                Some(reason) => warn(format_args!("{lost} not traced: {reason}")),
                 None => drop(command.env(variable, library.path())),
             }
         }

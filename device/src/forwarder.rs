@@ -4,6 +4,7 @@ use std::sync::Once;
 
 use kernspan_cuda_sys::nvtx::InitializeInjection;
 use kernspan_probe::dynamic::{self, Library};
+use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::{os, warn};
 
 use crate::{cuda, nvtx};
@@ -19,14 +20,18 @@ pub(crate) fn install() {
             [(cuda::TOOL_VARIABLE, "CUDA work is"), (nvtx::TOOL_VARIABLE, "NVTX ranges are")]
         {
             let tool = std::env::var_os(variable).filter(|tool| tool != env!("FORWARDER_SONAME"));
-            let outcome = match tool {
-                Some(tool) if dynamic::is_our_collector(&tool) => Ok(()),
+            let rival = cuda::reason_to_stay_out(None).filter(|_| variable == cuda::TOOL_VARIABLE);
+            let outcome = match (tool, rival) {
+                (Some(tool), _) if dynamic::is_our_collector(&tool) => Ok(()),
                 // The launcher has said so.
-                Some(_) if std::env::var_os(kernspan_probe::process::ENGINE_VARIABLE).is_some() => {
+                (Some(_), _) | (_, Some(_)) if std::env::var_os(ENGINE_VARIABLE).is_some() => {
                     Ok(())
                 }
-                Some(tool) => Err(format!("{variable} names another tool, \"{}\"", tool.display())),
-                None => loaded
+                (Some(tool), _) => {
+                    Err(format!("{variable} names another tool, \"{}\"", tool.display()))
+                }
+                (None, Some(reason)) => Err(reason.to_owned()),
+                (None, None) => loaded
                     .get_or_insert_with(load)
                     .clone()
                     .map(|()| os::add_variable(variable, env!("FORWARDER_SONAME"))),

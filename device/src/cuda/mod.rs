@@ -10,6 +10,7 @@ mod rebind;
 mod records;
 mod rivals;
 
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -25,6 +26,16 @@ pub const GRAPHS_VARIABLE: &str = "KERNSPAN_CUDA_GRAPHS";
 
 /// CUPTI, from just before it is first called.
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
+
+/// Why [`TOOL_VARIABLE`] must be left unset, though it is free: Nsight Compute refuses to run a
+/// program that has it. `program` is the one about to be started, if any.
+pub fn reason_to_stay_out(program: Option<&Path>) -> Option<&'static str> {
+    let is_nsight =
+        |program: &Path| ["ncu", "nv-nsight-cu-cli"].iter().any(|name| program.ends_with(name));
+    let is_under_nsight = std::env::var_os("NV_COMPUTE_PROFILER_PERFWORKS_DIR").is_some();
+    (is_under_nsight || program.is_some_and(is_nsight))
+        .then_some("Nsight Compute is profiling this program")
+}
 
 /// `InitializeInjection`, which the driver calls inside `cuInit`.
 pub extern "C" fn initialize_injection() -> i32 {

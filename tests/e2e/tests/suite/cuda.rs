@@ -286,3 +286,14 @@ fn a_flush_that_hangs_does_not_keep_the_program_from_exiting() {
     let outcome = program.env("FLUSH_HANGS", "1").run_launched();
     assert_eq!((outcome.status.code(), outcome.trace_so_far().shape().as_str()), (Some(9), "op"));
 }
+
+#[test]
+fn nsight_compute_gets_a_program_without_our_variable() {
+    let program = in_session(|| assert_eq!(std::env::var_os("CUDA_INJECTION64_PATH"), None));
+    for outcome in program.env("NV_COMPUTE_PROFILER_PERFWORKS_DIR", "/opt/nsight").run_both() {
+        outcome.succeeded().said_once("CUDA work is not traced: Nsight Compute");
+    }
+    let launching = Program::external(["./ncu", "-c", "test -z \"$CUDA_INJECTION64_PATH\""]);
+    std::os::unix::fs::symlink("/bin/sh", launching.folder().join("ncu")).unwrap();
+    launching.run_launched().succeeded().said_once("CUDA work is not traced: Nsight Compute");
+}

@@ -44,7 +44,7 @@ macro_rules! fields {
 
 macro_rules! constants {
     ($claims:ident, $prefix:literal, $module:ident, $($name:ident),*) => {
-        $($claims.push((concat!($prefix, stringify!($name)).into(), $module::$name as i64));)*
+        $claims.extend([$((concat!($prefix, stringify!($name)).into(), $module::$name as i64)),*]);
     };
 }
 
