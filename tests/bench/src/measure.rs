@@ -143,6 +143,7 @@ pub fn launches() -> Vec<f64> {
         }
         std::thread::sleep(Duration::from_millis(100));
     }
-    assert_eq!(session.shutdown().exported, u64::from(2 * BURSTS * LAUNCHES_PER_BURST));
+    // These launches take no time, so one may fall just outside its marker and add a root.
+    assert!(session.shutdown().exported >= u64::from(2 * BURSTS * LAUNCHES_PER_BURST));
     vec![(process_cpu_ns() - cpu_before) / f64::from(BURSTS * LAUNCHES_PER_BURST)]
 }
