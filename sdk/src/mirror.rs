@@ -49,7 +49,10 @@ pub(crate) struct Mirror<const OVERLAPPED: bool> {
 #[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
 impl<const OVERLAPPED: bool> Mirror<OVERLAPPED> {
     pub fn begin(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
-        is_active().then(|| Self {
+        if !is_active() {
+            return None;
+        }
+        Some(Self {
             #[cfg(all(feature = "itt", target_os = "linux"))]
             itt: itt::Task::begin(domain, name, fields),
             #[cfg(all(feature = "nvtx", target_os = "linux"))]
