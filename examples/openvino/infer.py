@@ -8,7 +8,7 @@ from __future__ import annotations
 import argparse
 
 import numpy as np
-import openvino as ov
+import openvino as ov  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 TOKENS = 16
