@@ -1,5 +1,6 @@
 //! Trace files, laid out as the OpenTelemetry Collector's file exporter writes them.
 
+use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -30,8 +31,11 @@ impl FileFormat {
     }
 }
 
-/// The files that sessions have written, each with its process.
-static WRITTEN: Mutex<Vec<(u32, PathBuf)>> = Mutex::new(Vec::new());
+/// The files that sessions have written, by [`identity`]. They stay open, and so locked, between
+/// sessions.
+static WRITTEN: Mutex<VecDeque<((u32, PathBuf), File)>> = Mutex::new(VecDeque::new());
+/// A program that gives each session a new file must not run out of descriptors.
+const REMEMBERED_FILES: usize = 16;
 
 /// A trace file that is open, but keeps what it holds until all destinations are known to work.
 pub(crate) struct Opened {
@@ -48,7 +52,8 @@ impl Opened {
     pub fn new(path: &Path, format: FileFormat) -> io::Result<Self> {
         let file = File::options().write(true).create(true).truncate(false).open(path)?;
         let written = WRITTEN.try_lock();
-        let is_continued = written.is_ok_and(|written| written.contains(&identity(path)));
+        let is_continued =
+            written.is_ok_and(|written| written.iter().any(|(known, _)| *known == identity(path)));
         let in_use =
             file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         if is_continued || !in_use {
@@ -71,10 +76,10 @@ impl Opened {
         if self.file.metadata()?.is_file() {
             if !self.is_continued {
                 self.file.set_len(0)?;
-                WRITTEN
-                    .try_lock()
-                    .iter_mut()
-                    .for_each(|written| written.push(identity(&self.path)));
+                if let Ok(mut written) = WRITTEN.try_lock() {
+                    written.truncate(REMEMBERED_FILES - 1);
+                    written.push_front((identity(&self.path), self.file.try_clone()?));
+                }
             }
             whole = self.file.seek(SeekFrom::End(0))?;
         }
