@@ -15,7 +15,7 @@ int cuInit(unsigned flags) {
     return 0;
 }
 
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
+int cuDriverGetVersion(int *version) { return *version = getenv("OLD_DRIVER") ? 11080 : 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, initialised ? 0 : 3; }
 int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Recorded GPU"), 0; }
 int cuDeviceGetUuid_v2(char *uuid, int device) { return memset(uuid, 0xab, 16), 0; }

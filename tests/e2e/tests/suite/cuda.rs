@@ -251,6 +251,8 @@ fn whatever_keeps_us_from_cupti_is_said_once_and_host_spans_go_on() {
         ("CUDA_INJECTION64_PATH", "libnsight.so", "CUDA_INJECTION64_PATH names another tool"),
         ("KERNSPAN_CUPTI", "missing.so", "KERNSPAN_CUPTI is wrong: missing.so"),
         ("KERNSPAN_CUPTI", "libcuda.so.1", "undefined symbol: cuptiGetVersion"),
+        // No libcupti suits this driver, whichever the machine has.
+        ("OLD_DRIVER", "1", "found no libcupti for CUDA 12 or 13; `pip install"),
         // The real library, which finds no real driver.
         ("KERNSPAN_CUPTI", real.to_str().unwrap(), "CUPTI cannot"),
     ] {
