@@ -109,4 +109,4 @@ def test_memory_at_full_rate(rig, report):
     report(f"{SOAK_SECONDS} s at full rate: {errors.splitlines()[-1]}")
     for name, sizes in samples.items():
         report(f"  MiB of the {name}, every 15 s: {' '.join(sizes)}")
-    assert launcher.returncode == 0, errors
+    assert launcher.returncode == 0 and errors.endswith("spans exported\n"), errors
