@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use kernspan_engine::Sink;
+use kernspan_probe::os::variable;
 use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
@@ -31,11 +32,6 @@ pub struct Settings {
     pub endpoint: Option<String>,
     /// Resource attributes. Later ones win.
     pub resource: Vec<(String, String)>,
-}
-
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }
 
 impl Settings {

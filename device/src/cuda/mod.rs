@@ -76,8 +76,8 @@ fn try_start(late: bool) -> Result<(), String> {
 }
 
 fn span_per_replay(late: bool) -> bool {
-    let choice = std::env::var_os(GRAPHS_VARIABLE).unwrap_or_default();
-    match choice.to_string_lossy().trim().to_lowercase().as_str() {
+    let choice = os::variable(GRAPHS_VARIABLE).unwrap_or_default();
+    match choice.to_lowercase().as_str() {
         "" | "kernels" => false,
         "replays" if !late => true,
         // Tracing a graph that was instantiated without it crashes the next replay.

@@ -1,5 +1,6 @@
 //! The variables that the probe reads.
 
+use super::os::variable;
 use crate::process::ENGINE_VARIABLE;
 use crate::segment::CHUNK_BYTES;
 use crate::{SpanContext, WIRE_VERSION, warn};
@@ -8,11 +9,6 @@ const DEFAULT_POOL_MIB: u32 = 64;
 const MAX_POOL_MIB: u32 = 4096;
 const CHUNKS_PER_MIB: u32 = (1 << 20) / CHUNK_BYTES as u32;
 pub(crate) const MAX_CHUNKS: u32 = MAX_POOL_MIB * CHUNKS_PER_MIB;
-
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
-}
 
 /// How the addresses of engines that speak our wire version begin.
 pub(crate) fn address_prefix() -> String {

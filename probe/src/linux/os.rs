@@ -102,6 +102,12 @@ pub fn memory_file(name: &CStr, bytes: u64) -> io::Result<File> {
     Ok(file)
 }
 
+/// An environment variable's value, trimmed. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
 /// Sets an environment variable that is not set yet, soundly even while other threads read any.
 ///
 /// `setenv` may free the array that another thread is walking. This publishes a longer copy with
