@@ -5,6 +5,7 @@
 mod library;
 mod run;
 mod signals;
+mod tools;
 
 use std::process::ExitCode;
 

@@ -5,13 +5,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, io};
+use std::{fs, io};
 
-use kernspan_device::{cuda, nvtx};
+use kernspan_device::cuda;
 use kernspan_engine::Engine;
 use kernspan_exporter::Settings;
-use kernspan_itt::COLLECTOR_VARIABLE;
-use kernspan_probe::dynamic::is_our_collector;
 use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::warn;
 
@@ -20,13 +18,6 @@ use crate::library::Library;
 use crate::signals::Forwarder;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The variables that have libraries load ours, and what is lost where another tool has one.
-const TOOL_VARIABLES: [(&str, &str); 3] = [
-    (COLLECTOR_VARIABLE, "ITT tasks are"),
-    (cuda::TOOL_VARIABLE, "CUDA work is"),
-    (nvtx::TOOL_VARIABLE, "NVTX ranges are"),
-];
 
 /// Run a program, and trace it and its child processes
 ///
@@ -88,19 +79,7 @@ impl Run {
         if let Some(graphs) = self.cuda_graphs {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
-        for (variable, lost) in TOOL_VARIABLES {
-            let tool =
-                env::var_os(variable).filter(|tool| !tool.is_empty() && !is_our_collector(tool));
-            let rival =
-                cuda::reason_to_stay_out(Some(program)).filter(|_| variable == cuda::TOOL_VARIABLE);
-            match tool
-                .map(|tool| format!("{variable} names another tool, \"{}\"", tool.display()))
-                .or(rival.map(Into::into))
-            {
-                Some(reason) => warn(format_args!("{lost} not traced: {reason}")),
-                None => drop(command.env(variable, library.path())),
-            }
-        }
+        crate::tools::inject(&mut command, program, &library);
         let mut child = command.spawn().map_err(|error| {
             default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
             cannot_run(program, error)

@@ -77,7 +77,7 @@ impl Blemish {
 pub struct Counts {
     /// Spans delivered to every destination.
     pub exported: u64,
-    /// Spans left out by policy: those of unsampled traces.
+    /// Spans left out by policy: unsampled, or kept from the network.
     pub folded: u64,
     dropped: [u64; FlushReport::CAUSES],
     blemishes: [u64; Blemish::ALL.len()],
@@ -106,20 +106,13 @@ impl Counts {
             .map(|cause| format!("; {} lost: they {}", self[cause], cause.explanation()))
             .collect()
     }
-
-    /// Moves spans that were handed to the sinks, but lost there, from exported to dropped.
-    pub(crate) fn less_undelivered(mut self, lost: u64) -> Self {
-        self[Cause::Export] = lost.min(self.exported);
-        self.exported -= self[Cause::Export];
-        self
-    }
 }
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of {} spans exported", self.exported, self.recorded())?;
         if self.folded > 0 {
-            write!(f, "; {} not sampled", self.folded)?;
+            write!(f, "; {} folded", self.folded)?;
         }
         f.write_str(&self.losses())?;
         for blemish in Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0) {

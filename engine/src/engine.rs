@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Listener, Run};
+use kernspan_probe::setting::FOREVER;
 use kernspan_probe::{os, warn};
 
 use crate::outlet::Outlet;
@@ -58,8 +59,9 @@ impl Engine {
     /// Ends what is still open, delivers what it can within `timeout`, and gives the counts of all
     /// processes. `None` if the engine has failed.
     pub fn stop(self, timeout: Duration) -> Option<Counts> {
-        const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
-        self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER));
+        // What is left after the deadline, up to the process's exit, has to fit in as well.
+        let margin = (timeout / 20).min(Duration::from_millis(150));
+        self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER) - margin);
         self.thread.thread().unpark();
         let counts = self.thread.join().ok();
         if counts.is_none() {
@@ -91,7 +93,9 @@ impl Worker {
                 break *deadline;
             }
             let busy = self.pass() > BUSY_RUNS;
-            self.report_losses();
+            let counts = self.counts();
+            self.outlet.observe_counts(&counts);
+            self.report_losses(&counts);
             let flushing = self.processes.iter().any(Process::awaits_flush);
             sleep = if busy { sleep / 2 } else { sleep * 2 }.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
             std::thread::park_timeout(if flushing { SHORTEST_SLEEP } else { sleep });
@@ -103,7 +107,7 @@ impl Worker {
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &mut self.outlet);
         }
-        self.outlet.close(deadline);
+        self.outlet.close(deadline, self.departed);
         self.counts()
     }
 
@@ -150,15 +154,14 @@ impl Worker {
     fn counts(&self) -> Counts {
         let mut counts = self.departed;
         self.processes.iter().for_each(|process| counts += process.counts());
-        counts.less_undelivered(self.outlet.lost())
+        self.outlet.settle(counts)
     }
 
-    fn report_losses(&mut self) {
+    fn report_losses(&mut self, counts: &Counts) {
         let (due, told) = match self.last_loss_report {
             Some((at, told)) => (at.elapsed() >= LOSS_REPORT_INTERVAL, told),
             None => (true, 0),
         };
-        let counts = self.counts();
         if due && counts.dropped() > told {
             warn(format_args!("losing spans{}", counts.losses()));
             self.last_loss_report = Some((Instant::now(), counts.dropped()));

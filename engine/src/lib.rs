@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
+pub mod conventions;
 mod counts;
 mod engine;
 mod names;
@@ -18,4 +19,4 @@ mod timeline;
 pub use counts::{Cause, Counts};
 pub use engine::Engine;
 pub use outlet::Sink;
-pub use span::{Attribute, Event, Resource, Span, Text, Value};
+pub use span::{Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value};

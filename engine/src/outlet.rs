@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crate::{Resource, Span};
+use crate::{Cause, Counts, Resource, Span};
 
 /// Few enough that a sink which did not ask for a pause has room for them.
 const SPANS_BETWEEN_PAUSES: usize = 256;
@@ -12,6 +12,12 @@ const SPANS_BETWEEN_PAUSES: usize = 256;
 pub trait Sink: Send {
     /// Takes spans of one process. If it is full, it counts them as lost.
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]);
+
+    /// Sees the spans of unsampled traces, which are to be counted but not exported.
+    fn observe_unsampled(&mut self, _: &Arc<Resource>, _: &[Box<Span>]) {}
+
+    /// Hears the counts of all processes so far, after each pass and last before it is closed.
+    fn observe_counts(&mut self, _: &Counts) {}
 
     /// Called often, so that no span waits long for more. `flush` asks for all to be sent now.
     fn tick(&mut self, flush: bool);
@@ -24,6 +30,11 @@ pub trait Sink: Send {
 
     /// How many spans it has lost so far.
     fn lost(&self) -> u64;
+
+    /// How many spans it has left out by policy so far.
+    fn folded(&self) -> u64 {
+        0
+    }
 
     /// Delivers what it can by `deadline`, and counts the rest as lost.
     fn close(&mut self, deadline: Instant);
@@ -60,6 +71,16 @@ impl Outlet {
         }
     }
 
+    pub fn observe_unsampled(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
+        if !spans.is_empty() {
+            self.sinks.iter_mut().for_each(|sink| sink.observe_unsampled(resource, spans));
+        }
+    }
+
+    pub fn observe_counts(&mut self, counts: &Counts) {
+        self.sinks.iter_mut().for_each(|sink| sink.observe_counts(counts));
+    }
+
     pub fn tick(&mut self, flush: bool) {
         self.sinks.iter_mut().for_each(|sink| sink.tick(flush));
     }
@@ -68,13 +89,27 @@ impl Outlet {
         self.sinks.iter().all(|sink| sink.is_idle())
     }
 
-    /// The losses of the sink that lost most.
-    pub fn lost(&self) -> u64 {
-        self.sinks.iter().map(|sink| sink.lost()).max().unwrap_or(0) + self.too_late
+    /// Takes out of `exported` what was handed to the sinks but did not come out: as much as the
+    /// sink lost that lost most, and the same for folding.
+    pub fn settle(&self, mut counts: Counts) -> Counts {
+        let most = |count: fn(&dyn Sink) -> u64| {
+            self.sinks.iter().map(|sink| count(&**sink)).max().unwrap_or(0)
+        };
+        let lost = (most(|sink| sink.lost()) + self.too_late).min(counts.exported);
+        let folded = most(|sink| sink.folded()).min(counts.exported - lost);
+        counts[Cause::Export] = lost;
+        counts.folded += folded;
+        counts.exported -= lost + folded;
+        counts
     }
 
-    pub fn close(&mut self, deadline: Instant) {
+    /// `counts` is as [`settle`](Self::settle) takes it. Each sink hears what those before it lost.
+    pub fn close(&mut self, deadline: Instant, counts: Counts) {
         self.tick(true);
-        self.sinks.iter_mut().for_each(|sink| sink.close(deadline));
+        for index in 0..self.sinks.len() {
+            let counts = self.settle(counts);
+            self.sinks[index].observe_counts(&counts);
+            self.sinks[index].close(deadline);
+        }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Process {
 
 impl Process {
     pub fn new(reader: Reader, default_resource: Vec<(String, String)>) -> Self {
-        let assembler = Assembler::new(reader.seed(), reader.uses_tsc());
+        let assembler = Assembler::new(&reader);
         Self { reader, assembler, default_resource, resource: None, flush: None, replaced: false }
     }
 
@@ -92,7 +92,7 @@ impl Process {
     }
 
     fn export(&mut self, outlet: &mut Outlet) {
-        if !self.assembler.output.spans.is_empty() {
+        if !self.assembler.output.is_empty() {
             let resource = self.resource();
             self.assembler.output.export(&resource, outlet);
         }
@@ -145,7 +145,7 @@ impl Process {
             }
             Some(Flush::Delivering(request)) if outlet.is_idle() => {
                 // Sinks do not know whose spans they lost, so each process hears the worst.
-                let counts = self.counts().less_undelivered(outlet.lost());
+                let counts = outlet.settle(self.counts());
                 self.reader.answer_flush(request, &counts.into());
                 self.flush = None;
             }

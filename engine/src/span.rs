@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use kernspan_probe::SpanContext;
 
+use crate::conventions;
+
 /// Names that repeat are static, so that most spans need no allocation.
 pub type Text = Cow<'static, str>;
 
@@ -22,6 +24,24 @@ pub enum Value {
     List(Vec<Value>),
     /// A list of three integers, which each kernel has two of, with no allocation.
     Triple([u32; 3]),
+    /// Bytes. Only other SDKs' files have them.
+    Bytes(Vec<u8>),
+    /// Keys and values. Only other SDKs' files have them.
+    Map(Vec<Attribute>),
+    /// No value. Only other SDKs' files have it.
+    Empty,
+}
+
+impl Value {
+    /// The integer, if it is one.
+    pub fn as_int(&self) -> Option<i64> {
+        if let Self::Int(number) = self { Some(*number) } else { None }
+    }
+
+    /// The text, if it is one.
+    pub fn as_text(&self) -> Option<&Text> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
 }
 
 impl From<u64> for Value {
@@ -36,7 +56,7 @@ impl From<u64> for Value {
 pub type Attribute = (Text, Value);
 
 /// Something that happened during a span.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
     /// Its name.
     pub name: Text,
@@ -44,6 +64,77 @@ pub struct Event {
     pub time: u64,
     /// Its attributes.
     pub attributes: Vec<Attribute>,
+    /// How many more a limit left out.
+    pub dropped_attributes: u32,
+}
+
+/// A span that another is related to, other than as its child.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    /// That span.
+    pub context: SpanContext,
+    /// What is known of the relation.
+    pub attributes: Vec<Attribute>,
+    /// How many more a limit left out.
+    pub dropped_attributes: u32,
+}
+
+impl Link {
+    /// One of kernspan's own, with its reason as [`conventions::LINK`].
+    pub fn because(reason: &'static str, context: SpanContext) -> Self {
+        let attributes = vec![(conventions::LINK.into(), Value::Text(reason.into()))];
+        Self { context, attributes, dropped_attributes: 0 }
+    }
+}
+
+/// Who made a span's parent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Parentage {
+    /// kernspan, in the same process, or there is no parent. In a file: anyone in that process.
+    #[default]
+    Own,
+    /// Another SDK, an earlier session, or the process that this one was forked from.
+    Foreign,
+    /// Another process, which passed it on as a `traceparent`.
+    Remote,
+}
+
+/// The parts of an OTLP span that nearly none of ours has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Extras {
+    /// OTLP's `SpanKind`. Ours is 1, internal.
+    pub kind: u8,
+    /// Whether the status is OK, rather than unset.
+    pub is_ok: bool,
+    /// The W3C `tracestate`.
+    pub trace_state: Text,
+    /// The version of the instrumentation scope.
+    pub scope_version: Text,
+    /// How many attributes a limit left out.
+    pub dropped_attributes: u32,
+    /// How many events a limit left out.
+    pub dropped_events: u32,
+    /// How many links a limit left out.
+    pub dropped_links: u32,
+}
+
+impl Extras {
+    /// What a span with no extras has.
+    pub const USUAL: Self = Self {
+        kind: 1,
+        is_ok: false,
+        trace_state: Text::Borrowed(""),
+        scope_version: Text::Borrowed(""),
+        dropped_attributes: 0,
+        dropped_events: 0,
+        dropped_links: 0,
+    };
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        Self::USUAL
+    }
 }
 
 /// A finished span.
@@ -53,6 +144,8 @@ pub struct Span {
     pub context: SpanContext,
     /// Its parent's id, or zero for a root.
     pub parent: u64,
+    /// Who made its parent.
+    pub parentage: Parentage,
     /// The instrumentation scope: a marker's domain.
     pub scope: Text,
     /// Its name.
@@ -69,6 +162,42 @@ pub struct Span {
     pub events: Vec<Event>,
     /// The message of an error status.
     pub error: Option<Text>,
+    /// Its links.
+    pub links: Vec<Link>,
+    /// `None` stands for [`Extras::USUAL`].
+    pub extras: Option<Box<Extras>>,
+}
+
+impl Span {
+    /// The value of an attribute other than `thread.id`.
+    #[inline]
+    pub fn attribute(&self, key: &str) -> Option<&Value> {
+        self.attributes.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    /// An attribute that counts something.
+    #[inline]
+    pub fn count(&self, key: &str) -> Option<u64> {
+        self.attribute(key)?.as_int()?.try_into().ok()
+    }
+
+    /// Its length in nanoseconds.
+    #[inline]
+    pub fn duration(&self) -> u64 {
+        self.end.saturating_sub(self.start)
+    }
+
+    /// Whether it is work that a device did, rather than the root of such work.
+    #[inline]
+    pub fn is_device_work(&self) -> bool {
+        self.scope == conventions::GPU_SCOPE && self.attribute("gpu.op").is_some()
+    }
+
+    /// Its extras, or the usual ones.
+    #[inline]
+    pub fn extras(&self) -> &Extras {
+        self.extras.as_deref().unwrap_or(&Extras::USUAL)
+    }
 }
 
 /// The process that spans came from.
@@ -78,8 +207,8 @@ pub struct Resource {
     pub attributes: Vec<Attribute>,
 }
 
-/// The default limit of OpenTelemetry's SDKs, for a span's attributes and for its events.
-pub(crate) const MAX_ITEMS: usize = 128;
+/// How many attributes, and events, a span can gather. Exporters have lower limits of their own.
+pub const MAX_ITEMS: usize = 1024;
 
 /// The place for the value of `key`, which is added if it is new. `None` if there is no room.
 #[inline(always)]

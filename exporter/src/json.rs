@@ -1,8 +1,10 @@
 //! OTLP JSON: hex ids, integer enums, and 64-bit integers as strings.
 
-use kernspan_engine::{Attribute, Resource, Span, Value};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kernspan_engine::{Attribute, Parentage, Resource, Span, Value};
+use kernspan_probe::SpanContext;
 
-use crate::Format;
+use crate::message::{Format, Scope, flags};
 
 /// The JSON encoding. A request has no line break in it.
 pub struct Json;
@@ -12,15 +14,18 @@ impl Format for Json {
         if !out.is_empty() {
             out.push(b',');
         }
-        raw(out, r#"{"traceId":""#);
-        span.context.trace.iter().for_each(|half| hex(out, *half));
-        raw(out, r#"","spanId":""#);
-        hex(out, span.context.span);
+        let extras = span.extras();
+        open_with_ids(out, &span.context);
         if span.parent != 0 {
             raw(out, r#"","parentSpanId":""#);
             hex(out, span.parent);
         }
-        raw(out, r#"","flags":1,"kind":1,"name":"#);
+        out.push(b'"');
+        let is_remote = span.parentage == Parentage::Remote;
+        count_if_any(out, "flags", flags(span.context.sampled, is_remote));
+        count_if_any(out, "kind", extras.kind.into());
+        text_if_any(out, "traceState", &extras.trace_state);
+        raw(out, r#","name":"#);
         string(out, &span.name);
         raw(out, r#","startTimeUnixNano":"#);
         integer(out, span.start);
@@ -39,28 +44,48 @@ impl Format for Json {
                 string(out, &event.name);
                 out.push(b',');
                 attributes(out, &event.attributes);
+                count_if_any(out, "droppedAttributesCount", event.dropped_attributes);
                 out.push(b'}');
             });
         }
-        if let Some(message) = &span.error {
-            raw(out, r#","status":{"code":2,"message":"#);
-            string(out, message);
-            out.push(b'}');
+        if !span.links.is_empty() {
+            raw(out, r#","links":"#);
+            array(out, &span.links, |out, link| {
+                open_with_ids(out, &link.context);
+                raw(out, r#"","#);
+                attributes(out, &link.attributes);
+                count_if_any(out, "droppedAttributesCount", link.dropped_attributes);
+                count_if_any(out, "flags", flags(link.context.sampled, link.context.remote));
+                out.push(b'}');
+            });
         }
-        out.push(b'}');
+        count_if_any(out, "droppedAttributesCount", extras.dropped_attributes);
+        count_if_any(out, "droppedEventsCount", extras.dropped_events);
+        count_if_any(out, "droppedLinksCount", extras.dropped_links);
+        raw(out, r#","status":{"#);
+        match &span.error {
+            Some(message) => {
+                raw(out, r#""code":2,"message":"#);
+                string(out, message);
+            }
+            None if extras.is_ok => raw(out, r#""code":1"#),
+            None => {}
+        }
+        raw(out, "}}");
     }
 
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
     ) {
         raw(out, r#"{"resourceSpans":[{"resource":{"#);
         attributes(out, &resource.attributes);
         raw(out, r#"},"scopeSpans":"#);
-        array(out, scopes, |out, (name, list)| {
+        array(out, scopes, |out, (scope, list)| {
             raw(out, r#"{"scope":{"name":"#);
-            string(out, name);
+            string(out, &scope.name);
+            text_if_any(out, "version", &scope.version);
             raw(out, r#"},"spans":["#);
             out.extend_from_slice(list);
             raw(out, "]}");
@@ -69,8 +94,35 @@ impl Format for Json {
     }
 }
 
+/// Leaves the quotes of the span id open.
+fn open_with_ids(out: &mut Vec<u8>, context: &SpanContext) {
+    raw(out, r#"{"traceId":""#);
+    context.trace.iter().for_each(|half| hex(out, *half));
+    raw(out, r#"","spanId":""#);
+    hex(out, context.span);
+}
+
+fn count_if_any(out: &mut Vec<u8>, key: &str, count: u32) {
+    if count > 0 {
+        [",\"", key, "\":", itoa::Buffer::new().format(count)]
+            .into_iter()
+            .for_each(|part| raw(out, part));
+    }
+}
+
+fn text_if_any(out: &mut Vec<u8>, key: &str, text: &str) {
+    if !text.is_empty() {
+        [",\"", key, "\":"].into_iter().for_each(|part| raw(out, part));
+        string(out, text);
+    }
+}
+
 fn attributes<'a>(out: &mut Vec<u8>, attributes: impl IntoIterator<Item = &'a Attribute>) {
     raw(out, r#""attributes":"#);
+    key_values(out, attributes);
+}
+
+fn key_values<'a>(out: &mut Vec<u8>, attributes: impl IntoIterator<Item = &'a Attribute>) {
     array(out, attributes, |out, (key, value)| {
         raw(out, r#"{"key":"#);
         string(out, key);
@@ -107,6 +159,16 @@ fn any_value(out: &mut Vec<u8>, value: &Value) {
                 out,
                 &Value::List(numbers.map(|number| Value::Int(number.into())).into()),
             );
+        }
+        Value::Empty => out.push(b'{'),
+        Value::Bytes(data) => {
+            raw(out, r#"{"bytesValue":"#);
+            string(out, &BASE64_STANDARD.encode(data));
+        }
+        Value::Map(entries) => {
+            raw(out, r#"{"kvlistValue":{"values":"#);
+            key_values(out, entries);
+            out.push(b'}');
         }
         Value::List(items) => {
             raw(out, r#"{"arrayValue":{"values":"#);

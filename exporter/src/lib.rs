@@ -14,6 +14,6 @@ mod queue;
 mod settings;
 
 pub use json::Json;
-pub use message::{Format, Message, MessageBuilder};
+pub use message::{Format, Message, MessageBuilder, Scope};
 pub use protobuf::Protobuf;
 pub use settings::{Settings, SettingsError};

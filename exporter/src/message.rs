@@ -13,8 +13,21 @@ pub trait Format: Send + 'static {
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
     );
+}
+
+/// An instrumentation scope.
+#[derive(Default)]
+pub struct Scope {
+    pub(crate) name: Text,
+    pub(crate) version: Text,
+}
+
+/// The `flags` of a span or a link: W3C's, then "it is known whether the parent is remote", and that.
+#[inline(always)]
+pub(crate) fn flags(is_sampled: bool, is_remote: bool) -> u32 {
+    u32::from(is_sampled) | 1 << 8 | u32::from(is_remote) << 9
 }
 
 /// One encoded request.
@@ -31,7 +44,7 @@ const MAX_SCOPES: usize = 64;
 /// The spans of one process on their way into a [`Message`].
 pub struct MessageBuilder<F> {
     /// Lists past `used` are empty, and kept for their memory.
-    scopes: Vec<(Text, Vec<u8>)>,
+    scopes: Vec<(Scope, Vec<u8>)>,
     used: usize,
     last: usize,
     bytes: usize,
@@ -49,9 +62,13 @@ impl<F: Format> MessageBuilder<F> {
     /// Encodes a span.
     #[inline]
     pub fn push(&mut self, span: &Span) {
-        let same_as_last = |(scope, _): &(Text, _)| std::ptr::eq::<str>(&**scope, &*span.scope);
+        let same_as_last = |(scope, _): &(Scope, _)| {
+            std::ptr::eq::<str>(&*scope.name, &*span.scope)
+                && scope.version.is_empty()
+                && span.extras.is_none()
+        };
         if !self.scopes[..self.used].get(self.last).is_some_and(same_as_last) {
-            self.last = self.list_of(&span.scope);
+            self.last = self.list_of(&span.scope, &span.extras().scope_version);
         }
         let list = &mut self.scopes[self.last].1;
         let before = list.len();
@@ -60,12 +77,13 @@ impl<F: Format> MessageBuilder<F> {
         self.spans += 1;
     }
 
-    fn list_of(&mut self, scope: &Text) -> usize {
-        self.scopes[..self.used].iter().position(|(known, _)| known == scope).unwrap_or_else(|| {
+    fn list_of(&mut self, name: &Text, version: &Text) -> usize {
+        let is_it = |(known, _): &(Scope, _)| known.name == *name && known.version == *version;
+        self.scopes[..self.used].iter().position(is_it).unwrap_or_else(|| {
             if self.used == self.scopes.len() {
                 self.scopes.push(Default::default());
             }
-            self.scopes[self.used].0 = scope.clone();
+            self.scopes[self.used].0 = Scope { name: name.clone(), version: version.clone() };
             self.used += 1;
             self.used - 1
         })
@@ -87,7 +105,7 @@ impl<F: Format> MessageBuilder<F> {
         bytes.clear();
         bytes.reserve(self.bytes + 4096);
         let scopes = &mut self.scopes[..self.used];
-        F::request(&mut bytes, resource, scopes.iter().map(|(name, list)| (&**name, &list[..])));
+        F::request(&mut bytes, resource, scopes.iter().map(|(scope, list)| (scope, &list[..])));
         for (_, list) in scopes {
             // A scope that was busy once must not hold its memory for good.
             let needed = list.len();

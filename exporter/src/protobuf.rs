@@ -1,9 +1,9 @@
 //! OTLP protobuf, written straight into the buffer. Going through generated structs costs twenty
 //! times as much.
 
-use kernspan_engine::{Attribute, Event, Resource, Span, Value};
+use kernspan_engine::{Attribute, Event, Parentage, Resource, Span, Value};
 
-use crate::Format;
+use crate::message::{Format, Scope, flags};
 
 /// The binary encoding.
 pub struct Protobuf;
@@ -20,9 +20,13 @@ const fn bytes_tag(field: u8) -> u8 {
     field << 3 | 2
 }
 
-/// Field 16 of a span, `flags`, as a fixed32 with the W3C sampled bit.
-const SAMPLED_FLAGS: [u8; 6] = [0x85, 0x01, 1, 0, 0, 0];
-const KIND_INTERNAL: u8 = 1;
+const fn fixed32_tag(field: u8) -> u8 {
+    field << 3 | 5
+}
+
+/// Field 16 of a span, a fixed32.
+const FLAGS_TAG: [u8; 2] = [0x85, 0x01];
+const STATUS_OK: u8 = 1;
 const STATUS_ERROR: u8 = 2;
 
 impl Format for Protobuf {
@@ -40,19 +44,15 @@ impl Format for Protobuf {
                 thread_id(out, span.thread);
             }
             attributes(out, 9, &span.attributes);
-            for Event { name, time, attributes: list } in &span.events {
-                nested(out, 11, |out| {
-                    out.push(fixed64_tag(1));
-                    out.extend_from_slice(&time.to_le_bytes());
-                    bytes(out, 2, name.as_bytes());
-                    attributes(out, 3, list);
-                });
-            }
-            if let Some(message) = &span.error {
-                nested(out, 15, |out| {
-                    bytes(out, 2, message.as_bytes());
-                    out.extend_from_slice(&[varint_tag(3), STATUS_ERROR]);
-                });
+            if span.events.is_empty()
+                && span.links.is_empty()
+                && span.error.is_none()
+                && span.extras.is_none()
+            {
+                // An unset status, which OpenTelemetry's own exporters write too.
+                out.extend_from_slice(&[bytes_tag(15), 0]);
+            } else {
+                rare_part(out, span);
             }
         });
     }
@@ -60,19 +60,25 @@ impl Format for Protobuf {
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a str, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
     ) {
         // Lengths are worked out first here, so that the large lists are copied only once.
         let mut head = Vec::new();
-        nested(&mut head, 1, |out| attributes(out, 1, &resource.attributes));
-        let scope_len = |name: &str, list: &[u8]| field_len(field_len(name.len())) + list.len();
+        nested(&mut head, 1, |out| attribute_list(out, 1, &resource.attributes));
+        let scope_len = |scope: &Scope, list: &[u8]| {
+            let version = if scope.version.is_empty() { 0 } else { field_len(scope.version.len()) };
+            field_len(field_len(scope.name.len()) + version) + list.len()
+        };
         let scopes_len: usize =
-            scopes.clone().map(|(name, list)| field_len(scope_len(name, list))).sum();
+            scopes.clone().map(|(scope, list)| field_len(scope_len(scope, list))).sum();
         length_prefix(out, 1, head.len() + scopes_len);
         out.extend_from_slice(&head);
-        for (name, list) in scopes {
-            length_prefix(out, 2, scope_len(name, list));
-            nested(out, 1, |out| bytes(out, 1, name.as_bytes()));
+        for (scope, list) in scopes {
+            length_prefix(out, 2, scope_len(scope, list));
+            nested(out, 1, |out| {
+                bytes(out, 1, scope.name.as_bytes());
+                text_if_any(out, 2, &scope.version);
+            });
             out.extend_from_slice(list);
         }
     }
@@ -86,12 +92,69 @@ fn fixed_part(span: &Span) -> [u8; 54] {
     part[2..18].copy_from_slice(&span.context.trace_id().to_be_bytes());
     part[18..20].copy_from_slice(&[bytes_tag(2), 8]);
     part[20..28].copy_from_slice(&span.context.span.to_be_bytes());
-    part[28..31].copy_from_slice(&[varint_tag(6), KIND_INTERNAL, fixed64_tag(7)]);
+    part[28..31].copy_from_slice(&[varint_tag(6), span.extras().kind & 0x7f, fixed64_tag(7)]);
     part[31..39].copy_from_slice(&span.start.to_le_bytes());
     part[39] = fixed64_tag(8);
     part[40..48].copy_from_slice(&span.end.to_le_bytes());
-    part[48..].copy_from_slice(&SAMPLED_FLAGS);
+    part[48..50].copy_from_slice(&FLAGS_TAG);
+    let is_remote = span.parentage == Parentage::Remote;
+    part[50..].copy_from_slice(&flags(span.context.sampled, is_remote).to_le_bytes());
     part
+}
+
+#[inline(never)]
+fn rare_part(out: &mut Vec<u8>, span: &Span) {
+    let extras = span.extras();
+    text_if_any(out, 3, &extras.trace_state);
+    count_if_any(out, 10, extras.dropped_attributes);
+    for Event { name, time, attributes: list, dropped_attributes } in &span.events {
+        nested(out, 11, |out| {
+            out.push(fixed64_tag(1));
+            out.extend_from_slice(&time.to_le_bytes());
+            bytes(out, 2, name.as_bytes());
+            attribute_list(out, 3, list);
+            count_if_any(out, 4, *dropped_attributes);
+        });
+    }
+    count_if_any(out, 12, extras.dropped_events);
+    for link in &span.links {
+        nested(out, 13, |out| {
+            bytes(out, 1, &link.context.trace_id().to_be_bytes());
+            bytes(out, 2, &link.context.span.to_be_bytes());
+            attribute_list(out, 4, &link.attributes);
+            count_if_any(out, 5, link.dropped_attributes);
+            out.push(fixed32_tag(6));
+            out.extend_from_slice(&flags(link.context.sampled, link.context.remote).to_le_bytes());
+        });
+    }
+    count_if_any(out, 14, extras.dropped_links);
+    nested(out, 15, |out| match &span.error {
+        Some(message) => {
+            bytes(out, 2, message.as_bytes());
+            out.extend_from_slice(&[varint_tag(3), STATUS_ERROR]);
+        }
+        None if extras.is_ok => out.extend_from_slice(&[varint_tag(3), STATUS_OK]),
+        None => {}
+    });
+}
+
+fn text_if_any(out: &mut Vec<u8>, field: u8, text: &str) {
+    if !text.is_empty() {
+        bytes(out, field, text.as_bytes());
+    }
+}
+
+fn count_if_any(out: &mut Vec<u8>, field: u8, count: u32) {
+    if count > 0 {
+        out.push(varint_tag(field));
+        varint(out, count.into());
+    }
+}
+
+/// [`attributes`], for where it is not worth inlining, or cannot be.
+#[inline(never)]
+fn attribute_list(out: &mut Vec<u8>, field: u8, list: &[Attribute]) {
+    attributes(out, field, list);
 }
 
 /// The attribute that nearly every span has, from a template.
@@ -133,6 +196,9 @@ fn any_value(out: &mut Vec<u8>, value: &Value) {
             out.extend_from_slice(&number.to_le_bytes());
         }
         Value::List(items) => list(out, items),
+        Value::Map(entries) => nested(out, 6, |out| attribute_list(out, 1, entries)),
+        Value::Bytes(data) => bytes(out, 7, data),
+        Value::Empty => {}
         Value::Triple(numbers) => nested(out, 5, |out| {
             for number in numbers.map(u64::from) {
                 out.extend_from_slice(&[bytes_tag(1), 1 + varint_len(number) as u8, varint_tag(3)]);

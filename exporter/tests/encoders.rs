@@ -1,11 +1,11 @@
 //! Both encoders against `opentelemetry-proto`'s decoding, for any spans.
 
-use kernspan_engine::{Attribute, Event, Resource, Span, Text, Value};
+use kernspan_engine::{Attribute, Event, Extras, Link, Parentage, Resource, Span, Text, Value};
 use kernspan_exporter::{Format, Json, MessageBuilder, Protobuf};
 use kernspan_probe::SpanContext;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{
-    AnyValue, ArrayValue, InstrumentationScope, KeyValue, any_value,
+    AnyValue, ArrayValue, InstrumentationScope, KeyValue, KeyValueList, any_value,
 };
 use opentelemetry_proto::tonic::{resource, trace::v1 as otlp};
 use proptest::collection::vec;
@@ -26,15 +26,29 @@ fn value() -> impl Strategy<Value = Value> {
             (any::<i64>(), 0..64u32).prop_map(|(number, shift)| Value::Int(number >> shift)),
             any::<f64>().prop_map(Value::Float),
             text().prop_map(Value::Text),
+            vec(any::<u8>(), 0..5).prop_map(Value::Bytes),
             (any::<[u32; 3]>(), 0..32u32)
                 .prop_map(|(numbers, shift)| Value::Triple(numbers.map(|number| number >> shift))),
         ]
     };
-    prop_oneof![4 => scalar(), 1 => vec(scalar(), 0..4).prop_map(Value::List)]
+    prop_oneof![4 => scalar(), 1 => vec(scalar(), 0..4).prop_map(Value::List), 1 => vec((text(), scalar()), 0..3).prop_map(Value::Map)]
 }
 
 fn attributes() -> impl Strategy<Value = Vec<Attribute>> {
     vec((text(), value()), 0..4)
+}
+
+prop_compose! {
+    fn link()((trace_id, id, sampled, remote, dropped_attributes) in any::<(u128, u64, bool, bool, u32)>(), attributes in attributes()) -> Link {
+        Link { context: SpanContext { remote, ..SpanContext::new(trace_id, id, sampled) }, attributes, dropped_attributes }
+    }
+}
+
+prop_compose! {
+    fn extras()(kind in 0..6u8, is_ok in any::<bool>(), trace_state in text(), scope_version in text(), dropped in any::<[u32; 3]>()) -> Box<Extras> {
+        let [dropped_attributes, dropped_events, dropped_links] = dropped;
+        Box::new(Extras { kind, is_ok, trace_state, scope_version, dropped_attributes, dropped_events, dropped_links })
+    }
 }
 
 prop_compose! {
@@ -45,12 +59,14 @@ prop_compose! {
         thread in (any::<u32>(), 0..=32u32).prop_map(|(id, shift)| id.checked_shr(shift).unwrap_or(0)),
         name in text(),
         attributes in attributes(),
-        events in vec((text(), any::<u64>(), attributes()), 0..3),
+        events in vec((text(), any::<u64>(), attributes(), 0..3u32), 0..3),
+        (links, extras) in (vec(link(), 0..2), proptest::option::of(extras())),
+        parentage in prop_oneof![Just(Parentage::Own), Just(Parentage::Remote)],
         error in proptest::option::of(text()),
     ) -> Span {
-        let events = events.into_iter().map(|(name, time, attributes)| Event { name, time, attributes }).collect();
+        let events = events.into_iter().map(|(name, time, attributes, dropped_attributes)| Event { name, time, attributes, dropped_attributes }).collect();
         let context = SpanContext::new(trace_id, id, true);
-        Span { context, parent, scope, name, start, end, thread, attributes, events, error }
+        Span { context, parent, parentage, scope, name, start, end, thread, attributes, events, error, links, extras }
     }
 }
 
@@ -64,6 +80,11 @@ fn expected_value(value: &Value) -> AnyValue {
             return expected_value(&Value::List(
                 numbers.map(|number| Value::Int(number.into())).into(),
             ));
+        }
+        Value::Empty => return AnyValue::default(),
+        Value::Bytes(data) => any_value::Value::BytesValue(data.clone()),
+        Value::Map(entries) => {
+            any_value::Value::KvlistValue(KeyValueList { values: expected_attributes(entries) })
         }
         Value::List(items) => any_value::Value::ArrayValue(ArrayValue {
             values: items.iter().map(expected_value).collect(),
@@ -87,7 +108,22 @@ fn expected_span(span: &Span) -> otlp::Span {
         time_unix_nano: event.time,
         name: event.name.to_string(),
         attributes: expected_attributes(&event.attributes),
+        dropped_attributes_count: event.dropped_attributes,
+    };
+    let flags = |sampled, remote| u32::from(sampled) + if remote { 0x300 } else { 0x100 };
+    let link = |link: &Link| otlp::span::Link {
+        trace_id: link.context.trace_id().to_be_bytes().into(),
+        span_id: link.context.span.to_be_bytes().into(),
+        attributes: expected_attributes(&link.attributes),
+        dropped_attributes_count: link.dropped_attributes,
+        flags: flags(link.context.sampled, link.context.remote),
         ..Default::default()
+    };
+    let extras = span.extras();
+    let code = match span.error {
+        Some(_) => otlp::status::StatusCode::Error,
+        None if extras.is_ok => otlp::status::StatusCode::Ok,
+        None => otlp::status::StatusCode::Unset,
     };
     otlp::Span {
         trace_id: span.context.trace_id().to_be_bytes().into(),
@@ -97,26 +133,33 @@ fn expected_span(span: &Span) -> otlp::Span {
         } else {
             span.parent.to_be_bytes().into()
         },
-        flags: 1,
+        flags: flags(true, span.parentage == Parentage::Remote),
         name: span.name.to_string(),
-        kind: otlp::span::SpanKind::Internal.into(),
+        kind: extras.kind.into(),
         start_time_unix_nano: span.start,
         end_time_unix_nano: span.end,
         attributes: expected_attributes(thread.iter().chain(&span.attributes)),
         events: span.events.iter().map(event).collect(),
-        status: span.error.as_ref().map(|message| otlp::Status {
-            message: message.to_string(),
-            code: otlp::status::StatusCode::Error.into(),
+        links: span.links.iter().map(link).collect(),
+        status: Some(otlp::Status {
+            message: span.error.clone().unwrap_or_default().into(),
+            code: code.into(),
         }),
-        ..Default::default()
+        trace_state: extras.trace_state.to_string(),
+        dropped_attributes_count: extras.dropped_attributes,
+        dropped_events_count: extras.dropped_events,
+        dropped_links_count: extras.dropped_links,
     }
 }
 
 fn expected(resource: &Resource, spans: &[Span]) -> ExportTraceServiceRequest {
     let mut scope_spans: Vec<otlp::ScopeSpans> = Vec::new();
     for span in spans {
-        let scope =
-            Some(InstrumentationScope { name: span.scope.to_string(), ..Default::default() });
+        let scope = Some(InstrumentationScope {
+            name: span.scope.to_string(),
+            version: span.extras().scope_version.to_string(),
+            ..Default::default()
+        });
         match scope_spans.iter_mut().find(|known| known.scope == scope) {
             Some(known) => known.spans.push(expected_span(span)),
             None => scope_spans.push(otlp::ScopeSpans {
@@ -162,8 +205,9 @@ proptest! {
 }
 
 #[test]
-fn numbers_that_json_lacks_are_spelled_as_protobuf_spells_them() {
-    let numbers = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(Value::Float);
+fn values_that_json_lacks_are_spelled_as_protobuf_spells_them() {
+    let [nan, high, low] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY].map(Value::Float);
+    let numbers = [nan, high, low, Value::Empty];
     let span =
         Span { attributes: vec![("key".into(), Value::List(numbers.into()))], ..Span::default() };
     let line = String::from_utf8(encode(
@@ -174,7 +218,7 @@ fn numbers_that_json_lacks_are_spelled_as_protobuf_spells_them() {
     .unwrap();
     assert!(
         line.contains(
-            r#"[{"doubleValue":"NaN"},{"doubleValue":"Infinity"},{"doubleValue":"-Infinity"}]"#
+            r#"[{"doubleValue":"NaN"},{"doubleValue":"Infinity"},{"doubleValue":"-Infinity"},{}]"#
         ),
         "{line}"
     );

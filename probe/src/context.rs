@@ -1,11 +1,14 @@
 //! A span's identity, and its W3C `traceparent` form.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
+
+use crate::record::Words;
 
 /// What a child needs to know of its parent.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct SpanContext {
     /// The high and the low half of the trace id.
     pub trace: [u64; 2],
@@ -13,6 +16,21 @@ pub struct SpanContext {
     pub span: u64,
     /// Whether the trace is to be exported.
     pub sampled: bool,
+    /// Whether it came from another process. That is no part of its identity.
+    pub remote: bool,
+}
+
+impl PartialEq for SpanContext {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.span == other.span && self.trace == other.trace && self.sampled == other.sampled
+    }
+}
+
+impl Hash for SpanContext {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.span.hash(state);
+    }
 }
 
 impl SpanContext {
@@ -23,7 +41,20 @@ impl SpanContext {
     #[inline]
     pub const fn new(trace_id: u128, span: u64, sampled: bool) -> Self {
         let trace = [(trace_id >> 64) as u64, trace_id as u64];
-        Self { trace, span, sampled }
+        Self { trace, span, sampled, remote: false }
+    }
+
+    /// The form that it has in shared memory.
+    #[inline(always)]
+    pub(crate) fn pack(&self) -> [Words; 2] {
+        [self.trace, [self.span, u64::from(self.sampled) | u64::from(self.remote) << 1]]
+    }
+
+    /// [`NONE`](Self::NONE) if an id is zero.
+    #[inline(always)]
+    pub(crate) fn unpack([trace, [span, flags]]: [Words; 2]) -> Self {
+        let context = Self { trace, span, sampled: flags & 1 != 0, remote: flags & 2 != 0 };
+        context.valid().unwrap_or(Self::NONE)
     }
 
     /// The trace id in one piece.
@@ -81,7 +112,7 @@ impl FromStr for SpanContext {
         if version == 0 && parts.next().is_some() {
             return Err(InvalidTraceparent("version 00 has exactly four parts"));
         }
-        Self::new(trace_id, span as u64, flags & 1 == 1)
+        Self { remote: true, ..Self::new(trace_id, span as u64, flags & 1 == 1) }
             .valid()
             .ok_or(InvalidTraceparent("an id is all zeros"))
     }

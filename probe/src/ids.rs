@@ -1,36 +1,52 @@
 //! Ids are a function of where a span's first record lies, so no record has to carry one.
 
-use crate::SpanContext;
+use crate::{Sampler, SpanContext};
 
-/// The random numbers of one segment, from which both ends derive the same ids.
+/// What both ends of one segment derive the same ids and sampling decisions from.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Seed(pub(crate) [u64; 2]);
+#[derive(Clone, Copy, Debug)]
+pub struct Seed {
+    span: u64,
+    trace: u64,
+    pub(crate) sampler: Sampler,
+}
 
 impl Seed {
+    pub(crate) const BLANK: Self = Self::new([0; 2], Sampler::DEFAULT);
+
     /// The first word is made small and not zero, so that no serial wraps it round to the id zero.
-    pub(crate) fn new([span, trace]: [u64; 2]) -> Self {
-        Self([(span >> 2) + 1, trace])
+    pub(crate) const fn new([span, trace]: [u64; 2], sampler: Sampler) -> Self {
+        Self { span: (span >> 2) + 1, trace, sampler }
     }
 
     /// The context of the span that begins at `serial`, under `parent` or as a new trace.
     #[inline(always)]
-    pub fn context(self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
-        let span = self.0[0].wrapping_add(serial).wrapping_mul(ODD);
+    pub fn context(&self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
+        let span = self.span.wrapping_add(serial).wrapping_mul(ODD);
         match parent {
-            Some(parent) => SpanContext { span, ..*parent },
+            Some(parent) => SpanContext { span, remote: false, ..*parent },
             None => {
                 // Samplers read the low half as a random number, so it is mixed well.
-                let high = scatter(scatter(self.0[1] ^ serial));
-                let low = scatter(scatter(span ^ self.0[1]));
-                SpanContext { trace: [high, low.max(1)], span, sampled: true }
+                let high = scatter(scatter(self.trace ^ serial));
+                let trace = [high, scatter(scatter(span ^ self.trace)).max(1)];
+                SpanContext { trace, span, sampled: self.sampler.keeps(trace), remote: false }
             }
         }
+    }
+
+    /// Whether a record of this segment made the id, given that records have come about as far as
+    /// `serial`. Another id passes with a chance of that in 2^64.
+    #[inline(always)]
+    pub fn made(&self, span: u64, serial: u64) -> bool {
+        const MORE_THAN_A_POOL: u64 = 1 << 32;
+        span.wrapping_mul(INVERSE).wrapping_sub(self.span) < serial.saturating_add(MORE_THAN_A_POOL)
     }
 }
 
 /// Multiplying by it is a bijection, so distinct serials give distinct ids.
 const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+const INVERSE: u64 = 0xf1de_83e1_9937_733d;
+const _: () = assert!(ODD.wrapping_mul(INVERSE) == 1);
 
 #[inline(always)]
 fn scatter(value: u64) -> u64 {
@@ -45,7 +61,9 @@ mod tests {
 
     #[test]
     fn ids_are_distinct_and_evenly_spread() {
-        let roots: Vec<_> = (0..100_000).map(|n| Seed([7, 9]).context(2 * n, None)).collect();
+        let [seed, other] = [[7, 9], [1 << 50, 9]].map(|words| Seed::new(words, Sampler::DEFAULT));
+        let roots: Vec<_> = (0..100_000).map(|n| seed.context(2 * n, None)).collect();
+        assert!(roots.iter().all(|root| seed.made(root.span, 0) && !other.made(root.span, 0)));
         assert_eq!(roots.iter().map(|c| c.span).collect::<HashSet<_>>().len(), roots.len());
         assert_eq!(roots.iter().map(|c| c.trace).collect::<HashSet<_>>().len(), roots.len());
         let lowest_tenth = roots.iter().filter(|c| c.trace[1] < u64::MAX / 10).count();

@@ -14,7 +14,9 @@ mod loss;
 mod names;
 pub mod process;
 mod record;
+mod sampler;
 mod segment;
+pub mod setting;
 mod text_map;
 mod value;
 pub mod writer;
@@ -26,7 +28,7 @@ pub mod reader;
 #[cfg(target_os = "linux")]
 use linux as host;
 #[cfg(target_os = "linux")]
-pub use linux::{dynamic, os};
+pub use linux::{dynamic, environment::is_disabled, os};
 
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
@@ -38,6 +40,7 @@ pub use host::warn;
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
+pub use sampler::Sampler;
 pub use text_map::TextMap;
 pub use value::{Field, Value};
 

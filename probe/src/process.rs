@@ -50,13 +50,30 @@ pub(crate) struct Binding {
     pub epoch: u64,
     pub segment: Segment,
     pub thread: u32,
-    /// The parent of spans that have no other, from `TRACEPARENT`.
-    pub root_parent: SpanContext,
+    pub inherited: Inherited,
+}
+
+/// The context in `TRACEPARENT`. It is the parent of spans that have no other, but only for a while:
+/// a server would else put all its requests in one trace.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Inherited {
+    pub context: SpanContext,
+    pub until_ns: u64,
+}
+
+impl Inherited {
+    pub const NONE: Self = Self { context: SpanContext::NONE, until_ns: 0 };
+
+    #[inline]
+    pub fn parent(&self) -> Option<SpanContext> {
+        self.context.valid().filter(|_| host::monotonic_ns() < self.until_ns)
+    }
 }
 
 impl Binding {
     pub const OFF: Self =
-        Self { epoch: OFF, segment: Segment::ABSENT, thread: 0, root_parent: SpanContext::NONE };
+        Self { epoch: OFF, segment: Segment::ABSENT, thread: 0, inherited: Inherited::NONE };
 }
 
 /// This copy's own table until the election, then the owner's.

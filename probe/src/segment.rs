@@ -6,8 +6,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::record::RECORD_BYTES;
-use crate::{FlushReport, Loss, Seed};
+use crate::record::{RECORD_BYTES, Words};
+use crate::{FlushReport, Loss, Sampler, Seed};
 
 pub(crate) const CHUNK_RECORDS: usize = 1024;
 pub(crate) const CHUNK_BYTES: usize = CHUNK_RECORDS * RECORD_BYTES;
@@ -24,6 +24,10 @@ pub(crate) type Chunk = [[AtomicU64; 2]; CHUNK_RECORDS];
 #[repr(C)]
 pub(crate) struct Header {
     pub seed: [AtomicU64; 2],
+    /// The two parts of a [`Sampler`].
+    pub sampler: [AtomicU64; 2],
+    /// The context in `TRACEPARENT`.
+    pub inherited: [[AtomicU64; 2]; 2],
     pub uses_tsc: AtomicU32,
     /// The published length of the name table. An entry is a length word, then the text.
     pub name_words: AtomicU32,
@@ -146,7 +150,9 @@ impl Segment {
     }
 
     pub fn seed(&self) -> Seed {
-        Seed::new(self.header().seed.each_ref().map(|word| word.load(Relaxed)))
+        let [threshold, follows_parent] = load(&self.header().sampler);
+        let sampler = Sampler { threshold, follows_parent: follows_parent != 0 };
+        Seed::new(load(&self.header().seed), sampler)
     }
 
     pub fn is_abandoned(&self) -> bool {
@@ -209,6 +215,14 @@ impl Segment {
         };
         let _ = self.header().announced.fetch_update(Release, Relaxed, push);
     }
+}
+
+pub(crate) fn load(words: &[AtomicU64; 2]) -> Words {
+    words.each_ref().map(|word| word.load(Relaxed))
+}
+
+pub(crate) fn store(shared: &[AtomicU64; 2], words: Words) {
+    shared.iter().zip(words).for_each(|(shared, word)| shared.store(word, Relaxed));
 }
 
 fn restack(old_top: u64, number: u32) -> u64 {

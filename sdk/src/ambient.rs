@@ -83,7 +83,8 @@ mod with_opentelemetry {
         let span = context.span();
         let ids = span.span_context();
         let trace_id = u128::from_be_bytes(ids.trace_id().to_bytes());
-        SpanContext::new(trace_id, u64::from_be_bytes(ids.span_id().to_bytes()), ids.is_sampled())
-            .valid()
+        let span_id = u64::from_be_bytes(ids.span_id().to_bytes());
+        let context = SpanContext::new(trace_id, span_id, ids.is_sampled());
+        SpanContext { remote: ids.is_remote(), ..context }.valid()
     }
 }

@@ -7,21 +7,18 @@ mod partial;
 mod thread;
 
 use kernspan_probe::clock::monotonic_ns;
-use kernspan_probe::reader::{Beginning, Garbled, Record, Records, Run, Subject};
+use kernspan_probe::reader::{Beginning, Garbled, Reader, Record, Records, Run, Subject};
 use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
 
-use crate::Attribute;
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
+use crate::{Attribute, Link, Parentage, Value, conventions};
 use device::{DeviceJoin, View};
 use opened::OpenedSpans;
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
-
-/// Spans go to the sinks in batches that stay in the first-level cache.
-const BATCH_SPANS: usize = 64;
 
 /// How many records of a kind may wait for other threads to be read.
 const MAX_WAITING: usize = 250_000;
@@ -30,6 +27,10 @@ pub(crate) struct Assembler {
     pub names: Names,
     pub output: Output,
     seed: Seed,
+    /// The serial of the last span that was begun.
+    serial: u64,
+    /// The context in the process's `TRACEPARENT`. Traces that do not join it link to it.
+    inherited: Option<SpanContext>,
     uses_tsc: bool,
     threads: Threads,
     opened: OpenedSpans,
@@ -39,12 +40,15 @@ pub(crate) struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(seed: Seed, uses_tsc: bool) -> Self {
+    pub fn new(reader: &Reader) -> Self {
+        let seed = reader.seed();
         Self {
             names: Names::default(),
             output: Output::default(),
             seed,
-            uses_tsc,
+            serial: 0,
+            inherited: reader.inherited(),
+            uses_tsc: reader.uses_tsc(),
             threads: Threads::default(),
             opened: OpenedSpans::default(),
             devices: DeviceJoin::new(seed),
@@ -68,7 +72,7 @@ impl Assembler {
                 self.output.counts[Blemish::Garbled] += 1;
                 break;
             }
-            if self.output.spans.len() >= BATCH_SPANS {
+            if self.output.has_batch() {
                 full(&mut self.output);
             }
         }
@@ -86,7 +90,7 @@ impl Assembler {
         timeline: &Timeline,
     ) -> Result<(), Garbled> {
         let scale = timeline.scale(self.uses_tsc);
-        while !records.is_empty() && self.output.spans.len() < BATCH_SPANS {
+        while !records.is_empty() && !self.output.has_batch() {
             let (ticks, record) = records.record()?;
             let ns = scale.ns(ticks);
             match record {
@@ -124,6 +128,7 @@ impl Assembler {
                 Record::Open(beginning) => {
                     let mut partial =
                         self.begin(&beginning, beginning.parent.as_ref(), thread.id, ns, timeline);
+                    partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
                     self.read_fields(records, &mut partial.span.attributes)?;
                     self.opened.open(partial, &mut self.output);
                     self.last_ns = self.last_ns.max(ns);
@@ -179,6 +184,14 @@ impl Assembler {
         let mut span = self.output.blank();
         span.context = self.seed.context(beginning.serial, parent);
         span.parent = parent.map_or(0, |parent| parent.span);
+        self.serial = beginning.serial;
+        span.parentage = match parent {
+            Some(parent) => parentage(&self.seed, parent, self.serial),
+            None => {
+                span.links.extend(self.inherited.map(|link| Link::because("inherited", link)));
+                Parentage::Own
+            }
+        };
         self.names.assign(&mut span.scope, beginning.domain);
         self.names.assign(&mut span.name, beginning.name);
         span.start = timeline.wall(ns);
@@ -203,7 +216,13 @@ impl Assembler {
     /// Does what had to wait until all threads had been read up to `complete_ns`.
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, full: impl FnMut(&mut Output)) {
         self.opened.settle(complete_ns, timeline, &mut self.output);
-        let view = View { complete_ns, threads: &self.threads, names: &self.names, timeline };
+        let view = View {
+            complete_ns,
+            serial: self.serial,
+            threads: &self.threads,
+            names: &self.names,
+            timeline,
+        };
         self.devices.settle(&view, &mut self.output, full);
         self.threads.forget_old_history(complete_ns);
     }
@@ -214,5 +233,14 @@ impl Assembler {
         let end_ns = self.last_ns.max(alive_at.unwrap_or(0));
         self.threads.abandon_all(end_ns, &mut self.output);
         self.opened.abandon_all(end_ns, &mut self.output);
+    }
+}
+
+#[inline(always)]
+fn parentage(seed: &Seed, parent: &SpanContext, serial: u64) -> Parentage {
+    match (seed.made(parent.span, serial), parent.remote) {
+        (true, _) => Parentage::Own,
+        (false, false) => Parentage::Foreign,
+        (false, true) => Parentage::Remote,
     }
 }

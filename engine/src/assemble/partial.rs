@@ -39,7 +39,7 @@ impl Partial {
             }
             Change::Event(name, attributes) => {
                 let time = self.wall(ns);
-                self.span.events.push(Event { name, time, attributes });
+                self.span.events.push(Event { name, time, attributes, dropped_attributes: 0 });
             }
             Change::Fail(message) => self.span.error = Some(message),
         }
@@ -53,39 +53,52 @@ impl Partial {
 #[derive(Default)]
 #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
 pub(crate) struct Output {
-    pub spans: Vec<Box<Span>>,
+    sampled: Vec<Box<Span>>,
+    unsampled: Vec<Box<Span>>,
     pub counts: Counts,
     spare: Vec<Box<Span>>,
 }
 
+/// Spans go to the sinks in batches that stay in the first-level cache.
+const BATCH_SPANS: usize = 64;
 const MAX_SPARE: usize = 2048;
 
 impl Output {
-    /// A span with no attributes, events or error. The caller overwrites the rest.
+    /// A span with no attributes, events, links or error. The caller overwrites the rest.
     #[inline(always)]
     pub(super) fn blank(&mut self) -> Box<Span> {
         let mut span = self.spare.pop().unwrap_or_default();
         span.attributes.clear();
         span.events.clear();
+        span.links.clear();
         span.error = None;
         span
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.sampled.is_empty() && self.unsampled.is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_batch(&self) -> bool {
+        self.sampled.len() + self.unsampled.len() >= BATCH_SPANS
+    }
+
     /// Hands the finished spans to the sinks, and keeps their memory.
     pub fn export(&mut self, resource: &Arc<Resource>, outlet: &mut Outlet) {
-        outlet.export(resource, &self.spans);
-        self.counts.exported += self.spans.len() as u64;
-        self.spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
-        self.spare.append(&mut self.spans);
+        outlet.export(resource, &self.sampled);
+        outlet.observe_unsampled(resource, &self.unsampled);
+        self.counts.exported += self.sampled.len() as u64;
+        self.counts.folded += self.unsampled.len() as u64;
+        for spans in [&mut self.sampled, &mut self.unsampled] {
+            spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
+            self.spare.append(spans);
+        }
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, span: Box<Span>) {
-        if span.context.sampled {
-            self.spans.push(span);
-        } else {
-            self.counts.folded += 1;
-        }
+        if span.context.sampled { &mut self.sampled } else { &mut self.unsampled }.push(span);
     }
 
     #[inline(always)]

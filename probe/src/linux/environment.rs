@@ -1,10 +1,14 @@
 //! The variables that the probe reads.
 
-use super::os::variable;
-use crate::process::ENGINE_VARIABLE;
-use crate::segment::CHUNK_BYTES;
-use crate::{SpanContext, WIRE_VERSION, warn};
+use std::time::Duration;
 
+use super::os::{monotonic_ns, variable};
+use crate::process::{ENGINE_VARIABLE, Inherited};
+use crate::segment::CHUNK_BYTES;
+use crate::setting::{self, or_default};
+use crate::{Sampler, SpanContext, WIRE_VERSION, warn};
+
+const DEFAULT_TRACEPARENT_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_POOL_MIB: u32 = 64;
 const MAX_POOL_MIB: u32 = 4096;
 const CHUNKS_PER_MIB: u32 = (1 << 20) / CHUNK_BYTES as u32;
@@ -16,7 +20,7 @@ pub(crate) fn address_prefix() -> String {
 }
 
 pub(super) fn launcher_address() -> Option<String> {
-    let address = variable(ENGINE_VARIABLE)?;
+    let address = variable(ENGINE_VARIABLE).filter(|_| !is_disabled())?;
     if !address.starts_with(&address_prefix()) {
         warn(
             "this program and `kernspan run` come from kernspan versions that cannot talk to each \
@@ -27,24 +31,39 @@ pub(super) fn launcher_address() -> Option<String> {
     Some(address)
 }
 
-pub(super) fn root_parent() -> SpanContext {
-    let Some(text) = variable("TRACEPARENT") else { return SpanContext::NONE };
-    text.parse().unwrap_or_else(|error| {
+/// Whether `OTEL_SDK_DISABLED` switches all tracing off.
+pub fn is_disabled() -> bool {
+    read("OTEL_SDK_DISABLED", setting::flag).unwrap_or_default()
+}
+
+fn read<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    or_default(name, &variable(name)?, parse)
+}
+
+pub(super) fn inherited() -> Inherited {
+    let Some(text) = variable("TRACEPARENT") else { return Inherited::NONE };
+    let context = text.parse().unwrap_or_else(|error| {
         warn(format_args!("TRACEPARENT is ignored: {error}"));
         SpanContext::NONE
+    });
+    let timeout = read("KERNSPAN_TRACEPARENT_TIMEOUT", setting::timeout);
+    let timeout_ns = timeout.unwrap_or(DEFAULT_TRACEPARENT_TIMEOUT).as_nanos() as u64;
+    Inherited { context, until_ns: monotonic_ns().saturating_add(timeout_ns) }
+}
+
+pub(super) fn sampler() -> Sampler {
+    let Some(name) = variable("OTEL_TRACES_SAMPLER") else { return Sampler::DEFAULT };
+    let parsed = Sampler::parse(&name, variable("OTEL_TRACES_SAMPLER_ARG").as_deref());
+    parsed.unwrap_or_else(|(instead, complaint)| {
+        warn(complaint);
+        instead
     })
 }
 
 pub(super) fn pool_chunks() -> u32 {
-    let mib = variable("KERNSPAN_POOL_MIB").map_or(DEFAULT_POOL_MIB, |text| match text.parse() {
-        Ok(mib @ 1..=MAX_POOL_MIB) => mib,
-        _ => {
-            warn(format_args!(
-                "KERNSPAN_POOL_MIB must be a whole number from 1 to {MAX_POOL_MIB}, not \
-                 \"{text}\"; using {DEFAULT_POOL_MIB}"
-            ));
-            DEFAULT_POOL_MIB
-        }
+    let mib = read("KERNSPAN_POOL_MIB", |text| match text.parse() {
+        Ok(mib @ 1..=MAX_POOL_MIB) => Ok(mib),
+        _ => Err(format!("a whole number from 1 to {MAX_POOL_MIB}")),
     });
-    mib * CHUNKS_PER_MIB
+    mib.unwrap_or(DEFAULT_POOL_MIB) * CHUNKS_PER_MIB
 }

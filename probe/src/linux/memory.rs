@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{checked, os};
 use crate::clock;
-use crate::segment::Segment;
+use crate::segment::{Segment, store};
 
 /// Makes a segment whose size can never change, so that no access to it can fault.
 pub(super) fn create(chunks: u32) -> io::Result<(Segment, File)> {
@@ -20,9 +20,7 @@ pub(super) fn create(chunks: u32) -> io::Result<(Segment, File)> {
     })?;
     let segment = map(&file, chunks)?;
     let header = segment.header();
-    for word in &header.seed {
-        word.store(os::random_u64(), Relaxed);
-    }
+    store(&header.seed, [os::random_u64(), os::random_u64()]);
     header.uses_tsc.store(clock::tsc_is_reliable().into(), Relaxed);
     Ok((segment, file))
 }

@@ -104,8 +104,7 @@ pub fn memory_file(name: &CStr, bytes: u64) -> io::Result<File> {
 
 /// An environment variable's value, trimmed. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
+    crate::setting::trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
 }
 
 /// Sets an environment variable that is not set yet, soundly even while other threads read any.

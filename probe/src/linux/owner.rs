@@ -11,10 +11,10 @@ use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
 use super::{environment, memory, os, warn};
-use crate::process::{Binding, DEVICES_ACTIVE, OFF, Table, UNSETTLED};
-use crate::segment::{NAME_TABLE_WORDS, Segment};
+use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
+use crate::segment::{NAME_TABLE_WORDS, Segment, store};
 use crate::writer::Slot;
-use crate::{SpanContext, WIRE_VERSION, record};
+use crate::{WIRE_VERSION, record};
 
 pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(UNSETTLED),
@@ -35,7 +35,8 @@ struct State {
     /// Never unmapped once threads have seen it: one may be in the middle of a record.
     segment: Option<Segment>,
     last_epoch: u64,
-    root_parent: SpanContext,
+    /// Kept over forks and sessions, so that neither starts its time anew.
+    inherited: Inherited,
     /// The name table, copied into each segment so that ids outlive sessions and forks.
     names: Vec<u64>,
     name_count: u32,
@@ -47,7 +48,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     engine: None,
     segment: None,
     last_epoch: UNSETTLED,
-    root_parent: SpanContext::NONE,
+    inherited: Inherited::NONE,
     names: Vec::new(),
     name_count: 0,
     resource: 0,
@@ -79,6 +80,14 @@ impl State {
         let socket = socket::connect(address)?;
         let chunks = environment::pool_chunks();
         let (segment, file) = memory::create(chunks)?;
+        let (sampler, inherited) = (environment::sampler(), environment::inherited());
+        if inherited.context != self.inherited.context {
+            self.inherited = inherited;
+        }
+        store(&segment.header().sampler, [sampler.threshold, sampler.follows_parent.into()]);
+        for (shared, words) in segment.header().inherited.iter().zip(inherited.context.pack()) {
+            store(shared, words);
+        }
         publish_names(&segment, &self.names, 0);
         segment.header().resource.store(self.resource, Release);
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
@@ -90,7 +99,6 @@ impl State {
             unsafe { memory::unmap(&segment) };
             return Err(error);
         }
-        self.root_parent = environment::root_parent();
         self.engine = Some(address.to_vec());
         self.segment = Some(segment);
         self.last_epoch += 1;
@@ -172,7 +180,7 @@ extern "C" fn binding() -> Binding {
             epoch: state.last_epoch,
             segment: state.segment?,
             thread: os::thread_id(),
-            root_parent: state.root_parent,
+            inherited: state.inherited,
         })
     };
     with_state(bind).flatten().unwrap_or(Binding::OFF)

@@ -163,8 +163,7 @@ impl<'a> Records<'a> {
 
     #[inline(always)]
     fn context(&mut self) -> Result<SpanContext, Garbled> {
-        let (trace, [span, sampled]) = (self.raw()?, self.raw()?);
-        Ok(SpanContext { trace, span, sampled: sampled != 0 }.valid().unwrap_or(SpanContext::NONE))
+        Ok(SpanContext::unpack([self.raw()?, self.raw()?]))
     }
 
     #[inline(always)]

@@ -12,8 +12,8 @@ use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
 use crate::linux::socket::Hello;
 use crate::record::Words;
-use crate::segment::{CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment};
-use crate::{FlushReport, Loss, MAX_TEXT, Seed, WIRE_VERSION};
+use crate::segment::{CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
+use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
 pub use decode::{Beginning, Garbled, Record, Records, Subject};
 pub use listener::Listener;
 
@@ -127,6 +127,11 @@ impl Reader {
     /// What its span ids derive from.
     pub fn seed(&self) -> Seed {
         self.segment.seed()
+    }
+
+    /// The context that it found in `TRACEPARENT`.
+    pub fn inherited(&self) -> Option<SpanContext> {
+        SpanContext::unpack(self.segment.header().inherited.each_ref().map(load)).valid()
     }
 
     /// Whether its ticks are the TSC's rather than nanoseconds.

@@ -32,7 +32,7 @@ impl Stream {
         descriptor: ptr::null(),
         used: CHUNK_RECORDS,
         first_serial: 0,
-        seed: Seed([0; 2]),
+        seed: Seed::BLANK,
         uses_tsc: false,
         thread: 0,
         segment: Segment::ABSENT,
@@ -163,8 +163,9 @@ impl Group<'_> {
 
     #[inline(always)]
     pub fn context(&mut self, context: &SpanContext) {
-        self.raw(context.trace);
-        self.raw([context.span, context.sampled.into()]);
+        let [trace, span] = context.pack();
+        self.raw(trace);
+        self.raw(span);
     }
 
     #[inline(always)]

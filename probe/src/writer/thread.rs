@@ -7,7 +7,7 @@
 use super::stack::{Frame, Origin, Stack};
 use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
 use super::{Annotation, Kind, Marker, Nested, Token};
-use crate::process::Binding;
+use crate::process::{Binding, Inherited};
 use crate::record::{EXPLICIT, Head, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
@@ -34,7 +34,7 @@ pub(super) struct ThreadWriter {
     /// True from a refusal until recording resumes, so whenever `refused` is not zero.
     in_gap: bool,
     too_deep: bool,
-    root_parent: SpanContext,
+    inherited: Inherited,
 }
 
 impl ThreadWriter {
@@ -44,13 +44,13 @@ impl ThreadWriter {
         refused: 0,
         in_gap: false,
         too_deep: false,
-        root_parent: SpanContext::NONE,
+        inherited: Inherited::NONE,
     };
 
     /// Moves to another segment, or to none. Open spans stay on as parents that are ended elsewhere.
     pub fn rebind(&mut self, binding: &Binding) -> bool {
         self.stream = Stream::new(binding);
-        self.root_parent = binding.root_parent;
+        self.inherited = binding.inherited;
         self.in_gap = self.refused > 0;
         for frame in self.stack.frames_mut() {
             frame.origin = Origin::Foreign;
@@ -194,7 +194,7 @@ impl ThreadWriter {
     pub fn current(&self, ambient: Option<&SpanContext>) -> Option<SpanContext> {
         self.newer_ambient(ambient)
             .or_else(|| self.stack.top().map(|top| top.context))
-            .or_else(|| self.root_parent.valid())
+            .or_else(|| self.inherited.parent())
     }
 
     #[inline(always)]
@@ -211,9 +211,10 @@ impl ThreadWriter {
             Some(parent) => Some(*parent),
             None => self.newer_ambient(marker.ambient).or_else(|| match self.stack.top() {
                 Some(_) => None,
-                None => self.root_parent.valid(),
+                None => self.inherited.parent(),
             }),
         };
+        let explicit = explicit.map(|parent| self.stream.seed.sampler.adopt(parent));
         let (records, fields) = self.with_fields(begin_records(marker, &explicit), marker.fields);
         if !self.admit_frame(records) {
             self.count_refused_span();
@@ -279,6 +280,7 @@ impl ThreadWriter {
         if !self.admit_frame(ENTER_RECORDS) {
             return Token::REFUSED;
         }
+        let context = self.stream.seed.sampler.adopt(context);
         let ambient = self.ambient_id(ambient);
         // Not the span's id, which is the token of the frame that may have begun it.
         let key = context.span ^ (1 << 63);
@@ -295,6 +297,7 @@ impl ThreadWriter {
         parent: Option<SpanContext>,
         start: u64,
     ) -> Option<SpanContext> {
+        let parent = parent.map(|parent| self.stream.seed.sampler.adopt(parent));
         let (records, fields) = self.with_fields(begin_records(marker, &parent), marker.fields);
         if self.refused > 0
             || !self.stream.pool_has_room()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::trace::v1::span::Link;
 use prost::Message;
 use serde_json::{Value, json};
 
@@ -23,6 +24,9 @@ pub struct Span {
     pub attributes: Value,
     pub events: Vec<(String, Value)>,
     pub error: Option<String>,
+    /// The trace id, span id and attributes of each.
+    pub links: Vec<(u128, u64, Value)>,
+    pub flags: u32,
     pub resource: Arc<Value>,
 }
 
@@ -76,6 +80,8 @@ impl Trace {
                             .status
                             .filter(|status| status.code == 2)
                             .map(|status| status.message),
+                        links: span.links.into_iter().map(link).collect(),
+                        flags: span.flags,
                         resource: Arc::clone(&resource),
                     }
                 }));
@@ -139,6 +145,11 @@ fn shape_under(parent: u64, children: &BTreeMap<u64, Vec<&Span>>) -> Option<Stri
         format!("{mark}{}{}", span.name, below.unwrap_or_default())
     });
     Some(shapes.collect::<Vec<_>>().join(", "))
+}
+
+fn link(link: Link) -> (u128, u64, Value) {
+    let trace_id = u128::from_be_bytes(link.trace_id.try_into().unwrap());
+    (trace_id, u64::from_be_bytes(link.span_id.try_into().unwrap()), object(link.attributes))
 }
 
 fn object(attributes: Vec<KeyValue>) -> Value {

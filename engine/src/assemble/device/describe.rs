@@ -4,11 +4,9 @@ use kernspan_probe::{DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, N
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
+use crate::conventions::{API_SCOPE, GPU_SCOPE};
 use crate::names::{Names, intern};
 use crate::{Span, Text, Value};
-
-pub(super) const GPU_SCOPE: &str = "kernspan.gpu";
-const API_SCOPE: &str = "kernspan.api";
 
 #[derive(Default)]
 pub(super) struct Label {

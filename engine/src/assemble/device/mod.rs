@@ -10,11 +10,11 @@ use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
 use super::history::Owner;
 use super::partial::Output;
 use super::thread::Threads;
-use super::{BATCH_SPANS, MAX_WAITING};
+use super::{MAX_WAITING, parentage};
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Span, Text, Value};
+use crate::{Cause, Counts, Parentage, Span, Text, Value};
 use describe::{Describer, Label};
 use launches::{Launches, Origin};
 use unmarked::UnmarkedRoots;
@@ -51,6 +51,8 @@ struct HeldWork {
 pub(super) struct View<'a> {
     /// All threads have been read up to this time.
     pub complete_ns: u64,
+    /// The serial of a recent record.
+    pub serial: u64,
     pub threads: &'a Threads,
     pub names: &'a Names,
     pub timeline: &'a Timeline,
@@ -174,7 +176,7 @@ impl DeviceJoin {
             let mut span = output.blank();
             describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);
             self.place(span, origin, [work.start_ns, work.end_ns], view, output);
-            if output.spans.len() >= BATCH_SPANS {
+            if output.has_batch() {
                 full(output);
             }
             false
@@ -203,6 +205,10 @@ impl DeviceJoin {
         };
         span.context = self.ids.next(Some(&parent));
         span.parent = parent.span;
+        span.parentage = match origin.owner {
+            Owner::Span(_) => parentage(&self.ids.seed, &parent, view.serial),
+            _ => Parentage::Own,
+        };
         // By the wall offset at the launch, which is the parent's.
         span.start = view.timeline.wall(origin.ns).wrapping_add(start_ns.wrapping_sub(origin.ns));
         span.end = span.start.saturating_add(end_ns - start_ns);

@@ -3,10 +3,10 @@
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
-use super::describe::GPU_SCOPE;
 use super::{Ids, SECOND_NS, View};
 use crate::Span;
 use crate::assemble::partial::{Output, Partial};
+use crate::conventions::GPU_SCOPE;
 
 struct Root {
     partial: Partial,

@@ -1,0 +1,21 @@
+//! The scopes and keys that the engine writes, and that sinks and analyses read.
+
+/// The scope of device work.
+pub const GPU_SCOPE: &str = "kernspan.gpu";
+/// The scope of calls of a vendor's API.
+pub const API_SCOPE: &str = "kernspan.api";
+
+/// True on a marker that is tied to no thread, and so need not nest with those of `thread.id`.
+pub const ASYNC: &str = "kernspan.async";
+/// On a link: why it is there.
+pub const LINK: &str = "kernspan.link";
+
+/// Whether markers of this domain are the phases of a request.
+pub fn is_phase(scope: &str) -> bool {
+    scope.contains("::phases")
+}
+
+/// Whether markers of this domain are operators.
+pub fn is_operator(scope: &str) -> bool {
+    scope.ends_with("::op") || scope.contains("::op::")
+}

@@ -1,0 +1,88 @@
+//! Values of settings, as people type them. Each error says what was expected.
+
+use std::time::Duration;
+
+/// Stands for no limit, and can still be added to any instant.
+pub const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
+
+/// Without the spaces around it, and the quotes that some `.env` readers keep. `None` if empty.
+pub fn trimmed(text: &str) -> Option<&str> {
+    let text = text.trim();
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    Some(inside('"').or(inside('\'')).unwrap_or(text).trim()).filter(|text| !text.is_empty())
+}
+
+/// Parses the value of `name`. If it is bad, says that the default is used.
+pub fn or_default<T>(
+    name: &str,
+    text: &str,
+    parse: impl FnOnce(&str) -> Result<T, String>,
+) -> Option<T> {
+    let complain = |expected: &String| {
+        crate::warn(format_args!("{name} must be {expected}, not \"{text}\"; using the default"));
+    };
+    parse(text).inspect_err(complain).ok()
+}
+
+/// True or false.
+pub fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Ok(true),
+        "false" | "0" | "no" | "off" => Ok(false),
+        _ => Err("true or false".to_owned()),
+    }
+}
+
+/// A whole number, in which zero means zero.
+pub fn count(text: &str) -> Result<usize, String> {
+    text.replace('_', "").parse().map_err(|_| "a whole number".to_owned())
+}
+
+/// A whole number, in which zero lifts the cap.
+pub fn cap(text: &str) -> Result<Option<usize>, String> {
+    if ["off", "none", "unlimited"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        return Ok(None);
+    }
+    let number = count(text).map_err(|_| "a whole number, or 0 for no cap")?;
+    Ok(Some(number).filter(|number| *number > 0))
+}
+
+/// Milliseconds, as OpenTelemetry has them, or a number with a unit.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
+    let seconds_each = match text[number.len()..].to_ascii_lowercase().as_str() {
+        "" | "ms" => 0.001,
+        "s" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        _ => f64::NAN,
+    };
+    let seconds = number.trim().replace('_', "").parse::<f64>().unwrap_or(f64::NAN) * seconds_each;
+    let duration = Duration::try_from_secs_f64(seconds).map(|duration| duration.min(FOREVER));
+    duration.map_err(|_| "milliseconds, or a time such as 2.5s".to_owned())
+}
+
+/// A [`duration`], in which zero means no limit.
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    duration(text).map(|duration| if duration.is_zero() { FOREVER } else { duration })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_taken_as_people_type_them() {
+        let texts = [" a b\r", "\" a \"", "'a'", "\"", " ", "''"].map(trimmed);
+        assert_eq!(texts, [Some("a b"), Some("a"), Some("a"), Some("\""), None, None]);
+        let ms = |text| duration(text).ok().map(|duration| duration.as_millis());
+        assert_eq!(["250", "250MS", "2.5 s", "1m"].map(ms), [250, 250, 2500, 60_000].map(Some));
+        assert_eq!(["-1", "inf", "NaN", "5 days", "s", "é"].map(ms), [None; 6]);
+        assert_eq!([timeout("0"), duration("1e15")], [Ok(FOREVER), Ok(FOREVER)]);
+        assert_eq!(["0", "Off", "5_000"].map(cap), [Ok(None), Ok(None), Ok(Some(5000))]);
+        assert_eq!(
+            ["TRUE", "0", "maybe"].map(|text| flag(text).ok()),
+            [Some(true), Some(false), None]
+        );
+    }
+}
