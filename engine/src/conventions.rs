@@ -7,6 +7,8 @@ pub const API_SCOPE: &str = "kernspan.api";
 
 /// True on a marker that is tied to no thread, and so need not nest with those of `thread.id`.
 pub const ASYNC: &str = "kernspan.async";
+/// With a cause's key, on a resource that has no spans: so many more are missing from the file.
+pub const DROPPED_PREFIX: &str = "kernspan.dropped.";
 /// On a link: why it is there.
 pub const LINK: &str = "kernspan.link";
 

@@ -18,5 +18,6 @@ mod timeline;
 
 pub use counts::{Cause, Counts};
 pub use engine::Engine;
+pub use names::intern;
 pub use outlet::Sink;
 pub use span::{Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value};

@@ -13,7 +13,7 @@ use crate::{Attribute, Text, Value};
 const MAX_STATIC_BYTES: usize = 16 << 20;
 
 /// Makes a text cheap to clone. Equal texts share their memory, over all processes and sessions.
-pub(crate) fn intern(text: &str) -> Text {
+pub fn intern(text: &str) -> Text {
     static KNOWN: LazyLock<Mutex<(FxHashSet<&'static str>, usize)>> = LazyLock::new(Mutex::default);
     // Never wait: in a forked child, the holder may be a thread that no longer exists.
     let mut known = match KNOWN.try_lock() {

@@ -11,6 +11,7 @@ mod message;
 mod pipeline;
 mod protobuf;
 mod queue;
+pub mod read;
 mod settings;
 
 pub use json::Json;

@@ -1,6 +1,7 @@
-//! Both encoders against `opentelemetry-proto`'s decoding, for any spans.
+//! Both encoders against `opentelemetry-proto`'s decoding and against our reader, for any spans.
 
 use kernspan_engine::{Attribute, Event, Extras, Link, Parentage, Resource, Span, Text, Value};
+use kernspan_exporter::read::TraceFile;
 use kernspan_exporter::{Format, Json, MessageBuilder, Protobuf};
 use kernspan_probe::SpanContext;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -200,6 +201,26 @@ proptest! {
             let line = encode(&mut json, &resource, &spans);
             prop_assert!(!line.contains(&b'\n'));
             prop_assert_eq!(&serde_json::from_slice::<ExportTraceServiceRequest>(&line).unwrap(), &expected);
+        }
+    }
+}
+
+proptest! {
+    #[test]
+    fn files_are_read_without_loss(attributes in attributes(), spans in vec(span(), 1..6)) {
+        let resource = Resource { attributes };
+        let bare = encode(&mut MessageBuilder::<Protobuf>::default(), &resource, &spans);
+        let framed = [&(bare.len() as u32).to_be_bytes(), &bare[..]].concat();
+        let line = encode(&mut MessageBuilder::<Json>::default(), &resource, &spans);
+        for bytes in [bare, framed, line] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(&file, bytes).unwrap();
+            let mut read = (Resource::default(), Vec::new());
+            TraceFile::open(file.path()).unwrap().read(|resource, spans, _| {
+                read.0 = Resource::clone(resource);
+                read.1.extend(spans.iter().map(|span| Span::clone(span)));
+            }).unwrap();
+            prop_assert_eq!(expected(&read.0, &read.1), expected(&resource, &spans));
         }
     }
 }
