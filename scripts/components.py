@@ -78,6 +78,36 @@ class PipInstall:
 
 
 @dataclass(frozen=True)
+class PipTarget:
+    """Install packages where an environment rooted at the folder would have them."""
+
+    requirements: tuple[str, ...]
+
+    def apply(self, site: Site) -> None:
+        target = site.folder / "lib/python3/site-packages"
+        pip = [str(site.venv_python), "-m", "pip", "install", "--no-deps"]
+        run([*pip, "--target", target, *self.requirements])
+
+
+@dataclass(frozen=True)
+class SystemPackages:
+    """Install Debian's packages, unless the system has the files that they bring."""
+
+    packages: tuple[str, ...]
+    files: tuple[str, ...]
+
+    def apply(self, site: Site) -> None:
+        if all(Path(file).exists() for file in self.files):
+            return
+        if os.geteuid() != 0 or not shutil.which("apt-get"):
+            raise InstallError(f"install these packages: {' '.join(self.packages)}")
+        environment = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+        run(["apt-get", "update"], environment)
+        options = ["--yes", "--no-install-recommends"]
+        run(["apt-get", "install", *options, *self.packages], environment)
+
+
+@dataclass(frozen=True)
 class WheelLibraries:
     """Copy the matching files of a wheel's lib folder into lib/."""
 
@@ -194,6 +224,67 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
         ),
         CheckLoads(
             ("libze_loader.so.1", "libze_tracing_layer.so.1", "libpti_view.so.1")
+        ),
+    ),
+    "oldest-pti": (
+        WheelLibraries(
+            "intel-pti==0.16.0",
+            "452e44479a5720b3fe19f00fa01bdea29586a1a25a557278857ab0a3d11c7852",
+            ("libpti_view.so.0", "libpti.so"),
+        ),
+    ),
+    # SYCL with dpctl, and Intel's OpenCL for CPUs, which has the USM extension.
+    "oneapi": (
+        PipTarget(("dpctl==0.22.1",)),
+        WheelLibraries(
+            "intel-sycl-rt==2026.2.1",
+            "b601819604902e0b1a7e9c4e4a99332096cf52634e6c2c407f03b42f08df0bb0",
+            ("libsycl.so.9",),
+        ),
+        WheelLibraries(
+            "intel-cmplr-lib-ur==2026.2.1",
+            "5b4569eccc741bc9ccbab95a68df16c985f74034bdac46a5e1dcabcc0cbbbfa5",
+            ("libur_loader.so.0", "libur_adapter_level_zero*.so.0"),
+        ),
+        WheelLibraries(
+            "intel-cmplr-lib-rt==2026.2.1",
+            "f0d2610fafcbbb5b4fe0d7883cdfb040dac1d4fd04af92ba5e083cea0b364c40",
+            ("libimf.so", "libintlc.so.5", "libirng.so", "libsvml.so"),
+        ),
+        WheelLibraries(
+            "umf==1.2.0",
+            "238d186fdd9e9c0fe1489da95b19b0b79045fe26c4aa98bd0a022a2a3603c195",
+            ("libumf.so.1",),
+        ),
+        WheelLibraries(
+            "tcmlib==1.6.0",
+            "46c2491988bfd18c4733eeb08aca6a386706a497b92cc51d155f37ddea003c14",
+            ("libhwloc.so.15",),
+        ),
+        WheelLibraries(
+            "tbb==2023.2.0",
+            "7d80615b6e970f11671fa05b6eaa9483ac864fbfe525ac280271a78b37870b7c",
+            ("libtbb.so.12", "libtbbmalloc.so.2"),
+        ),
+        WheelLibraries(
+            "intel-opencl-rt==2026.2.1",
+            "c6c9e339ce1865d58e57000541abd2513db9476bf48abcc116b7cfd0dcfb7377",
+            ("libOpenCL.so.1", "libintelocl.so", "cl.cfg"),
+        ),
+    ),
+    "opencl": (
+        SystemPackages(
+            ("pocl-opencl-icd", "ocl-icd-opencl-dev", "opencl-c-headers"),
+            ("/etc/OpenCL/vendors/pocl.icd", "/usr/include/CL/cl_layer.h"),
+        ),
+        PipTarget(
+            (
+                "pyopencl==2026.1.5",
+                "pytools==2026.1.1",
+                "platformdirs==4.16.0",
+                "siphash24==1.9",
+                "typing-extensions==4.16.0",
+            )
         ),
     ),
     "cuda": (

@@ -3,13 +3,22 @@
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
-use std::time::{Duration, Instant};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use kernspan_probe::{contain_panic, process};
+
+mod calls;
 pub mod cuda;
+mod fork;
 #[cfg(feature = "linked")]
 mod forwarder;
-mod level_zero;
+pub mod level_zero;
+mod numbering;
 pub mod nvtx;
+mod rebind;
+mod rivals;
+mod search;
 
 /// The name and folder of this crate and those beneath it, for the build of the injected library.
 pub const SOURCES: [(&str, &str); 3] = [
@@ -31,11 +40,52 @@ pub fn start() {
 
 /// Waits until the records that vendor libraries have finished are in the pool, or `deadline`.
 pub fn drain(deadline: Instant) {
+    drain_this_copy(deadline);
+    process::drain(deadline.saturating_duration_since(Instant::now()));
+}
+
+fn drain_this_copy(deadline: Instant) {
     cuda::drain(deadline);
     level_zero::drain(deadline);
+}
+
+/// For the injected library, whose vendor libraries the SDK's copy of this crate must drain too.
+fn share_drain() {
+    extern "C" fn drain_within(nanoseconds: u64) {
+        contain_panic(|| drain_this_copy(Instant::now() + Duration::from_nanos(nanoseconds)));
+    }
+    process::on_drain(drain_within);
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The clock that CUPTI and PTI stamp with unless they are given another.
+extern "C" fn wall_clock_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 
 fn uuid_text(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")
+}
+
+/// One end of a copy. The host's memory need not have been allocated by the driver.
+#[derive(Clone, Copy)]
+enum Memory {
+    Host,
+    Device,
+    Shared,
+}
+
+impl Memory {
+    fn copy_to(self, destination: Self) -> &'static str {
+        const NAMES: [[&str; 3]; 3] = [
+            ["copy H2H", "copy H2D", "copy H2S"],
+            ["copy D2H", "copy D2D", "copy D2S"],
+            ["copy S2H", "copy S2D", "copy S2S"],
+        ];
+        NAMES[self as usize][destination as usize]
+    }
 }

@@ -10,6 +10,14 @@ pub enum DeviceApi {
     LevelZero,
     /// NVIDIA's CUDA.
     Cuda,
+    /// OpenCL, of any vendor.
+    OpenCl,
+}
+
+impl DeviceApi {
+    fn from_word(word: u32) -> Option<Self> {
+        [Self::LevelZero, Self::Cuda, Self::OpenCl].get(word as usize).copied()
+    }
 }
 
 /// The kind of work.
@@ -63,7 +71,9 @@ pub struct DeviceWork {
     pub context: u32,
     /// The stream's or queue's number in this process.
     pub stream: u32,
-    /// The vendor's id of the launch.
+    /// The hardware queue that ran it, if the vendor says.
+    pub queue: Option<u32>,
+    /// The id of the call that launched it.
     pub correlation: u32,
     /// The graph that it is part of, or zero.
     pub graph: u32,
@@ -73,7 +83,7 @@ pub struct DeviceWork {
     pub start_ns: u64,
     /// When the device finished.
     pub end_ns: u64,
-    /// The size of a copy or fill.
+    /// The size of a copy or fill, or zero if it is not known.
     pub bytes: u64,
     /// The shape of a kernel.
     pub shape: KernelShape,
@@ -100,7 +110,7 @@ impl DeviceWork {
             [self.start_ns, self.end_ns],
             [[grid[0], block[0]], [grid[1], block[1]]].map(pair),
             [[grid[2], block[2]], [registers, shared_memory]].map(pair),
-            [pair(self.device_names), 0],
+            [pair(self.device_names), pair([self.queue.unwrap_or(0), self.queue.is_some().into()])],
         ]
     }
 
@@ -111,14 +121,16 @@ impl DeviceWork {
         let ([x, y], [z, [registers, shared_memory]]) =
             (words[4].map(halves), words[5].map(halves));
         let [grid, block] = [0, 1].map(|side| [x[side], y[side], z[side]]);
+        let [queue, has_queue] = halves(words[6][1]);
         Some(Self {
-            api: *[DeviceApi::LevelZero, DeviceApi::Cuda].get(api as usize)?,
+            api: DeviceApi::from_word(api)?,
             op: *[DeviceOp::Kernel, DeviceOp::Copy, DeviceOp::Fill, DeviceOp::Graph]
                 .get(op as usize)?,
             device,
             device_names: halves(words[6][0]),
             context,
             stream,
+            queue: (has_queue != 0).then_some(queue),
             correlation,
             graph,
             launch: (thread != 0).then_some(Launch { thread, ns }),
@@ -131,22 +143,31 @@ impl DeviceWork {
 }
 
 /// Why a call is traced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum CallRole {
-    /// It launches the work that has its correlation id.
+    /// It launches the work that has its correlation id, and returns.
+    #[default]
     Launch,
-    /// It waits for the device.
+    /// It waits for the device. A blocking copy also launches the work that has its id.
     Wait,
+    /// It asks whether the device has finished.
+    Poll,
+    /// It may take long, as allocating and compiling do.
+    Other,
 }
 
-/// A call of the vendor's API. Times are as in [`DeviceWork`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A call of the vendor's API, or a run of polls. Times are as in [`DeviceWork`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceCall {
+    /// The interface that it is part of.
+    pub api: DeviceApi,
     /// Why it is traced.
     pub role: CallRole,
+    /// How many more polls than one it stands for.
+    pub repeats: u32,
     /// The OS thread that made it.
     pub thread: u32,
-    /// The vendor's id of it.
+    /// Its id among the calls of its interface.
     pub correlation: u32,
     /// When it began.
     pub start_ns: u64,
@@ -155,17 +176,24 @@ pub struct DeviceCall {
 }
 
 impl DeviceCall {
+    /// Polls that are further apart than this are not one spin.
+    pub const MAX_POLL_GAP_NS: u64 = 100_000;
+
     pub(crate) const RECORDS: usize = 2;
 
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
-        [[self.role as u64, pair([self.thread, self.correlation])], [self.start_ns, self.end_ns]]
+        let kind = self.role as u32 | (self.api as u32) << 16;
+        [
+            [[kind, self.repeats], [self.thread, self.correlation]].map(pair),
+            [self.start_ns, self.end_ns],
+        ]
     }
 
-    pub(crate) fn unpack(
-        &[[role, ids], [start_ns, end_ns]]: &[Words; Self::RECORDS],
-    ) -> Option<Self> {
-        let [thread, correlation] = halves(ids);
-        let role = *[CallRole::Launch, CallRole::Wait].get(role as usize)?;
-        Some(Self { role, thread, correlation, start_ns, end_ns })
+    pub(crate) fn unpack(&[ids, [start_ns, end_ns]]: &[Words; Self::RECORDS]) -> Option<Self> {
+        const ROLES: [CallRole; 4] =
+            [CallRole::Launch, CallRole::Wait, CallRole::Poll, CallRole::Other];
+        let [[kind, repeats], [thread, correlation]] = ids.map(halves);
+        let (api, role) = (DeviceApi::from_word(kind >> 16)?, *ROLES.get(kind as u16 as usize)?);
+        Some(Self { api, role, repeats, thread, correlation, start_ns, end_ns })
     }
 }

@@ -48,11 +48,19 @@ def test_kernels_copies_fills_waits_and_graphs(rig):
         device = device.replace(f"{{{key}}}", str(value))
     query = ["nvidia-smi", "--query-gpu=name,uuid", "--format=csv,noheader"]
     assert device in subprocess.check_output(query, text=True)
-    waits = [s for s in trace.spans if s.scope == "kernspan.api"]
-    assert [(trace.by_id[s.parent].name, s.name) for s in waits] == [
-        ("other thread", "cudaStreamSynchronize"),
-        ("download", "cudaDeviceSynchronize"),
-    ]
+    calls = [s for s in trace.spans if s.scope == "kernspan.api"]
+    assert {
+        ("other thread", "cudaStreamSynchronize", "wait"),
+        ("download", "cudaDeviceSynchronize", "wait"),
+        ("replay B", "cudaGraphLaunch", "launch"),
+    } <= {(trace.by_id[s.parent].name, s.name, s.attributes["gpu.call"]) for s in calls}
+    assert any(
+        (s.name, s.attributes["gpu.call"]) == ("cudaMalloc", "other") for s in calls
+    )
+    launches = {(s.attributes["gpu.correlation_id"], s.parent) for s in calls}
+    for work in (s for s in trace.spans if "gpu.op" in s.attributes):
+        assert (work.attributes["gpu.correlation_id"], work.parent) in launches
+        assert "gpu.queue.id" in work.attributes
 
 
 def test_one_span_for_each_replay(rig):

@@ -59,6 +59,8 @@ pub struct Kernel {
     _launch_details: [u64; 5],
     _shared_memory_limit: u32,
     pub graph_id: u32,
+    _access_policy_window: u64,
+    pub channel_id: u32,
 }
 
 /// `CUpti_ActivityMemcpy5` and later.
@@ -76,6 +78,7 @@ pub struct Memcpy {
     pub correlation_id: u32,
     _runtime_and_graph_node: [u64; 3],
     pub graph_id: u32,
+    pub channel_id: u32,
 }
 
 /// `CUpti_ActivityMemcpyPtoP4` and later.
@@ -93,6 +96,7 @@ pub struct MemcpyPeer {
     pub correlation_id: u32,
     _graph_node: [u64; 2],
     pub graph_id: u32,
+    pub channel_id: u32,
 }
 
 /// `CUpti_ActivityMemset4` and later.
@@ -109,6 +113,7 @@ pub struct Memset {
     pub correlation_id: u32,
     _flags_and_graph_node: [u64; 3],
     pub graph_id: u32,
+    pub channel_id: u32,
 }
 
 /// `CUpti_ActivityGraphTrace` and later.

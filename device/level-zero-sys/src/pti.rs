@@ -38,6 +38,7 @@ c_constants! { "PTI_", Status:
 
 c_constants! { "PTI_", ViewKind:
     VIEW_DEVICE_GPU_KERNEL = 1,
+    VIEW_DEVICE_CPU_KERNEL = 2,
     VIEW_DRIVER_API = 3,
     VIEW_RUNTIME_API = 6,
     VIEW_DEVICE_GPU_MEM_COPY = 8,
@@ -180,6 +181,20 @@ c_struct! {
         sycl_queue_id: u64 = 128,
     }
 
+    /// The last fields of each `…_v2` record, which PTI writes from 1.0. They follow the older
+    /// record and its device's handle, or the two handles of a peer-to-peer copy.
+    struct RecordEngine, size 8 {
+        ordinal: u32 = 0,
+        index: u32 = 4,
+    }
+
+    /// `pti_version`
+    struct Version, size 12 {
+        major: u32 = 0,
+        minor: u32 = 4,
+        patch: u32 = 8,
+    }
+
     /// `pti_view_record_api`, of kind [`VIEW_DRIVER_API`] or [`VIEW_RUNTIME_API`].
     struct RecordApi, size 48 {
         view_kind: ViewKind = 0,
@@ -200,6 +215,9 @@ pub type BufferRequested = unsafe extern "C" fn(buffer: *mut *mut u8, size: *mut
 pub type BufferCompleted = unsafe extern "C" fn(buffer: *mut u8, size: usize, used: usize);
 /// `pti_fptr_get_timestamp`: the clock of the records, in nanoseconds.
 pub type GetTimestamp = unsafe extern "C" fn() -> u64;
+
+/// `ptiVersion`
+pub type GetVersion = unsafe extern "C" fn() -> Version;
 
 c_functions! { "pti", Status:
     ViewSetCallbacks(requested: BufferRequested, completed: BufferCompleted);

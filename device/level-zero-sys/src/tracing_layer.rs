@@ -15,6 +15,7 @@ pub type TracerHandle = *mut c_void;
 c_constants! { "ZEL_", u32:
     STRUCTURE_TYPE_TRACER_DESC = 1,
     REGISTER_PROLOGUE = 0,
+    REGISTER_EPILOGUE = 1,
 }
 
 /// The callback of any traced function. `params` points at pointers to its arguments.

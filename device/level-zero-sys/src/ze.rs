@@ -374,6 +374,8 @@ c_functions! { "ze", Status:
     Init(flags: u32);
     /// Initialises nothing: before `zeInit` it returns [`ERROR_UNINITIALIZED`].
     DriverGet(count: *mut u32, drivers: *mut DriverHandle);
+    DriverGetApiVersion(driver: DriverHandle, version: *mut u32);
+    CommandListIsImmediate(list: CommandListHandle, answer: *mut u8);
     DeviceGet(driver: DriverHandle, count: *mut u32, devices: *mut DeviceHandle);
     DeviceGetProperties(device: DeviceHandle, properties: *mut DeviceProperties);
     ContextCreate(driver: DriverHandle, desc: *const ContextDesc, context: *mut ContextHandle);

@@ -1,4 +1,4 @@
-//! The CUDA calls that we trace: those that launch work, and those that wait for it.
+//! The CUDA calls that we trace: those that launch work, wait or ask for it, allocate, or load code.
 //!
 //! They are picked by name, since each version of CUDA adds some.
 
@@ -42,27 +42,47 @@ impl Calls {
 
 fn role(name: &str) -> Option<CallRole> {
     let verb = name.strip_prefix("cuda").or_else(|| name.strip_prefix("cu"))?;
-    if ["Launch", "GraphLaunch", "Memcpy", "Memset"].iter().any(|start| verb.starts_with(start)) {
+    let starts_with_any = |starts: &[&str]| starts.iter().any(|start| verb.starts_with(start));
+    if verb.ends_with("Synchronize") || verb.starts_with("Memcpy") && !verb.ends_with("Async") {
+        Some(CallRole::Wait)
+    } else if starts_with_any(&["Launch", "GraphLaunch", "Memcpy", "Memset"]) {
         Some(CallRole::Launch)
+    } else if ["EventQuery", "StreamQuery"].contains(&verb) {
+        Some(CallRole::Poll)
     } else {
-        verb.ends_with("Synchronize").then_some(CallRole::Wait)
+        starts_with_any(&SLOW_CALLS).then_some(CallRole::Other)
     }
 }
+
+const SLOW_CALLS: [&str; 9] = [
+    "Malloc",
+    "Free",
+    "HostAlloc",
+    "MemAlloc",
+    "MemFree",
+    "MemHostAlloc",
+    "ModuleLoad",
+    "LibraryLoad",
+    "GraphInstantiate",
+];
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_launches_and_waits_are_traced() {
-        for name in ["cuLaunchKernelEx", "cudaGraphLaunch", "cuMemcpyHtoDAsync", "cudaMemset2D"] {
-            assert_eq!(role(name), Some(CallRole::Launch), "{name}");
-        }
-        for name in ["cuCtxSynchronize", "cudaEventSynchronize"] {
-            assert_eq!(role(name), Some(CallRole::Wait), "{name}");
-        }
-        for name in ["cuGraphAddMemcpyNode", "cudaEventQuery", "cudaGetLastError", "INVALID"] {
-            assert_eq!(role(name), None, "{name}");
+    fn calls_are_told_apart_by_name() {
+        for (expected, names) in [
+            (
+                Some(CallRole::Launch),
+                "cuLaunchKernelEx cudaGraphLaunch cuMemcpyHtoDAsync cudaMemset2D",
+            ),
+            (Some(CallRole::Wait), "cuCtxSynchronize cudaEventSynchronize cudaMemcpy cuMemcpyDtoH"),
+            (Some(CallRole::Poll), "cudaEventQuery cuStreamQuery"),
+            (Some(CallRole::Other), "cudaMalloc cuMemFree cuModuleLoadData"),
+            (None, "cuGraphAddMemcpyNode cudaGetLastError INVALID"),
+        ] {
+            names.split(' ').for_each(|name| assert_eq!(role(name), expected, "{name}"));
         }
     }
 }

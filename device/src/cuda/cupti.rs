@@ -3,7 +3,6 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kernspan_cuda_sys::cupti::{self as sys, SUCCESS, Status};
 use kernspan_probe::clock::monotonic_ns;
@@ -49,10 +48,7 @@ pub(super) struct Cupti {
 static OURS: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn now() -> u64 {
-    if OURS.load(Ordering::Relaxed) {
-        return monotonic_ns();
-    }
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+    if OURS.load(Ordering::Relaxed) { monotonic_ns() } else { crate::wall_clock_ns() }
 }
 
 impl Cupti {

@@ -6,10 +6,9 @@ mod cupti;
 mod driver;
 mod find;
 mod flusher;
-mod rebind;
 mod records;
-mod rivals;
 
+use std::ffi::CStr;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -17,6 +16,7 @@ use std::time::Instant;
 use kernspan_probe::process::{self, Claim};
 use kernspan_probe::{contain_panic, os, warn};
 
+use crate::rivals::{self, Watch, Watched};
 use cupti::Cupti;
 
 /// Names the library that the CUDA driver loads when it starts.
@@ -39,7 +39,10 @@ pub fn reason_to_stay_out(program: Option<&Path>) -> Option<&'static str> {
 
 /// `InitializeInjection`, which the driver calls inside `cuInit`.
 pub extern "C" fn initialize_injection() -> i32 {
-    contain_panic(|| start(false));
+    contain_panic(|| {
+        start(false);
+        crate::share_drain();
+    });
     1
 }
 
@@ -68,10 +71,9 @@ fn try_start(late: bool) -> Result<(), String> {
     process::expect_device_work();
     cupti.enable(span_per_replay(late))?;
     flusher::start(cupti).inspect_err(|_| cupti.disable())?;
-    rivals::watch(cupti.library);
+    rivals::watch::<Cupti>(cupti.library);
     // Registered after CUPTI's own destructors, so it runs before them.
     os::at_exit(stop_at_exit);
-    process::on_drain(drain_within);
     Ok(())
 }
 
@@ -100,11 +102,33 @@ extern "C" fn stop_at_exit() {
     contain_panic(|| flusher::stop(Instant::now() + crate::EXIT_TIMEOUT));
 }
 
-extern "C" fn drain_within(nanoseconds: u64) {
-    contain_panic(|| flusher::flush(Instant::now() + std::time::Duration::from_nanos(nanoseconds)));
+pub(crate) fn drain(deadline: Instant) {
+    flusher::flush(deadline);
 }
 
-/// CUPTI may be in the hands of another copy of this crate: the injected library's.
-pub(crate) fn drain(deadline: Instant) {
-    process::drain(deadline.saturating_duration_since(Instant::now()));
+impl Watched for Cupti {
+    const FIRST_CALLS: &[&CStr] = &[
+        c"cuptiSubscribe",
+        c"cuptiSubscribe_v2",
+        c"cuptiActivityRegisterCallbacks",
+        c"cuptiActivityRegisterTimestampCallback",
+        c"cuptiActivityEnable",
+        c"cuptiSetThreadIdType",
+        c"cuptiFinalize",
+    ];
+
+    fn state() -> &'static Watch {
+        static WATCH: Watch = Watch::new();
+        &WATCH
+    }
+
+    fn give_way() {
+        if flusher::is_in_this_process() {
+            flusher::stop(Instant::now() + crate::EXIT_TIMEOUT);
+            CUPTI.get().inspect(|cupti| cupti.disable());
+            warn(
+                "GPU spans stop here, because the program has started another CUDA profiler, such as torch.profiler; host spans go on",
+            );
+        }
+    }
 }

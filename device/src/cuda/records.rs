@@ -47,22 +47,47 @@ pub(super) unsafe fn write(record: *const u32, apis: &[Api]) {
                 };
                 let name =
                     if kernel.name.is_null() { c"(unnamed)" } else { CStr::from_ptr(kernel.name) };
-                (DeviceWork { shape, ..work!(kernel, DeviceOp::Kernel) }, name)
+                (
+                    DeviceWork {
+                        shape,
+                        queue: Some(kernel.channel_id),
+                        ..work!(kernel, DeviceOp::Kernel)
+                    },
+                    name,
+                )
             }
             cupti::ACTIVITY_KIND_MEMCPY => {
                 let copy = &*record.cast::<cupti::Memcpy>();
                 (
-                    DeviceWork { bytes: copy.bytes, ..work!(copy, DeviceOp::Copy) },
+                    DeviceWork {
+                        bytes: copy.bytes,
+                        queue: Some(copy.channel_id),
+                        ..work!(copy, DeviceOp::Copy)
+                    },
                     copy_name(copy.copy_kind),
                 )
             }
             cupti::ACTIVITY_KIND_MEMCPY2 => {
                 let copy = &*record.cast::<cupti::MemcpyPeer>();
-                (DeviceWork { bytes: copy.bytes, ..work!(copy, DeviceOp::Copy) }, c"copy P2P")
+                (
+                    DeviceWork {
+                        bytes: copy.bytes,
+                        queue: Some(copy.channel_id),
+                        ..work!(copy, DeviceOp::Copy)
+                    },
+                    c"copy P2P",
+                )
             }
             cupti::ACTIVITY_KIND_MEMSET => {
                 let fill = &*record.cast::<cupti::Memset>();
-                (DeviceWork { bytes: fill.bytes, ..work!(fill, DeviceOp::Fill) }, c"fill")
+                (
+                    DeviceWork {
+                        bytes: fill.bytes,
+                        queue: Some(fill.channel_id),
+                        ..work!(fill, DeviceOp::Fill)
+                    },
+                    c"fill",
+                )
             }
             cupti::ACTIVITY_KIND_GRAPH_TRACE => {
                 let graph = &*record.cast::<cupti::GraphTrace>();
@@ -83,7 +108,15 @@ fn write_call(record: &cupti::Api, api: &Api) {
     if let Some((role, name)) = api.calls.get(record.cbid) {
         let &cupti::Api { thread_id: thread, correlation_id: correlation, start, end, .. } = record;
         writer::device_call(
-            &DeviceCall { role, thread, correlation, start_ns: start, end_ns: end },
+            &DeviceCall {
+                api: DeviceApi::Cuda,
+                role,
+                repeats: 0,
+                thread,
+                correlation,
+                start_ns: start,
+                end_ns: end,
+            },
             name,
         );
     }

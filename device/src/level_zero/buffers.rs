@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 /// The least that PTI takes: the size of its largest record.
@@ -21,7 +21,7 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 static LENT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 fn lent() -> MutexGuard<'static, BTreeSet<usize>> {
-    LENT.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&LENT)
 }
 
 pub(super) fn lend() -> *mut u8 {

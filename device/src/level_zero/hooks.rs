@@ -1,42 +1,158 @@
-//! Our own callbacks in the loader's tracing layer.
+//! Our own callbacks in the loader's tracing layer. They start PTI, and record the host's calls.
 
-use std::collections::VecDeque;
-use std::ffi::{CStr, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::cell::Cell;
+use std::ffi::{CString, c_void};
+use std::sync::OnceLock;
 use std::{mem, ptr};
 
-use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::dynamic::Library;
-use kernspan_probe::{Launch, contain_panic, os};
+use kernspan_probe::{CallRole, DeviceApi, DeviceCall, contain_panic, process};
 use level_zero_sys::tracing_layer::{self as layer, Callback};
 use level_zero_sys::ze;
 
 use super::loader::Loader;
+use super::{launches, pti, watchdog};
+use crate::calls::Function;
 
-const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";
 const API_VERSION_1_0: u32 = 1 << 16;
 
-const HOOKS: [(&CStr, Callback); 3] = [
-    (c"zelTracerCommandListCreateRegisterCallback", before_list_create),
-    (c"zelTracerCommandListCreateImmediateRegisterCallback", before_list_create),
-    (c"zelTracerCommandQueueExecuteCommandListsRegisterCallback", before_execute),
-];
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Adds an operation, which PTI reports, to the list in its first argument.
+    Append,
+    /// The same, where it depends on PTI's version whether it is reported.
+    RareAppend,
+    /// Runs recorded lists on the queue in its first argument.
+    Execute,
+    /// Waits as long as its second argument says.
+    TimedWait,
+    Wait,
+    Poll,
+    Other,
+}
+
+struct Hook {
+    function: Function,
+    kind: Kind,
+    before: Callback,
+    after: Callback,
+}
+
+/// The layer does not tell a callback which function it is for, so each gets its own two.
+macro_rules! hooks {
+    ($($kind:ident: $($name:ident)*,)*) => {[$($({
+        static HOOK: Hook = Hook {
+            function: Function::new(DeviceApi::LevelZero, concat!("ze", stringify!($name))),
+            kind: Kind::$kind,
+            before: on_entry,
+            after: on_exit,
+        };
+        unsafe extern "C" fn on_entry(params: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
+            // SAFETY: the layer passes the parameters of this very function.
+            contain_panic(|| unsafe { HOOK.begin(params.cast()) });
+        }
+        extern "C" fn on_exit(_: *mut c_void, result: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
+            contain_panic(|| HOOK.end(result));
+        }
+        &HOOK
+    },)*)*]};
+}
+
+static HOOKS: &[&Hook] = &hooks! {
+    Append: CommandListAppendLaunchKernel CommandListAppendLaunchCooperativeKernel
+        CommandListAppendLaunchKernelIndirect CommandListAppendMemoryCopy CommandListAppendMemoryFill,
+    RareAppend: CommandListAppendLaunchKernelWithArguments CommandListAppendLaunchKernelWithParameters
+        CommandListAppendMemoryCopyRegion CommandListAppendMemoryCopyFromContext
+        CommandListAppendMemoryCopyWithParameters CommandListAppendMemoryFillWithParameters
+        CommandListAppendImageCopy CommandListAppendImageCopyRegion
+        CommandListAppendImageCopyToMemory CommandListAppendImageCopyFromMemory,
+    Execute: CommandQueueExecuteCommandLists CommandListImmediateAppendCommandListsExp
+        CommandListImmediateAppendCommandListsWithParameters CommandListAppendGraphExt,
+    TimedWait: CommandListHostSynchronize CommandQueueSynchronize EventHostSynchronize FenceHostSynchronize,
+    Wait: DeviceSynchronize,
+    Poll: EventQueryStatus FenceQueryStatus,
+    Other: MemAllocDevice MemAllocHost MemAllocShared MemFree MemFreeExt ModuleCreate,
+};
+
+// The layer does not trace calls that are made inside another, so one for each thread is enough.
+thread_local!(static CURRENT: Cell<Option<DeviceCall>> = const { Cell::new(None) });
+
+impl Hook {
+    /// # Safety
+    ///
+    /// `arguments` must point at pointers to the function's arguments.
+    unsafe fn begin(&self, arguments: *const *const usize) {
+        if !pti::is_running() || !process::is_recording() {
+            return;
+        }
+        // SAFETY: `Kind` says which of the arguments are handles or 64-bit integers.
+        let argument = |index| unsafe { **arguments.add(index) };
+        let role = match self.kind {
+            Kind::Append | Kind::RareAppend if is_immediate(argument(0)) => CallRole::Launch,
+            Kind::Execute => CallRole::Launch,
+            Kind::TimedWait if argument(1) == 0 => CallRole::Poll,
+            Kind::TimedWait | Kind::Wait => CallRole::Wait,
+            Kind::Poll => CallRole::Poll,
+            Kind::Append | Kind::RareAppend | Kind::Other => CallRole::Other,
+        };
+        let call = self.function.begin(role);
+        if self.kind == Kind::Execute {
+            pti::warn_of_missed_replays();
+            launches::note_execution(argument(0), &call);
+        } else if role == CallRole::Launch {
+            launches::note_append(&call);
+        }
+        CURRENT.set(Some(call));
+    }
+
+    fn end(&self, result: ze::Status) {
+        let Some(call) = CURRENT.take() else { return };
+        if call.role == CallRole::Poll {
+            return self.function.end_poll(call, result != ze::NOT_READY);
+        }
+        if (self.kind, call.role, result) == (Kind::Append, CallRole::Launch, ze::SUCCESS) {
+            launches::expect_record();
+        }
+        self.function.end(call);
+    }
+}
+
+/// True also if the driver is too old to tell.
+fn is_immediate(list: usize) -> bool {
+    static QUERY: OnceLock<Option<ze::CommandListIsImmediate>> = OnceLock::new();
+    let mut answer = 1;
+    // SAFETY: the symbol has this type, the list is the program's, and the pointer is to a local.
+    unsafe {
+        let find = || Loader::if_loaded()?.0.symbol(c"zeCommandListIsImmediate").ok();
+        if let Some(query) = QUERY.get_or_init(find).filter(|_| list != 0) {
+            query(ze::CommandListHandle(list as _), &mut answer);
+        }
+    }
+    answer != 0
+}
+
+extern "C" fn start_pti(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
+    contain_panic(super::start_pti);
+}
+
+extern "C" fn answer_watchdog(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
+    watchdog::note_hook();
+}
 
 pub(super) fn layer_is_loaded() -> bool {
     Library::if_loaded(layer::LIBRARY_NAME).is_some()
 }
 
-/// Registers the callbacks. Loading the layer initialises nothing.
-pub(super) fn install(loader: Option<&Loader>, initialised: bool) -> Result<(), String> {
+/// Loading the layer initialises nothing.
+pub(super) fn open_layer(loader: Option<&Loader>) -> Result<Library, String> {
     let library = Library::if_loaded(layer::LIBRARY_NAME).or_else(|| loader?.own_tracing_layer());
-    let library = library.map_or_else(|| Library::open(layer::LIBRARY_NAME), Ok)?;
-    if !initialised {
-        // The loader reads it once, when it is initialised.
-        os::add_variable(ENABLE_VARIABLE, "1");
-        if std::env::var_os(ENABLE_VARIABLE).is_none_or(|value| value != "1") {
-            return Err(format!("{ENABLE_VARIABLE} is set to something other than 1"));
-        }
-    }
+    library.map_or_else(|| Library::open(layer::LIBRARY_NAME), Ok).map_err(|reason| {
+        format!("{reason}; install the loader's tracing layer, and add its folder to LD_LIBRARY_PATH or use `kernspan run`")
+    })
+}
+
+/// Registers the callbacks.
+pub(super) fn install(library: Library) -> Result<(), String> {
     let check = |status| match status {
         ze::SUCCESS => Ok(()),
         status => Err(format!("the tracing layer refused a tracer (error {status:#x})")),
@@ -55,62 +171,19 @@ pub(super) fn install(loader: Option<&Loader>, initialised: bool) -> Result<(), 
             layer::TracerDesc { stype, next: ptr::null(), user_data: ptr::dangling_mut() };
         let mut tracer = ptr::null_mut();
         check(create(&description, &mut tracer))?;
-        for (name, callback) in HOOKS {
-            check(library.symbol::<layer::RegisterCallback>(name)?(
-                tracer,
-                layer::REGISTER_PROLOGUE,
-                callback,
-            ))?;
+        let register = |function: &str, when, callback| {
+            let name = format!("zelTracer{}RegisterCallback", &function["ze".len()..]);
+            let name = CString::new(name).unwrap_or_default();
+            check(library.symbol::<layer::RegisterCallback>(&name)?(tracer, when, callback))
+        };
+        register("zeCommandListCreate", layer::REGISTER_PROLOGUE, start_pti)?;
+        register("zeCommandListCreateImmediate", layer::REGISTER_PROLOGUE, start_pti)?;
+        register("zeDriverGetApiVersion", layer::REGISTER_PROLOGUE, answer_watchdog)?;
+        for hook in HOOKS {
+            // An older layer lacks some, and so do the programs that it serves.
+            let _ = register(hook.function.name, layer::REGISTER_PROLOGUE, hook.before)
+                .and_then(|()| register(hook.function.name, layer::REGISTER_EPILOGUE, hook.after));
         }
         check(set_enabled(tracer, 1))
     }
-}
-
-extern "C" fn before_list_create(
-    _: *mut c_void,
-    _: ze::Status,
-    _: *mut c_void,
-    _: *mut *mut c_void,
-) {
-    contain_panic(super::start_pti);
-}
-
-/// A call that ran recorded command lists.
-struct Execution {
-    ns: u64,
-    queue: usize,
-    thread: u32,
-}
-
-const REMEMBERED_EXECUTIONS: usize = 1 << 16;
-static EXECUTIONS: Mutex<VecDeque<Execution>> = Mutex::new(VecDeque::new());
-
-/// PTI gives a replayed operation the thread that once recorded it, so we note the one that runs it.
-unsafe extern "C" fn before_execute(
-    params: *mut c_void,
-    _: ze::Status,
-    _: *mut c_void,
-    _: *mut *mut c_void,
-) {
-    contain_panic(|| {
-        if !super::is_running() {
-            return;
-        }
-        // SAFETY: the first member of the parameters points at the queue argument.
-        let queue = unsafe { **params.cast::<*const usize>() };
-        let thread = os::thread_id();
-        let mut executions = EXECUTIONS.lock().unwrap_or_else(PoisonError::into_inner);
-        if executions.len() == REMEMBERED_EXECUTIONS {
-            executions.pop_front();
-        }
-        executions.push_back(Execution { ns: monotonic_ns(), queue, thread });
-    });
-}
-
-/// The thread and time of the last execution on `queue` that began by `submit_ns`.
-pub(super) fn execution(queue: usize, submit_ns: u64) -> Option<Launch> {
-    let executions = EXECUTIONS.lock().unwrap_or_else(PoisonError::into_inner);
-    let earlier = executions.partition_point(|execution| execution.ns <= submit_ns);
-    let found = executions.range(..earlier).rev().find(|execution| execution.queue == queue)?;
-    Some(Launch { thread: found.thread, ns: found.ns })
 }

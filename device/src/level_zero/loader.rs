@@ -1,24 +1,27 @@
 //! Questions to the program's own Level Zero loader. None of them initialises it.
 
-use std::ffi::CString;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::{mem, ptr};
 
 use kernspan_probe::dynamic::Library;
 use level_zero_sys::{tracing_layer, ze};
 
-pub(super) struct Loader(Library);
+#[derive(Clone, Copy)]
+pub(super) struct Loader(pub Library);
 
 impl Loader {
     pub fn if_loaded() -> Option<Self> {
         Library::if_loaded(ze::LIBRARY_NAME).map(Self)
     }
 
-    /// The tracing layer that was shipped with this loader.
+    /// The tracing layer that this loader would load.
     pub fn own_tracing_layer(&self) -> Option<Library> {
-        let name = std::ffi::OsStr::from_bytes(tracing_layer::LIBRARY_NAME.to_bytes());
-        let path = self.0.path()?.with_file_name(name);
-        Library::open(&CString::new(path.as_os_str().as_bytes()).ok()?).ok()
+        let named = kernspan_probe::os::variable("ZEL_LIBRARY_PATH").map(PathBuf::from);
+        let folder = named.or_else(|| Some(self.0.path()?.parent()?.to_owned()))?;
+        let name = OsStr::from_bytes(tracing_layer::LIBRARY_NAME.to_bytes());
+        crate::search::open(&folder.join(name)).ok()
     }
 
     /// False before the program has initialised Level Zero.
@@ -26,7 +29,7 @@ impl Loader {
         !self.drivers().is_empty()
     }
 
-    fn drivers(&self) -> Vec<ze::DriverHandle> {
+    pub fn drivers(&self) -> Vec<ze::DriverHandle> {
         // SAFETY: the symbol has this type, and `list` passes valid pointers.
         unsafe {
             let Ok(get) = self.0.symbol::<ze::DriverGet>(c"zeDriverGet") else { return Vec::new() };

@@ -5,64 +5,125 @@
 //! when the program is seen to have a driver: at once if it has, else at its first command list.
 
 mod buffers;
+mod find;
 mod hooks;
+mod launches;
 mod loader;
 mod pti;
 mod records;
+mod watchdog;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, Once};
 use std::time::Instant;
 
+use kernspan_probe::dynamic::Library;
 use kernspan_probe::process::{self, Claim};
 use kernspan_probe::{contain_panic, os, warn};
 
 use loader::Loader;
 
-/// The process in which PTI runs, or `None` if it could not be started.
-static STARTED: OnceLock<Option<u32>> = OnceLock::new();
+/// The loader reads it once, when it is initialised.
+const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";
 
+/// Why `init()` could not hook a Level Zero that the program had not loaded then.
+static UNHOOKED: Mutex<Option<String>> = Mutex::new(None);
+
+/// For `init()`.
 pub(crate) fn start() {
-    if !process::claim(Claim::LevelZero) {
+    let loader = Loader::if_loaded();
+    let running = loader.filter(Loader::has_driver);
+    // SAFETY: the symbol is only looked for.
+    let launcher_watches =
+        unsafe { Library::GLOBAL.symbol::<usize>(c"kernspan_preloaded") }.is_ok();
+    if running.is_none() && launcher_watches || !process::claim(Claim::LevelZero) {
         return;
     }
-    let loader = Loader::if_loaded();
-    let initialised = loader.as_ref().is_some_and(Loader::has_driver);
-    let hooked = hooks::install(loader.as_ref(), initialised);
-    if initialised {
-        start_pti();
-    } else if let Err(reason) = hooked {
-        // Most programs have no Level Zero at all, and need not hear of it.
-        if loader.is_some() || hooks::layer_is_loaded() {
-            warn_host_only(&reason);
+    let layer = hooks::open_layer(loader.as_ref());
+    let hooked = layer.and_then(|layer| {
+        if running.is_none() {
+            check_enable_variable()?;
+            os::add_variable(ENABLE_VARIABLE, "1");
         }
+        hooks::install(layer)
+    });
+    match (hooked, running) {
+        (Ok(()), Some(loader)) => {
+            start_pti();
+            if pti::is_running() {
+                watchdog::start(loader);
+            }
+        }
+        (Ok(()), None) => {}
+        (Err(reason), _) if loader.is_some() => warn_host_only(&reason),
+        // Most programs have no Level Zero at all, and need not hear of it.
+        (Err(reason), _) => *crate::lock(&UNHOOKED) = Some(reason),
+    }
+}
+
+/// For the launcher, from inside the program's first initialisation of the loader. Says whether
+/// the loader is to switch its tracing layer on.
+pub fn loader_starts() -> bool {
+    if !process::is_recording() || !process::claim(Claim::LevelZero) {
+        return false;
+    }
+    crate::share_drain();
+    let layer =
+        check_enable_variable().and_then(|()| hooks::open_layer(Loader::if_loaded().as_ref()));
+    layer.and_then(hooks::install).inspect_err(|reason| warn_host_only(reason)).is_ok()
+}
+
+/// For the launcher, at the exit of a process in which [`loader_starts`] was never called.
+pub fn report_unseen_start() {
+    if hooks::layer_is_loaded() && process::is_recording() && process::claim(Claim::LevelZero) {
+        warn_host_only(
+            "the loader started unseen, as it does in a library that is opened with RTLD_DEEPBIND; \
+             add libze_loader.so.1 to LD_PRELOAD",
+        );
+    }
+}
+
+fn check_enable_variable() -> Result<(), String> {
+    match std::env::var_os(ENABLE_VARIABLE) {
+        Some(value) if value != "1" => {
+            Err(format!("{ENABLE_VARIABLE} is set to something other than 1; unset it"))
+        }
+        _ => Ok(()),
     }
 }
 
 fn start_pti() {
-    STARTED.get_or_init(|| {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
         process::expect_device_work();
-        pti::start().inspect_err(|reason| warn_host_only(reason)).ok()?;
-        // Registered after PTI's destructors, so it runs before them. They drop what is queued.
-        os::at_exit(drain_at_exit);
-        Some(std::process::id())
+        match pti::start() {
+            // Registered after PTI's destructors, so it runs before them. They drop what is queued.
+            Ok(()) => os::at_exit(drain_at_exit),
+            Err(reason) => warn_host_only(&reason),
+        }
     });
 }
 
 extern "C" fn drain_at_exit() {
-    contain_panic(|| drain(Instant::now() + crate::EXIT_TIMEOUT));
+    contain_panic(|| {
+        if pti::is_running() {
+            drain(Instant::now() + crate::EXIT_TIMEOUT);
+            watchdog::stop();
+        }
+    });
 }
 
 fn warn_host_only(reason: &str) {
     warn(format_args!("Level Zero work is not traced, only host spans: {reason}"));
 }
 
-/// PTI's threads do not survive a fork.
-fn is_running() -> bool {
-    STARTED.get() == Some(&Some(std::process::id()))
-}
-
 pub(crate) fn drain(deadline: Instant) {
-    if is_running() {
+    if pti::is_running() {
+        watchdog::look();
         buffers::wait_for_filled(deadline);
+        launches::give_up_on_unreported();
+    } else if let Ok(mut unhooked) = UNHOOKED.try_lock()
+        && let Some(reason) = unhooked.take_if(|_| Loader::if_loaded().is_some())
+    {
+        warn_host_only(&reason);
     }
 }

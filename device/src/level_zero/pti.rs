@@ -1,15 +1,19 @@
 //! Opens PTI and takes its buffers.
 
+use std::ffi::CStr;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 
 use kernspan_probe::clock::monotonic_ns;
-use kernspan_probe::contain_panic;
 use kernspan_probe::dynamic::Library;
+use kernspan_probe::{contain_panic, warn};
 use level_zero_sys::pti;
 
 use super::loader::Loader;
-use super::{buffers, records};
+use super::{buffers, find, records};
+use crate::fork::Process;
+use crate::rivals::{self, Watch, Watched};
 
 const VIEWS: [pti::ViewKind; 4] = [
     pti::VIEW_DEVICE_GPU_KERNEL,
@@ -18,42 +22,108 @@ const VIEWS: [pti::ViewKind; 4] = [
     pti::VIEW_DEVICE_GPU_MEM_FILL,
 ];
 
-static NEXT_RECORD: OnceLock<pti::ViewGetNextRecord> = OnceLock::new();
+struct Pti {
+    /// PTI's threads do not survive a fork.
+    process: Process,
+    version: [u32; 3],
+    set_callbacks: pti::ViewSetCallbacks,
+    set_clock: pti::ViewSetTimestampCallback,
+    enable: pti::ViewEnable,
+    disable: pti::ViewDisable,
+    next_record: pti::ViewGetNextRecord,
+}
+
+static PTI: OnceLock<Pti> = OnceLock::new();
+static ENABLED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn is_running() -> bool {
+    ENABLED.load(Ordering::Acquire) && PTI.get().is_some_and(|pti| pti.process.is_this())
+}
+
+/// Needs no driver.
+pub(super) fn version(library: Library) -> Result<[u32; 3], String> {
+    // SAFETY: the symbol has this type.
+    let version = unsafe { library.symbol::<pti::GetVersion>(c"ptiVersion")?() };
+    Ok([version.major, version.minor, version.patch])
+}
 
 /// Only for a process whose Level Zero is initialised and has a driver.
 pub(super) fn start() -> Result<(), String> {
-    let library = open()?;
-    // SAFETY: the symbols have these types. All are looked up before any is called, so a library
-    // that lacks one is left untouched.
-    let (set_callbacks, set_clock, enable, next_record) = unsafe {
-        (
-            library.symbol::<pti::ViewSetCallbacks>(c"ptiViewSetCallbacks")?,
-            library.symbol::<pti::ViewSetTimestampCallback>(c"ptiViewSetTimestampCallback")?,
-            library.symbol::<pti::ViewEnable>(c"ptiViewEnable")?,
-            library.symbol::<pti::ViewGetNextRecord>(c"ptiViewGetNextRecord")?,
-        )
+    let may_have_client = find::loaded_pti().is_some();
+    let library = find::pti()?;
+    // SAFETY: each symbol has the type of its field. All are looked up before PTI is started, so a
+    // library that lacks one is left untouched.
+    let loaded = unsafe {
+        Pti {
+            process: Process::this(),
+            version: version(library)?,
+            set_callbacks: library.symbol(c"ptiViewSetCallbacks")?,
+            set_clock: library.symbol(c"ptiViewSetTimestampCallback")?,
+            enable: library.symbol(c"ptiViewEnable")?,
+            disable: library.symbol(c"ptiViewDisable")?,
+            next_record: library.symbol(c"ptiViewGetNextRecord")?,
+        }
     };
-    NEXT_RECORD.get_or_init(|| next_record);
+    let pti = PTI.get_or_init(|| loaded);
+    if may_have_client && pti.has_client() {
+        return Err("another profiler, such as torch.profiler, is using PTI".to_owned());
+    }
     records::number_devices(
         Loader::if_loaded().and_then(|loader| loader.devices()).unwrap_or_default(),
     );
     // SAFETY: the callbacks have the types that PTI wants, and stay loaded.
     unsafe {
-        check("ptiViewSetCallbacks", set_callbacks(buffer_requested, buffer_completed))?;
-        check("ptiViewSetTimestampCallback", set_clock(now))?;
-        VIEWS.into_iter().try_for_each(|view| check("ptiViewEnable", enable(view)))
+        check("ptiViewSetCallbacks", (pti.set_callbacks)(buffer_requested, buffer_completed))?;
+        check("ptiViewSetTimestampCallback", (pti.set_clock)(now))?;
+        VIEWS.into_iter().try_for_each(|view| check("ptiViewEnable", (pti.enable)(view)))?;
+    }
+    ENABLED.store(true, Ordering::Release);
+    rivals::watch::<Pti>(library);
+    Ok(())
+}
+
+impl Pti {
+    /// Asks for two views that no PTI has. It refuses the first as unknown, if it works at all, and
+    /// gets as far as refusing the second only if somebody has set callbacks.
+    fn has_client(&self) -> bool {
+        // SAFETY: the call takes no pointers.
+        let answers = [0, pti::VIEW_DEVICE_CPU_KERNEL].map(|view| unsafe { (self.enable)(view) });
+        answers == [pti::ERROR_BAD_ARGUMENT, pti::ERROR_NOT_IMPLEMENTED]
     }
 }
 
-/// Prefers the copy that the program has loaded: PyTorch brings its own.
-fn open() -> Result<Library, String> {
-    let [newest, older] = pti::LIBRARY_NAMES;
-    if let Some(loaded) = pti::LIBRARY_NAMES.into_iter().find_map(Library::if_loaded) {
-        return Ok(loaded);
+impl Watched for Pti {
+    const FIRST_CALLS: &[&CStr] =
+        &[c"ptiViewSetCallbacks", c"ptiViewSetTimestampCallback", c"ptiViewEnable"];
+
+    fn state() -> &'static Watch {
+        static WATCH: Watch = Watch::new();
+        &WATCH
     }
-    Library::open(newest).or_else(|reason| Library::open(older).map_err(|_| reason)).map_err(|reason| {
-        format!("{reason}; `pip install intel-pti intel-cmplr-lib-rt` and add their lib folder to LD_LIBRARY_PATH")
-    })
+
+    fn give_way() {
+        let Some(pti) = PTI.get().filter(|_| is_running()) else { return };
+        super::drain_at_exit();
+        ENABLED.store(false, Ordering::Release);
+        // SAFETY: the clock has the type that PTI wants, and stays loaded.
+        unsafe {
+            VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));
+            (pti.set_clock)(crate::wall_clock_ns);
+        }
+        warn(
+            "GPU spans stop here, because the program has started another Level Zero profiler, such as torch.profiler; host spans go on",
+        );
+    }
+}
+
+/// For each execution of recorded lists.
+pub(super) fn warn_of_missed_replays() {
+    static WARNED: Once = Once::new();
+    if PTI.get().is_some_and(|pti| pti.version < [0, 17, 0]) {
+        WARNED.call_once(|| {
+            warn("this PTI reports a recorded command list only the first time that it runs; `pip install --upgrade intel-pti` to see its replays")
+        });
+    }
 }
 
 fn check(function: &str, status: pti::Status) -> Result<(), String> {
@@ -85,12 +155,13 @@ unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, size: *mut usize) {
 /// Runs on PTI's thread, and the program waits if it is slow.
 unsafe extern "C" fn buffer_completed(buffer: *mut u8, _size: usize, used: usize) {
     contain_panic(|| {
-        if let Some(next_record) = NEXT_RECORD.get().filter(|_| !buffer.is_null() && used > 0) {
+        if let Some(pti) = PTI.get().filter(|_| !buffer.is_null() && used > 0) {
             let mut record = ptr::null_mut();
-            // SAFETY: PTI has filled `used` bytes, and gives pointers to whole records in them.
+            // SAFETY: PTI has filled `used` bytes, and gives pointers to whole records in them,
+            // which are of the second kind from version 1.0.
             unsafe {
-                while next_record(buffer, used, &mut record) == pti::SUCCESS {
-                    records::write(record);
+                while (pti.next_record)(buffer, used, &mut record) == pti::SUCCESS {
+                    records::write(record, pti.version >= [1, 0, 0]);
                 }
             }
         }

@@ -2,37 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Launch, Name, process, writer};
+use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Name, process, writer};
 use level_zero_sys::pti;
 
-use super::hooks;
+use super::launches;
+use crate::numbering::Numbering;
+use crate::{Memory, lock};
 
-/// Level Zero has handles and UUIDs where spans want small numbers.
-struct Numbering<K> {
-    known: BTreeMap<K, u32>,
-    next: u32,
-}
-
-impl<K: Ord> Numbering<K> {
-    /// A program that makes queues without end must not make this grow without end.
-    const MAX_KNOWN: usize = 1 << 16;
-
-    const fn new() -> Self {
-        Self { known: BTreeMap::new(), next: 0 }
-    }
-
-    fn number(&mut self, key: K) -> u32 {
-        if self.known.len() == Self::MAX_KNOWN {
-            self.known.clear();
-        }
-        *self.known.entry(key).or_insert_with(|| {
-            self.next = self.next.wrapping_add(1);
-            self.next.wrapping_sub(1)
-        })
-    }
-}
+/// `gpu.queue.id` is an engine's group times this, plus its index in the group.
+const ENGINES_PER_GROUP: u32 = 100;
 
 struct Numbers {
     devices: Numbering<[u8; 16]>,
@@ -50,7 +30,7 @@ static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers {
 
 /// Gives devices the numbers that the program knows them by.
 pub(super) fn number_devices(devices: Vec<([u8; 16], Vec<u8>)>) {
-    let mut numbers = NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut numbers = lock(&NUMBERS);
     for (uuid, name) in devices {
         let names = [&name, crate::uuid_text(uuid).as_bytes()].map(|text| Name::intern(text).id);
         numbers.device_names.insert(uuid, names);
@@ -60,22 +40,23 @@ pub(super) fn number_devices(devices: Vec<([u8; 16], Vec<u8>)>) {
 
 /// The fields that all four kinds of record have under the same names, at different offsets.
 macro_rules! work {
-    ($record:ident, $op:expr, $uuid:ident, $bytes:expr) => {{
+    ($record:ident, $op:expr, $uuid:ident, $bytes:expr, $engine:expr) => {{
         let queue = $record.queue_handle.addr();
         // Only a recorded list is submitted later than its operations were appended.
-        let launch = if $record.submit_timestamp > $record.append_timestamp {
-            hooks::execution(queue, $record.submit_timestamp)
+        let (launch, correlation) = if $record.submit_timestamp > $record.append_timestamp {
+            launches::execution(queue, $record.submit_timestamp)
         } else {
-            Some(Launch { thread: $record.thread_id, ns: $record.append_timestamp })
+            launches::append($record.thread_id, $record.append_timestamp)
         };
-        let mut numbers = NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut numbers = lock(&NUMBERS);
         DeviceWork {
             api: DeviceApi::LevelZero,
             op: $op,
             device: numbers.devices.number($record.$uuid),
             context: numbers.contexts.number($record.context_handle.addr()),
             stream: numbers.queues.number(queue),
-            correlation: $record.correlation_id,
+            queue: $engine,
+            correlation,
             launch,
             start_ns: $record.start_timestamp,
             end_ns: $record.end_timestamp,
@@ -88,11 +69,18 @@ macro_rules! work {
 
 /// # Safety
 ///
-/// `record` must point at a whole record of PTI's.
-pub(super) unsafe fn write(record: *const pti::RecordBase) {
+/// `record` must point at a whole record of PTI's, and a `…_v2` one if `has_engine`.
+pub(super) unsafe fn write(record: *const pti::RecordBase, has_engine: bool) {
     if !process::is_recording() {
         return;
     }
+    let engine = |older_size: usize, handles: usize| {
+        let engine = record.wrapping_byte_add(older_size + handles * size_of::<usize>());
+        // SAFETY: the callers below give the place of these fields in the record of their kind.
+        let pti::RecordEngine { ordinal, index } = has_engine.then(|| unsafe { *engine.cast() })?;
+        // PTI gives the highest number for an engine that it does not know.
+        ordinal.checked_mul(ENGINES_PER_GROUP)?.checked_add(index).filter(|_| index != u32::MAX)
+    };
     // SAFETY: the kind says which struct the record is. A kernel's name is null or a C string.
     let (work, name) = unsafe {
         match (*record).view_kind {
@@ -100,22 +88,43 @@ pub(super) unsafe fn write(record: *const pti::RecordBase) {
                 let kernel = &*record.cast::<pti::RecordKernel>();
                 let name =
                     if kernel.name.is_null() { c"(unnamed)" } else { CStr::from_ptr(kernel.name) };
-                (work!(kernel, DeviceOp::Kernel, device_uuid, 0), name.to_bytes())
+                (
+                    work!(kernel, DeviceOp::Kernel, device_uuid, 0, engine(size_of_val(kernel), 1)),
+                    name.to_bytes(),
+                )
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY => {
                 let copy = &*record.cast::<pti::RecordMemoryCopy>();
                 (
-                    work!(copy, DeviceOp::Copy, device_uuid, copy.bytes),
+                    work!(
+                        copy,
+                        DeviceOp::Copy,
+                        device_uuid,
+                        copy.bytes,
+                        engine(size_of_val(copy), 1)
+                    ),
                     copy_name(copy.mem_src, copy.mem_dst),
                 )
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY_P2P => {
                 let copy = &*record.cast::<pti::RecordMemoryCopyP2p>();
-                (work!(copy, DeviceOp::Copy, src_uuid, copy.bytes), &b"copy P2P"[..])
+                (
+                    work!(copy, DeviceOp::Copy, src_uuid, copy.bytes, engine(size_of_val(copy), 2)),
+                    &b"copy P2P"[..],
+                )
             }
             pti::VIEW_DEVICE_GPU_MEM_FILL => {
                 let fill = &*record.cast::<pti::RecordMemoryFill>();
-                (work!(fill, DeviceOp::Fill, device_uuid, fill.bytes), &b"fill"[..])
+                (
+                    work!(
+                        fill,
+                        DeviceOp::Fill,
+                        device_uuid,
+                        fill.bytes,
+                        engine(size_of_val(fill), 1)
+                    ),
+                    &b"fill"[..],
+                )
             }
             _ => return,
         }
@@ -123,17 +132,11 @@ pub(super) unsafe fn write(record: *const pti::RecordBase) {
     writer::device_work(&work, Name::shared(name));
 }
 
-/// H is the host's memory, whether or not the driver allocated it; D a device's; S shared.
 fn copy_name(source: pti::MemoryType, destination: pti::MemoryType) -> &'static [u8] {
-    const NAMES: [[&str; 3]; 3] = [
-        ["copy H2H", "copy H2D", "copy H2S"],
-        ["copy D2H", "copy D2D", "copy D2S"],
-        ["copy S2H", "copy S2D", "copy S2S"],
-    ];
     let side = |memory| match memory {
-        pti::MEMORY_TYPE_DEVICE => 1,
-        pti::MEMORY_TYPE_SHARED => 2,
-        _ => 0,
+        pti::MEMORY_TYPE_DEVICE => Memory::Device,
+        pti::MEMORY_TYPE_SHARED => Memory::Shared,
+        _ => Memory::Host,
     };
-    NAMES[side(source)][side(destination)].as_bytes()
+    side(source).copy_to(side(destination)).as_bytes()
 }

@@ -31,7 +31,8 @@ fn each_request_is_one_trace_from_its_traceparent_down_to_its_kernels() {
     });
     Command::new("sh").args(["-c", &format!("kill {}", server.id())]).status().unwrap();
     assert!(server.wait().unwrap().success() && answered);
-    assert!(lines.next().unwrap().unwrap().ends_with("18 folded, 0 dropped"));
+    let totals = lines.next().unwrap().unwrap();
+    assert!(totals.ends_with(" folded, 0 dropped") && !totals.contains(" 0 folded"), "{totals}");
 
     let layer = |activation| {
         format!("operator preparation(fill), operator submission(matmul, {activation})")
@@ -44,7 +45,7 @@ fn each_request_is_one_trace_from_its_traceparent_down_to_its_kernels() {
         {
             scope.spans.retain(|span| span.trace_id == trace_id.to_be_bytes());
         }
-        let trace = Trace::from_requests(requests);
+        let trace = Trace::from_requests(requests).without_calls();
         assert_eq!(trace.one("POST /classify").parent, CALLER_SPAN);
         // The upload runs on the device, before or after the first operator begins on the host.
         assert_eq!(trace.parent(trace.one("copy H2D")).unwrap().name, "inference");
@@ -53,5 +54,9 @@ fn each_request_is_one_trace_from_its_traceparent_down_to_its_kernels() {
         );
         assert_eq!(trace.shape().replace("copy H2D, ", ""), expected);
     }
-    assert_eq!(receiver.trace().trace_count(), 8 + 1, "the requests, and the model's loading");
+    assert_eq!(
+        receiver.trace().without_calls().trace_count(),
+        8 + 1,
+        "the requests, and the model's loading"
+    );
 }

@@ -9,7 +9,7 @@ mod thread;
 use std::num::NonZeroU32;
 
 use crate::record::tag;
-use crate::{CallRole, DeviceCall, DeviceWork, Field, Loss, Name, SpanContext, process};
+use crate::{DeviceCall, DeviceWork, Field, Loss, Name, SpanContext, process};
 pub(crate) use slot::Slot;
 use slot::{with_fast_writer, with_writer};
 pub use stack::Kind;
@@ -229,10 +229,10 @@ pub fn device_work(work: &DeviceWork, name: Name<'_>) {
     }
 }
 
-/// Records a call of a vendor's API. A launch that is lost costs no span, but its work's parent.
+/// Records a call of a vendor's API.
 pub fn device_call(call: &DeviceCall, name: Name<'_>) {
     let written = with_writer(|writer| writer.device_record(tag::CALL, &call.pack(), name));
-    if written == Some(false) && call.role == CallRole::Wait {
+    if written == Some(false) {
         count_loss(Loss::PoolFull, 1);
     }
 }

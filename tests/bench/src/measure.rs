@@ -133,7 +133,9 @@ pub fn launches() -> Vec<f64> {
                 symbol,
             );
             let call = DeviceCall {
+                api: DeviceApi::Cuda,
                 role: CallRole::Launch,
+                repeats: 0,
                 thread,
                 correlation,
                 start_ns: ns,
@@ -144,6 +146,6 @@ pub fn launches() -> Vec<f64> {
         std::thread::sleep(Duration::from_millis(100));
     }
     // These launches take no time, so one may fall just outside its marker and add a root.
-    assert!(session.shutdown().exported >= u64::from(2 * BURSTS * LAUNCHES_PER_BURST));
+    assert!(session.shutdown().exported >= u64::from(3 * BURSTS * LAUNCHES_PER_BURST));
     vec![(process_cpu_ns() - cpu_before) / f64::from(BURSTS * LAUNCHES_PER_BURST)]
 }

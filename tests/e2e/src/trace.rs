@@ -87,6 +87,20 @@ impl Trace {
                 }));
             }
         }
+        Self::from_spans(spans)
+    }
+
+    /// The trace without the host's calls of a GPU's interface.
+    pub fn without_calls(&self) -> Self {
+        let is_call = |span: &&Span| span.scope == "kernspan.api";
+        let work: Vec<_> = self.spans.iter().filter(|span| !is_call(span)).collect();
+        let parents: BTreeSet<_> = work.iter().map(|span| span.parent).collect();
+        let had_only_calls =
+            |span: &Span| span.name == "unmarked device work" && !parents.contains(&span.id);
+        Self::from_spans(work.into_iter().filter(|span| !had_only_calls(span)).cloned().collect())
+    }
+
+    fn from_spans(mut spans: Vec<Span>) -> Self {
         spans.sort_by_key(|span| span.start);
         let by_id: HashMap<_, _> =
             spans.iter().enumerate().map(|(index, span)| (span.id, index)).collect();

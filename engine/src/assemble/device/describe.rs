@@ -1,6 +1,6 @@
 //! The names and attributes of device spans.
 
-use kernspan_probe::{DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
+use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
@@ -52,6 +52,7 @@ pub(super) fn work(
     let api = match work.api {
         DeviceApi::LevelZero => "level_zero",
         DeviceApi::Cuda => "cuda",
+        DeviceApi::OpenCl => "opencl",
     };
     (span.scope, span.name, span.thread) = (GPU_SCOPE.into(), label.name, 0);
     // A closure is not inlined here, and passing it values took a seventh of the engine's time.
@@ -71,9 +72,12 @@ pub(super) fn work(
     }
     add!("gpu.context.id", int(work.context));
     add!("gpu.stream.id", int(work.stream));
+    if let Some(queue) = work.queue {
+        add!("gpu.queue.id", int(queue));
+    }
     add!("gpu.correlation_id", int(work.correlation));
     add!("gpu.queue_delay_ns", work.start_ns.saturating_sub(launch_ns).into());
-    if matches!(work.op, DeviceOp::Copy | DeviceOp::Fill) {
+    if work.bytes != 0 {
         add!("gpu.bytes", work.bytes.into());
     }
     if work.graph != 0 {
@@ -82,6 +86,8 @@ pub(super) fn work(
     if work.shape != KernelShape::default() {
         add!("gpu.grid", Value::Triple(work.shape.grid));
         add!("gpu.block", Value::Triple(work.shape.block));
+    }
+    if work.api == DeviceApi::Cuda && work.op == DeviceOp::Kernel {
         add!("gpu.kernel.registers", int(work.shape.registers));
         add!("gpu.kernel.shared_memory_bytes", int(work.shape.shared_memory));
     }
@@ -90,7 +96,17 @@ pub(super) fn work(
     }
 }
 
-pub(super) fn wait(span: &mut Span, call: &DeviceCall, name: Text) {
+pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
+    let role = match call.role {
+        CallRole::Launch => "launch",
+        CallRole::Wait => "wait",
+        CallRole::Poll => "poll",
+        CallRole::Other => "other",
+    };
     (span.scope, span.name, span.thread) = (API_SCOPE.into(), name, call.thread);
+    span.attributes.push(("gpu.call".into(), Value::Text(role.into())));
     span.attributes.push(("gpu.correlation_id".into(), Value::Int(call.correlation.into())));
+    if call.role == CallRole::Poll {
+        span.attributes.push(("gpu.call.count".into(), Value::Int(i64::from(call.repeats) + 1)));
+    }
 }

@@ -3,9 +3,10 @@
 mod describe;
 mod kernel_name;
 mod launches;
+mod spins;
 mod unmarked;
 
-use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
+use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceWork, Name, Seed, SpanContext};
 
 use super::history::Owner;
 use super::partial::Output;
@@ -17,6 +18,7 @@ use crate::timeline::Timeline;
 use crate::{Cause, Counts, Parentage, Span, Text, Value};
 use describe::{Describer, Label};
 use launches::{Launches, Origin};
+use spins::{Call, Spins};
 use unmarked::UnmarkedRoots;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -74,6 +76,9 @@ pub(super) struct DeviceJoin {
     unclaimed: Vec<HeldWork>,
     next_search_ns: u64,
     calls: Vec<(DeviceCall, Text)>,
+    /// The thread, id and role of the last call that became a span.
+    last_call: Option<(u32, u32, CallRole)>,
+    spins: Spins,
     launches: Launches,
     describer: Describer,
     unmarked: UnmarkedRoots,
@@ -89,6 +94,8 @@ impl DeviceJoin {
             unclaimed: Vec::new(),
             next_search_ns: 0,
             calls: Vec::new(),
+            last_call: None,
+            spins: Spins::default(),
             launches: Launches::default(),
             describer: Describer::default(),
             unmarked: UnmarkedRoots::default(),
@@ -123,7 +130,7 @@ impl DeviceJoin {
         };
         if is_possible(call.start_ns, call.end_ns, self.now_ns) {
             self.calls.push((call, name));
-        } else if call.role == CallRole::Wait {
+        } else {
             counts[Cause::InvalidTime] += 1;
         }
     }
@@ -140,15 +147,26 @@ impl DeviceJoin {
             let Some(origin) = view.origin(call.thread, call.start_ns.midpoint(call.end_ns)) else {
                 return true;
             };
-            // A runtime call and the driver call inside it have one id, and make one span.
-            if self.launches.insert(call.correlation, origin) && call.role == CallRole::Wait {
-                let mut span = output.blank();
-                describe::wait(&mut span, call, std::mem::take(name));
-                self.place(span, origin, [call.start_ns, call.end_ns], view, output);
+            if !self.is_new(call, origin) {
+                return false;
+            }
+            let call = Call { call: *call, name: std::mem::take(name), origin };
+            if let Some(spin) = self.spins.ended_by(&call) {
+                self.finish_call(spin, view, output);
+            }
+            match call.call.role {
+                CallRole::Poll => self.spins.add(call),
+                _ => self.finish_call(call, view, output),
+            }
+            if output.has_batch() {
+                full(output);
             }
             false
         });
         self.calls = calls;
+        for spin in self.spins.ended_before(view.complete_ns) {
+            self.finish_call(spin, view, output);
+        }
 
         let mut work = std::mem::take(&mut self.work);
         if view.complete_ns >= self.next_search_ns || self.unclaimed.len() > MAX_WAITING {
@@ -159,7 +177,8 @@ impl DeviceJoin {
         work.retain_mut(|HeldWork { work, label, arrived_ns }| {
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
-                None => self.launches.get(work.correlation),
+                None if work.api == DeviceApi::Cuda => self.launches.get(work.correlation),
+                None => Some(Origin { owner: Owner::Unknown, ns: work.start_ns }),
             };
             if origin.is_none()
                 && excess == 0
@@ -184,6 +203,34 @@ impl DeviceJoin {
         self.unclaimed.append(&mut work);
         self.work = work;
         self.unmarked.end_stale(view.complete_ns, output);
+    }
+
+    /// CUDA's runtime call and the driver call inside it have one id, and make one span. Its work
+    /// names only that id, so the launch is remembered.
+    fn is_new(&mut self, call: &DeviceCall, origin: Origin) -> bool {
+        match (call.api, call.role) {
+            (DeviceApi::Cuda, CallRole::Launch | CallRole::Wait) => {
+                self.launches.insert(call.correlation, origin)
+            }
+            // A spin would push the launch that it waits for out of the table.
+            (DeviceApi::Cuda, role) => {
+                let this = Some((call.thread, call.correlation, role));
+                std::mem::replace(&mut self.last_call, this) != this
+            }
+            _ => true,
+        }
+    }
+
+    #[inline(always)]
+    fn finish_call(
+        &mut self,
+        Call { call, name, origin }: Call,
+        view: &View<'_>,
+        output: &mut Output,
+    ) {
+        let mut span = output.blank();
+        describe::call(&mut span, &call, name);
+        self.place(span, origin, [call.start_ns, call.end_ns], view, output);
     }
 
     /// Gives a span its parent and its times, and finishes it.

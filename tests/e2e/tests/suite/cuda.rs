@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::c_programs::{compile_library, function, nvidia, program};
 use crate::cuda_recording::{CUPTI, Record, Recording};
+use crate::device_calls::{API, assert_each_work_has_its_call};
 use crate::{OPS, in_session};
 
 const STEPS: &str =
@@ -47,12 +48,8 @@ fn reenacted(name: &str) -> Recording {
     recording
 }
 
-/// The tree of the device's work, without the host's waits.
 fn work_shape(trace: &Trace) -> String {
-    let waits = ["cudaStreamSynchronize", "cudaDeviceSynchronize"];
-    waits.iter().fold(trace.shape(), |shape, wait| {
-        shape.replace(&format!("{wait}, "), "").replace(&format!(", {wait}"), "")
-    })
+    trace.without_calls().shape()
 }
 
 fn whole_shape(replay: &str) -> String {
@@ -69,7 +66,7 @@ fn recorded_work_goes_under_the_markers_that_launched_it() {
         let trace = outcome.trace();
         assert_eq!(work_shape(&trace), whole_shape(SPINS));
         let mut attributes = trace.one("demo::empty").attributes.clone();
-        for key in ["gpu.stream.id", "gpu.correlation_id", "gpu.queue_delay_ns"] {
+        for key in ["gpu.stream.id", "gpu.queue.id", "gpu.correlation_id", "gpu.queue_delay_ns"] {
             assert!(attributes.as_object_mut().unwrap().remove(key).unwrap().is_u64(), "{key}");
         }
         let expected = json!({
@@ -100,13 +97,14 @@ fn recorded_work_goes_under_the_markers_that_launched_it() {
                 .named("demo::spin")
                 .all(|kernel| kernel.attributes["gpu.graph.id"].as_u64() > Some(0))
         );
-        let waits = trace
-            .in_scope("kernspan.api")
-            .map(|wait| [&trace.parent(wait).unwrap().name, &wait.name]);
-        assert_eq!(
-            waits.collect::<Vec<_>>(),
-            [["other thread", "cudaStreamSynchronize"], ["download", "cudaDeviceSynchronize"]]
-        );
+        let calls = |role: &str| {
+            let calls = trace.in_scope(API).filter(|call| call.attributes["gpu.call"] == role);
+            calls.map(|call| [&*trace.parent(call).unwrap().name, &call.name]).collect::<Vec<_>>()
+        };
+        assert!(calls("wait").contains(&["other thread", "cudaStreamSynchronize"]));
+        assert!(calls("wait").contains(&["download", "cudaDeviceSynchronize"]));
+        assert!(calls("launch").contains(&["replay B", "cudaGraphLaunch"]));
+        assert_each_work_has_its_call(&trace);
     }
 }
 

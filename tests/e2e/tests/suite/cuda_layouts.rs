@@ -75,10 +75,10 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
                 fields!(claims, $ours, theirs, $($more)*);
             };
         }
-        work!(Kernel, "Kernel", registers_per_thread, grid as "gridX", block as "blockX", static_shared_memory, dynamic_shared_memory, name);
-        work!(Memcpy, "Memcpy", copy_kind, bytes);
-        work!(MemcpyPeer, "MemcpyPtoP", bytes);
-        work!(Memset, "Memset", bytes);
+        work!(Kernel, "Kernel", registers_per_thread, grid as "gridX", block as "blockX", static_shared_memory, dynamic_shared_memory, name, channel_id as "channelID");
+        work!(Memcpy, "Memcpy", copy_kind, bytes, channel_id as "channelID");
+        work!(MemcpyPeer, "MemcpyPtoP", bytes, channel_id as "channelID");
+        work!(Memset, "Memset", bytes, channel_id as "channelID");
         work!(GraphTrace, "GraphTrace",);
         fields!(
             claims,

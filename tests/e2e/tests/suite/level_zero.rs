@@ -8,6 +8,7 @@ use kernspan_tests::{Program, Trace, component};
 use serde_json::json;
 use tracing_subscriber::prelude::*;
 
+use crate::device_calls::assert_each_work_has_its_call;
 use crate::{OPS, PHASES, flush_launcher, in_session, with_launcher_stopped};
 
 const GPU: &str = "kernspan.gpu";
@@ -23,6 +24,8 @@ fn launch(stream: &mut Stream, name: &str) {
 
 /// Asserts that there are `count` operations, each under the marker of its own name.
 fn assert_named_after_parents(trace: &Trace, count: usize) {
+    assert_each_work_has_its_call(trace);
+    let trace = trace.without_calls();
     assert_eq!(trace.in_scope(GPU).count(), count);
     for kernel in trace.in_scope(GPU) {
         assert_eq!(trace.parent(kernel).unwrap().name, kernel.name);
@@ -53,6 +56,8 @@ fn kernels_copies_and_fills_are_children_of_their_markers() {
     let program = program.on_soft_gpu().env(soft_gpu::DEVICES_VARIABLE, "2");
     for run in [Program::run_alone, Program::run_launched] {
         let trace = run(&program).trace();
+        assert_each_work_has_its_call(&trace);
+        let trace = trace.without_calls();
         assert_eq!(
             trace.shape(),
             "request(upload(fill, copy H2D), compute(spin, relu, llm::gemm, copy D2D), copy D2H)"
@@ -75,6 +80,7 @@ fn kernels_copies_and_fills_are_children_of_their_markers() {
                 (attributes["gpu.op"] != "kernel").then_some(8)
             );
             assert!(attributes["gpu.queue_delay_ns"].is_u64() && attributes["gpu.stream.id"] == 0);
+            assert_eq!(attributes["gpu.queue.id"], 0);
             assert_eq!(span.resource, trace.one("request").resource);
         }
         let ids: BTreeSet<_> = trace
@@ -117,7 +123,12 @@ fn with_two_threads_and_50_000_markers_every_kernel_has_the_right_parent() {
     let trace = program.on_soft_gpu().run_alone().trace();
     assert_named_after_parents(&trace, 50_000);
     assert_eq!(
-        trace.in_scope(GPU).map(|kernel| kernel.parent).collect::<BTreeSet<_>>().len(),
+        trace
+            .without_calls()
+            .in_scope(GPU)
+            .map(|kernel| kernel.parent)
+            .collect::<BTreeSet<_>>()
+            .len(),
         50_000
     );
 }
@@ -171,10 +182,10 @@ fn a_kernel_in_a_plain_tracing_span_is_its_child() {
         }
     });
     let program = program.on_soft_gpu();
-    assert_eq!(program.run_alone().trace().shape(), "request(kernel)");
+    assert_eq!(program.run_alone().trace().without_calls().shape(), "request(kernel)");
     let program = program.env("WITH_OPENTELEMETRY", "1");
     let outcome = program.run_alone();
-    assert_eq!(outcome.trace().shape(), "^kernel");
+    assert_eq!(outcome.trace().without_calls().shape(), "^kernel");
     assert_eq!(format!("{:016x}", outcome.trace().one("kernel").parent), outcome.printed("theirs"));
 }
 
@@ -201,7 +212,7 @@ fn a_replayed_list_goes_under_the_marker_that_ran_it() {
         std::thread::scope(|scope| drop(scope.spawn(|| replay("b", &recording))));
     });
     assert_eq!(
-        program.on_soft_gpu().run_alone().trace().shape(),
+        program.on_soft_gpu().run_alone().trace().without_calls().shape(),
         "capture, a(k1, k2, k3), bystander, b(k1, k2, k3)"
     );
 }
@@ -215,7 +226,7 @@ fn work_with_no_marker_shares_a_root_and_unsampled_work_is_folded() {
             crate::UNSAMPLED_TRACEPARENT.parse::<kernspan::SpanContext>().unwrap().enter();
         launch(&mut stream, "hidden");
     });
-    let trace = program.on_soft_gpu().run_alone().trace();
+    let trace = program.on_soft_gpu().run_alone().trace().without_calls();
     let seconds = (trace.spans.last().unwrap().end - trace.spans[0].start) / 1_000_000_000;
     assert!(trace.trace_count() as u64 <= seconds + 2);
     assert_eq!(trace.spans.len(), 200 + trace.trace_count());
@@ -313,7 +324,7 @@ fn a_loader_with_no_driver_is_harmless() {
         assert!(Gpu::open(0).is_err());
     });
     let program = program.env("LD_LIBRARY_PATH", component("level-zero").join("lib"));
-    assert_eq!(program.run_alone().trace().shape(), "op");
+    assert_eq!(program.run_alone().trace().without_calls().shape(), "op");
 }
 
 #[test]
@@ -330,10 +341,18 @@ fn with_no_pti_or_no_tracing_layer_one_line_says_why() {
         .unwrap();
     }
     let program = program.env("LD_LIBRARY_PATH", only_loader);
-    assert_eq!(program.run_alone().said_once("pip install intel-pti").trace().shape(), "op");
+    assert_eq!(
+        program.run_alone().said_once("pip install intel-pti").trace().without_calls().shape(),
+        "op"
+    );
     let program = program.env("ZE_ENABLE_TRACING_LAYER", "0");
     assert_eq!(
-        program.run_alone().said_once("ZE_ENABLE_TRACING_LAYER is set to").trace().shape(),
+        program
+            .run_alone()
+            .said_once("ZE_ENABLE_TRACING_LAYER is set to")
+            .trace()
+            .without_calls()
+            .shape(),
         "op"
     );
 }

@@ -5,6 +5,7 @@ mod c_programs;
 mod cuda;
 mod cuda_layouts;
 mod cuda_recording;
+mod device_calls;
 mod export;
 mod itt_in;
 mod itt_out;

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kernspan_probe::dynamic::Library;
 
-pub(super) struct Change {
+pub(crate) struct Change {
     pub from: usize,
     pub to: usize,
 }
@@ -42,7 +42,7 @@ struct Object {
 /// # Safety
 ///
 /// Each `to` must be a function that can be called as its `from` is, for good.
-pub(super) unsafe fn apply(changes: &[Change]) {
+pub(crate) unsafe fn apply(changes: &[Change]) {
     for object in loaded_objects() {
         // This waits for an object that is still being loaded, and keeps it from being unloaded.
         if Library::if_loaded(&object.name).is_none() {

@@ -1,0 +1,21 @@
+//! What holds of the host's calls, whichever the GPU's interface.
+
+use std::collections::HashMap;
+
+use kernspan_tests::Trace;
+
+pub const API: &str = "kernspan.api";
+
+/// Asserts that each operation has a sibling of its correlation id, which launched it.
+pub fn assert_each_work_has_its_call(trace: &Trace) {
+    let calls: HashMap<_, _> =
+        trace.in_scope(API).map(|call| (&call.attributes["gpu.correlation_id"], call)).collect();
+    assert_eq!(calls.len(), trace.in_scope(API).count(), "two calls have one id");
+    for work in trace.spans.iter().filter(|span| span.attributes["gpu.op"].is_string()) {
+        let call = calls.get(&work.attributes["gpu.correlation_id"]);
+        let call = call.unwrap_or_else(|| panic!("no call launched {work:?}"));
+        assert_eq!(call.parent, work.parent, "{call:?} {work:?}");
+        assert!(["launch", "wait"].contains(&call.attributes["gpu.call"].as_str().unwrap()));
+        assert!(call.attributes["thread.id"].is_u64());
+    }
+}
