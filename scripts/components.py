@@ -178,6 +178,33 @@ class File:
 
 
 @dataclass(frozen=True)
+class TorchWithoutCuda:
+    """Give PyTorch empty libraries in place of NVIDIA's, which weigh gigabytes.
+
+    Only its CUDA build has ITT. That runs on the CPU once it has been loaded.
+    """
+
+    libraries: tuple[str, ...]
+
+    def apply(self, site: Site) -> None:
+        lib = site.folder / "lib/python3/site-packages/torch/lib"
+        command = ["nm", "-D", "-u", "-j", *map(str, lib.glob("*.so"))]
+        symbols = set(subprocess.check_output(command, text=True).split())
+        for library in self.libraries:
+            version = "NVSHMEM" if "nvshmem" in library else library
+            names = [s.split("@")[0] for s in symbols if s.endswith(f"@{version}")]
+            # The symbols of these have no version.
+            prefixes = ("nccl", "cuFile", "cusparseLt") if "nccl" in library else ()
+            names += [s for s in symbols if s.startswith(prefixes) and "@" not in s]
+            # 35 is CUDA's error for a missing driver.
+            source, script = site.scratch / "stub.c", site.scratch / "stub.map"
+            source.write_text("".join(f"int {n}() {{ return 35; }}\n" for n in names))
+            script.write_text(f"{version} {{ global: *; }};")
+            options = f"-Wl,-soname,{library},--version-script,{script}"
+            run(["cc", "-shared", "-fPIC", options, source, "-o", lib / library])
+
+
+@dataclass(frozen=True)
 class CheckLoads:
     """Fail unless these libraries load with only lib/ on the search path."""
 
@@ -314,6 +341,25 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
         WheelTree(
             "nvidia-nvtx==13.0.85",
             "4936d1d6780fbe68db454f5e72a42ff64d1fd6397df9f363ae786930fd5c1cd4",
+        ),
+    ),
+    "itt-clients": (
+        PipTarget(("torch==2.16.0", "ittapi==1.2.2")),
+        TorchWithoutCuda(
+            (
+                "libcublas.so.13",
+                "libcublasLt.so.13",
+                "libcudart.so.13",
+                "libcudnn.so.9",
+                "libcufft.so.12",
+                "libcufile.so.0",
+                "libcupti.so.13",
+                "libcusparse.so.12",
+                "libcusparseLt.so.0",
+                "libnccl.so.2",
+                "libnvrtc.so.13",
+                "libnvshmem_host.so.3",
+            )
         ),
     ),
     "minilm": (

@@ -4,7 +4,17 @@
 pub const GPU_SCOPE: &str = "kernspan.gpu";
 /// The scope of calls of a vendor's API.
 pub const API_SCOPE: &str = "kernspan.api";
+/// The scope of spans that each hold some samples of the counter that they are named after.
+pub const COUNTER_SCOPE: &str = "kernspan.counters";
+/// The name of the events of such a span.
+pub const SAMPLE: &str = "sample";
+/// On such an event: the counter's value, an integer or a float.
+pub const SAMPLE_VALUE: &str = "value";
+/// On such a span: the counter's domain, if it has one.
+pub const COUNTER_DOMAIN: &str = "kernspan.domain";
 
+/// The name of `thread.id`, on the outermost spans of a thread that has been given one.
+pub const THREAD_NAME: &str = "thread.name";
 /// True on a marker that is tied to no thread, and so need not nest with those of `thread.id`.
 pub const ASYNC: &str = "kernspan.async";
 /// With a cause's key, on a resource that has no spans: so many more are missing from the file.

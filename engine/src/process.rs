@@ -69,6 +69,9 @@ impl Process {
                     self.settle(complete_ns.min(began_ns), timeline, outlet);
                 }
                 Progress::Done => {
+                    if matches!(self.flush, Some(Flush::Requested(_))) {
+                        self.assembler.flush_counters();
+                    }
                     self.settle(began_ns, timeline, outlet);
                     return runs;
                 }

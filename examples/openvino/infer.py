@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument(
         "--list-operators",
         action="store_true",
-        help="print the operators that OpenVINO's own profiling saw run",
+        help="print each operator's status in OpenVINO's own profiling",
     )
     arguments = parser.parse_args()
 
@@ -55,8 +55,7 @@ def main() -> None:
     print("last embedding starts with", request.get_output_tensor().data[0, 0, :3])
     if arguments.list_operators:
         for operator in request.profiling_info:
-            if operator.status == ov.ProfilingInfo.Status.EXECUTED:
-                print("operator", operator.node_name)
+            print(operator.status.name, operator.node_name)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use ittapi_sys as itt;
-use kernspan_probe::writer::Annotation;
+use kernspan_probe::writer::{self, Annotation};
 use kernspan_probe::{Field, Name, TextMap, Value, dynamic, with_nul};
 
-use crate::COLLECTOR_VARIABLE;
+use crate::collector::chain;
+use crate::{COLLECTOR_VARIABLE, handle_key};
 
-/// Whether a collector other than ours is loaded. Ours gets the SDK's markers directly.
+/// Whether a collector other than ours is loaded, alone or behind ours. Ours gets the SDK's markers directly.
 pub fn is_active() -> bool {
     *COLLECTOR.get_or_init(find_collector)
 }
@@ -29,18 +30,22 @@ fn find_collector() -> bool {
     // Started with no collector, ittnotify stays off for good: also for the program's own calls,
     // which `init()` may yet want to collect.
     let named = match std::env::var_os(COLLECTOR_VARIABLE) {
+        Some(_) if chain::named_by_launcher().is_some() => true,
         Some(path) => !path.is_empty() && !dynamic::is_our_collector(&path),
         None => std::env::var_os("INTEL_ITTNOTIFY_GROUPS").is_some(),
     };
     named && __itt_get_collection_state() == INIT_SUCCESSFUL
 }
 
-/// Calls through one of ittnotify's pointers, if the collector has filled it.
+/// Calls through one of ittnotify's pointers, if the collector has filled it. Ours may be in front
+/// of it, and must not record the marker a second time.
 macro_rules! call {
     ($pointer:ident($($argument:expr),*)) => {
+        writer::muted(|| {
         // SAFETY: the pointers are final once `is_active` has been true. Domains and handles come
         // from the collector, and other pointers are to values that outlive the call.
         unsafe { itt::$pointer.map(|function| function($($argument),*)) }
+        })
     };
 }
 
@@ -137,6 +142,7 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
         match annotation {
             Annotation::Fields(fields) => self.add_metadata(fields),
             Annotation::Event(name, _) => mark_in(self.domain, name),
+            Annotation::Link(..) => {}
             Annotation::Failure(message) => {
                 self.add_metadata(&[(Name::inline(b"error"), Value::Text(message))])
             }
@@ -147,7 +153,7 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
         let (domain, id) = (self.domain.as_ptr(), self.id());
         for (key, value) in fields {
             let key = string(*key);
-            let (kind, mut bits) = match *value {
+            let (kind, bits) = match *value {
                 Value::Bool(flag) => (itt::__itt_metadata_type___itt_metadata_u64, flag.into()),
                 Value::Uint(number) => (itt::__itt_metadata_type___itt_metadata_u64, number),
                 Value::Int(number) => (itt::__itt_metadata_type___itt_metadata_s64, number as u64),
@@ -171,7 +177,7 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
                 key,
                 kind,
                 1,
-                (&raw mut bits).cast::<c_void>()
+                (&raw const bits).cast::<c_void>().cast_mut()
             ));
         }
     }
@@ -199,4 +205,44 @@ pub fn mark(domain: Name<'_>, name: Name<'_>) {
 fn mark_in(domain: NonNull<itt::__itt_domain>, name: Name<'_>) {
     let (name, scope) = (string(name), itt::__itt_scope___itt_scope_track);
     call!(__itt_marker_ptr__3_0(domain.as_ptr(), NULL_ID, name, scope));
+}
+
+/// Sets a counter, if a collector wants it.
+pub fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
+    static COUNTERS: TextMap<AtomicPtr<itt::___itt_counter>> = TextMap::new();
+    let Some(domain) = is_active().then(|| enabled_domain(domain)).flatten() else { return };
+    let (kind, bits) = match value {
+        Value::Uint(number) => (itt::__itt_metadata_type___itt_metadata_u64, number),
+        Value::Int(number) => (itt::__itt_metadata_type___itt_metadata_s64, number as u64),
+        Value::Float(number) => (itt::__itt_metadata_type___itt_metadata_double, number.to_bits()),
+        _ => return,
+    };
+    let (domain, name) = (domain.as_ptr(), string(name));
+    let key = handle_key([domain.addr(), name.addr(), kind as usize]);
+    let counter = COUNTERS.get_or_insert(&key, |_| {
+        // SAFETY: the handle is null or the collector's, which keeps it.
+        let text = unsafe { name.as_ref() }.map(|name| name.strA);
+        let create = |text| call!(__itt_counter_create_v3_ptr__3_0(domain, text, kind));
+        text.and_then(create).unwrap_or(ptr::null_mut()).into()
+    });
+    if let Some(counter) = counter.and_then(|counter| NonNull::new(counter.load(Relaxed))) {
+        let value = (&raw const bits).cast::<c_void>().cast_mut();
+        call!(__itt_counter_set_value_v3_ptr__3_0(counter.as_ptr(), value));
+    }
+}
+
+/// Names the calling thread, if there is a collector.
+pub fn name_thread(name: &[u8]) {
+    if is_active() {
+        with_nul(name, |name| call!(__itt_thread_set_name_ptr__3_0(name.as_ptr())));
+    }
+}
+
+/// Pauses or resumes the collector, if there is one.
+pub fn set_paused(paused: bool) {
+    match is_active().then_some(paused) {
+        Some(true) => call!(__itt_pause_ptr__3_0()),
+        Some(false) => call!(__itt_resume_ptr__3_0()),
+        None => None,
+    };
 }

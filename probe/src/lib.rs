@@ -8,7 +8,10 @@
 
 pub mod clock;
 mod context;
+pub mod control;
 mod device;
+pub mod domains;
+pub mod handoff;
 mod ids;
 mod loss;
 mod names;
@@ -46,7 +49,7 @@ pub use value::{Field, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any
 /// of their layouts changes.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

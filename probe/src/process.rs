@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use crate::control::Control;
+use crate::handoff::Match;
 use crate::segment::Segment;
 use crate::writer::Slot;
 use crate::{FlushReport, SpanContext, host};
@@ -33,6 +35,11 @@ pub(crate) struct Table {
     pub drain: AtomicPtr<()>,
     /// Null, or what [`share_ambient`] was given.
     pub ambient: AtomicPtr<()>,
+    /// The switches in the segment's header, or the owner's own while there is no segment.
+    pub control: AtomicPtr<Control>,
+    /// Spares inferences the call of `claim_offer`.
+    pub has_offers: AtomicBool,
+    pub inferences_finished: AtomicU32,
     /// The calling thread's state, or null if it cannot be made.
     pub slot: extern "C" fn() -> *const Slot,
     /// Settles the process, and gives what a thread needs to write.
@@ -42,6 +49,10 @@ pub(crate) struct Table {
     pub attach: unsafe extern "C" fn(address: *const u8, len: usize) -> i32,
     pub detach: extern "C" fn(),
     pub set_resource: extern "C" fn(name: u32),
+    /// Gives a ticket.
+    pub offer: extern "C" fn(span: SpanContext, caller: u64) -> u64,
+    pub close_offer: extern "C" fn(ticket: u64, withdrawn: bool),
+    pub claim_offer: extern "C" fn(current: u64) -> Match,
 }
 
 #[repr(C)]
@@ -97,6 +108,19 @@ pub(crate) fn owner() -> &'static Table {
 #[inline(always)]
 pub(crate) fn epoch() -> u64 {
     table().epoch.load(Relaxed)
+}
+
+/// This process's switches. Call [`is_recording`] first, which finds the copy that has them.
+#[inline(always)]
+pub fn control() -> &'static Control {
+    // SAFETY: it points at a static of the owner, or into a segment, which is never unmapped.
+    unsafe { &*table().control.load(Acquire) }
+}
+
+/// Changes this process's switches. A pause holds for its later sessions and its forks too.
+pub fn change_control(change: fn(&Control)) {
+    is_recording();
+    change(control());
 }
 
 /// Whether an engine takes this process's records. The first call looks for the launcher.

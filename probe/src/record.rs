@@ -6,11 +6,15 @@
 //!
 //! | Tag | `a` | `b` | Followed by |
 //! |---|---|---|---|
-//! | `BEGIN`, `OPEN` | domain | name | parent if flagged, names, fields |
+//! | `BEGIN`, `OPEN` | domain | name | parent if flagged, names, key and time if flagged, fields |
 //! | `ENTER` | | | context |
 //! | `END` | frames above it | | |
-//! | `CLOSE` | | | span id |
-//! | `ANNOTATE`, `EVENT`, `FAIL` | frames above it | name or message | span id if flagged, name, fields |
+//! | `CLOSE` | | | span id, or key and time if flagged |
+//! | `ANNOTATE`, `EVENT`, `FAIL` | frames above it | name or message | span id or key if flagged, name, fields |
+//! | `LINK` | frames above it | reason | the same, then a context |
+//! | `RENAME` | key for the former name | name | name |
+//! | `SAMPLE` | domain | counter | names, the value as a field |
+//! | `THREAD` | | the thread's name | name |
 //! | `FIELD` | | key | key, then the bytes of the value if the payload is their length |
 //! | `GAP`, `RESUME` | | | |
 //! | `WORK`, `CALL` | | name | the work or the call, name |
@@ -41,10 +45,28 @@ pub(crate) mod tag {
     pub const RESUME: u8 = 11;
     pub const WORK: u8 = 12;
     pub const CALL: u8 = 13;
+    pub const LINK: u8 = 14;
+    /// Gives the innermost frame's span another name. It has no time.
+    pub const RENAME: u8 = 15;
+    pub const SAMPLE: u8 = 16;
+    pub const THREAD: u8 = 17;
 }
 
 /// The flag that says that a parent or a span id follows.
 pub(crate) const EXPLICIT: u8 = 1;
+
+/// The flag of an `END` that the program did not ask for.
+pub(crate) const CUT: u8 = 1;
+
+/// The flags of records for a span that is known by its caller's key.
+pub(crate) struct KeyedFlags;
+
+impl KeyedFlags {
+    pub const KEYED: u8 = 2;
+    pub const END_IS_OPTIONAL: u8 = 4;
+    /// Its beginning may have fallen into a pause.
+    pub const MAY_BE_UNKNOWN: u8 = 8;
+}
 
 /// The flags of a `FIELD`.
 pub(crate) mod value_type {

@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use crate::control::Control;
 use crate::record::{RECORD_BYTES, Words};
 use crate::{FlushReport, Loss, Sampler, Seed};
 
@@ -51,6 +52,7 @@ pub(crate) struct Header {
     pub exported: AtomicU64,
     pub folded: AtomicU64,
     pub dropped: [AtomicU64; FlushReport::CAUSES],
+    pub control: Control,
 }
 
 /// Each has a cache line to itself, because its thread writes `committed` for every marker.

@@ -39,7 +39,7 @@ impl<T: Send> TextMap<T> {
     pub fn get_or_insert(&self, text: &[u8], make: impl FnOnce(&CStr) -> T) -> Option<&T> {
         let text = crate::record::clip(text);
         let text = CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
-        let bucket = &self.buckets[hash(text) % BUCKETS];
+        let bucket = &self.buckets[(hash(text) >> 40) as usize % BUCKETS];
         let mut head = bucket.load(Ordering::Acquire);
         if let Some(value) = self.find(head, text) {
             return Some(value);
@@ -78,13 +78,13 @@ impl<T: Send> TextMap<T> {
     }
 }
 
-fn hash(text: &[u8]) -> usize {
+pub(crate) fn hash(text: &[u8]) -> u64 {
     let mix =
         |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let (words, tail) = text.as_chunks::<8>();
     let tail = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
     let body = words.iter().fold(0, |hash, word| mix(hash, u64::from_ne_bytes(*word)));
-    (mix(body, tail) >> 40) as usize
+    mix(body, tail)
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
 //! Systems other than Linux: a probe that is always off.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
+use crate::SpanContext;
+use crate::control::Control;
+use crate::handoff::Match;
 use crate::process::{Binding, OFF, Table};
 use crate::writer::Slot;
 
@@ -11,13 +14,21 @@ pub(crate) static TABLE: Table = Table {
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(std::ptr::null_mut()),
     ambient: AtomicPtr::new(std::ptr::null_mut()),
+    control: AtomicPtr::new((&raw const CONTROL).cast_mut()),
+    has_offers: AtomicBool::new(false),
+    inferences_finished: AtomicU32::new(0),
     slot,
     binding,
     intern,
     attach,
     detach,
     set_resource,
+    offer,
+    close_offer,
+    claim_offer,
 };
+
+static CONTROL: Control = Control::new();
 
 extern "C" fn slot() -> *const Slot {
     std::ptr::null()
@@ -38,6 +49,16 @@ extern "C" fn attach(_: *const u8, _: usize) -> i32 {
 extern "C" fn detach() {}
 
 extern "C" fn set_resource(_: u32) {}
+
+extern "C" fn offer(_: SpanContext, _: u64) -> u64 {
+    0
+}
+
+extern "C" fn close_offer(_: u64, _: bool) {}
+
+extern "C" fn claim_offer(_: u64) -> Match {
+    Match::default()
+}
 
 pub(crate) fn elect() -> &'static Table {
     &TABLE

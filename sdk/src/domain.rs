@@ -4,7 +4,8 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use kernspan_probe::{Name, NameSite};
+use kernspan_probe::control::Switch;
+use kernspan_probe::{Name, NameSite, process};
 
 use crate::mirror;
 
@@ -13,17 +14,33 @@ pub struct Domain {
     name: &'static str,
     site: NameSite,
     unmirrored_id: AtomicU32,
+    switch: Switch,
 }
 
 /// What `domain!` calls.
 pub const fn new_domain(name: &'static str) -> Domain {
-    Domain { name, site: NameSite::new(), unmirrored_id: AtomicU32::new(0) }
+    Domain { name, site: NameSite::new(), unmirrored_id: AtomicU32::new(0), switch: Switch::new() }
+}
+
+/// Whether a marker of `domain` goes anywhere, given that some do.
+#[inline(always)]
+pub fn is_wanted(domain: &Domain) -> bool {
+    #[inline(never)]
+    fn slowly(domain: &Domain) -> bool {
+        domain.is_recorded() || mirror::is_active()
+    }
+    domain.switch.is_known_on() || slowly(domain)
 }
 
 impl Domain {
     /// Its name.
     pub const fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// Whether a marker that begins now is recorded.
+    pub(crate) fn is_recorded(&self) -> bool {
+        process::is_recording() && self.switch.is_on(|| self.name.as_bytes())
     }
 
     pub(crate) fn interned(&self) -> Name<'static> {

@@ -21,6 +21,7 @@
 //!
 //! - [`task!`] marks a scope on one thread, and [`span!`] work that moves between threads or waits
 //!   at an `await`.
+//! - [`handoff!`] ties an inference on OpenVINO's own threads to its request.
 //! - [`SpanContext`] reads and writes W3C `traceparent`s.
 //! - A library that only annotates depends on this crate with `default-features = false`.
 //!
@@ -31,6 +32,8 @@
 
 mod ambient;
 mod context;
+mod control;
+mod counter;
 mod domain;
 mod field;
 mod future;
@@ -45,6 +48,8 @@ mod span;
 mod task;
 
 pub use context::{Entered, InvalidTraceparent, Parent, SpanContext};
+pub use control::{name_thread, pause, resume};
+pub use counter::CounterValue;
 pub use domain::Domain;
 pub use field::FieldValue;
 pub use future::{FutureExt, InSpan};
@@ -79,10 +84,15 @@ pub mod __private {
     pub use kernspan_probe::NameSite;
 
     pub use crate::context::parent_context;
-    pub use crate::domain::new_domain;
+    pub use crate::counter::sample;
+    pub use crate::domain::{is_wanted, new_domain};
     pub use crate::field::{field_value, unraw};
-    pub use crate::span::{OFF as SPAN_OFF, begin as begin_span};
-    pub use crate::task::{OFF as TASK_OFF, begin as begin_task, event};
+    pub use crate::span::{
+        OFF as SPAN_OFF, begin as begin_span, begin_handoff, skip as skip_span, skip_handoff,
+    };
+    pub use crate::task::{
+        OFF as TASK_OFF, begin as begin_task, event, skip as skip_task, skip_event,
+    };
 
     /// Makes a closure `FnOnce`, so that it may return what it borrows mutably.
     #[inline(always)]

@@ -34,7 +34,7 @@ macro_rules! domain {
 #[macro_export]
 macro_rules! task {
     ($($arguments:tt)*) => {
-        $crate::__marker!(begin_task, $crate::__private::TASK_OFF, $($arguments)*)
+        $crate::__marker!([begin_task, $crate::__private::skip_task], $crate::__private::TASK_OFF, $($arguments)*)
     };
 }
 
@@ -52,7 +52,47 @@ macro_rules! task {
 #[macro_export]
 macro_rules! span {
     ($($arguments:tt)*) => {
-        $crate::__marker!(begin_span, $crate::__private::SPAN_OFF, $($arguments)*)
+        $crate::__marker!([begin_span, $crate::__private::skip_span], $crate::__private::SPAN_OFF, $($arguments)*)
+    };
+}
+
+/// Begins a [`Span`](crate::Span) for one inference that OpenVINO may run on a thread of its own.
+/// It takes what [`task!`] does.
+///
+/// Begin it just before `infer` or `start_async`, and keep it until the result has come. The
+/// inference becomes its child, with `kernspan.inferred`, if no other hand-off can be meant. Else
+/// the inference keeps a trace of its own, which links the candidates. If nothing was submitted
+/// after all, say so with [`fail`](crate::Span::fail).
+///
+/// ```
+/// # kernspan::domain!(PHASES = "llm::phases");
+/// # fn infer() -> Result<(), String> { Ok(()) }
+/// let handoff = kernspan::handoff!(PHASES, kernspan::names::INFERENCE);
+/// let result = infer().inspect_err(|error| handoff.fail(error));
+/// drop(handoff);
+/// ```
+#[macro_export]
+macro_rules! handoff {
+    ($($arguments:tt)*) => {
+        $crate::__marker!([begin_handoff, $crate::__private::skip_handoff], $crate::__private::SPAN_OFF, $($arguments)*)
+    };
+}
+
+/// Records the value that a counter has from now on: an integer or a float.
+///
+/// Counters go to ITT and into trace files. While tracing is off, the value is not evaluated.
+///
+/// ```
+/// # kernspan::domain!(PHASES = "llm::phases");
+/// # let queue = [1, 2];
+/// kernspan::counter!(PHASES, "queue length", queue.len());
+/// ```
+#[macro_export]
+macro_rules! counter {
+    ($domain:path, $name:expr, $value:expr $(,)?) => {
+        if $crate::__private::is_on() && $crate::__private::is_wanted(&$domain) {
+            $crate::__private::sample(&$domain, $crate::__name!($name), $value)
+        }
     };
 }
 
@@ -68,25 +108,27 @@ macro_rules! span {
 #[macro_export]
 macro_rules! event {
     ($($arguments:tt)*) => {
-        $crate::__marker!(event, (), $($arguments)*)
+        $crate::__marker!([event, $crate::__private::skip_event], (), $($arguments)*)
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __marker {
-    ($begin:ident, $off:expr, parent: None, $($rest:tt)*) => {
+    ($begin:tt, $off:expr, parent: None, $($rest:tt)*) => {
         $crate::__marker!($begin, $off, parent: ::core::option::Option::None::<$crate::SpanContext>, $($rest)*)
     };
-    ($begin:ident, $off:expr, parent: $parent:expr, $($rest:tt)*) => {
+    ($begin:tt, $off:expr, parent: $parent:expr, $($rest:tt)*) => {
         $crate::__marker!(@ $begin, $off, ::core::option::Option::Some(&$crate::__private::parent_context(&$parent)), $($rest)*)
     };
-    ($begin:ident, $off:expr, $($rest:tt)*) => {
+    ($begin:tt, $off:expr, $($rest:tt)*) => {
         $crate::__marker!(@ $begin, $off, ::core::option::Option::None, $($rest)*)
     };
-    (@ $begin:ident, $off:expr, $parent:expr, $domain:path, $name:expr
+    (@ [$begin:ident, $skip:expr], $off:expr, $parent:expr, $domain:path, $name:expr
         $(, $($key:tt).+ $(= $value:expr)?)* $(,)?) => {
-        if $crate::__private::is_on() {
+        if !$crate::__private::is_on() {
+            $off
+        } else if $crate::__private::is_wanted(&$domain) {
             $crate::__private::$begin(
                 &$domain,
                 $crate::__name!($name),
@@ -94,7 +136,7 @@ macro_rules! __marker {
                 $parent,
             )
         } else {
-            $off
+            $skip($parent)
         }
     };
 }

@@ -7,7 +7,7 @@ use kernspan_device::nvtx::emit as nvtx;
 #[cfg(all(feature = "itt", target_os = "linux"))]
 use kernspan_itt::emit as itt;
 use kernspan_probe::writer::Annotation;
-use kernspan_probe::{Field, Name};
+use kernspan_probe::{Field, Name, Value};
 
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
@@ -75,4 +75,22 @@ pub(crate) fn mark(domain: Name<'_>, name: Name<'_>) {
     itt::mark(domain, name);
     #[cfg(all(feature = "nvtx", target_os = "linux"))]
     nvtx::mark(domain, name);
+}
+
+#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
+pub(crate) fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
+    #[cfg(all(feature = "itt", target_os = "linux"))]
+    itt::sample(domain, name, value);
+}
+
+#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
+pub(crate) fn name_thread(name: &[u8]) {
+    #[cfg(all(feature = "itt", target_os = "linux"))]
+    itt::name_thread(name);
+}
+
+#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
+pub(crate) fn set_paused(paused: bool) {
+    #[cfg(all(feature = "itt", target_os = "linux"))]
+    itt::set_paused(paused);
 }

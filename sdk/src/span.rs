@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use kernspan_probe::handoff::Offer;
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
@@ -16,12 +17,13 @@ use crate::{Domain, Entered, FieldValue, SpanContext, ambient};
 #[derive(Debug)]
 #[must_use = "the marker ends as soon as this is dropped"]
 pub struct Span {
+    offer: Option<Offer>,
     open: Option<OpenSpan>,
     mirror: Option<Mirror<true>>,
 }
 
 /// What `span!` gives while tracing is off.
-pub const OFF: Span = Span { open: None, mirror: None };
+pub const OFF: Span = Span { offer: None, open: None, mirror: None };
 
 /// What `span!` calls while tracing is on.
 pub fn begin(
@@ -30,15 +32,43 @@ pub fn begin(
     fields: &[Field<'_>],
     parent: Option<&probe::SpanContext>,
 ) -> Span {
-    let domain = domain.interned();
-    let mirror = Mirror::begin(domain, name, fields);
-    let open = || {
-        writer::open(
-            &Marker { domain, name, fields, parent, ambient: ambient::current().as_ref() },
-            None,
-        )
-    };
-    Span { open: process::is_recording().then(open).flatten(), mirror }
+    let marker = Marker { fields, parent, ..Marker::new(domain.interned(), name) };
+    let mirror = Mirror::begin(marker.domain, name, fields);
+    if !domain.is_recorded() {
+        return Span { mirror, ..skip(parent) };
+    }
+    let open = writer::open(&Marker { ambient: ambient::current().as_ref(), ..marker }, None);
+    Span { offer: None, open, mirror }
+}
+
+/// What `span!` calls while its domain is off. It still takes its parent to other threads.
+pub fn skip(parent: Option<&probe::SpanContext>) -> Span {
+    let parent = || parent.map_or_else(current, |parent| parent.valid());
+    Span { open: process::is_recording().then(parent).flatten().map(OpenSpan::skipped), ..OFF }
+}
+
+/// What `handoff!` calls while tracing is on.
+pub fn begin_handoff(
+    domain: &Domain,
+    name: Name<'_>,
+    fields: &[Field<'_>],
+    parent: Option<&probe::SpanContext>,
+) -> Span {
+    offer(begin(domain, name, fields, parent))
+}
+
+/// What `handoff!` calls while its domain is off. Its inference must still not pass for another's.
+pub fn skip_handoff(parent: Option<&probe::SpanContext>) -> Span {
+    offer(skip(parent))
+}
+
+fn offer(span: Span) -> Span {
+    let offer = || Offer::new(span.context().map(|context| context.0), current());
+    Span { offer: process::is_recording().then(offer), ..span }
+}
+
+fn current() -> Option<probe::SpanContext> {
+    writer::current(ambient::current().as_ref())
 }
 
 impl Span {
@@ -53,8 +83,9 @@ impl Span {
         self.annotate(Annotation::Fields(&[field(key, &value)]));
     }
 
-    /// Gives the marker an error status.
+    /// Gives the marker an error status. A [`handoff!`](crate::handoff!) then waits for no inference.
     pub fn fail(&self, error: impl Display) {
+        self.offer.as_ref().inspect(|offer| offer.withdraw());
         if self.open.is_some() || self.mirror.is_some() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }

@@ -81,19 +81,34 @@ fn begin_slowly(
     fields: &[Field<'_>],
     parent: Option<&probe::SpanContext>,
 ) -> Task {
-    let (domain, name) = (domain.interned(), Name { id, text });
-    let mirror = Mirror::begin(domain, name, fields);
-    let token = begin_frame(&Marker { fields, parent, ..Marker::new(domain, name) });
+    let marker = Marker { fields, parent, ..Marker::new(domain.interned(), Name { id, text }) };
+    let mirror = Mirror::begin(marker.domain, marker.name, fields);
+    let token = if domain.is_recorded() {
+        let ambient = ambient::current();
+        writer::begin(&Marker { ambient: ambient.as_ref(), ..marker }, Kind::Guarded, 0)
+    } else {
+        enter_parent(parent)
+    };
     Task { token, mirror, thread: PhantomData }
 }
 
-fn begin_frame(marker: &Marker<'_>) -> Token {
-    if !process::is_recording() {
-        return Token::NONE;
-    }
-    let ambient = ambient::current();
-    writer::begin(&Marker { ambient: ambient.as_ref(), ..*marker }, Kind::Guarded, 0)
+/// What `task!` calls while its domain is off. What begins inside still gets the parent it names.
+#[inline]
+pub fn skip(parent: Option<&probe::SpanContext>) -> Task {
+    Task { token: enter_parent(parent), mirror: None, thread: PhantomData }
 }
+
+#[inline]
+fn enter_parent(parent: Option<&probe::SpanContext>) -> Token {
+    match parent.and_then(|parent| parent.valid()).filter(|_| process::is_recording()) {
+        Some(parent) => writer::enter(parent, ambient::current().as_ref()),
+        None => Token::NONE,
+    }
+}
+
+/// What `event!` calls while its domain is off.
+#[inline(always)]
+pub fn skip_event(_: Option<&probe::SpanContext>) {}
 
 /// What `event!` calls while tracing is on.
 pub fn event(
@@ -102,11 +117,10 @@ pub fn event(
     fields: &[Field<'_>],
     parent: Option<&probe::SpanContext>,
 ) {
-    let domain = domain.interned();
-    mirror::mark(domain, name);
-    if process::is_recording() {
+    mirror::mark(domain.interned(), name);
+    if domain.is_recorded() {
         writer::instant(&Marker {
-            domain,
+            domain: domain.interned(),
             name,
             fields,
             parent,
@@ -128,9 +142,13 @@ impl Task {
         }
     }
 
-    /// Its identity, to pass on. `None` while nothing is recorded.
+    /// Its identity, to pass on. `None` while nothing is recorded. A marker that is switched off
+    /// gives the current span's.
     pub fn context(&self) -> Option<SpanContext> {
-        if self.token == Token::NONE { None } else { writer::context(self.token).map(SpanContext) }
+        match self.token {
+            Token::NONE => process::is_recording().then(SpanContext::current)?,
+            token => writer::context(token).map(SpanContext),
+        }
     }
 
     fn annotate(&self, annotation: Annotation<'_>) {

@@ -5,7 +5,7 @@ use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
 use kernspan_probe::writer::{self, Kind, Marker, OpenSpan, Pick};
-use kernspan_probe::{Loss, NameSite, contain_panic, process};
+use kernspan_probe::{Loss, NameSite, contain_panic, control, process};
 
 use super::message::{Handle, Message, narrow, wide};
 
@@ -73,6 +73,8 @@ trait Call {
     const UNRECORDED: Self::Output;
 
     fn record(marker: &Marker<'_>, domain_key: u64) -> Self::Output;
+
+    fn skip(_domain_key: u64) {}
 }
 
 struct Push;
@@ -86,6 +88,10 @@ impl Call for Push {
     fn record(marker: &Marker<'_>, domain_key: u64) -> c_int {
         writer::begin(marker, Kind::NvtxRange, domain_key);
         Self::UNRECORDED
+    }
+
+    fn skip(domain_key: u64) {
+        writer::skip(0, Kind::NvtxRange, domain_key);
     }
 }
 
@@ -116,13 +122,17 @@ fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C
     static DEFAULT_DOMAIN: NameSite = NameSite::new();
     let record = || {
         let scope = domain.map_or_else(|| DEFAULT_DOMAIN.fixed("nvtx"), Handle::name);
+        if !(process::is_recording() && control::is_on(scope.text)) {
+            C::skip(key(domain));
+            return None;
+        }
         let ambient = process::ambient();
         let ambient = ambient.as_ref();
-        message().with_parts(|name, fields| {
+        Some(message().with_parts(|name, fields| {
             C::record(&Marker { fields, ambient, ..Marker::new(scope, name) }, key(domain))
-        })
+        }))
     };
-    contain_panic(|| process::is_recording().then(record)).unwrap_or(C::UNRECORDED)
+    contain_panic(record).unwrap_or(C::UNRECORDED)
 }
 
 unsafe extern "C" fn with_narrow<C: Call>(text: *const c_char) -> C::Output {

@@ -1,5 +1,6 @@
 //! Builds the spans of one process from its records.
 
+mod counters;
 mod device;
 mod history;
 mod opened;
@@ -8,14 +9,16 @@ mod thread;
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Beginning, Garbled, Reader, Record, Records, Run, Subject};
+use kernspan_probe::writer::Keyed;
 use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
 
 use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
-use crate::{Attribute, Link, Parentage, Value, conventions};
+use crate::{Attribute, Link, Parentage, Text, Value, conventions};
+use counters::Counters;
 use device::{DeviceJoin, View};
-use opened::OpenedSpans;
+use opened::{OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
@@ -34,6 +37,7 @@ pub(crate) struct Assembler {
     uses_tsc: bool,
     threads: Threads,
     opened: OpenedSpans,
+    counters: Counters,
     devices: DeviceJoin,
     /// The latest time at which the process is known to have run.
     last_ns: u64,
@@ -51,6 +55,7 @@ impl Assembler {
             uses_tsc: reader.uses_tsc(),
             threads: Threads::default(),
             opened: OpenedSpans::default(),
+            counters: Counters::new(seed),
             devices: DeviceJoin::new(seed),
             last_ns: 0,
         }
@@ -101,6 +106,7 @@ impl Assembler {
                     let ns = thread.before_change(ns);
                     let parent = beginning.parent.as_ref().or(thread.current());
                     let mut partial = self.begin(&beginning, parent, thread.id, ns, timeline);
+                    name_thread(&mut partial, thread.name_for(beginning.parent.is_some()));
                     self.read_fields(records, &mut partial.span.attributes)?;
                     // Most spans have no children, and need not go on the stack.
                     match records.end_of_innermost() {
@@ -118,6 +124,28 @@ impl Assembler {
                         self.output.end(partial, ns);
                     }
                 }
+                Record::Cut(above) => {
+                    let ns = thread.before_change(ns);
+                    if let Frame::Span(partial) = thread.remove(above).ok_or(Garbled)? {
+                        self.output.end_unfinished(partial, ns);
+                    }
+                }
+                Record::Rename(name, former_key) => {
+                    let partial = thread.span_mut(0).ok_or(Garbled)?;
+                    partial.rename(self.names.text(name), self.names.by_id(former_key));
+                }
+                Record::Thread(name) => thread.name = Some(self.names.text(name)),
+                Record::Sample(domain, name) => {
+                    let mut fields = Vec::new();
+                    self.read_fields(records, &mut fields)?;
+                    let value = match fields.pop().ok_or(Garbled)?.1 {
+                        // An integer that OTLP cannot hold.
+                        Value::Text(digits) => Value::Float(digits.parse().map_err(|_| Garbled)?),
+                        number => number,
+                    };
+                    let counter = [domain, name].map(|name| self.names.text(name));
+                    self.counters.add(counter, ns, (timeline.wall(ns), value), &mut self.output);
+                }
                 Record::Enter(context) => {
                     if thread.depth() >= MAX_DEPTH {
                         return Err(Garbled);
@@ -126,34 +154,49 @@ impl Assembler {
                     thread.push(Frame::Entered(context));
                 }
                 Record::Open(beginning) => {
-                    let mut partial =
-                        self.begin(&beginning, beginning.parent.as_ref(), thread.id, ns, timeline);
-                    partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
-                    self.read_fields(records, &mut partial.span.attributes)?;
-                    self.opened.open(partial, &mut self.output);
-                    self.last_ns = self.last_ns.max(ns);
+                    self.open((beginning, None), [ticks, ns], thread, records, timeline)?
+                }
+                Record::OpenKeyed(beginning, keyed) => {
+                    self.open((beginning, Some(keyed)), [ticks, ns], thread, records, timeline)?
                 }
                 Record::Close(span) => {
-                    self.opened.close_later(span, ticks, ns);
+                    self.opened.close_later(Opened::Id(span), ticks, ns);
+                    self.last_ns = self.last_ns.max(ns);
+                }
+                Record::CloseKeyed(key) => {
+                    self.opened.close_later(Opened::Key(key), ticks, ns);
                     self.last_ns = self.last_ns.max(ns);
                 }
                 Record::Annotate(subject)
                 | Record::Event(subject, _)
-                | Record::Fail(subject, _) => {
+                | Record::Fail(subject, _)
+                | Record::Link(subject, ..) => {
                     let mut attributes = Vec::new();
                     self.read_fields(records, &mut attributes)?;
                     let change = match record {
                         Record::Event(_, name) => Change::Event(self.names.text(name), attributes),
                         Record::Fail(_, message) => Change::Fail(self.names.text(message)),
+                        Record::Link(_, reason, context) => {
+                            Change::Link(match self.names.text(reason) {
+                                Text::Borrowed(reason) => Link::because(reason, context),
+                                Text::Owned(_) => Link { context, ..Link::default() },
+                            })
+                        }
                         _ => Change::Attributes(attributes),
                     };
                     match subject {
                         Subject::Frame(above) => {
-                            let ns = thread.advance_to(ns);
+                            // Only an event has a time.
+                            let ns = thread.advance_to(if ticks == 0 { 0 } else { ns });
                             let partial = thread.span_mut(above).ok_or(Garbled)?;
                             partial.apply(change, ns, &mut self.output.counts);
                         }
-                        Subject::Opened(span) => self.opened.change_later(span, ticks, ns, change),
+                        Subject::Opened(span) => {
+                            self.opened.change_later(Opened::Id(span), ticks, ns, change)
+                        }
+                        Subject::Keyed(key) => {
+                            self.opened.change_later(Opened::Key(key), ticks, ns, change)
+                        }
                     }
                 }
                 Record::Gap | Record::Resume => {
@@ -168,6 +211,29 @@ impl Assembler {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn open(
+        &mut self,
+        (beginning, keyed): (Beginning<'_>, Option<Keyed>),
+        [ticks, ns]: [u64; 2],
+        thread: &Thread,
+        records: &mut Records<'_>,
+        timeline: &Timeline,
+    ) -> Result<(), Garbled> {
+        let start_ns = keyed.map(|keyed| keyed.at_ns).filter(|at_ns| *at_ns != 0).unwrap_or(ns);
+        let parent = beginning.parent.as_ref();
+        let mut partial = self.begin(&beginning, parent, thread.id, start_ns, timeline);
+        partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
+        name_thread(&mut partial, thread.name.as_ref());
+        self.read_fields(records, &mut partial.span.attributes)?;
+        let span = partial.span.context.span;
+        self.opened.open(partial, &mut self.output);
+        if let Some(keyed) = keyed {
+            self.opened.give_key_later(span, keyed, ticks, ns);
+        }
+        self.last_ns = self.last_ns.max(ns);
         Ok(())
     }
 
@@ -213,9 +279,15 @@ impl Assembler {
         Ok(())
     }
 
+    /// Finishes the counters' batches, however small.
+    pub fn flush_counters(&mut self) {
+        self.counters.settle(u64::MAX, &mut self.output);
+    }
+
     /// Does what had to wait until all threads had been read up to `complete_ns`.
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, full: impl FnMut(&mut Output)) {
         self.opened.settle(complete_ns, timeline, &mut self.output);
+        self.counters.settle(complete_ns, &mut self.output);
         let view = View {
             complete_ns,
             serial: self.serial,
@@ -233,6 +305,13 @@ impl Assembler {
         let end_ns = self.last_ns.max(alive_at.unwrap_or(0));
         self.threads.abandon_all(end_ns, &mut self.output);
         self.opened.abandon_all(end_ns, &mut self.output);
+    }
+}
+
+#[inline(always)]
+fn name_thread(partial: &mut Partial, name: Option<&Text>) {
+    if let Some(name) = name {
+        partial.span.attributes.push((conventions::THREAD_NAME.into(), Value::Text(name.clone())));
     }
 }
 

@@ -3,9 +3,12 @@
 //! Their records lie in the streams of any threads, which are read in no particular order. So all
 //! but the beginning waits until every stream has been read up to its time.
 
+use kernspan_probe::reader::Key;
+use kernspan_probe::writer::Keyed;
 use rustc_hash::FxHashMap;
 
 use super::partial::{Change, Output, Partial};
+use crate::counts::Blemish;
 use crate::timeline::Timeline;
 
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
@@ -13,17 +16,31 @@ use crate::timeline::Timeline;
 const MAX_OPEN: usize = 200_000;
 
 struct Waiting {
-    span: u64,
+    subject: Subject,
     /// Orders them exactly: nanoseconds from different passes can be a few off.
     ticks: u64,
     ns: u64,
-    /// `None` for the end.
-    change: Option<Change>,
+    action: Action,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Subject {
+    Id(u64),
+    Key(Key),
+}
+
+enum Action {
+    /// The span with this id becomes the latest of its key.
+    TakeKey(u64),
+    Change(Change),
+    End,
 }
 
 #[derive(Default)]
 pub(super) struct OpenedSpans {
     open: FxHashMap<u64, Partial>,
+    /// The ids that are open under each key, latest last, and whether each may go without an end.
+    by_key: FxHashMap<u64, Vec<(u64, bool)>>,
     waiting: Vec<Waiting>,
 }
 
@@ -36,21 +53,36 @@ impl OpenedSpans {
         }
     }
 
-    pub fn change_later(&mut self, span: u64, ticks: u64, ns: u64, change: Change) {
-        self.waiting.push(Waiting { span, ticks, ns, change: Some(change) });
+    pub fn give_key_later(&mut self, span: u64, keyed: Keyed, ticks: u64, ns: u64) {
+        if self.open.contains_key(&span) {
+            let subject = Subject::Key(Key { keyed, may_be_unknown: true });
+            self.waiting.push(Waiting { subject, ticks, ns, action: Action::TakeKey(span) });
+        }
     }
 
-    pub fn close_later(&mut self, span: u64, ticks: u64, ns: u64) {
-        self.waiting.push(Waiting { span, ticks, ns, change: None });
+    pub fn change_later(&mut self, subject: Subject, ticks: u64, ns: u64, change: Change) {
+        self.waiting.push(Waiting { subject, ticks, ns, action: Action::Change(change) });
+    }
+
+    pub fn close_later(&mut self, subject: Subject, ticks: u64, ns: u64) {
+        self.waiting.push(Waiting { subject, ticks, ns, action: Action::End });
     }
 
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, output: &mut Output) {
-        self.waiting.sort_by_key(|waiting| waiting.ticks);
-        let ready = self.waiting.iter().take_while(|waiting| waiting.ns < complete_ns).count();
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_by_key(|waiting| waiting.ticks);
+        let ready = waiting.iter().take_while(|waiting| waiting.ns < complete_ns).count();
         // Only overwritten times could stay in the future for long enough to pile up.
-        let ready = ready.max(self.waiting.len().saturating_sub(super::MAX_WAITING));
-        for Waiting { span, ns, change, .. } in self.waiting.drain(..ready) {
-            if let Some(change) = change {
+        let ready = ready.max(waiting.len().saturating_sub(super::MAX_WAITING));
+        for Waiting { subject, ns, action, .. } in waiting.drain(..ready) {
+            let (span, ns) = match subject {
+                Subject::Id(span) => (span, ns),
+                Subject::Key(key) => match self.look_up(key, &action, output) {
+                    Some(span) => (span, if key.keyed.at_ns == 0 { ns } else { key.keyed.at_ns }),
+                    None => continue,
+                },
+            };
+            if let Action::Change(change) = action {
                 if let Some(partial) = self.open.get_mut(&span) {
                     partial.apply(change, ns, &mut output.counts);
                 }
@@ -59,9 +91,36 @@ impl OpenedSpans {
                 output.end(partial, ns);
             }
         }
+        self.waiting = waiting;
+    }
+
+    /// Keeps the keys in step with `action`, and gives the span that is left to change or end.
+    fn look_up(&mut self, key: Key, action: &Action, output: &mut Output) -> Option<u64> {
+        let spans = self.by_key.entry(key.keyed.key).or_default();
+        let found = match *action {
+            Action::TakeKey(span) => {
+                let instant = spans.pop_if(|(_, end_is_optional)| *end_is_optional);
+                if let Some(partial) = instant.and_then(|(span, _)| self.open.remove(&span)) {
+                    output.end(partial, 0);
+                }
+                spans.push((span, key.keyed.end_is_optional));
+                None
+            }
+            Action::Change(_) => spans.last().copied(),
+            Action::End => spans.pop(),
+        };
+        if spans.is_empty() {
+            self.by_key.remove(&key.keyed.key);
+        }
+        output.counts[Blemish::Unmatched] += u64::from(found.is_none() && !key.may_be_unknown);
+        found.map(|(span, _)| span)
     }
 
     pub fn abandon_all(&mut self, end_ns: u64, output: &mut Output) {
+        let instants = self.by_key.drain().flat_map(|(_, spans)| spans).filter(|span| span.1);
+        for partial in instants.filter_map(|(span, _)| self.open.remove(&span)) {
+            output.end(partial, 0);
+        }
         self.open.drain().for_each(|(_, partial)| output.end_unfinished(partial, end_ns));
     }
 }

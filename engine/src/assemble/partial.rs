@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::{MAX_ITEMS, set_attribute};
-use crate::{Attribute, Counts, Event, Resource, Span, Text, Value};
+use crate::{Attribute, Counts, Event, Link, Resource, Span, Text, Value};
 
 /// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
 /// its length.
@@ -18,6 +18,7 @@ pub(super) enum Change {
     Attributes(Vec<Attribute>),
     Event(Text, Vec<Attribute>),
     Fail(Text),
+    Link(Link),
 }
 
 impl Partial {
@@ -42,6 +43,17 @@ impl Partial {
                 self.span.events.push(Event { name, time, attributes, dropped_attributes: 0 });
             }
             Change::Fail(message) => self.span.error = Some(message),
+            Change::Link(_) if self.span.links.len() >= MAX_ITEMS => counts[Blemish::Detail] += 1,
+            Change::Link(link) => self.span.links.push(link),
+        }
+    }
+
+    /// Gives the span another name, and keeps the former one under `former_key`.
+    #[inline(always)]
+    pub(super) fn rename(&mut self, name: Text, former_key: Option<&Text>) {
+        let former = std::mem::replace(&mut self.span.name, name);
+        if let Some(key) = former_key {
+            set_attribute(&mut self.span.attributes, (key.clone(), Value::Text(former)));
         }
     }
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::history::{History, Owner};
 use super::partial::{Output, Partial};
+use crate::Text;
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;
@@ -23,6 +24,7 @@ pub(super) struct Thread {
     pub id: u32,
     pub last_ns: u64,
     pub in_gap: bool,
+    pub name: Option<Text>,
     stack: Vec<Frame>,
     history: History,
     keeps_history: bool,
@@ -40,6 +42,13 @@ impl Thread {
             Frame::Span(partial) => &partial.span.context,
             Frame::Entered(context) => context,
         })
+    }
+
+    /// Its name, for a span whose parent does not show it.
+    #[inline(always)]
+    pub fn name_for(&self, has_explicit_parent: bool) -> Option<&Text> {
+        let is_outermost = || !matches!(self.stack.last(), Some(Frame::Span(_)));
+        self.name.as_ref().filter(|_| has_explicit_parent || is_outermost())
     }
 
     fn present_owner(&self) -> Owner {
@@ -102,7 +111,7 @@ impl Thread {
     }
 
     fn is_worth_keeping(&self, forgotten_until: &mut u64) -> bool {
-        let keep = self.depth() > 0 || self.in_gap || self.history.len() > 0;
+        let keep = self.depth() > 0 || self.in_gap || self.history.len() > 0 || self.name.is_some();
         if !keep {
             *forgotten_until = self.last_ns.max(*forgotten_until);
         }
@@ -116,7 +125,7 @@ impl Thread {
             self.before_change(kernspan_probe::clock::monotonic_ns());
             self.last_ns = ns;
         }
-        self.in_gap = false;
+        (self.in_gap, self.name) = (false, None);
         for frame in std::mem::take(&mut self.stack).into_iter().rev() {
             if let Frame::Span(partial) = frame {
                 output.end_unfinished(partial, ns);

@@ -1,62 +1,88 @@
 //! Domains and string handles.
 //!
 //! Those made before we attach are ittnotify's own and never announced. So each keeps what we know
-//! of it in the field that ITT reserves for the collector, which is zero in a new one.
+//! of it in the fields that ITT reserves for the collector, which are zero in a new one.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use kernspan_probe::{Name, TextMap};
+use kernspan_probe::control::Switch;
+use kernspan_probe::{Name, TextMap, process};
 
-use super::rules::Rule;
+use super::chain;
+use super::registry::Registry;
+use super::rules::{OPERATOR_SUFFIX, Role};
 
 /// `__itt_string_handle`, which is also the tail of `__itt_domain`.
 #[repr(C)]
-pub(super) struct StringHandle {
+pub(super) struct Handle<E> {
     text: AtomicPtr<c_char>,
     wide_text: AtomicPtr<c_void>,
-    /// Zero, or [`KNOWN`], a domain's rule, and the name's id.
+    /// Zero, or [`KNOWN`], a domain's role, and the name's id.
     memo: AtomicU32,
-    reserved: AtomicPtr<c_void>,
+    extra: E,
     next: AtomicPtr<c_void>,
 }
 
-/// `__itt_domain`. Programs write to `enabled`.
+/// Its extra field is zero, or the id of its text as an operator's type.
+pub(super) type StringHandle = Handle<AtomicU64>;
+
+/// `__itt_domain`. Programs read `enabled` before each call, and may write to it.
 #[repr(C)]
 pub(super) struct Domain {
     enabled: AtomicI32,
-    name: StringHandle,
+    name: Handle<Switch>,
 }
 
 const KNOWN: u32 = 1 << 30;
-const RULE_SHIFT: u32 = 24;
-const ID_MASK: u32 = (1 << RULE_SHIFT) - 1;
+const ROLE_SHIFT: u32 = 24;
+const ID_MASK: u32 = (1 << ROLE_SHIFT) - 1;
 
-static UNNAMED: StringHandle = StringHandle::new(c"(unnamed)");
-static TOO_MANY: StringHandle = StringHandle::new(c"(too many ITT names)");
+static UNNAMED: StringHandle = Handle::new(c"(unnamed)", AtomicU64::new(0));
+static TOO_MANY: StringHandle = Handle::new(c"(too many ITT names)", AtomicU64::new(0));
 static TOO_MANY_DOMAINS: Domain = Domain::new(c"(too many ITT domains)", true);
 
-impl StringHandle {
-    const fn new(text: &CStr) -> Self {
+/// The domains that the patterns have disabled.
+static SILENCED: Registry<&'static Domain> = Registry::new();
+
+/// What a handle keeps in its second reserved field.
+pub(super) trait Extra {
+    fn intern(text: &[u8]) -> u32;
+}
+
+impl Extra for AtomicU64 {
+    fn intern(text: &[u8]) -> u32 {
+        Name::intern(text).id
+    }
+}
+
+impl Extra for Switch {
+    /// Ends are matched by their domain's id, and one domain can have two pointers.
+    fn intern(text: &[u8]) -> u32 {
+        Name::shared(text).id
+    }
+}
+
+impl<E: Extra> Handle<E> {
+    const fn new(text: &CStr, extra: E) -> Self {
         Self {
             text: AtomicPtr::new(text.as_ptr().cast_mut()),
             wide_text: AtomicPtr::new(ptr::null_mut()),
             memo: AtomicU32::new(0),
-            reserved: AtomicPtr::new(ptr::null_mut()),
+            extra,
             next: AtomicPtr::new(ptr::null_mut()),
         }
     }
 
-    pub fn create(text: &CStr) -> &'static Self {
-        static HANDLES: TextMap<StringHandle> = TextMap::new();
-        HANDLES.get_or_insert(text.to_bytes(), Self::new).unwrap_or(&TOO_MANY)
-    }
-
-    fn text(&self) -> &[u8] {
+    pub fn c_text(&self) -> &CStr {
         let text = self.text.load(Ordering::Relaxed);
         // SAFETY: a handle's text is null, or a C string that lives as long as the handle.
-        if text.is_null() { b"(unnamed)" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+        if text.is_null() { c"(unnamed)" } else { unsafe { CStr::from_ptr(text) } }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.c_text().to_bytes()
     }
 
     #[inline(always)]
@@ -70,40 +96,148 @@ impl StringHandle {
     #[cold]
     fn learn(&self) -> u32 {
         let text = self.text();
-        let memo = KNOWN | (Rule::of(text) as u32) << RULE_SHIFT | Name::intern(text).id;
+        let memo = KNOWN | (Role::of(text) as u32) << ROLE_SHIFT | E::intern(text);
         self.memo.store(memo, Ordering::Release);
         memo
     }
 
     #[inline(always)]
-    pub fn name(handle: Option<&Self>) -> Name<'_> {
-        let handle = handle.unwrap_or(&UNNAMED);
-        match handle.memo() & ID_MASK {
-            0 => Name::inline(handle.text()),
+    fn as_name(&self) -> Name<'_> {
+        match self.memo() & ID_MASK {
+            0 => Name::inline(self.text()),
             id => Name { id, text: &[] },
+        }
+    }
+}
+
+impl StringHandle {
+    pub fn create(text: &[u8]) -> &'static Self {
+        static HANDLES: TextMap<StringHandle> = TextMap::new();
+        HANDLES.get_or_insert(text, |text| Self::new(text, AtomicU64::new(0))).unwrap_or(&TOO_MANY)
+    }
+
+    #[inline(always)]
+    pub fn name(handle: Option<&Self>) -> Name<'_> {
+        handle.unwrap_or(&UNNAMED).as_name()
+    }
+
+    #[inline(always)]
+    pub fn operator_type(handle: Option<&Self>) -> Name<'_> {
+        let handle = handle.unwrap_or(&UNNAMED);
+        match handle.extra.load(Ordering::Acquire) {
+            0 => {
+                let text = handle.text();
+                let name = Name::shared(text.strip_suffix(OPERATOR_SUFFIX).unwrap_or(text));
+                handle.extra.store(name.id.into(), Ordering::Release);
+                name
+            }
+            id => Name { id: id as u32, text: &[] },
         }
     }
 }
 
 impl Domain {
     const fn new(name: &CStr, enabled: bool) -> Self {
-        Self { enabled: AtomicI32::new(enabled as i32), name: StringHandle::new(name) }
+        Self { enabled: AtomicI32::new(enabled as i32), name: Handle::new(name, Switch::new()) }
     }
 
-    pub fn create(name: &CStr) -> &'static Self {
+    pub fn create(name: &[u8]) -> &'static Self {
         static DOMAINS: TextMap<Domain> = TextMap::new();
-        let new = |name: &CStr| Self::new(name, Rule::of(name.to_bytes()) != Rule::Ignore);
-        DOMAINS.get_or_insert(name.to_bytes(), new).unwrap_or(&TOO_MANY_DOMAINS)
+        // A collector behind ours may want what we do not.
+        let mut is_new = false;
+        let domain = DOMAINS.get_or_insert(name, |name| {
+            is_new = true;
+            Self::new(name, chain::is_active() || Role::of(name.to_bytes()) != Role::Noise)
+        });
+        let Some(domain) = domain else { return &TOO_MANY_DOMAINS };
+        // Work tells an inference from an empty region, and is needed even where it is not recorded.
+        if is_new
+            && !matches!(domain.role(), Role::Work | Role::Noise)
+            && !chain::is_active()
+            && process::is_recording()
+            && !process::control().selects(name)
+            && SILENCED.push(domain).is_some()
+        {
+            domain.enabled.store(0, Ordering::Relaxed);
+        }
+        domain
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.name.text()
     }
 
     #[inline(always)]
     pub fn name(&self) -> Name<'_> {
-        StringHandle::name(Some(&self.name))
+        self.name.as_name()
     }
 
     #[inline(always)]
-    pub fn rule(&self) -> Rule {
-        let index = (self.name.memo() & !KNOWN) >> RULE_SHIFT;
-        Rule::ALL.get(index as usize).copied().unwrap_or(Rule::Record)
+    pub fn id(&self) -> u32 {
+        self.name.memo() & ID_MASK
     }
+
+    #[inline(always)]
+    pub fn role(&self) -> Role {
+        Role::from_number((self.name.memo() & !KNOWN) >> ROLE_SHIFT)
+    }
+
+    /// Whether what begins in it now is recorded.
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        process::is_recording() && (self.name.extra.is_known_on() || self.ask_switch())
+    }
+
+    /// A disabled domain makes no calls, so the others look whether new patterns want it back. None
+    /// is disabled once it is in use: its open tasks would lose their ends.
+    #[inline(never)]
+    fn ask_switch(&self) -> bool {
+        static SEEN_PATTERNS: AtomicU64 = AtomicU64::new(0);
+        let control = process::control();
+        let patterns = control.patterns_version();
+        if SEEN_PATTERNS.load(Ordering::Relaxed) != patterns {
+            SEEN_PATTERNS.store(patterns, Ordering::Relaxed);
+            for domain in SILENCED.iter().filter(|domain| control.selects(domain.text())) {
+                domain.enabled.store(1, Ordering::Relaxed);
+            }
+        }
+        self.name.extra.is_on(|| self.text())
+    }
+}
+
+/// # Safety
+///
+/// `text` must be null or a C string.
+pub(super) unsafe fn c_text<'a>(text: *const c_char) -> Option<&'a [u8]> {
+    // SAFETY: the caller vouches for it.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
+}
+
+/// Programs pass a length of 0 or -1 for "up to the NUL".
+///
+/// # Safety
+///
+/// `text` must be null, `len` bytes or a C string.
+pub(super) unsafe fn counted_text<'a>(text: *const c_char, len: usize) -> Option<&'a [u8]> {
+    // One byte over the limit shows where to cut.
+    let limit = if len == 0 { usize::MAX } else { len }.min(kernspan_probe::MAX_TEXT + 1);
+    // SAFETY: `strnlen` stops at whichever ends first.
+    (!text.is_null())
+        .then(|| unsafe { std::slice::from_raw_parts(text.cast(), libc::strnlen(text, limit)) })
+}
+
+pub(super) unsafe fn domain_create(
+    theirs: Option<Option<&'static Domain>>,
+    name: *const c_char,
+) -> Option<&'static Domain> {
+    // SAFETY: ITT takes a C string.
+    theirs.unwrap_or_else(|| unsafe { c_text(name) }.map(Domain::create))
+}
+
+pub(super) unsafe fn string_handle_create(
+    theirs: Option<Option<&'static StringHandle>>,
+    text: *const c_char,
+) -> Option<&'static StringHandle> {
+    // SAFETY: ITT takes a C string.
+    theirs.unwrap_or_else(|| unsafe { c_text(text) }.map(StringHandle::create))
 }

@@ -1,10 +1,26 @@
-//! ITT in: tasks, regions and their metadata become spans.
+//! ITT in: other libraries' calls become records.
 
-mod calls;
+mod api;
+pub(crate) mod chain;
+mod clocks;
+mod collection;
+mod counters;
+#[cfg(target_arch = "x86_64")]
+mod formatted;
 mod handles;
+mod ids;
+mod inference;
+mod metadata;
+mod overlapped;
+mod registry;
 mod rules;
+mod tasks;
 
 use std::ffi::{CStr, c_char, c_long, c_ulong, c_void};
+use std::sync::atomic::Ordering;
+
+/// The type of `__itt_api_init`.
+pub(crate) type Init = unsafe extern "C" fn(*mut Global, u32);
 
 /// The start of `__itt_global`. Its tail differs between versions, and is left alone.
 #[repr(C)]
@@ -37,18 +53,32 @@ const _: () = assert!(std::mem::offset_of!(Global, slots) == 120 && size_of::<Sl
 /// # Safety
 ///
 /// `global` must be null or that copy's `__itt_global`, with its mutex held.
-pub unsafe extern "C" fn api_init(global: *mut Global, _groups: u32) {
+pub unsafe extern "C" fn api_init(global: *mut Global, groups: u32) {
     if global.is_null() {
         return;
     }
+    let next = kernspan_probe::contain_panic(chain::next);
     // SAFETY: the list ends with a null name, and each entry before it has a C string and the
     // address of a function pointer. Order and number differ by version, so we go by name.
     unsafe {
-        let mut next = (*global).slots;
-        while let Some(slot) = next.as_ref().filter(|slot| !slot.name.is_null()) {
-            let ours = calls::by_name(CStr::from_ptr(slot.name).to_bytes());
-            slot.pointer.write_volatile(ours.unwrap_or(slot.no_collector));
-            next = next.add(1);
+        let first = (*global).slots;
+        let count = (0..).take_while(|index| !(*first.add(*index)).name.is_null()).count();
+        let slots = std::slice::from_raw_parts(first, count);
+        next.inspect(|next| chain::start(*next, global, groups, slots));
+        for slot in slots {
+            let name = CStr::from_ptr(slot.name).to_bytes().strip_prefix(b"__itt_");
+            // ittnotify's own stubs would call us again.
+            let theirs = Some(slot.pointer.read_volatile()).filter(|theirs| {
+                next.is_some() && ![slot.first_call, slot.no_collector].contains(theirs)
+            });
+            slot.pointer.write_volatile(match name.and_then(api::find) {
+                Some(ours) if next.is_some() => {
+                    theirs.inspect(|theirs| ours.next.store(theirs.cast_mut(), Ordering::Release));
+                    ours.chained
+                }
+                Some(ours) => ours.alone,
+                None => theirs.unwrap_or(slot.no_collector),
+            });
         }
     }
 }

@@ -1,43 +1,72 @@
-//! What is known of the domains of particular libraries.
+//! What is known of the domains of particular libraries. No other code names one.
 
-/// How the tasks of a domain are treated.
+use kernspan_probe::domains;
+
+/// What the tasks of a domain are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Rule {
-    Record,
-    Ignore,
+pub(super) enum Role {
+    Plain,
+    /// Never recorded.
+    Noise,
+    /// Its regions are stages of the inference that [`INFERENCE_ID`] names. One with no work in it
+    /// starts no trace.
+    Stage,
+    /// The work of an inference, with or without a stage around it.
+    Work,
     /// Recorded inside another span, but never as the root of a trace.
-    NestedOnly,
+    Inner,
+    /// An inner task that is named after an operator's type, with [`OPERATOR_SUFFIX`].
+    Operator,
+    /// An inner task that gives its name to the operator around it.
+    Node,
+    /// An inner task whose true name is the second field of its formatted metadata.
+    Primitive,
 }
 
-const RULES: [(&str, Rule); 3] = [
+/// The first rule that matches holds.
+const RULES: [(&str, Role); 7] = [
     // TBB's tasks outlive their parents, and measure no work.
-    ("tbb", Rule::Ignore),
-    // oneDNN repeats its task on each worker thread, where it would be a trace of its own.
-    ("dnnl", Rule::NestedOnly),
-    // While OpenVINO compiles a model, another thread runs its constant operators one by one.
-    ("ov::op::cpu", Rule::NestedOnly),
+    ("tbb", Role::Noise),
+    // AUTO, HETERO and BATCH add empty regions with ids of their own, and HETERO leaves some open.
+    ("ov::phases::inference", Role::Stage),
+    // With one inference thread there is no region.
+    ("ov::phases::*::inference", Role::Work),
+    ("ov::op::cpu::exec", Role::Operator),
+    ("ov::op::cpu::details", Role::Node),
+    // While a model is compiled, another thread runs its constant operators one by one.
+    ("ov::op", Role::Inner),
+    // oneDNN repeats its task on each worker thread, and OpenVINO's build has the wrong names.
+    ("dnnl", Role::Primitive),
 ];
 
-impl Rule {
-    pub const ALL: [Self; 3] = [Self::Record, Self::Ignore, Self::NestedOnly];
+pub(super) const INFERENCE_ID: &str = "InferenceID";
+pub(super) const OPERATOR_SUFFIX: &[u8] = b"::execute";
 
-    /// A rule holds for its domain and for those beneath it.
+impl Role {
     pub fn of(domain: &[u8]) -> Self {
-        let applies = |name: &str| {
-            matches!(domain.strip_prefix(name.as_bytes()), Some([] | [b':' | b'.', ..]))
-        };
-        RULES.iter().find(|(name, _)| applies(name)).map_or(Self::Record, |(_, rule)| *rule)
+        let rule = RULES.iter().find(|(pattern, _)| domains::matches(pattern.as_bytes(), domain));
+        rule.map_or(Self::Plain, |(_, role)| *role)
+    }
+
+    /// The inverse of `as u32`.
+    #[inline(always)]
+    pub fn from_number(number: u32) -> Self {
+        use Role::*;
+        [Plain, Noise, Stage, Work, Inner, Operator, Node, Primitive][number as usize % 8]
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Rule;
+    use super::{RULES, Role};
 
     #[test]
     fn a_rule_matches_whole_parts_of_a_name() {
-        assert_eq!(Rule::of(b"tbb.algorithm"), Rule::Ignore);
-        assert_eq!(Rule::of(b"dnnl::primitive::execute"), Rule::NestedOnly);
-        assert_eq!(Rule::of(b"tbbench::op"), Rule::Record);
+        assert_eq!(Role::of(b"tbb.algorithm"), Role::Noise);
+        assert_eq!(Role::of(b"tbbench::op"), Role::Plain);
+        assert_eq!(Role::of(b"ov::phases"), Role::Plain);
+        assert_eq!(Role::of(b"ov::phases::gpu::inference"), Role::Work);
+        assert_eq!(Role::of(b"ov::op::gpu"), Role::Inner);
+        assert!(RULES.iter().all(|(_, role)| Role::from_number(*role as u32) == *role));
     }
 }

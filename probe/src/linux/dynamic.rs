@@ -78,6 +78,11 @@ impl Library {
         }
     }
 
+    /// Its handle, as `dlopen` gave it.
+    pub fn as_ptr(self) -> *mut c_void {
+        self.0
+    }
+
     /// The file that it was loaded from.
     pub fn path(self) -> Option<PathBuf> {
         Some(OsStr::from_bytes(self.name()?.to_bytes()).into())

@@ -6,7 +6,7 @@ use super::os::{monotonic_ns, variable};
 use crate::process::{ENGINE_VARIABLE, Inherited};
 use crate::segment::CHUNK_BYTES;
 use crate::setting::{self, or_default};
-use crate::{Sampler, SpanContext, WIRE_VERSION, warn};
+use crate::{Sampler, SpanContext, WIRE_VERSION, domains, warn};
 
 const DEFAULT_TRACEPARENT_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_POOL_MIB: u32 = 64;
@@ -58,6 +58,10 @@ pub(super) fn sampler() -> Sampler {
         warn(complaint);
         instead
     })
+}
+
+pub(super) fn domain_patterns() -> String {
+    read(domains::VARIABLE, domains::parse).unwrap_or_default()
 }
 
 pub(super) fn pool_chunks() -> u32 {

@@ -4,30 +4,46 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
 use super::{environment, memory, os, warn};
+use crate::control::Control;
+use crate::handoff::{Match, Offers};
 use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
 use crate::segment::{NAME_TABLE_WORDS, Segment, store};
 use crate::writer::Slot;
-use crate::{WIRE_VERSION, record};
+use crate::{SpanContext, WIRE_VERSION, process, record};
 
 pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(UNSETTLED),
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(ptr::null_mut()),
     ambient: AtomicPtr::new(ptr::null_mut()),
+    control: AtomicPtr::new((&raw const DETACHED_CONTROL).cast_mut()),
+    has_offers: AtomicBool::new(false),
+    inferences_finished: AtomicU32::new(0),
     slot,
     binding,
     intern,
     attach,
     detach,
     set_resource,
+    offer,
+    close_offer,
+    claim_offer,
 };
+
+static DETACHED_CONTROL: Control = Control::new();
+
+/// `next` must last as long as the process.
+fn move_control(next: &Control) {
+    next.take_pause_from(process::control());
+    TABLE.control.store(ptr::from_ref(next).cast_mut(), Release);
+}
 
 struct State {
     /// The engine's address, kept for forked children.
@@ -41,6 +57,7 @@ struct State {
     names: Vec<u64>,
     name_count: u32,
     resource: u32,
+    offers: Offers,
     thread_exit_key: Option<libc::pthread_key_t>,
 }
 
@@ -52,6 +69,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     names: Vec::new(),
     name_count: 0,
     resource: 0,
+    offers: Offers::new(),
     thread_exit_key: None,
 });
 
@@ -91,6 +109,7 @@ impl State {
         publish_names(&segment, &self.names, 0);
         segment.header().resource.store(self.resource, Release);
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
+        segment.header().control.set_domains(&environment::domain_patterns());
         let address_here = segment.base() as u64;
         let hello =
             Hello { version: WIRE_VERSION, chunks, address: address_here, program: program() };
@@ -101,6 +120,8 @@ impl State {
         }
         self.engine = Some(address.to_vec());
         self.segment = Some(segment);
+        self.offers.clear();
+        move_control(&segment.header().control);
         self.last_epoch += 1;
         TABLE.epoch.store(self.last_epoch, Release);
         Ok(())
@@ -111,6 +132,7 @@ impl State {
         self.segment = None;
         self.resource = 0;
         TABLE.epoch.store(OFF, Release);
+        move_control(&DETACHED_CONTROL);
     }
 
     /// Joins the parent's engine after a fork, or else the launcher's.
@@ -215,6 +237,33 @@ extern "C" fn set_resource(name: u32) {
     });
 }
 
+/// `work` also gets the count of finished inferences, and what stands for this thread.
+fn with_offers<R: Default>(work: impl FnOnce(&mut Offers, u32, usize) -> R) -> R {
+    let thread = SLOT.with(ptr::from_ref).addr();
+    let result = with_state(|state| {
+        let result = work(&mut state.offers, TABLE.inferences_finished.load(Acquire), thread);
+        TABLE.has_offers.store(!state.offers.is_empty(), Release);
+        result
+    });
+    result.unwrap_or_default()
+}
+
+extern "C" fn offer(span: SpanContext, caller: u64) -> u64 {
+    with_offers(|offers, _, thread| offers.offer(span, thread, caller))
+}
+
+extern "C" fn close_offer(ticket: u64, withdrawn: bool) {
+    with_offers(|offers, finished, _| {
+        offers.close(ticket, withdrawn, finished, os::monotonic_ns())
+    });
+}
+
+extern "C" fn claim_offer(current: u64) -> Match {
+    with_offers(|offers, finished, thread| {
+        offers.claim(thread, current, finished, os::monotonic_ns())
+    })
+}
+
 /// The slot has no Rust destructor, so markers still work in the destructors of other
 /// thread-locals. A pthread key, whose destructor runs after those, retires it.
 extern "C" fn slot() -> *const Slot {
@@ -263,6 +312,7 @@ fn watch_forks() {
     extern "C" fn in_child() {
         if release().is_some_and(|mut state| state.segment.take().is_some()) {
             TABLE.epoch.store(UNSETTLED, Relaxed);
+            move_control(&DETACHED_CONTROL);
         }
         let listener = LISTENER.swap(-1, Relaxed);
         if listener >= 0 {

@@ -1,6 +1,7 @@
 //! Parses a private copy of records. Any bytes give either records or [`Garbled`].
 
-use crate::record::{EXPLICIT, Head, RECORD_BYTES, Words, tag, value_type};
+use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, RECORD_BYTES, Words, tag, value_type};
+use crate::writer::Keyed;
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
 /// Records that no probe would have written.
@@ -14,6 +15,24 @@ pub enum Subject {
     Frame(usize),
     /// The opened span with this id.
     Opened(u64),
+    /// The latest open span of this key.
+    Keyed(Key),
+}
+
+/// A caller's own key for a span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    /// What the caller said.
+    pub keyed: Keyed,
+    /// Whether it is no mistake if no such span is open.
+    pub may_be_unknown: bool,
+}
+
+impl Key {
+    fn unpack(flags: u8, [key, at_ns]: Words) -> Self {
+        let keyed = Keyed { key, at_ns, end_is_optional: flags & KeyedFlags::END_IS_OPTIONAL != 0 };
+        Self { keyed, may_be_unknown: flags & KeyedFlags::MAY_BE_UNKNOWN != 0 }
+    }
 }
 
 /// The start of a span.
@@ -36,10 +55,16 @@ pub enum Record<'a> {
     Begin(Beginning<'a>),
     /// The frame with so many above it is removed.
     End(usize),
+    /// The same, but its span never got its own end.
+    Cut(usize),
     /// A span that is tied to no thread begins. With no parent named, it is a root.
     Open(Beginning<'a>),
+    /// The same, for one that is known by a key.
+    OpenKeyed(Beginning<'a>, Keyed),
     /// The opened span with this id ends.
     Close(u64),
+    /// The latest open span of this key ends.
+    CloseKeyed(Key),
     /// A span begun elsewhere is pushed.
     Enter(SpanContext),
     /// A span gets fields.
@@ -48,6 +73,15 @@ pub enum Record<'a> {
     Event(Subject, Name<'a>),
     /// A span gets an error status with this message.
     Fail(Subject, Name<'a>),
+    /// A span gets a link, for this reason.
+    Link(Subject, Name<'a>, SpanContext),
+    /// The innermost frame's span gets this name. Unless the id is zero, it names the attribute that
+    /// keeps the former one. The record has no time.
+    Rename(Name<'a>, u32),
+    /// The counter of this domain and name has the value of the one field.
+    Sample(Name<'a>, Name<'a>),
+    /// The thread has this name.
+    Thread(Name<'a>),
     /// The thread's markers are missing from here on.
     Gap,
     /// They are complete again.
@@ -84,22 +118,37 @@ impl<'a> Records<'a> {
         let head = Head::unpack(head);
         let record = match head.tag {
             tag::BEGIN => Record::Begin(self.beginning(head, serial)?),
-            tag::END => Record::End(head.a as usize),
+            tag::END if head.flags & CUT == 0 => Record::End(head.a as usize),
+            tag::END => Record::Cut(head.a as usize),
+            tag::OPEN if head.flags & KeyedFlags::KEYED != 0 => Record::OpenKeyed(
+                self.beginning(head, serial)?,
+                Key::unpack(head.flags, self.raw()?).keyed,
+            ),
+            tag::CLOSE if head.flags & KeyedFlags::KEYED != 0 => {
+                Record::CloseKeyed(Key::unpack(head.flags, self.raw()?))
+            }
             tag::OPEN => Record::Open(self.beginning(head, serial)?),
             tag::CLOSE => Record::Close(self.raw()?[0]),
             tag::ENTER => Record::Enter(self.context()?.valid().ok_or(Garbled)?),
-            tag::ANNOTATE | tag::EVENT | tag::FAIL => {
-                let subject = match head.flags & EXPLICIT {
+            tag::ANNOTATE | tag::EVENT | tag::FAIL | tag::LINK => {
+                let subject = match head.flags {
                     0 => Subject::Frame(head.a as usize),
-                    _ => Subject::Opened(self.raw()?[0]),
+                    EXPLICIT => Subject::Opened(self.raw()?[0]),
+                    flags => Subject::Keyed(Key::unpack(flags, self.raw()?)),
                 };
                 let name = self.name(head.b)?;
                 match head.tag {
                     tag::EVENT => Record::Event(subject, name),
                     tag::FAIL => Record::Fail(subject, name),
+                    tag::LINK => {
+                        Record::Link(subject, name, self.context()?.valid().ok_or(Garbled)?)
+                    }
                     _ => Record::Annotate(subject),
                 }
             }
+            tag::RENAME => Record::Rename(self.name(head.b)?, head.a),
+            tag::SAMPLE => Record::Sample(self.name(head.a)?, self.name(head.b)?),
+            tag::THREAD => Record::Thread(self.name(head.b)?),
             tag::GAP => Record::Gap,
             tag::RESUME => Record::Resume,
             tag::WORK => {

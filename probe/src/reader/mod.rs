@@ -8,13 +8,14 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
 use crate::linux::socket::Hello;
 use crate::record::Words;
 use crate::segment::{CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
-pub use decode::{Beginning, Garbled, Record, Records, Subject};
+pub use decode::{Beginning, Garbled, Key, Record, Records, Subject};
 pub use listener::Listener;
 
 /// How many chunks beyond those in use are kept faulted in.
@@ -147,6 +148,11 @@ impl Reader {
     /// The id of the name that holds its resource attributes, as NUL-ended keys and values.
     pub fn resource(&self) -> u32 {
         self.segment.header().resource.load(Acquire)
+    }
+
+    /// Its switches: pause, and domains.
+    pub fn control(&self) -> &Control {
+        &self.segment.header().control
     }
 
     /// How often it has met this loss.

@@ -1,6 +1,9 @@
 //! What traced threads call. After a thread's first marker, nothing here allocates, locks or makes
 //! a system call.
 
+mod keyed;
+mod open;
+mod skipped;
 mod slot;
 mod stack;
 mod stream;
@@ -9,12 +12,14 @@ mod thread;
 use std::num::NonZeroU32;
 
 use crate::record::tag;
-use crate::{DeviceCall, DeviceWork, Field, Loss, Name, SpanContext, process};
+use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Value, process};
+pub use keyed::Keyed;
+pub use open::{OpenSpan, close, open};
 pub(crate) use slot::Slot;
 use slot::{with_fast_writer, with_writer};
 pub use stack::Kind;
-use stack::{Frame, Origin};
-use thread::{Target, ThreadWriter};
+use stack::{Identity, Origin};
+use thread::ThreadWriter;
 
 /// A span to begin.
 #[derive(Clone, Copy)]
@@ -48,6 +53,8 @@ pub enum Annotation<'a> {
     Event(Name<'a>, &'a [Field<'a>]),
     /// An error status, with its message.
     Failure(&'a [u8]),
+    /// A link to another span, with its reason.
+    Link(Name<'a>, SpanContext),
 }
 
 /// Names a frame on the stack of the thread that got it.
@@ -65,8 +72,8 @@ impl Token {
 pub enum Pick {
     /// The one that gave this token.
     Token(Token),
-    /// The innermost of a kind.
-    Innermost(Kind),
+    /// The innermost ITT task of the domain with this id.
+    IttTask(u32),
     /// The innermost of a kind that has this key.
     Keyed(Kind, u64),
     /// The innermost ITT task or region that has this key, or any key if it is zero.
@@ -75,10 +82,10 @@ pub enum Pick {
 
 impl Pick {
     #[inline(always)]
-    fn matches(self, frame: &Frame) -> bool {
+    fn matches(self, frame: &Identity) -> bool {
         match self {
             Self::Token(token) => frame.key == token.0,
-            Self::Innermost(kind) => frame.kind == kind,
+            Self::IttTask(domain) => frame.kind == Kind::IttTask && frame.domain == domain,
             Self::Keyed(kind, key) => frame.kind == kind && frame.key == key,
             Self::Itt(key) => {
                 matches!(frame.kind, Kind::IttTask | Kind::IttRegion)
@@ -121,7 +128,51 @@ pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
 
 /// Begins a span and makes it current on this thread. `key` is for [`Pick`].
 pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
-    with_writer(|writer| writer.begin(marker, kind, key)).unwrap_or(Token::NONE)
+    with_writer(|writer| writer.begin(marker, kind, key, None)).unwrap_or(Token::NONE)
+}
+
+/// [`begin`] for a span that started earlier, but after this thread's last record.
+pub fn begin_at(start: Start, marker: &Marker<'_>, kind: Kind, key: u64) {
+    with_writer(|writer| writer.begin(marker, kind, key, Some(start.ticks)));
+}
+
+/// Notes a task or range that is not recorded, so that [`end`] takes it rather than another.
+#[inline]
+pub fn skip(domain: u32, kind: Kind, key: u64) {
+    with_writer(|writer| writer.skip(Identity { key, domain, kind }));
+}
+
+/// Gives the innermost span the name of a task of `domain` that begins in it, and skips that task.
+/// The former name becomes the attribute whose key has the id `former_key`.
+#[inline]
+pub fn rename_for_task(domain: u32, name: Name<'_>, former_key: u32) {
+    with_writer(|writer| {
+        writer.rename_innermost(name, former_key);
+        writer.skip(Identity { key: 0, domain, kind: Kind::IttTask });
+    });
+}
+
+/// Gives the innermost span another name.
+pub fn rename(name: Name<'_>) {
+    with_writer(|writer| writer.rename_innermost(name, 0));
+}
+
+/// Records the value that a counter has from now on.
+pub fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
+    static KEY: NameSite = NameSite::new();
+    let field = (KEY.fixed("value"), value);
+    with_writer(|writer| writer.sample(domain, name, &field));
+}
+
+/// Names the calling thread, also for later sessions.
+pub fn name_thread(name: &[u8]) {
+    let name = Name::shared(name).id;
+    with_writer(|writer| writer.set_name(name));
+}
+
+/// Runs `work`, and records nothing that it does on this thread.
+pub fn muted<R>(work: impl Fn() -> R) -> R {
+    with_writer(|_| work()).unwrap_or_else(work)
 }
 
 /// Takes a frame off this thread's stack, and ends its span if [`begin`] made it. False if there is
@@ -145,7 +196,7 @@ pub fn end_token(token: Token) {
 
 #[inline(always)]
 fn try_end(pick: Pick) -> bool {
-    with_fast_writer(|writer| writer.end_innermost(|frame| pick.matches(frame))).is_some()
+    with_fast_writer(|writer| writer.end_innermost(pick)).is_some()
 }
 
 #[inline(never)]
@@ -155,8 +206,12 @@ fn end_slowly(pick: Pick) -> bool {
             writer.end_refused_frame();
             return true;
         }
-        let above = writer.stack.find(|frame| pick.matches(frame)).map(|(above, _)| above);
-        above.map(|above| writer.end(above)).is_some()
+        match writer.find(pick) {
+            Ok((above, frame)) => writer.end(above, frame.identity.kind),
+            Err(Some(skipped)) => writer.skipped.remove(skipped),
+            Err(None) => return false,
+        }
+        true
     };
     with_writer(end).unwrap_or(true)
 }
@@ -167,8 +222,9 @@ pub fn annotate(pick: Pick, annotation: Annotation<'_>) -> bool {
         if pick.means_refused(writer) {
             return true;
         }
-        let Some((above, frame)) = writer.stack.find(|frame| pick.matches(frame)) else {
-            return false;
+        let (above, frame) = match writer.find(pick) {
+            Ok(found) => found,
+            Err(skipped) => return skipped.is_some(),
         };
         if let Some(target) = ThreadWriter::target(above, frame) {
             writer.annotate(target, annotation);
@@ -207,8 +263,13 @@ pub fn context(token: Token) -> Option<SpanContext> {
     with_writer(|writer| match token {
         // What follows from a refused span belongs under its nearest recorded ancestor.
         Token::REFUSED => writer.current(None),
-        _ => Some(writer.stack.find(|frame| Pick::Token(token).matches(frame))?.1.context),
+        _ => Some(writer.find(Pick::Token(token)).ok()?.1.context),
     })?
+}
+
+/// The context of the span that `pick` means.
+pub fn context_of(pick: Pick) -> Option<SpanContext> {
+    with_writer(|writer| Some(writer.find(pick).ok()?.1.context))?
 }
 
 /// The parent that a span begun now on this thread would get.
@@ -224,6 +285,9 @@ pub fn is_inside_span() -> bool {
 
 /// Records a finished device operation.
 pub fn device_work(work: &DeviceWork, name: Name<'_>) {
+    if process::control().was_paused_at(work.launch.map_or(work.start_ns, |launch| launch.ns)) {
+        return;
+    }
     if with_writer(|writer| writer.device_record(tag::WORK, &work.pack(), name)) == Some(false) {
         count_loss(Loss::PoolFull, 1);
     }
@@ -231,6 +295,9 @@ pub fn device_work(work: &DeviceWork, name: Name<'_>) {
 
 /// Records a call of a vendor's API.
 pub fn device_call(call: &DeviceCall, name: Name<'_>) {
+    if process::control().was_paused_at(call.start_ns) {
+        return;
+    }
     let written = with_writer(|writer| writer.device_record(tag::CALL, &call.pack(), name));
     if written == Some(false) {
         count_loss(Loss::PoolFull, 1);
@@ -254,82 +321,5 @@ impl Start {
     /// Now, under the current span.
     pub fn now(ambient: Option<&SpanContext>) -> Option<Self> {
         with_writer(|writer| Self { ticks: writer.stream.now(), parent: writer.current(ambient) })
-    }
-}
-
-/// A span that is tied to no thread. It ends when dropped.
-#[derive(Debug)]
-pub struct OpenSpan {
-    /// Of a refused span, its parent's.
-    context: Option<SpanContext>,
-    /// The epoch in which it was recorded, or `None` if it was refused.
-    epoch: Option<u64>,
-}
-
-/// Begins a span that any thread may enter, add to and end. `start` overrides the marker's time
-/// and parent.
-pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
-    with_writer(|writer| {
-        let Start { ticks, parent } = start.unwrap_or_else(|| Start {
-            ticks: writer.stream.now(),
-            parent: marker
-                .parent
-                .map_or_else(|| writer.current(marker.ambient), |parent| parent.valid()),
-        });
-        let context = writer.open(marker, parent, ticks);
-        OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }
-    })
-}
-
-impl OpenSpan {
-    /// The parent for its children.
-    pub fn context(&self) -> Option<SpanContext> {
-        self.context
-    }
-
-    /// Its id, unless it was refused or belongs to an earlier session or to the parent process.
-    fn recorded_here(&self) -> Option<u64> {
-        self.context.filter(|_| self.epoch == Some(process::epoch())).map(|context| context.span)
-    }
-
-    /// Makes it current on this thread, until [`end`] is given the token.
-    pub fn enter(&self, ambient: Option<&SpanContext>) -> Token {
-        let enter = |writer: &mut ThreadWriter| match self.context.filter(|_| self.epoch.is_some())
-        {
-            Some(context) => {
-                let origin = self.recorded_here().map_or(Origin::Foreign, |_| Origin::Opened);
-                writer.enter(context, origin, ambient)
-            }
-            None => {
-                writer.refuse_frame();
-                Token::REFUSED
-            }
-        };
-        with_writer(enter).unwrap_or(Token::NONE)
-    }
-
-    /// Leaves it open, and gives what [`close`] takes: zero if it was not recorded.
-    pub fn into_id(self) -> u64 {
-        std::mem::ManuallyDrop::new(self).recorded_here().unwrap_or(0)
-    }
-
-    /// Adds to it.
-    pub fn annotate(&self, annotation: Annotation<'_>) {
-        if let Some(span) = self.recorded_here() {
-            with_writer(|writer| writer.annotate(Target::Opened(span), annotation));
-        }
-    }
-}
-
-impl Drop for OpenSpan {
-    fn drop(&mut self) {
-        close(self.recorded_here().unwrap_or(0));
-    }
-}
-
-/// Ends an opened span by its id. The engine ignores an id that it does not have open.
-pub fn close(span: u64) {
-    if span != 0 {
-        with_writer(|writer| writer.close(span));
     }
 }

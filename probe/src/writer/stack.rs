@@ -11,7 +11,7 @@ use crate::{MAX_DEPTH, SpanContext};
 pub enum Kind {
     /// By its [`Token`](super::Token).
     Guarded,
-    /// As the innermost ITT task.
+    /// As the innermost ITT task of its domain.
     IttTask,
     /// By its key.
     IttRegion,
@@ -19,11 +19,21 @@ pub enum Kind {
     NvtxRange,
 }
 
-impl Kind {
-    /// The key of a frame that begins a span. A guarded one has its token, which is the span's id.
+/// What a frame is found by.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    /// Its token, or the caller's own id for it.
+    pub key: u64,
+    /// The id of its domain. A guarded frame needs none.
+    pub domain: u32,
+    pub kind: Kind,
+}
+
+impl Identity {
     #[inline(always)]
-    pub(super) fn key(self, callers_key: u64, context: &SpanContext) -> u64 {
-        if self == Self::Guarded { context.span } else { callers_key }
+    pub fn guarded(key: u64) -> Self {
+        Self { key, domain: 0, kind: Kind::Guarded }
     }
 }
 
@@ -45,31 +55,30 @@ pub(super) struct Frame {
     pub context: SpanContext,
     /// The other SDK's span that was current when the frame was pushed, or zero.
     pub ambient: u64,
-    /// Its token, or the caller's own id for it.
-    pub key: u64,
-    pub kind: Kind,
+    pub identity: Identity,
+    /// The count of skipped frames when it was pushed. A guarded frame needs none.
+    pub skipped_before: u32,
     pub origin: Origin,
 }
 
 /// The frames are on the heap: so much thread-local data would eat into small thread stacks. They
 /// come from the system allocator, which all copies of the probe have in common.
 #[repr(C)]
-pub(super) struct Stack {
-    frames: *mut Frame,
+pub(super) struct Stack<T> {
+    frames: *mut T,
     depth: usize,
     /// [`MAX_DEPTH`] once allocated.
     capacity: usize,
 }
 
-const LAYOUT: Layout = Layout::new::<[Frame; MAX_DEPTH]>();
-
-impl Stack {
+impl<T: Copy> Stack<T> {
+    const LAYOUT: Layout = Layout::new::<[T; MAX_DEPTH]>();
     pub const UNALLOCATED: Self = Self { frames: ptr::dangling_mut(), depth: 0, capacity: 0 };
 
     pub fn allocate(&mut self) -> bool {
         if self.capacity == 0 {
             // SAFETY: the layout is not empty.
-            let frames = unsafe { System.alloc(LAYOUT) };
+            let frames = unsafe { System.alloc(Self::LAYOUT) };
             if !frames.is_null() {
                 *self = Self { frames: frames.cast(), depth: 0, capacity: MAX_DEPTH };
             }
@@ -80,7 +89,7 @@ impl Stack {
     pub fn free(&mut self) {
         if self.capacity != 0 {
             // SAFETY: `allocate` got the pointer with this layout, and it is forgotten below.
-            unsafe { System.dealloc(self.frames.cast(), LAYOUT) };
+            unsafe { System.dealloc(self.frames.cast(), Self::LAYOUT) };
         }
         *self = Self::UNALLOCATED;
     }
@@ -96,29 +105,29 @@ impl Stack {
     }
 
     #[inline(always)]
-    pub fn frames(&self) -> &[Frame] {
+    pub fn frames(&self) -> &[T] {
         // SAFETY: the first `depth` frames were written by `push`.
         unsafe { slice::from_raw_parts(self.frames, self.depth) }
     }
 
-    pub fn frames_mut(&mut self) -> &mut [Frame] {
+    pub fn frames_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `frames`, and `self` is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.frames, self.depth) }
     }
 
     #[inline(always)]
-    pub fn top(&self) -> Option<&Frame> {
+    pub fn top(&self) -> Option<&T> {
         self.frames().last()
     }
 
     /// The innermost frame that `matches`, and how many frames lie above it.
     #[inline(always)]
-    pub fn find(&self, matches: impl Fn(&Frame) -> bool) -> Option<(usize, &Frame)> {
+    pub fn find(&self, matches: impl Fn(&T) -> bool) -> Option<(usize, &T)> {
         self.frames().iter().rev().enumerate().find(|(_, frame)| matches(frame))
     }
 
     #[inline(always)]
-    pub fn push(&mut self, frame: Frame) {
+    pub fn push(&mut self, frame: T) {
         if !self.is_full() {
             // SAFETY: the index is below the capacity.
             unsafe { self.frames.add(self.depth).write(frame) };

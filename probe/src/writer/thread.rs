@@ -4,11 +4,12 @@
 //! be ended. A refused marker refuses all that is nested in it, so refused frames are always the
 //! innermost ones and a count is enough to track them.
 
-use super::stack::{Frame, Origin, Stack};
+use super::skipped::Skipped;
+use super::stack::{Frame, Identity, Origin, Stack};
 use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
-use super::{Annotation, Kind, Marker, Nested, Token};
+use super::{Annotation, Keyed, Kind, Marker, Nested, Pick, Token};
 use crate::process::{Binding, Inherited};
-use crate::record::{EXPLICIT, Head, Words, tag};
+use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
 
@@ -23,17 +24,21 @@ pub(super) enum Target {
     /// The frame with so many above it.
     Frame(usize),
     Opened(u64),
+    Keyed(Keyed),
 }
 
 #[repr(C)]
 pub(super) struct ThreadWriter {
     pub stream: Stream,
-    pub stack: Stack,
+    pub stack: Stack<Frame>,
+    pub skipped: Skipped,
     /// Refused frames that have not ended.
     pub refused: u32,
     /// True from a refusal until recording resumes, so whenever `refused` is not zero.
     in_gap: bool,
     too_deep: bool,
+    /// The id of the thread's name, or zero.
+    name: u32,
     inherited: Inherited,
 }
 
@@ -41,9 +46,11 @@ impl ThreadWriter {
     pub const UNBOUND: Self = Self {
         stream: Stream::DETACHED,
         stack: Stack::UNALLOCATED,
+        skipped: Skipped::UNALLOCATED,
         refused: 0,
         in_gap: false,
         too_deep: false,
+        name: 0,
         inherited: Inherited::NONE,
     };
 
@@ -59,7 +66,7 @@ impl ThreadWriter {
             // Launches under the inherited spans need them on record, even with no new marker.
             self.next_chunk(0, Priority::Normal);
         }
-        self.stack.allocate()
+        self.stack.allocate() && self.skipped.allocate()
     }
 
     pub fn retire(&mut self, owns_stream: bool) {
@@ -67,6 +74,7 @@ impl ThreadWriter {
             self.stream.close();
         }
         self.stack.free();
+        self.skipped.free();
         *self = Self::UNBOUND;
     }
 
@@ -95,6 +103,9 @@ impl ThreadWriter {
         if first {
             let now = self.stream.now();
             self.stream.write(|group| {
+                if self.name != 0 {
+                    group.raw([Head::pack(tag::THREAD, 0, 0, self.name), now]);
+                }
                 for frame in self.stack.frames() {
                     write_enter(group, now, &frame.context);
                 }
@@ -205,7 +216,22 @@ impl ThreadWriter {
         }
     }
 
-    pub fn begin(&mut self, marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
+    /// The parent of a span that gets no frame.
+    pub fn parent_of(&self, marker: &Marker<'_>) -> Option<SpanContext> {
+        marker.parent.map_or_else(|| self.current(marker.ambient), |parent| parent.valid())
+    }
+
+    /// A guarded frame is found by its token, which is the span's id.
+    #[inline(always)]
+    fn push(&mut self, context: SpanContext, ambient: u64, identity: Identity) {
+        let (identity, skipped_before) = match identity.kind {
+            Kind::Guarded => (Identity::guarded(context.span), 0),
+            _ => (identity, self.skipped.count),
+        };
+        self.stack.push(Frame { context, ambient, identity, skipped_before, origin: Origin::Here });
+    }
+
+    pub fn begin(&mut self, marker: &Marker<'_>, kind: Kind, key: u64, at: Option<u64>) -> Token {
         // The innermost frame is the parent unless the record names another.
         let explicit = match marker.parent {
             Some(parent) => Some(*parent),
@@ -224,10 +250,12 @@ impl ThreadWriter {
         let parent = parent.filter(|parent| **parent != SpanContext::NONE);
         let context = self.stream.seed.context(self.stream.serial(), parent);
         let ambient = self.ambient_id(marker.ambient);
-        let key = kind.key(key, &context);
-        self.stack.push(Frame { context, ambient, key, kind, origin: Origin::Here });
-        let now = self.stream.now();
-        self.stream.write(|group| write_begin(group, tag::BEGIN, now, marker, &explicit, fields));
+        self.push(context, ambient, Identity { key, domain: marker.domain.id, kind });
+        let now = at.unwrap_or_else(|| self.stream.now());
+        self.stream.write(|group| {
+            write_begin(group, [tag::BEGIN, 0], now, marker, &explicit);
+            group.fields(fields);
+        });
         Token(context.span)
     }
 
@@ -241,8 +269,7 @@ impl ThreadWriter {
             return None;
         }
         let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
-        let key = kind.key(key, &context);
-        self.stack.push(Frame { context, ambient: top.ambient, key, kind, origin: Origin::Here });
+        self.push(context, top.ambient, Identity { key, domain: marker.domain.get(), kind });
         self.stream.write(
             #[inline(always)]
             |group| {
@@ -257,8 +284,10 @@ impl ThreadWriter {
 
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
     #[inline(always)]
-    pub fn end_innermost(&mut self, is_the_one: impl Fn(&Frame) -> bool) -> Option<()> {
-        if !is_the_one(self.stack.top()?) {
+    pub fn end_innermost(&mut self, pick: Pick) -> Option<()> {
+        let top = self.stack.top()?;
+        let is_token = matches!(pick, Pick::Token(_));
+        if !(pick.matches(&top.identity) && (is_token || self.skipped.has_none_inside(top))) {
             return None;
         }
         self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));
@@ -266,9 +295,38 @@ impl ThreadWriter {
         Some(())
     }
 
-    pub fn end(&mut self, above: usize) {
-        self.write_time(tag::END, above as u32);
-        self.stack.remove(above);
+    /// Ends the frame with so many above it. ITT tasks inside a marker or a task go with it: one that
+    /// is never ended would otherwise be the parent of all that follows on the thread.
+    pub fn end(&mut self, mut above: usize, kind: Kind) {
+        let now = self.stream.now();
+        let mut remove = |stack: &mut Stack<Frame>, above: usize, flags| {
+            self.stream
+                .write(|group| group.raw([Head::pack(tag::END, flags, above as u32, 0), now]));
+            stack.remove(above);
+        };
+        while matches!(kind, Kind::Guarded | Kind::IttTask)
+            && let Some((inner, _)) = self.stack.find(|frame| frame.identity.kind == Kind::IttTask)
+            && inner < above
+        {
+            remove(&mut self.stack, inner, CUT);
+            above -= 1;
+        }
+        remove(&mut self.stack, above, 0);
+    }
+
+    /// The frame that `pick` means, or else the place of the skipped one.
+    #[inline(always)]
+    pub fn find(&self, pick: Pick) -> Result<(usize, &Frame), Option<usize>> {
+        let found = self.stack.find(|frame| pick.matches(&frame.identity));
+        match self.skipped.find(pick, found.map(|(_, frame)| frame)) {
+            Some(skipped) => Err(Some(skipped)),
+            None => found.ok_or(None),
+        }
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, identity: Identity) {
+        if self.refused > 0 { self.refuse_frame() } else { self.skipped.push(identity) }
     }
 
     pub fn enter(
@@ -284,7 +342,8 @@ impl ThreadWriter {
         let ambient = self.ambient_id(ambient);
         // Not the span's id, which is the token of the frame that may have begun it.
         let key = context.span ^ (1 << 63);
-        self.stack.push(Frame { context, ambient, key, kind: Kind::Guarded, origin });
+        let identity = Identity::guarded(key);
+        self.stack.push(Frame { context, ambient, identity, skipped_before: 0, origin });
         let now = self.stream.now();
         self.stream.write(|group| write_enter(group, now, &context));
         Token(key)
@@ -296,9 +355,10 @@ impl ThreadWriter {
         marker: &Marker<'_>,
         parent: Option<SpanContext>,
         start: u64,
+        keyed: Option<Keyed>,
     ) -> Option<SpanContext> {
         let parent = parent.map(|parent| self.stream.seed.sampler.adopt(parent));
-        let (records, fields) = self.with_fields(begin_records(marker, &parent), marker.fields);
+        let (records, fields) = self.with_fields(1 + begin_records(marker, &parent), marker.fields);
         if self.refused > 0
             || !self.stream.pool_has_room()
             || !self.reserve(records, Priority::Normal)
@@ -307,18 +367,25 @@ impl ThreadWriter {
             return None;
         }
         let context = self.stream.seed.context(self.stream.serial(), parent.as_ref());
-        self.stream.write(|group| write_begin(group, tag::OPEN, start, marker, &parent, fields));
+        self.stream.write(|group| {
+            let flags = keyed.as_ref().map_or(0, KeyedFlags::of);
+            write_begin(group, [tag::OPEN, flags], start, marker, &parent);
+            if let Some(keyed) = keyed {
+                group.raw([keyed.key, keyed.at_ns]);
+            }
+            group.fields(fields);
+        });
         Some(context)
     }
 
-    pub fn close(&mut self, span: u64) {
+    pub fn close(&mut self, subject: Words, flags: u8) {
         if !self.reserve(2, Priority::Closing) {
             return self.stream.count_loss(Loss::Detail, 1);
         }
         let now = self.stream.now();
         self.stream.write(|group| {
-            group.raw([Head::pack(tag::CLOSE, 0, 0, 0), now]);
-            group.raw([span, 0]);
+            group.raw([Head::pack(tag::CLOSE, flags, 0, 0), now]);
+            group.raw(subject);
         });
     }
 
@@ -336,12 +403,15 @@ impl ThreadWriter {
             Annotation::Fields(fields) => (tag::ANNOTATE, Name::inline(b""), fields),
             Annotation::Event(name, fields) => (tag::EVENT, name, fields),
             Annotation::Failure(message) => (tag::FAIL, Name::inline(message), &[][..]),
+            Annotation::Link(reason, _) => (tag::LINK, reason, &[][..]),
         };
-        let (records, fields) = self.with_fields(2 + name_records(&name), fields);
+        let (records, fields) = self.with_fields(2 + CONTEXT_RECORDS + name_records(&name), fields);
         if !self.reserve(records, Priority::Normal) {
             return self.stream.count_loss(Loss::Detail, 1);
         }
-        let now = self.stream.now();
+        // Reading the clock is most of a record's cost, and only events and their order need it.
+        let is_timeless = matches!(target, Target::Frame(_)) && tag != tag::EVENT;
+        let now = if is_timeless { 0 } else { self.stream.now() };
         self.stream.write(|group| {
             match target {
                 Target::Frame(above) => group.raw([Head::pack(tag, 0, above as u32, name.id), now]),
@@ -349,10 +419,57 @@ impl ThreadWriter {
                     group.raw([Head::pack(tag, EXPLICIT, 0, name.id), now]);
                     group.raw([span, 0]);
                 }
+                Target::Keyed(keyed) => {
+                    group.raw([Head::pack(tag, KeyedFlags::of(&keyed), 0, name.id), now]);
+                    group.raw([keyed.key, 0]);
+                }
             }
             group.name(&name);
+            if let Annotation::Link(_, context) = annotation {
+                group.context(&context);
+            }
             group.fields(fields);
         });
+    }
+
+    /// Writes a record that belongs to no frame of its own, or counts it as left out.
+    #[inline(always)]
+    fn write_detail(&mut self, records: usize, fill: impl FnOnce(&mut Group<'_>)) {
+        if self.reserve(records, Priority::Normal) {
+            self.stream.write(fill);
+        } else {
+            self.stream.count_loss(Loss::Detail, 1);
+        }
+    }
+
+    #[inline(always)]
+    pub fn rename_innermost(&mut self, name: Name<'_>, former_key: u32) {
+        let is_ours = |top: &Frame| top.origin == Origin::Here && self.skipped.has_none_inside(top);
+        if self.refused == 0 && self.stack.top().is_some_and(is_ours) {
+            self.write_detail(1 + name_records(&name), |group| {
+                group.raw([Head::pack(tag::RENAME, 0, former_key, name.id), 0]);
+                group.name(&name);
+            });
+        }
+    }
+
+    pub fn sample(&mut self, domain: Name<'_>, name: Name<'_>, value: &Field<'_>) {
+        let records = 1 + name_records(&domain) + name_records(&name) + field_records(value);
+        let now = self.stream.now();
+        self.write_detail(records, |group| {
+            group.raw([Head::pack(tag::SAMPLE, 0, domain.id, name.id), now]);
+            group.name(&domain);
+            group.name(&name);
+            group.fields(std::slice::from_ref(value));
+        });
+    }
+
+    pub fn set_name(&mut self, name: u32) {
+        self.name = name;
+        // Many named threads never have a marker, and need no chunk.
+        if name != 0 && self.stream.has_chunk() {
+            self.write_detail(1, |group| group.raw([Head::pack(tag::THREAD, 0, 0, name), 0]));
+        }
     }
 
     /// Writes what a vendor library reported. False if there is no room.
@@ -378,20 +495,18 @@ fn begin_records(marker: &Marker<'_>, parent: &Option<SpanContext>) -> usize {
 #[inline(always)]
 fn write_begin(
     group: &mut Group<'_>,
-    tag: u8,
+    [tag, flags]: [u8; 2],
     ticks: u64,
     marker: &Marker<'_>,
     parent: &Option<SpanContext>,
-    fields: &[Field<'_>],
 ) {
-    let flags = if parent.is_some() { EXPLICIT } else { 0 };
+    let flags = if parent.is_some() { flags | EXPLICIT } else { flags };
     group.raw([Head::pack(tag, flags, marker.domain.id, marker.name.id), ticks]);
     if let Some(parent) = parent {
         group.context(parent);
     }
     group.name(&marker.domain);
     group.name(&marker.name);
-    group.fields(fields);
 }
 
 fn write_enter(group: &mut Group<'_>, ticks: u64, context: &SpanContext) {

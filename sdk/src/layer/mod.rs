@@ -6,7 +6,7 @@ mod rival;
 use std::cell::RefCell;
 
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Start, Token};
-use kernspan_probe::{Name, SpanContext, process};
+use kernspan_probe::{Name, SpanContext, control, process};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
@@ -80,6 +80,9 @@ impl TracingLayer {
         };
         tracked.state = match exporter {
             Exporter::Rival(context) => context.map_or(State::Unrecorded, State::Theirs),
+            Exporter::Us if !control::is_on(span.metadata().target().as_bytes()) => {
+                start.parent.map(OpenSpan::skipped).map_or(State::Unrecorded, State::Ours)
+            }
             Exporter::Us => {
                 let ((domain, name), fields) = (names(span.metadata()), tracked.fields.borrowed());
                 let marker = Marker { fields: &fields, ..Marker::new(domain, name) };

@@ -53,6 +53,8 @@ static void marker(__itt_domain *domain, __itt_id id, __itt_string_handle *name,
     fprintf(stderr, "marker %s %s\n", domain->nameA, name->strA);
 }
 
+static void thread_set_name(const char *name) { fprintf(stderr, "thread %s\n", name); }
+
 void __itt_api_init(__itt_global *global, __itt_group_id groups) {
     for (__itt_api_info *slot = global->api_list_ptr; slot->name; slot++) {
         *slot->func_ptr = slot->null_func;
@@ -65,5 +67,6 @@ void __itt_api_init(__itt_global *global, __itt_group_id groups) {
         FILL(task_end_overlapped);
         FILL(metadata_str_add);
         FILL(marker);
+        FILL(thread_set_name);
     }
 }

@@ -11,22 +11,26 @@ use crate::{OPS, PHASES, in_session};
 
 type Callback = extern "C" fn();
 
-fn call(function: &CStr, callback: Callback) {
+pub fn call(function: &CStr, callback: Callback) {
     // SAFETY: the library is ours, and its functions take one callback.
     unsafe { c_programs::function::<extern "C" fn(Callback)>(c"./library.so", function)(callback) }
 }
 
-extern "C" fn marker() {
+pub extern "C" fn marker() {
     drop(task!(OPS, "marker"));
 }
 
-fn with_library(traced: Program) -> Program {
-    let sources = [program("itt_library.c"), ITT.join("src/ittnotify/ittnotify_static.c")];
+pub fn with_library(traced: Program) -> Program {
+    let sources = [
+        program("itt_library.c"),
+        program("itt_api.c"),
+        ITT.join("src/ittnotify/ittnotify_static.c"),
+    ];
     compile_library(&sources, &traced.folder().join("library.so"));
     traced
 }
 
-fn run_both(main: impl FnOnce()) -> [Outcome; 2] {
+pub fn run_both(main: impl FnOnce()) -> [Outcome; 2] {
     with_library(in_session(main)).run_both()
 }
 
@@ -81,7 +85,7 @@ fn unbalanced_and_null_calls_are_counted_and_end_no_marker() {
         call(c"misuse", marker);
     });
     for outcome in outcomes {
-        let trace = outcome.said_once("nothing to end or describe: 3").trace();
+        let trace = outcome.said_once("nothing to end or describe: 5").trace();
         assert_eq!(trace.shape(), "request((unnamed), marker)");
     }
 }

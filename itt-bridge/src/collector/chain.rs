@@ -1,0 +1,98 @@
+//! The collector behind ours, such as VTune's. It gets every call as it would have alone.
+//!
+//! It makes the domains and handles, and their reserved fields are its own. We find ours by their text.
+
+use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::OnceLock;
+
+use kernspan_probe::dynamic::{self, Library};
+use kernspan_probe::warn;
+
+use super::handles::{Domain, StringHandle};
+use super::{Global, Init, Slot, clocks, counters, ids};
+use crate::NEXT_COLLECTOR_VARIABLE;
+
+static NEXT: OnceLock<Option<Library>> = OnceLock::new();
+
+/// Puts `collector` behind ours. False once ITT has started with ours.
+#[cfg(feature = "linked")]
+pub(crate) fn set_next(collector: Library) -> bool {
+    NEXT.set(Some(collector)).is_ok()
+}
+
+/// The collector that the launcher found in ITT's variable.
+pub(crate) fn named_by_launcher() -> Option<OsString> {
+    let ours = std::env::var_os(crate::COLLECTOR_VARIABLE)?;
+    let next = std::env::var_os(NEXT_COLLECTOR_VARIABLE)?;
+    (dynamic::is_our_collector(&ours) && !next.is_empty() && !dynamic::is_our_collector(&next))
+        .then_some(next)
+}
+
+pub(super) fn next() -> Option<Library> {
+    *NEXT.get_or_init(|| {
+        let opened = Library::open(&CString::new(named_by_launcher()?.into_vec()).ok()?);
+        opened
+            .inspect_err(|error| warn(format_args!("the other ITT collector is left out: {error}")))
+            .ok()
+    })
+}
+
+pub(super) fn is_active() -> bool {
+    NEXT.get().is_some_and(Option::is_some)
+}
+
+/// Has `collector` fill the slots, as ittnotify would.
+///
+/// # Safety
+///
+/// As for [`api_init`](super::api_init), and `slots` must be those of `global`.
+pub(super) unsafe fn start(collector: Library, global: *mut Global, groups: u32, slots: &[Slot]) {
+    // SAFETY: a collector's functions have the types that ITT gives to their names.
+    unsafe {
+        // It looks itself up through this, and ittnotify its `__itt_api_fini`.
+        (*global).library = collector.as_ptr();
+        if let Ok(init) = collector.symbol::<Init>(c"__itt_api_init") {
+            return init(global, groups);
+        }
+        for slot in slots {
+            let theirs = collector.symbol(CStr::from_ptr(slot.name));
+            slot.pointer.write_volatile(theirs.unwrap_or(slot.no_collector));
+        }
+    }
+}
+
+/// Turns an argument that the other collector may have made into one of ours.
+pub(super) trait Twin: Sized {
+    fn twin(self) -> Self {
+        self
+    }
+}
+
+impl Twin for Option<&Domain> {
+    fn twin(self) -> Self {
+        self.map(|theirs| Domain::create(theirs.text()))
+    }
+}
+
+impl Twin for Option<&StringHandle> {
+    fn twin(self) -> Self {
+        self.map(|theirs| StringHandle::create(theirs.text()))
+    }
+}
+
+macro_rules! unchanged {
+    ($($type:ty),*) => {$(impl Twin for $type {})*};
+}
+unchanged!(
+    c_int,
+    u32,
+    u64,
+    usize,
+    *const c_char,
+    *const c_void,
+    *mut c_void,
+    ids::Id,
+    Option<&ids::Id>
+);
+unchanged!(clocks::Clock, Option<clocks::Query>, counters::Handle);

@@ -1,0 +1,43 @@
+//! Calls about the collection itself, and threads' names.
+
+use std::ffi::{c_char, c_int};
+
+use kernspan_probe::control::Control;
+use kernspan_probe::{process, writer};
+
+use super::handles::counted_text;
+use super::tasks::unmatched;
+
+/// `__itt_collection_scope_host`. Device work cannot be paused alone.
+const HOST: u32 = 1;
+
+pub(super) fn pause() {
+    process::change_control(Control::pause);
+}
+
+pub(super) fn resume() {
+    process::change_control(Control::resume);
+}
+
+pub(super) fn detach() {
+    process::change_control(Control::detach);
+}
+
+pub(super) fn pause_scoped(scope: u32) {
+    (scope & HOST != 0).then(pause);
+}
+
+pub(super) fn resume_scoped(scope: u32) {
+    (scope & HOST != 0).then(resume);
+}
+
+pub(super) unsafe fn thread_set_name(name: *const c_char) {
+    // SAFETY: ITT takes a C string.
+    unsafe { thr_name_set(None, name, 0) };
+}
+
+pub(super) unsafe fn thr_name_set(theirs: Option<c_int>, name: *const c_char, len: c_int) -> c_int {
+    // SAFETY: ITT takes `len` bytes.
+    unsafe { counted_text(name, len as usize) }.map_or_else(unmatched, writer::name_thread);
+    theirs.unwrap_or(0)
+}

@@ -1,0 +1,183 @@
+//! Tasks and regions, which nest on their thread, and markers.
+
+use std::ffi::c_void;
+use std::num::NonZeroU32;
+
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick};
+use kernspan_probe::{Loss, Name, SpanContext, process};
+
+use super::handles::{Domain, StringHandle, c_text};
+use super::ids::Id;
+use super::registry::ByHandle;
+use super::rules::Role;
+use super::{inference, metadata};
+
+/// Counts a call that made no sense.
+#[cold]
+pub(super) fn unmatched() {
+    if process::is_recording() {
+        writer::count_loss(Loss::Unmatched, 1);
+    }
+}
+
+/// The domain, unless its calls are to be passed over.
+#[inline(always)]
+pub(super) fn heard(domain: Option<&Domain>) -> Option<&Domain> {
+    if domain.is_none() {
+        unmatched();
+    }
+    domain.filter(|domain| domain.role() != Role::Noise)
+}
+
+/// Like [`heard`], for calls that need no end.
+pub(super) fn recorded(domain: Option<&Domain>) -> Option<&Domain> {
+    heard(domain).filter(|domain| domain.is_on())
+}
+
+/// Lends a marker under `parent`, or else under the current span.
+pub(super) fn with_marker<R>(
+    domain: Name<'_>,
+    name: Name<'_>,
+    parent: Option<SpanContext>,
+    record: impl FnOnce(&Marker<'_>) -> R,
+) -> R {
+    let ambient = process::ambient();
+    record(&Marker {
+        parent: parent.as_ref(),
+        ambient: ambient.as_ref(),
+        ..Marker::new(domain, name)
+    })
+}
+
+/// Begins a task or a region. False if it is skipped.
+#[inline(always)]
+pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) -> bool {
+    if !domain.is_on() {
+        writer::skip(domain.id(), kind, id.key());
+        return false;
+    }
+    let begin_nested = || {
+        let (domain, name) = (NonZeroU32::new(domain.id())?, NonZeroU32::new(name.id)?);
+        let ambient = process::ambient().map_or(0, |ambient| ambient.span);
+        writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
+    };
+    if !(id.is_null() && parent.is_null()) || begin_nested().is_none() {
+        begin_slowly(domain, [id, parent], name, kind);
+    }
+    true
+}
+
+#[inline(never)]
+fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) {
+    with_marker(domain.name(), name, parent.span(), |marker| writer::begin(marker, kind, id.key()));
+    if !id.is_null() {
+        id.stand_for(writer::current(None));
+    }
+}
+
+#[inline(always)]
+pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Option<&StringHandle>) {
+    let Some(domain) = heard(domain) else { return };
+    match domain.role() {
+        Role::Plain | Role::Stage => {
+            begin(domain, [&id, &parent], StringHandle::name(name), Kind::IttTask);
+        }
+        _ => inference::begin_task(domain, [&id, &parent], name),
+    }
+}
+
+/// Ends do not ask whether the domain is on: a task may outlast a session, or straddle a pause.
+#[inline(always)]
+pub(super) fn task_end(domain: Option<&Domain>) {
+    let Some(domain) = heard(domain) else { return };
+    if !writer::end(Pick::IttTask(domain.id())) {
+        unmatched();
+    }
+    if matches!(domain.role(), Role::Work | Role::Operator) {
+        inference::end_task(domain.role());
+    }
+}
+
+/// The symbol at `function`, or else its address.
+pub(super) fn function_name(function: *const c_void) -> Option<&'static StringHandle> {
+    static NAMES: ByHandle<StringHandle> = ByHandle::new();
+    NAMES.get(function.addr()).or_else(|| {
+        // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` leaves it so or stores a C string.
+        let symbol = unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            libc::dladdr(function, &mut info);
+            c_text(info.dli_sname)
+        };
+        let name = StringHandle::create(symbol.unwrap_or(format!("{function:p}").as_bytes()));
+        NAMES.set(function.addr(), name);
+        Some(name)
+    })
+}
+
+pub(super) fn task_begin_fn(domain: Option<&Domain>, id: Id, parent: Id, function: *const c_void) {
+    task_begin(domain, id, parent, function_name(function));
+}
+
+pub(super) fn region_begin(
+    domain: Option<&Domain>,
+    id: Id,
+    parent: Id,
+    name: Option<&StringHandle>,
+) {
+    let Some(domain) = heard(domain) else { return };
+    let name = StringHandle::name(name);
+    if domain.role() == Role::Stage {
+        inference::begin_stage(domain, id, name);
+    } else {
+        begin(domain, [&id, &parent], name, Kind::IttRegion);
+    }
+}
+
+pub(super) fn region_end(domain: Option<&Domain>, id: Id) {
+    let Some(domain) = heard(domain) else { return };
+    if domain.role() == Role::Stage {
+        inference::end_stage(id);
+    } else if !writer::end(Pick::Keyed(Kind::IttRegion, id.key())) {
+        unmatched();
+    }
+}
+
+/// A group has no times, so it is no span. Its tasks go to its own parent.
+#[inline(always)]
+pub(super) fn task_group(domain: Option<&Domain>, id: Id, parent: Id, _: Option<&StringHandle>) {
+    if recorded(domain).is_some() {
+        id.stand_for(parent.span().or_else(|| writer::current(process::ambient().as_ref())));
+    }
+}
+
+pub(super) fn id_destroy(_: Option<&Domain>, id: Id) {
+    id.stand_for(None);
+}
+
+pub(super) fn marker(domain: Option<&Domain>, _: Id, name: Option<&StringHandle>, _scope: u32) {
+    if let Some(domain) = recorded(domain) {
+        with_marker(domain.name(), StringHandle::name(name), None, writer::instant);
+    }
+}
+
+/// A relation becomes a link from `head`, or from the innermost task if that is null.
+pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tail: Id) {
+    const RELATIONS: [&str; 8] = [
+        "related to",
+        "dependent on",
+        "sibling of",
+        "parent of",
+        "continuation of",
+        "child of",
+        "continued by",
+        "predecessor to",
+    ];
+    let Some(domain) = recorded(domain) else { return };
+    let Some(tail) = tail.span() else { return unmatched() };
+    let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
+    metadata::annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
+}
+
+pub(super) fn relation_add_to_current(domain: Option<&Domain>, relation: u32, tail: Id) {
+    relation_add(domain, Id::NULL, relation, tail);
+}

@@ -1,0 +1,179 @@
+//! The switches of a process: whether it is paused, and which domains it records.
+//!
+//! They lie in the segment's header, so the engine can set them as well as the process. One word
+//! sums them up. A domain remembers its answer for the word that it last saw, so a marker pays for
+//! one comparison.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use crate::{TextMap, clock, domains, process, text_map};
+
+const PAUSED: u64 = 1;
+/// Paused for good.
+const DETACHED: u64 = 2;
+/// The bits of the word that hold a hash of the patterns, which is zero for none.
+const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
+/// Only in a [`Switch`].
+const SWITCHED_OFF: u64 = 4;
+const KNOWN_PAUSES: usize = 32;
+
+/// One process's switches.
+#[repr(C, align(64))]
+pub struct Control {
+    word: AtomicU64,
+    pause_count: AtomicU32,
+    /// When the latest pauses began and ended, for device records, which come late.
+    pauses: [[AtomicU64; 2]; KNOWN_PAUSES],
+    /// Ends at its first NUL.
+    patterns: [AtomicU8; domains::MAX_BYTES],
+}
+
+impl Control {
+    pub(crate) const fn new() -> Self {
+        Self {
+            word: AtomicU64::new(0),
+            pause_count: AtomicU32::new(0),
+            pauses: [const { [AtomicU64::new(0), AtomicU64::new(0)] }; KNOWN_PAUSES],
+            patterns: [const { AtomicU8::new(0) }; domains::MAX_BYTES],
+        }
+    }
+
+    /// Records nothing that begins from now on. What has begun still ends.
+    pub fn pause(&self) {
+        if self.word.fetch_or(PAUSED, AcqRel) & PAUSED == 0 {
+            let count = self.pause_count.fetch_add(1, Relaxed);
+            let [from, until] = &self.pauses[count as usize % KNOWN_PAUSES];
+            from.store(clock::monotonic_ns(), Relaxed);
+            until.store(u64::MAX, Release);
+        }
+    }
+
+    /// Ends a pause. Pauses do not nest.
+    pub fn resume(&self) {
+        let resumed = |word| (word & (PAUSED | DETACHED) == PAUSED).then_some(word & !PAUSED);
+        if self.word.fetch_update(AcqRel, Acquire, resumed).is_ok() {
+            let now = clock::monotonic_ns();
+            for [_, until] in &self.pauses {
+                let _ = until.compare_exchange(u64::MAX, now, Relaxed, Relaxed);
+            }
+        }
+    }
+
+    /// Pauses for good.
+    pub fn detach(&self) {
+        self.word.fetch_or(DETACHED, AcqRel);
+        self.pause();
+    }
+
+    /// Whether it is paused now.
+    pub fn is_paused(&self) -> bool {
+        self.word.load(Relaxed) & PAUSED != 0
+    }
+
+    pub(crate) fn has_paused(&self) -> bool {
+        self.pause_count.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub(crate) fn was_paused_at(&self, ns: u64) -> bool {
+        let covers =
+            |[from, until]: &[AtomicU64; 2]| ns < until.load(Acquire) && from.load(Relaxed) <= ns;
+        self.pauses.iter().take(self.pause_count.load(Relaxed) as usize).any(covers)
+    }
+
+    /// Replaces the patterns with a list that [`domains::parse`] has passed.
+    pub fn set_domains(&self, list: &str) {
+        let bytes = list.bytes().chain([0]);
+        self.patterns.iter().zip(bytes).for_each(|(shared, byte)| shared.store(byte, Relaxed));
+        let hash = self.with_patterns(hash);
+        let _ = self.word.fetch_update(AcqRel, Acquire, |word| Some(word & !PATTERNS | hash));
+    }
+
+    fn with_patterns<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
+        let (mut copy, mut len) = ([0; domains::MAX_BYTES], 0);
+        let bytes = self.patterns.iter().map(|byte| byte.load(Relaxed));
+        for (place, byte) in copy.iter_mut().zip(bytes.take_while(|byte| *byte != 0)) {
+            (*place, len) = (byte, len + 1);
+        }
+        read(&copy[..len])
+    }
+
+    /// Whether the patterns take in `domain`, paused or not.
+    pub fn selects(&self, domain: &[u8]) -> bool {
+        self.with_patterns(|list| domains::selects(list, domain))
+    }
+
+    /// Changes whenever the patterns do.
+    #[inline]
+    pub fn patterns_version(&self) -> u64 {
+        self.word.load(Acquire) & PATTERNS
+    }
+
+    /// Carries a pause over to another segment, or to none.
+    pub(crate) fn take_pause_from(&self, other: &Self) {
+        let word = other.word.load(Relaxed);
+        self.word.fetch_and(!DETACHED, Relaxed);
+        match word {
+            _ if word & DETACHED != 0 => self.detach(),
+            _ if word & PAUSED != 0 => self.pause(),
+            _ => self.resume(),
+        }
+    }
+}
+
+fn hash(list: &[u8]) -> u64 {
+    if list.is_empty() { 0 } else { (text_map::hash(list) | 1 << 63) & PATTERNS }
+}
+
+/// What one domain remembers of the switches. Zero is its valid start.
+#[repr(transparent)]
+#[derive(Debug, Default)]
+pub struct Switch(AtomicU64);
+
+impl Switch {
+    /// One that has seen nothing.
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// True if the domain is on, and false if only [`is_on`](Self::is_on) can tell.
+    #[inline(always)]
+    pub fn is_known_on(&self) -> bool {
+        self.0.load(Relaxed) == process::control().word.load(Relaxed)
+    }
+
+    /// Whether a marker of `domain` that begins now is to be recorded.
+    #[inline]
+    pub fn is_on<'a>(&self, domain: impl FnOnce() -> &'a [u8]) -> bool {
+        let word = process::control().word.load(Acquire);
+        match self.0.load(Relaxed) ^ word {
+            0 => true,
+            SWITCHED_OFF => false,
+            _ => word & PAUSED == 0 && self.decide(word, domain()),
+        }
+    }
+
+    #[cold]
+    fn decide(&self, word: u64, domain: &[u8]) -> bool {
+        process::control().with_patterns(|list| {
+            let on = domains::selects(list, domain);
+            // Patterns that are being replaced do not go with the word yet.
+            if hash(list) == word & PATTERNS {
+                self.0.store(if on { word } else { word | SWITCHED_OFF }, Relaxed);
+            }
+            on
+        })
+    }
+}
+
+/// [`Switch::is_on`] for callers with nowhere to keep a switch.
+#[inline]
+pub fn is_on(domain: &[u8]) -> bool {
+    static SWITCHES: TextMap<Switch> = TextMap::new();
+    Switch::new().is_known_on()
+        || match SWITCHES.get_or_insert(domain, |_| Switch::new()) {
+            Some(switch) => switch.is_on(|| domain),
+            None => Switch::new().is_on(|| domain),
+        }
+}

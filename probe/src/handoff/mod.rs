@@ -1,0 +1,76 @@
+//! Hand-offs: which request an inference belongs to, when a runtime starts it on a thread of its own.
+//!
+//! The caller offers its span before it submits, and each inference claims an offer as it begins.
+//! That is decided in the probe, so that the inference has its request's trace id and sampling flag
+//! from its first record on.
+
+mod offers;
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+pub(crate) use offers::Offers;
+
+use crate::{SpanContext, process};
+
+/// How many candidates an inference links at most: the oldest, which are first in any queue.
+pub const MAX_CANDIDATES: usize = 16;
+
+/// How sure a [`Match`] is.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Certainty {
+    /// Nothing was on offer.
+    #[default]
+    NoOffer,
+    /// The inference runs where the offer was made.
+    SameThread,
+    /// No other offer can be meant.
+    Inferred,
+    /// It is one of the candidates, if any.
+    Ambiguous,
+}
+
+/// What an inference finds on offer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Match {
+    /// How sure it is.
+    pub certainty: Certainty,
+    /// The spans. The rest, and offers that had none, are [`SpanContext::NONE`].
+    pub candidates: [SpanContext; MAX_CANDIDATES],
+}
+
+/// An offer, which is closed when dropped.
+#[derive(Debug)]
+pub struct Offer(u64);
+
+impl Offer {
+    /// Offers `span` to the next inference. `caller` is the current span, if there is one.
+    pub fn new(span: Option<SpanContext>, caller: Option<SpanContext>) -> Self {
+        let caller = caller.map_or(0, |caller| caller.span);
+        Self((process::owner().offer)(span.unwrap_or_default(), caller))
+    }
+
+    /// Says that no inference will come of it.
+    pub fn withdraw(&self) {
+        (process::owner().close_offer)(self.0, true);
+    }
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        (process::owner().close_offer)(self.0, false);
+    }
+}
+
+/// Finds the offer of an inference that begins now, on a thread where `current` is.
+pub fn claim(current: Option<SpanContext>) -> Option<Match> {
+    let owner = process::owner();
+    let current = current.map_or(0, |current| current.span);
+    (owner.has_offers.load(Acquire)).then(|| (owner.claim_offer)(current))
+}
+
+/// Notes that an inference has done its work, before its caller hears of that.
+pub fn finish() {
+    process::owner().inferences_finished.fetch_add(1, Release);
+}

@@ -1,0 +1,174 @@
+//! The offers of a process, and the matching.
+
+use std::collections::VecDeque;
+
+use super::{Certainty, Match};
+use crate::SpanContext;
+
+/// How long a closed offer waits for its inference.
+const PATIENCE_NS: u64 = 5_000_000_000;
+const MAX_OFFERS: usize = 4096;
+
+struct Entry {
+    ticket: u64,
+    span: SpanContext,
+    thread: usize,
+    caller: u64,
+    /// Once it has been one of several candidates: how many inferences had finished by then.
+    doubted_at: Option<u32>,
+    closed_ns: Option<u64>,
+}
+
+pub(crate) struct Offers {
+    entries: VecDeque<Entry>,
+    last_ticket: u64,
+    /// How many of the doubted offers have had their inference. Nobody knows which.
+    served: usize,
+}
+
+impl Offers {
+    pub const fn new() -> Self {
+        Self { entries: VecDeque::new(), last_ticket: 0, served: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.served = 0;
+    }
+
+    pub fn offer(&mut self, span: SpanContext, thread: usize, caller: u64) -> u64 {
+        if self.entries.len() == MAX_OFFERS {
+            self.remove(0);
+        }
+        self.last_ticket += 1;
+        let ticket = self.last_ticket;
+        let entry = Entry { ticket, span, thread, caller, doubted_at: None, closed_ns: None };
+        self.entries.push_back(entry);
+        ticket
+    }
+
+    /// An offer that has outlasted no inference was only around the submission, and stays.
+    pub fn close(&mut self, ticket: u64, withdrawn: bool, finished: u32, now_ns: u64) {
+        let Ok(index) = self.entries.binary_search_by_key(&ticket, |entry| entry.ticket) else {
+            return;
+        };
+        if withdrawn || self.entries[index].doubted_at.is_some_and(|then| then != finished) {
+            self.remove(index);
+        } else {
+            self.entries[index].closed_ns = Some(now_ns);
+        }
+    }
+
+    fn remove(&mut self, index: usize) -> Option<Entry> {
+        let entry = self.entries.remove(index)?;
+        self.served = self.served.saturating_sub(entry.doubted_at.is_some().into());
+        Some(entry)
+    }
+
+    pub fn claim(&mut self, thread: usize, current: u64, finished: u32, now_ns: u64) -> Match {
+        let is_stale = |entry: &Entry| {
+            entry.closed_ns.is_some_and(|ns| now_ns.saturating_sub(ns) > PATIENCE_NS)
+        };
+        while let Some(index) = self.entries.iter().position(is_stale) {
+            self.remove(index);
+        }
+        let is_own = |entry: &Entry| {
+            entry.thread == thread
+                && entry.closed_ns.is_none()
+                && (entry.caller == current || entry.span.span == current)
+        };
+        let mut found = Match::default();
+        let sure = match self.entries.iter().rposition(is_own) {
+            Some(index) if current != 0 => Some((index, Certainty::SameThread)),
+            // It has a parent already, so it is nobody else's.
+            _ if current != 0 || self.entries.is_empty() => return found,
+            _ if self.entries.len() == 1 && self.entries[0].doubted_at.is_none() => {
+                Some((0, Certainty::Inferred))
+            }
+            _ => None,
+        };
+        if let Some((index, certainty)) = sure {
+            found.certainty = certainty;
+            found.candidates[0] = self.remove(index).map(|entry| entry.span).unwrap_or_default();
+            return found;
+        }
+        found.certainty = Certainty::Ambiguous;
+        for (candidate, entry) in found.candidates.iter_mut().zip(&self.entries) {
+            *candidate = entry.span;
+        }
+        for entry in &mut self.entries {
+            entry.doubted_at.get_or_insert(finished);
+        }
+        self.served += 1;
+        if self.served >= self.entries.len() {
+            self.clear();
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Certainty::*;
+    use super::*;
+
+    const STREAM: usize = 99;
+
+    fn offer(offers: &mut Offers, span: u64) -> u64 {
+        offers.offer(SpanContext::new(1, span, true), span as usize, 100 + span)
+    }
+
+    fn spans(found: Match) -> (Certainty, Vec<u64>) {
+        let spans = found.candidates.iter().map(|candidate| candidate.span);
+        (found.certainty, spans.filter(|span| *span != 0).collect())
+    }
+
+    #[test]
+    fn offers_that_overlap_are_sure_if_each_is_claimed_before_the_next() {
+        let mut offers = Offers::new();
+        for span in 1..4 {
+            offer(&mut offers, span);
+            assert_eq!(spans(offers.claim(STREAM, 0, 0, 0)), (Inferred, vec![span]));
+        }
+        assert_eq!(offers.claim(STREAM, 0, 0, 0).certainty, NoOffer);
+    }
+
+    #[test]
+    fn doubt_lasts_until_each_doubted_offer_has_had_an_inference() {
+        let mut offers = Offers::new();
+        let tickets = [1, 2].map(|span| offer(&mut offers, span));
+        assert_eq!(spans(offers.claim(STREAM, 0, 0, 0)), (Ambiguous, vec![1, 2]));
+        // Both were only around the submission.
+        tickets.into_iter().for_each(|ticket| offers.close(ticket, false, 0, 0));
+        let third = offer(&mut offers, 3);
+        assert_eq!(spans(offers.claim(STREAM, 0, 1, 0)), (Ambiguous, vec![1, 2, 3]));
+        assert_eq!(spans(offers.claim(STREAM, 0, 2, 0)), (Ambiguous, vec![1, 2, 3]));
+        offers.close(third, false, 3, 0);
+        offer(&mut offers, 4);
+        assert_eq!(spans(offers.claim(STREAM, 0, 3, 0)), (Inferred, vec![4]));
+    }
+
+    #[test]
+    fn an_offer_that_got_its_result_is_no_candidate() {
+        let mut offers = Offers::new();
+        let [first, ..] = [1, 2, 3].map(|span| offer(&mut offers, span));
+        offers.claim(STREAM, 0, 0, 0);
+        offers.close(first, false, 1, 0);
+        assert_eq!(spans(offers.claim(STREAM, 0, 1, 0)), (Ambiguous, vec![2, 3]));
+    }
+
+    #[test]
+    fn withdrawn_stale_and_other_callers_offers_are_not_claimed() {
+        let mut offers = Offers::new();
+        let [first, second, _] = [1, 2, 3].map(|span| offer(&mut offers, span));
+        offers.close(first, true, 0, 0);
+        offers.close(second, false, 0, 0);
+        assert_eq!(offers.claim(7, 107, 0, 0).certainty, NoOffer);
+        assert_eq!(spans(offers.claim(3, 103, 0, 0)), (SameThread, vec![3]));
+        assert_eq!(offers.claim(STREAM, 0, 0, PATIENCE_NS + 1).certainty, NoOffer);
+    }
+}

@@ -1,0 +1,90 @@
+//! Spans that are tied to no thread, and known by their id.
+
+use super::slot::with_writer;
+use super::stack::Origin;
+use super::thread::{Target, ThreadWriter};
+use super::{Annotation, Marker, Start, Token};
+use crate::{SpanContext, process};
+
+/// An epoch that no process reaches.
+const NO_EPOCH: u64 = u64::MAX;
+
+/// A span that is tied to no thread. It ends when dropped.
+#[derive(Debug)]
+pub struct OpenSpan {
+    /// Of a refused span, its parent's.
+    context: Option<SpanContext>,
+    /// The epoch in which it was recorded, or `None` if it was refused.
+    epoch: Option<u64>,
+}
+
+/// Begins a span that any thread may enter, add to and end. `start` overrides the marker's time
+/// and parent.
+pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
+    with_writer(|writer| {
+        let Start { ticks, parent } = start.unwrap_or_else(|| Start {
+            ticks: writer.stream.now(),
+            parent: writer.parent_of(marker),
+        });
+        let context = writer.open(marker, parent, ticks, None);
+        OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }
+    })
+}
+
+impl OpenSpan {
+    /// Stands for a span that is switched off. Entering it enters its parent.
+    pub fn skipped(parent: SpanContext) -> Self {
+        Self { context: Some(parent), epoch: Some(NO_EPOCH) }
+    }
+
+    /// The parent for its children.
+    pub fn context(&self) -> Option<SpanContext> {
+        self.context
+    }
+
+    /// Its id, unless it was refused or belongs to an earlier session or to the parent process.
+    fn recorded_here(&self) -> Option<u64> {
+        self.context.filter(|_| self.epoch == Some(process::epoch())).map(|context| context.span)
+    }
+
+    /// Makes it current on this thread, until [`end`] is given the token.
+    pub fn enter(&self, ambient: Option<&SpanContext>) -> Token {
+        let enter = |writer: &mut ThreadWriter| match self.context.filter(|_| self.epoch.is_some())
+        {
+            Some(context) => {
+                let origin = self.recorded_here().map_or(Origin::Foreign, |_| Origin::Opened);
+                writer.enter(context, origin, ambient)
+            }
+            None => {
+                writer.refuse_frame();
+                Token::REFUSED
+            }
+        };
+        with_writer(enter).unwrap_or(Token::NONE)
+    }
+
+    /// Leaves it open, and gives what [`close`] takes: zero if it was not recorded.
+    pub fn into_id(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).recorded_here().unwrap_or(0)
+    }
+
+    /// Adds to it.
+    pub fn annotate(&self, annotation: Annotation<'_>) {
+        if let Some(span) = self.recorded_here() {
+            with_writer(|writer| writer.annotate(Target::Opened(span), annotation));
+        }
+    }
+}
+
+impl Drop for OpenSpan {
+    fn drop(&mut self) {
+        close(self.recorded_here().unwrap_or(0));
+    }
+}
+
+/// Ends an opened span by its id. The engine ignores an id that it does not have open.
+pub fn close(span: u64) {
+    if span != 0 {
+        with_writer(|writer| writer.close([span, 0], 0));
+    }
+}

@@ -1,0 +1,63 @@
+//! ITT tasks and NVTX ranges that were begun but not recorded. Their ends name no frame, so they
+//! must be remembered, or each would end the frame around it.
+
+use super::stack::{Frame, Stack};
+use super::{Identity, Pick};
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    identity: Identity,
+    number: u32,
+}
+
+#[repr(C)]
+pub(super) struct Skipped {
+    entries: Stack<Entry>,
+    /// How many there have been. A frame notes it, which orders the two stacks.
+    pub count: u32,
+}
+
+impl Skipped {
+    pub const UNALLOCATED: Self = Self { entries: Stack::UNALLOCATED, count: 0 };
+
+    pub fn allocate(&mut self) -> bool {
+        self.entries.allocate()
+    }
+
+    pub fn free(&mut self) {
+        self.entries.free();
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, identity: Identity) {
+        if self.entries.is_full() {
+            // So many open at once have been leaked, and the oldest is the likeliest.
+            self.entries.remove(self.entries.depth().saturating_sub(1));
+        }
+        self.entries.push(Entry { identity, number: self.count });
+        self.count = self.count.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn is_inside(entry: &Entry, frame: &Frame) -> bool {
+        entry.number.wrapping_sub(frame.skipped_before) as i32 >= 0
+    }
+
+    /// Whether none was begun inside `frame` and is still open.
+    #[inline(always)]
+    pub fn has_none_inside(&self, frame: &Frame) -> bool {
+        !self.entries.top().is_some_and(|entry| Self::is_inside(entry, frame))
+    }
+
+    /// The place of the entry that `pick` means, if that is not `frame`, its innermost recorded match.
+    #[inline(always)]
+    pub fn find(&self, pick: Pick, frame: Option<&Frame>) -> Option<usize> {
+        let (above, entry) = self.entries.find(|entry| pick.matches(&entry.identity))?;
+        frame.is_none_or(|frame| Self::is_inside(entry, frame)).then_some(above)
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, above: usize) {
+        self.entries.remove(above);
+    }
+}

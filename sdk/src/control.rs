@@ -1,0 +1,31 @@
+//! Pausing, and naming threads.
+
+use kernspan_probe::control::Control;
+use kernspan_probe::{process, writer};
+
+use crate::mirror;
+
+/// Records nothing that begins from now on, in the whole process, until [`resume`].
+///
+/// Markers that are open still end. A pause before `init()` holds for that session, and forked
+/// children inherit it. Pauses do not nest. An ITT collector such as VTune is paused too.
+pub fn pause() {
+    process::change_control(Control::pause);
+    mirror::set_paused(true);
+}
+
+/// Ends a [`pause`].
+pub fn resume() {
+    process::change_control(Control::resume);
+    mirror::set_paused(false);
+}
+
+/// Names the calling thread, here and in ITT. Its outermost markers get the attribute `thread.name`.
+///
+/// ```
+/// std::thread::spawn(|| kernspan::name_thread("decoder"));
+/// ```
+pub fn name_thread(name: &str) {
+    writer::name_thread(name.as_bytes());
+    mirror::name_thread(name.as_bytes());
+}
