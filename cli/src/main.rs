@@ -4,6 +4,7 @@
 
 mod library;
 mod run;
+mod send;
 mod signals;
 mod tools;
 
@@ -22,6 +23,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Send(send::Send),
 }
 
 /// Ends the command with a message.
@@ -38,8 +40,11 @@ impl<E: std::fmt::Display> From<E> for Failure {
 }
 
 fn main() -> ExitCode {
-    let Command::Run(run) = Arguments::parse().command;
-    ExitCode::from(run.execute().unwrap_or_else(|Failure { message, status }| {
+    let outcome = match Arguments::parse().command {
+        Command::Run(run) => run.execute(),
+        Command::Send(send) => send.execute(),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|Failure { message, status }| {
         kernspan_probe::warn(message);
         status
     }))

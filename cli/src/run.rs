@@ -1,10 +1,9 @@
 //! `kernspan run`: the engine, with a program beneath it.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 use std::{fs, io};
 
 use kernspan_device::cuda;
@@ -16,8 +15,6 @@ use kernspan_probe::warn;
 use crate::Failure;
 use crate::library::Library;
 use crate::signals::Forwarder;
-
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Run a program, and trace it and its child processes
 ///
@@ -32,9 +29,13 @@ pub struct Run {
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
 
-    /// Send spans to an OTLP/HTTP receiver [env: OTEL_EXPORTER_OTLP_ENDPOINT]
+    /// Send spans to an OTLP receiver; port 4317 means gRPC [env: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
+
+    /// Send the receiver metrics too, which count every span [env: KERNSPAN_METRICS]
+    #[arg(long)]
+    metrics: bool,
 
     /// Give a CUDA graph a span for each kernel (the default) or, far cheaper, for each replay
     /// [env: KERNSPAN_CUDA_GRAPHS]
@@ -59,19 +60,29 @@ impl Run {
             return Err(cannot_run(program, cause.into()));
         }
 
+        if kernspan_probe::is_disabled() {
+            warn("OTEL_SDK_DISABLED is true, so the program runs untraced");
+            return Err(cannot_run(program, Command::new(program).args(arguments).exec()));
+        }
+
         let mut settings =
             Settings { outputs: self.output, endpoint: self.endpoint, ..Settings::default() };
-        let mut destinations = settings.destinations()?;
+        if self.metrics {
+            settings.variables.push(("KERNSPAN_METRICS".to_owned(), "true".to_owned()));
+        }
+        let (resource, timeout) = (settings.resource()?, settings.shutdown_timeout()?);
+        let mut plan = settings.plan()?;
+        let mut destinations = plan.destinations();
         // Its final name has the program's process id, which is not known yet.
         let default_file =
             destinations.is_empty().then(|| default_file_name(program, std::process::id()));
-        settings.outputs.extend(default_file.clone());
-        let resource = settings.resource()?;
+        plan.files.extend(default_file.clone());
+        let announce = plan.announcer();
         let library =
             Library::place().map_err(|error| format!("cannot unpack libkernspan.so: {error}"))?;
         let signals =
             Forwarder::install().map_err(|error| format!("cannot handle signals: {error}"))?;
-        let engine = Engine::start(settings.open()?, resource)
+        let engine = Engine::start(plan.open()?, resource)
             .map_err(|error| format!("cannot start the engine: {error}"))?;
 
         let mut command = Command::new(program);
@@ -80,6 +91,9 @@ impl Run {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
         crate::tools::inject(&mut command, program, &library);
+        if default_file.is_none() {
+            announce(&destinations);
+        }
         let mut child = command.spawn().map_err(|error| {
             default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
             cannot_run(program, error)
@@ -92,10 +106,11 @@ impl Run {
                 first_name
             };
             destinations.push(name.display().to_string());
+            announce(&destinations);
         }
 
         let status = signals.forward_until_exit(&mut child);
-        if let Some(counts) = engine.stop(SHUTDOWN_TIMEOUT) {
+        if let Some(counts) = engine.stop(timeout) {
             warn(format_args!("{}: {counts}", destinations.join(", ")));
         }
         let status =

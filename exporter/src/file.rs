@@ -1,16 +1,22 @@
 //! Trace files, laid out as the OpenTelemetry Collector's file exporter writes them.
 
 use std::collections::VecDeque;
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
+use bytes::Bytes;
 use kernspan_engine::Sink;
 use kernspan_probe::warn;
 
-use crate::pipeline::{Failure, Pipeline, Remedy, Transport};
+use crate::delivery::{Delivery, Failure, Transport};
+use crate::pipeline::{Batching, Pipeline};
+use crate::read::rotated_part;
+use crate::shape::{Limits, Shaped};
 use crate::{Json, Protobuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,25 +77,46 @@ impl Opened {
         Self::new(&own, format)
     }
 
-    pub fn into_sink(mut self) -> io::Result<Box<dyn Sink>> {
+    /// `cap` is for the file and its rotated part together.
+    pub fn into_sink(mut self, mut cap: Option<u64>, limits: Limits) -> io::Result<Box<dyn Sink>> {
         let mut whole = 0;
         if self.file.metadata()?.is_file() {
             if !self.is_continued {
                 self.file.set_len(0)?;
+                // It would be read as the beginning of this trace.
+                let _ = paths_of(&self.file).and_then(|[_, rotated]| fs::remove_file(rotated));
                 if let Ok(mut written) = WRITTEN.try_lock() {
                     written.truncate(REMEMBERED_FILES - 1);
                     written.push_front((identity(&self.path), self.file.try_clone()?));
                 }
             }
             whole = self.file.seek(SeekFrom::End(0))?;
+        } else {
+            cap = None;
         }
         let Self { path, file, format, .. } = self;
-        let (name, writer) = (path.display().to_string(), FileWriter { file, format, whole });
-        match format {
-            FileFormat::JsonLines => Pipeline::<Json>::start(name, writer),
-            FileFormat::Otlp => Pipeline::<Protobuf>::start(name, writer),
-        }
+        let mut batching = Batching::FILE;
+        batching.message_bytes = batching.message_bytes.min(cap.unwrap_or(u64::MAX) as usize / 8);
+        let rotate_at = cap.map_or(u64::MAX, |cap| cap / 2);
+        let writer = FileWriter { file, format, whole, rotate_at, spans: [0; 2], deleted: 0 };
+        let delivery =
+            Delivery::start(path.display().to_string(), vec![writer], batching.delivery)?;
+        Ok(match format {
+            FileFormat::JsonLines => {
+                Shaped::whole(limits, Pipeline::<Json>::new(delivery, batching))
+            }
+            FileFormat::Otlp => {
+                Shaped::whole(limits, Pipeline::<Protobuf>::new(delivery, batching))
+            }
+        })
     }
+}
+
+/// Where a file is now, whatever was renamed or changed directory since, and where it is rotated to.
+fn paths_of(file: &File) -> io::Result<[PathBuf; 2]> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let rotated = rotated_part(&path).unwrap_or_else(|| path.with_extension("rotated"));
+    Ok([path, rotated])
 }
 
 /// The same for two paths that this process would write to one file by.
@@ -102,29 +129,77 @@ struct FileWriter {
     format: FileFormat,
     /// The length of the whole messages in the file.
     whole: u64,
+    rotate_at: u64,
+    /// How many spans this session has put in the rotated part, and in the file.
+    spans: [u64; 2],
+    deleted: u64,
+}
+
+impl FileWriter {
+    fn rotate(&mut self) -> io::Result<()> {
+        let old = self.file.metadata()?;
+        if old.nlink() == 0 {
+            // Somebody has deleted the file, which frees no room until it is emptied.
+            self.file.set_len(0)?;
+            self.file.rewind()?;
+        } else {
+            let [path, rotated] = paths_of(&self.file)?;
+            fs::rename(&path, &rotated)?;
+            let file =
+                File::create_new(&path).inspect_err(|_| drop(fs::rename(&rotated, &path)))?;
+            let _ = (file.try_lock(), file.set_permissions(old.permissions()));
+            let is_old = |kept: &File| {
+                kept.metadata().is_ok_and(|kept| (kept.dev(), kept.ino()) == (old.dev(), old.ino()))
+            };
+            if let Ok(mut written) = WRITTEN.lock() {
+                for (_, kept) in written.iter_mut().filter(|(_, kept)| is_old(kept)) {
+                    *kept = file.try_clone()?;
+                }
+            }
+            if self.spans[0] == 0 {
+                warn(format_args!(
+                    "{} has reached half its cap and is now {}, until the next half replaces it",
+                    path.display(),
+                    rotated.display()
+                ));
+            }
+            self.file = file;
+        }
+        self.deleted += self.spans[0];
+        (self.spans, self.whole) = ([self.spans[1], 0], 0);
+        Ok(())
+    }
 }
 
 impl Transport for FileWriter {
     /// An exit in the middle of a write would leave half a message.
     const GRACE: Duration = Duration::from_millis(500);
 
-    fn deliver(&mut self, request: &[u8]) -> Result<(), Failure> {
+    fn deliver(&mut self, request: &Bytes, spans: u64) -> Result<(), Failure> {
         let length = (request.len() as u32).to_be_bytes();
-        let parts = match self.format {
+        let parts: [&[u8]; 2] = match self.format {
             FileFormat::JsonLines => [request, b"\n"],
             FileFormat::Otlp => [&length, request],
         };
-        match parts.iter().try_for_each(|part| self.file.write_all(part)) {
-            Ok(()) => {
-                self.whole += (parts[0].len() + parts[1].len()) as u64;
-                Ok(())
-            }
-            Err(error) => {
-                // Half a message, left by a full disk, would make all later ones unreadable.
-                let _ = self.file.set_len(self.whole);
-                let _ = self.file.seek(SeekFrom::Start(self.whole));
-                Err(Failure { reason: error.to_string(), remedy: Remedy::GiveUp(u64::MAX) })
-            }
+        let bytes = (parts[0].len() + parts[1].len()) as u64;
+        if self.whole > 0 && self.whole + bytes > self.rotate_at {
+            let explain = |error| {
+                format!("it cannot be rotated (KERNSPAN_OUTPUT_MIB=0 lifts the cap): {error}")
+            };
+            self.rotate().map_err(explain).map_err(Failure::give_up)?;
         }
+        if let Err(error) = parts.iter().try_for_each(|part| self.file.write_all(part)) {
+            // Half a message, left by a full disk, would make all later ones unreadable.
+            let _ = self.file.set_len(self.whole);
+            let _ = self.file.seek(SeekFrom::Start(self.whole));
+            return Err(Failure::give_up(error));
+        }
+        self.whole += bytes;
+        self.spans[1] += spans;
+        Ok(())
+    }
+
+    fn take_deleted(&mut self) -> u64 {
+        std::mem::take(&mut self.deleted)
     }
 }

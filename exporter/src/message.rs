@@ -59,9 +59,9 @@ impl<F> Default for MessageBuilder<F> {
 }
 
 impl<F: Format> MessageBuilder<F> {
-    /// Encodes a span.
+    /// Encodes a span, and gives its size.
     #[inline]
-    pub fn push(&mut self, span: &Span) {
+    pub fn push(&mut self, span: &Span) -> usize {
         let same_as_last = |(scope, _): &(Scope, _)| {
             std::ptr::eq::<str>(&*scope.name, &*span.scope)
                 && scope.version.is_empty()
@@ -75,6 +75,15 @@ impl<F: Format> MessageBuilder<F> {
         F::span(list, span);
         self.bytes += list.len() - before;
         self.spans += 1;
+        list.len() - before
+    }
+
+    /// Undoes the last [`push`](Self::push), which gave `bytes`.
+    pub fn take_back(&mut self, bytes: usize) {
+        let list = &mut self.scopes[self.last].1;
+        list.truncate(list.len() - bytes);
+        self.bytes -= bytes;
+        self.spans -= 1;
     }
 
     fn list_of(&mut self, name: &Text, version: &Text) -> usize {
@@ -89,15 +98,10 @@ impl<F: Format> MessageBuilder<F> {
         })
     }
 
-    /// Whether no span has been pushed since the last message.
-    pub fn is_empty(&self) -> bool {
-        self.spans == 0
-    }
-
     /// Whether it is time to end the message.
     #[inline]
-    pub fn has_reached(&self, bytes: usize) -> bool {
-        self.bytes >= bytes || self.used >= MAX_SCOPES
+    pub fn has_reached(&self, bytes: usize, spans: u64) -> bool {
+        self.bytes >= bytes || self.spans >= spans || self.used >= MAX_SCOPES
     }
 
     /// Ends the message, in the memory of `bytes`.

@@ -184,7 +184,7 @@ fn encode<F: Format>(
     resource: &Resource,
     spans: &[Span],
 ) -> Vec<u8> {
-    spans.iter().for_each(|span| builder.push(span));
+    spans.iter().for_each(|span| _ = builder.push(span));
     let message = builder.finish(resource, b"an old buffer".to_vec());
     assert_eq!(message.spans, spans.len() as u64);
     message.bytes

@@ -170,8 +170,8 @@ def test_torch_profiler_works_as_it_would_without_us(rig, report, order):
         report(f"torch.profiler under us {order}: {times[0] / times[1]:.3f} of alone")
         assert times[0] == pytest.approx(times[1], rel=0.05)
     ours = [line for line in done.stderr.splitlines() if line.startswith("kernspan:")]
-    assert len(ours) == 2 and GAVE_WAY in ours[0], done.stderr
-    assert len(done.stderr.splitlines()) == len(alone.stderr.splitlines()) + 2
+    assert len(ours) == 3 and GAVE_WAY in ours[1], done.stderr
+    assert len(done.stderr.splitlines()) == len(alone.stderr.splitlines()) + 3
     before, after = (trace.named(name)[0] for name in ("before", "after"))
     assert bool(list(trace.work_under(before))) == (not order)
     assert not list(trace.work_under(after))

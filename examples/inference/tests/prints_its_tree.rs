@@ -4,7 +4,8 @@
 fn the_example_prints_its_phases_and_operators() {
     let output =
         std::process::Command::new(env!("CARGO_BIN_EXE_inference")).env_clear().output().unwrap();
-    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(stderr.lines().all(|line| line.starts_with("kernspan: tracing to ")), "{stderr}");
     let stdout = String::from_utf8(output.stdout).unwrap();
     let labels: Vec<String> = stdout
         .lines()

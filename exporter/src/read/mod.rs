@@ -161,8 +161,22 @@ impl TraceFile {
     }
 }
 
+/// Reads one protobuf request.
+pub(crate) fn read_request(
+    request: &[u8],
+    mut export: impl FnMut(&Arc<Resource>, &[Box<Span>]),
+) -> Result<(), String> {
+    let mut batch = Batch::new(&mut export);
+    let outcome = protobuf::read_bare(request, &mut batch);
+    batch.flush();
+    outcome.map_err(|stop| match stop {
+        Stop::CutShort => "the request is cut short".to_owned(),
+        Stop::Invalid(why) => why,
+    })
+}
+
 /// `NAME.rotated.EXT` for `NAME.EXT`, also if both have been gzipped since.
-fn rotated_part(path: &Path) -> Option<PathBuf> {
+pub(crate) fn rotated_part(path: &Path) -> Option<PathBuf> {
     let extension = path.extension()?;
     let mut rotated = match extension.eq_ignore_ascii_case("gz") {
         true => rotated_part(&path.with_extension(""))?,

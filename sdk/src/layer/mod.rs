@@ -66,6 +66,16 @@ fn names(metadata: &Metadata<'static>) -> (Name<'static>, Name<'static>) {
     (Name::shared(metadata.target().as_bytes()), Name::shared(metadata.name().as_bytes()))
 }
 
+/// Whether a span may come of delivering spans, and so would make more to deliver without end. Our
+/// own threads suppress telemetry, but a program's exporter may run its transport anywhere.
+fn is_of_an_exporter(target: &str) -> bool {
+    let library = target.split([':', '-']).next().unwrap_or_default();
+    matches!(library, "h2" | "hyper" | "hyper_util" | "reqwest" | "rustls" | "tonic" | "tower")
+        || matches!(library, "opentelemetry" | "opentelemetry_otlp" | "opentelemetry_sdk")
+        || target.starts_with("tokio_util::codec")
+        || opentelemetry::Context::is_current_telemetry_suppressed()
+}
+
 impl TracingLayer {
     fn decide<S: for<'a> LookupSpan<'a>>(&self, span: &SpanRef<'_, S>, closing: bool) {
         let Some(&Tracked { state: State::Undecided(start), .. }) = span.extensions().get() else {
@@ -111,7 +121,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
+        let is_wanted = is_on() && !is_of_an_exporter(attributes.metadata().target());
+        let Some(span) = is_wanted.then(|| context.span(id)).flatten() else { return };
         let start =
             process::is_recording().then(|| Start::now(ambient::current().as_ref())).flatten();
         let state = start.map_or(State::Unrecorded, |mut start| {

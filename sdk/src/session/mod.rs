@@ -8,12 +8,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use kernspan_probe::setting::FOREVER;
+use opentelemetry_sdk::trace::SpanExporter;
+
 pub use totals::Totals;
 
 /// Starts recording, to the destinations that the environment names. Call it first in `main`.
 ///
-/// It reads `KERNSPAN_OUTPUT`, `OTEL_EXPORTER_OTLP_[TRACES_]ENDPOINT`, `OTEL_SERVICE_NAME` and
-/// `OTEL_RESOURCE_ATTRIBUTES`. Under `kernspan run` it joins the launcher, whose destinations win.
+/// `KERNSPAN_OUTPUT` names files and `OTEL_EXPORTER_OTLP_ENDPOINT` a receiver, and OpenTelemetry's
+/// other variables apply. Under `kernspan run` it joins the launcher, whose destinations win.
 /// It is sound with other threads running, so also inside `#[tokio::main]`.
 ///
 /// # Errors
@@ -30,34 +33,24 @@ pub fn init() -> Result<Session, Error> {
 /// # Ok::<(), kernspan::Error>(())
 /// ```
 pub fn builder() -> Builder {
-    Builder {
-        outputs: Vec::new(),
-        endpoint: None,
-        resource: Vec::new(),
-        shutdown_timeout: Duration::from_secs(5),
-    }
+    Builder(running::Settings::default())
 }
 
 /// The settings of a [`Session`].
-#[derive(Clone)]
 #[must_use = "nothing starts until `init` is called"]
-pub struct Builder {
-    outputs: Vec<PathBuf>,
-    endpoint: Option<String>,
-    resource: Vec<(String, String)>,
-    shutdown_timeout: Duration,
-}
+pub struct Builder(running::Settings);
 
 impl Builder {
     /// Adds a trace file. Its extension, `.otlp` or `.jsonl`, gives the format.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
-        self.outputs.push(path.into());
+        self.0.outputs.push(path.into());
         self
     }
 
-    /// Sends spans to the OTLP/HTTP receiver at this base URL, such as `http://localhost:4318`.
+    /// Sends spans to the OTLP receiver at this base URL, such as `http://localhost:4318`. Port 4317
+    /// means gRPC.
     pub fn endpoint(mut self, url: impl Into<String>) -> Self {
-        self.endpoint = Some(url.into());
+        self.0.endpoint = Some(url.into());
         self
     }
 
@@ -68,14 +61,38 @@ impl Builder {
 
     /// Sets an attribute of the process.
     pub fn resource_attribute(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.resource.push((key.into(), value.into()));
+        self.0.resource.push((key.into(), value.into()));
         self
     }
 
     /// Sets how long a shutdown waits for the destinations. The default is 5 seconds.
-    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        // Keeps the sum of any instant and the timeout from overflowing.
-        self.shutdown_timeout = timeout.min(Duration::from_secs(u32::MAX.into()));
+    pub fn shutdown_timeout(self, timeout: Duration) -> Self {
+        self.setting(
+            "KERNSPAN_SHUTDOWN_TIMEOUT",
+            format!("{}s", timeout.min(FOREVER).as_secs_f64()),
+        )
+    }
+
+    /// Gives a value in place of the environment variable `name`. That works for the variables
+    /// about export; [`init`](Self::init) fails for any other.
+    ///
+    /// ```no_run
+    /// # let key = "";
+    /// let session = kernspan::builder()
+    ///     .endpoint("https://collector.example:4317")
+    ///     .setting("OTEL_EXPORTER_OTLP_HEADERS", format!("api-key={key}"))
+    ///     .init()?;
+    /// # Ok::<(), kernspan::Error>(())
+    /// ```
+    pub fn setting(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.0.variables.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Hands spans to an exporter of `opentelemetry_sdk` 0.33, such as opentelemetry-otlp's, on a
+    /// thread with no async runtime. An endpoint in the environment is then left to that exporter.
+    pub fn span_exporter(mut self, exporter: impl SpanExporter + 'static) -> Self {
+        self.0.adapters.push(running::Adapter::new(exporter));
         self
     }
 
@@ -85,14 +102,14 @@ impl Builder {
     ///
     /// As for [`init`].
     pub fn init(self) -> Result<Session, Error> {
-        running::Handle::start(self).map(|handle| Session(Some(handle))).map_err(Error)
+        running::Handle::start(self.0).map(|handle| Session(Some(handle))).map_err(Error)
     }
 }
 
 impl fmt::Debug for Builder {
-    /// Leaves out the endpoint, which may hold a password.
+    /// Leaves out the endpoint and the settings, which may hold secrets.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("outputs", &self.outputs).finish_non_exhaustive()
+        f.debug_struct("Builder").field("outputs", &self.0.outputs).finish_non_exhaustive()
     }
 }
 

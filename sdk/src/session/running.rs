@@ -5,10 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernspan_engine::{Cause, Counts, Engine};
-use kernspan_exporter::Settings;
+pub(super) use kernspan_exporter::{Adapter, Settings};
 use kernspan_probe::{os, process, warn};
 
-use super::{Builder, Totals};
+use super::Totals;
 
 struct Running {
     /// `None` if the launcher's or a parent's engine serves us, or if there is no destination.
@@ -42,23 +42,29 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    pub fn start(builder: Builder) -> Result<Self, String> {
-        let Builder { outputs, endpoint, resource, shutdown_timeout: timeout } = builder;
-        let settings = Settings { outputs, endpoint, resource };
+    pub fn start(settings: Settings) -> Result<Self, String> {
         let running = running().filter(|running| running.is_none());
         let mut running = running.ok_or("a session is running already; shut it down first")?;
+        if kernspan_probe::is_disabled() {
+            let timeout = Duration::ZERO;
+            *running = Some(Running { engine: None, timeout });
+            return Ok(Self { pid: std::process::id(), timeout, records: false });
+        }
         let resource = settings.resource().map_err(|error| error.to_string())?;
+        let timeout = settings.shutdown_timeout().map_err(|error| error.to_string())?;
 
         let mut engine = None;
         if process::check_engine() {
-            if !settings.outputs.is_empty() || settings.endpoint.is_some() {
-                warn(
-                    "spans go where `kernspan run` or the parent process sends them, not to this program's own destinations",
-                );
+            let has_own = !settings.outputs.is_empty() || settings.endpoint.is_some();
+            if has_own || !settings.adapters.is_empty() {
+                let own = if has_own { "destinations" } else { "span exporter" };
+                warn(format_args!(
+                    "spans go where `kernspan run` or the parent process sends them, not to this program's own {own}"
+                ));
             }
             process::set_resource(&resource);
         } else {
-            engine = start_engine(&settings, resource)?;
+            engine = start_engine(settings, resource)?;
         }
         let records = process::is_recording();
         if records {
@@ -113,22 +119,23 @@ impl Handle {
 }
 
 fn start_engine(
-    settings: &Settings,
+    settings: Settings,
     resource: Vec<(String, String)>,
 ) -> Result<Option<Engine>, String> {
-    let sinks = settings.open().map_err(|error| error.to_string())?;
-    if sinks.is_empty() {
-        warn(
-            "nothing is recorded: set KERNSPAN_OUTPUT or OTEL_EXPORTER_OTLP_ENDPOINT, or use `kernspan run`",
-        );
+    let plan = settings.plan().map_err(|error| error.to_string())?;
+    let (destinations, announce) = (plan.destinations(), plan.announcer());
+    if destinations.is_empty() {
+        warn(format_args!("nothing is recorded: {}", plan.why_empty()));
         return Ok(None);
     }
+    let sinks = plan.open().map_err(|error| error.to_string())?;
     let engine = Engine::start(sinks, resource)
         .map_err(|error| format!("cannot start the engine: {error}"))?;
     if let Err(error) = process::attach(engine.address()) {
         engine.stop(Duration::ZERO);
         return Err(format!("cannot set up shared memory: {error}"));
     }
+    announce(&destinations);
     Ok(Some(engine))
 }
 

@@ -10,7 +10,7 @@ pub struct Totals {
     pub recorded: u64,
     /// Those delivered to every destination.
     pub exported: u64,
-    /// Those left out on purpose, because their trace was not sampled.
+    /// Those left out on purpose: unsampled, kept from the network, or rotated out of a file.
     pub folded: u64,
     /// Those lost.
     pub dropped: u64,

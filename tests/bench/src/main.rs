@@ -34,6 +34,7 @@ impl Figures {
         child
             .args([subject, variant])
             .env_clear()
+            .envs([("KERNSPAN_DETAIL_RATE", "0"), ("OTEL_LOG_LEVEL", "warn")])
             .env(variable.0, variable.1)
             .stderr(Stdio::inherit());
         let output = child.output().expect("the measurement did not start");

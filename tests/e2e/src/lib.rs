@@ -2,14 +2,16 @@
 
 #![forbid(unsafe_code)]
 
+mod certificates;
 mod program;
 mod receiver;
 mod trace;
 
 use std::path::PathBuf;
 
+pub use certificates::Certificates;
 pub use program::{Outcome, Program, clean_command};
-pub use receiver::{Answer, Receiver};
+pub use receiver::{Answer, Heard, Receiver};
 pub use trace::{Span, Trace};
 
 /// A program of this workspace, built with the running test.

@@ -27,7 +27,8 @@ pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// A program to trace, in a folder of its own.
+/// A program to trace, in a folder of its own, which its clones share.
+#[derive(Clone)]
 pub struct Program {
     command: Vec<OsString>,
     variables: Vec<(OsString, OsString)>,
@@ -113,10 +114,15 @@ impl Program {
 
     fn finish(&self, command: &mut Command, file: &str) -> Outcome {
         let output = command.output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let (start_lines, rest): (Vec<_>, Vec<_>) = stderr
+            .split_inclusive('\n')
+            .partition(|line| line.starts_with("kernspan: tracing to "));
         Outcome {
             status: output.status,
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
-            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+            start_lines: start_lines.concat(),
+            stderr: rest.concat(),
             file: self.folder().join(file),
             _folder: Arc::clone(&self.folder),
         }
@@ -130,7 +136,9 @@ pub struct Outcome {
     pub status: ExitStatus,
     /// Its output.
     pub stdout: String,
-    /// Its and the launcher's messages.
+    /// The lines with which each engine starts.
+    pub start_lines: String,
+    /// Its and the launcher's other messages.
     pub stderr: String,
     file: PathBuf,
     _folder: Arc<TempDir>,

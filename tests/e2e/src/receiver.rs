@@ -1,29 +1,68 @@
-//! An OTLP/HTTP receiver on loopback.
+//! An OTLP receiver on loopback. One port takes HTTP and gRPC, with or without gzip.
 
+use std::convert::Infallible;
+use std::io::Read;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::time::Instant;
 
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{HeaderMap, Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
-use tiny_http::{Header, Response, Server};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use tokio_rustls::TlsAcceptor;
 
 use crate::Trace;
 
 /// How the receiver treats a request.
 #[derive(Clone, Debug)]
 pub enum Answer {
-    /// Keeps the spans, and answers 200 with this body.
+    /// Keeps what was sent, and answers with this body.
     Accept(Vec<u8>),
-    /// Answers with this status, and with `Retry-After: 0`.
+    /// Answers with this HTTP status.
     Refuse(u16),
+    /// Answers with this HTTP status, these headers and this body.
+    Reply(u16, Vec<(&'static str, String)>, Vec<u8>),
     /// Never answers.
     Hang,
 }
 
+/// A request as it came.
+#[derive(Clone, Debug)]
+pub struct Heard {
+    /// The target of its request line.
+    pub target: String,
+    /// Its headers.
+    pub headers: HeaderMap,
+    /// The message, with no framing or compression.
+    pub body: Vec<u8>,
+    /// Whether it came compressed.
+    pub was_gzipped: bool,
+    /// Whether it was kept.
+    pub was_accepted: bool,
+    /// When it came.
+    pub at: Instant,
+}
+
+struct Shared {
+    answer: Box<dyn Fn(usize) -> Answer + Send>,
+    heard: Vec<Heard>,
+}
+
 /// It listens until it is dropped.
 pub struct Receiver {
-    server: Arc<Server>,
-    accepted: Arc<Mutex<Vec<ExportTraceServiceRequest>>>,
+    address: SocketAddr,
+    is_tls: bool,
+    shared: Arc<Mutex<Shared>>,
+    runtime: Option<Runtime>,
 }
 
 impl Receiver {
@@ -34,46 +73,76 @@ impl Receiver {
 
     /// Asks `answer` about each request, by its number from 0.
     pub fn answering(answer: impl Fn(usize) -> Answer + Send + 'static) -> Self {
-        let server = Arc::new(Server::http("127.0.0.1:0").unwrap());
-        let receiver = Self { server: Arc::clone(&server), accepted: Arc::default() };
-        let accepted = Arc::clone(&receiver.accepted);
-        thread::spawn(move || {
-            let mut hanging = Vec::new();
-            for (number, mut request) in server.incoming_requests().enumerate() {
-                let mut body = Vec::new();
-                request.as_reader().read_to_end(&mut body).unwrap();
-                let is_protobuf = |header: &Header| {
-                    header.field.equiv("content-type") && header.value == "application/x-protobuf"
-                };
-                let is_otlp =
-                    request.url() == "/v1/traces" && request.headers().iter().any(is_protobuf);
-                let response = match if is_otlp { answer(number) } else { Answer::Refuse(404) } {
-                    Answer::Accept(response) => {
-                        accepted.lock().unwrap().push(Message::decode(&body[..]).unwrap());
-                        Response::from_data(response)
+        Self::serve(None, Box::new(answer))
+    }
+
+    /// Accepts every request that gets through the handshake.
+    pub fn with_tls(tls: TlsAcceptor) -> Self {
+        Self::serve(Some(tls), Box::new(|_| Answer::Accept(Vec::new())))
+    }
+
+    fn serve(tls: Option<TlsAcceptor>, answer: Box<dyn Fn(usize) -> Answer + Send>) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (address, is_tls) = (listener.local_addr().unwrap(), tls.is_some());
+        let shared = Arc::new(Mutex::new(Shared { answer, heard: Vec::new() }));
+        let its_shared = Arc::clone(&shared);
+        runtime.spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (shared, tls) = (Arc::clone(&its_shared), tls.clone());
+                stream.set_nodelay(true).unwrap();
+                tokio::spawn(async move {
+                    match tls {
+                        Some(tls) => converse(tls.accept(stream).await.ok()?, shared).await,
+                        None => converse(stream, shared).await,
                     }
-                    Answer::Refuse(status) => Response::from_data([])
-                        .with_status_code(status)
-                        .with_header(Header::from_bytes("Retry-After", "0").unwrap()),
-                    Answer::Hang => {
-                        hanging.push(request);
-                        continue;
-                    }
-                };
-                let _ = request.respond(response);
+                });
             }
         });
-        receiver
+        Self { address, is_tls, shared, runtime: Some(runtime) }
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// Its base URL.
     pub fn url(&self) -> String {
-        format!("http://{}", self.server.server_addr())
+        format!("{}://{}", if self.is_tls { "https" } else { "http" }, self.address)
     }
 
-    /// The requests accepted so far.
+    /// All requests so far, accepted or not.
+    pub fn heard(&self) -> Vec<Heard> {
+        self.shared.lock().unwrap().heard.clone()
+    }
+
+    fn accepted<T: Message + Default + serde::de::DeserializeOwned>(
+        &self,
+        is_metrics: bool,
+    ) -> Vec<T> {
+        let mut heard = self.heard();
+        heard.retain(|heard| heard.was_accepted && heard.target.contains("metrics") == is_metrics);
+        let decode = |heard: Heard| match heard.headers["content-type"].to_str().unwrap() {
+            "application/json" => serde_json::from_slice(&heard.body).unwrap(),
+            "application/x-protobuf" | "application/grpc" => T::decode(&heard.body[..]).unwrap(),
+            other => panic!("a request has the type {other}"),
+        };
+        heard.into_iter().map(decode).collect()
+    }
+
+    /// The requests with spans that were accepted so far.
     pub fn requests(&self) -> Vec<ExportTraceServiceRequest> {
-        self.accepted.lock().unwrap().clone()
+        self.accepted(false)
+    }
+
+    /// The requests with metrics that were accepted so far.
+    pub fn metrics(&self) -> Vec<ExportMetricsServiceRequest> {
+        self.accepted(true)
     }
 
     /// The spans accepted so far.
@@ -84,6 +153,76 @@ impl Receiver {
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        self.server.unblock();
+        self.runtime.take().unwrap().shutdown_background();
     }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    shared: Arc<Mutex<Shared>>,
+) -> Option<()> {
+    let service = hyper::service::service_fn(move |request| respond(request, Arc::clone(&shared)));
+    auto::Builder::new(TokioExecutor::new())
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+        .ok()
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    shared: Arc<Mutex<Shared>>,
+) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
+    let (head, body) = request.into_parts();
+    let mut body = body.collect().await?.to_bytes().to_vec();
+    let is_grpc = head.headers["content-type"] == "application/grpc";
+    let mut was_gzipped = head.headers.get("content-encoding").is_some_and(|name| name == "gzip");
+    if is_grpc {
+        was_gzipped = body.drain(..5).next() == Some(1);
+    }
+    if was_gzipped {
+        flate2::read::GzDecoder::new(&std::mem::take(&mut body)[..])
+            .read_to_end(&mut body)
+            .unwrap();
+    }
+    let known: &[&str] = match is_grpc {
+        true => &[
+            "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+            "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        ],
+        false => &["/v1/traces", "/v1/metrics"],
+    };
+    let answer = {
+        let mut shared = shared.lock().unwrap();
+        let is_known = known.contains(&head.uri.path());
+        let answer =
+            if is_known { (shared.answer)(shared.heard.len()) } else { Answer::Refuse(404) };
+        let (target, was_accepted) = (head.uri.to_string(), matches!(answer, Answer::Accept(_)));
+        shared.heard.push(Heard {
+            target,
+            headers: head.headers,
+            body,
+            was_gzipped,
+            was_accepted,
+            at: Instant::now(),
+        });
+        answer
+    };
+    let (status, headers, body) = match answer {
+        Answer::Accept(body) if is_grpc => return Ok(grpc_success(&body)),
+        Answer::Accept(body) => (200, Vec::new(), body),
+        Answer::Refuse(status) => (status, Vec::new(), Vec::new()),
+        Answer::Reply(status, headers, body) => (status, headers, body),
+        Answer::Hang => std::future::pending().await,
+    };
+    let response = headers
+        .into_iter()
+        .fold(Response::builder(), |response, (name, value)| response.header(name, value));
+    Ok(response.status(status).body(Full::from(body).boxed()).unwrap())
+}
+
+fn grpc_success(message: &[u8]) -> Response<BoxBody<Bytes, Infallible>> {
+    let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat();
+    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+    let body = Full::from(framed).with_trailers(std::future::ready(Some(Ok(trailers))));
+    Response::builder().header("content-type", "application/grpc").body(body.boxed()).unwrap()
 }

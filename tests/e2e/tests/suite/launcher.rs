@@ -34,7 +34,8 @@ fn input_output_and_status_are_the_programs() {
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"hello"[..]));
     assert_eq!(
         String::from_utf8_lossy(&output.stderr),
-        "kernspan: t.otlp: 0 of 0 spans exported\n"
+        "kernspan: tracing to t.otlp; keep all; at most 1024 MiB a file (KERNSPAN_OUTPUT_MIB)\n\
+         kernspan: t.otlp: 0 of 0 spans exported\n"
     );
 }
 

@@ -81,7 +81,7 @@ fn fields_and_events_past_the_limits_are_counted() {
         let long = "x".repeat(4096);
         drop(task!(OPS, "large", a = long, b = long, c = long, d = long));
         let task = task!(OPS, "many");
-        for n in 0..130 {
+        for n in 0..1026 {
             task.record(&format!("key {n}"), n);
             kernspan::event!(OPS, "event");
         }
@@ -89,7 +89,7 @@ fn fields_and_events_past_the_limits_are_counted() {
     let outcome = program.run_alone();
     let trace = outcome.said_once("left out for lack of room: 5").trace();
     let fields = |name| trace.one(name).attributes.as_object().unwrap().len() - 1;
-    assert_eq!((fields("large"), fields("many"), trace.one("many").events.len()), (3, 128, 128));
+    assert_eq!((fields("large"), fields("many"), trace.one("many").events.len()), (3, 1024, 1024));
 }
 
 #[test]

@@ -1,0 +1,180 @@
+//! The table of sums as an OTLP request.
+
+use kernspan_engine::{Attribute, Cause, Value};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
+use opentelemetry_proto::tonic::metrics::v1::{
+    AggregationTemporality, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
+    ResourceMetrics, ScopeMetrics, Sum,
+};
+use opentelemetry_proto::tonic::resource::v1::Resource;
+
+use super::series::{BOUNDS, Durations, Family, Series, Table, label};
+
+/// `times` are the beginning and the end of what the table covers.
+pub(super) fn request(
+    table: &mut Table,
+    times: [u64; 2],
+    is_delta: bool,
+) -> ExportMetricsServiceRequest {
+    for Series { sums: (busy, total), .. } in table.busy.0.values_mut() {
+        total.raise_to(busy.total_ns());
+    }
+    let temporality =
+        if is_delta { AggregationTemporality::Delta } else { AggregationTemporality::Cumulative };
+    let services = table.services.iter().enumerate().map(|(service, attributes)| {
+        let metrics = Encoder { service, times, temporality: temporality.into() }.metrics(table);
+        let scope = InstrumentationScope { name: "kernspan".to_owned(), ..Default::default() };
+        ResourceMetrics {
+            resource: Some(resource(attributes)),
+            scope_metrics: vec![ScopeMetrics { scope: Some(scope), metrics, ..Default::default() }],
+            ..Default::default()
+        }
+    });
+    ExportMetricsServiceRequest { resource_metrics: services.collect() }
+}
+
+/// A series must have one writer, so two engines of one service must differ.
+fn resource(attributes: &[Attribute]) -> Resource {
+    const INSTANCE: &str = "service.instance.id";
+    let mut attributes = attributes.to_vec();
+    if attributes.iter().all(|(key, _)| key != INSTANCE) {
+        let host = attributes
+            .iter()
+            .find(|(key, _)| key == "host.name")
+            .and_then(|(_, name)| name.as_text());
+        let instance = format!("{}:{}", host.map_or("", |name| name), std::process::id());
+        attributes.push(label(INSTANCE, &instance));
+    }
+    Resource { attributes: key_values(&attributes), ..Default::default() }
+}
+
+struct Encoder {
+    service: usize,
+    times: [u64; 2],
+    temporality: i32,
+}
+
+impl Encoder {
+    fn metrics(&self, table: &Table) -> Vec<Metric> {
+        let histograms = self.own(&table.markers).map(|series| self.histogram(series)).collect();
+        let durations =
+            Histogram { data_points: histograms, aggregation_temporality: self.temporality };
+        let mut metrics = Vec::new();
+        if !durations.data_points.is_empty() {
+            metrics.push(metric(
+                "kernspan.marker.duration",
+                "s",
+                "How long markers took",
+                Data::Histogram(durations),
+            ));
+        }
+        let mut sum = |name, unit, description, data_points: Vec<NumberDataPoint>| {
+            if !data_points.is_empty() {
+                let sum = Sum {
+                    data_points,
+                    aggregation_temporality: self.temporality,
+                    is_monotonic: true,
+                };
+                metrics.push(metric(name, unit, description, Data::Sum(sum)));
+            }
+        };
+        let time = |ns| Some(Number::AsDouble(seconds(ns)));
+        let count = |count: u64| Some(Number::AsInt(count.try_into().unwrap_or(i64::MAX)));
+        let times = self.points(&table.work, |work| time(work.time_ns));
+        sum("kernspan.gpu.time", "s", "Device time of kernels and copies", times);
+        let operations = self.points(&table.work, |work| count(work.operations));
+        sum("kernspan.gpu.operations", "{operation}", "Kernels and copies that ran", operations);
+        let bytes = self.points(&table.work, |work| count(work.bytes).filter(|_| work.bytes > 0));
+        sum("kernspan.gpu.bytes", "By", "Bytes copied or filled", bytes);
+        let busy = self.points(&table.busy, |(_, total)| time(total.unsent().into()));
+        sum("kernspan.gpu.busy_time", "s", "Time in which a device ran any traced work", busy);
+
+        // These are the engine's, so only its first service has them.
+        if self.service == 0 {
+            let one = |total| vec![self.point(&[], count(total))];
+            sum("kernspan.spans.recorded", "{span}", "All spans", one(table.recorded.unsent()));
+            sum(
+                "kernspan.spans.folded",
+                "{span}",
+                "Spans left out by policy",
+                one(table.folded.unsent()),
+            );
+            let dropped = Cause::ALL.iter().zip(&table.dropped).map(|(cause, dropped)| {
+                self.point(&[label("kernspan.cause", cause.key())], count(dropped.unsent()))
+            });
+            sum("kernspan.spans.dropped", "{span}", "Spans that were lost", dropped.collect());
+        }
+        metrics
+    }
+
+    fn own<'a, T>(&self, family: &'a Family<T>) -> impl Iterator<Item = &'a Series<T>> {
+        family.0.values().filter(|series| series.service == self.service)
+    }
+
+    fn points<T>(
+        &self,
+        family: &Family<T>,
+        value: impl Fn(&T) -> Option<Number>,
+    ) -> Vec<NumberDataPoint> {
+        let points =
+            self.own(family).map(|series| self.point(&series.attributes, value(&series.sums)));
+        points.filter(|point| point.value.is_some()).collect()
+    }
+
+    fn point(&self, attributes: &[Attribute], value: Option<Number>) -> NumberDataPoint {
+        let [start_time_unix_nano, time_unix_nano] = self.times;
+        let attributes = key_values(attributes);
+        NumberDataPoint {
+            attributes,
+            start_time_unix_nano,
+            time_unix_nano,
+            value,
+            ..Default::default()
+        }
+    }
+
+    fn histogram(&self, Series { attributes, sums, .. }: &Series<Durations>) -> HistogramDataPoint {
+        HistogramDataPoint {
+            attributes: key_values(attributes),
+            start_time_unix_nano: self.times[0],
+            time_unix_nano: self.times[1],
+            count: sums.buckets.iter().sum(),
+            sum: Some(seconds(sums.sum_ns)),
+            bucket_counts: sums.buckets.to_vec(),
+            explicit_bounds: BOUNDS.map(|ns| seconds(ns.into())).to_vec(),
+            min: sums.extremes.map(|[least, _]| seconds(least.into())),
+            max: sums.extremes.map(|[_, most]| seconds(most.into())),
+            ..Default::default()
+        }
+    }
+}
+
+fn seconds(ns: u128) -> f64 {
+    ns as f64 / 1e9
+}
+
+fn metric(name: &str, unit: &str, description: &str, data: Data) -> Metric {
+    let (name, unit, description) = (name.to_owned(), unit.to_owned(), description.to_owned());
+    Metric { name, unit, description, data: Some(data), ..Default::default() }
+}
+
+/// Resources and labels have no values but these.
+fn key_values(attributes: &[Attribute]) -> Vec<KeyValue> {
+    let pairs = attributes.iter().filter_map(|(key, value)| {
+        let value = match value {
+            Value::Text(text) => any_value::Value::StringValue(text.to_string()),
+            Value::Int(number) => any_value::Value::IntValue(*number),
+            Value::Bool(flag) => any_value::Value::BoolValue(*flag),
+            _ => return None,
+        };
+        Some(KeyValue {
+            key: key.to_string(),
+            value: Some(AnyValue { value: Some(value) }),
+            ..Default::default()
+        })
+    });
+    pairs.collect()
+}

@@ -1,0 +1,216 @@
+//! The sums behind the metrics, with a bound on how many there are.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use kernspan_engine::conventions::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
+use kernspan_engine::{Attribute, Cause, Counts, Resource, Span, Text, Value};
+use kernspan_probe::warn;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::busy::Busy;
+
+/// For markers, and as many for device work. Further names share one series.
+const MAX_SERIES: usize = 2_000;
+/// Further services are counted with the first.
+const MAX_SERVICES: usize = 16;
+const MAX_DEVICES: usize = 64;
+/// With [`MAX_SERIES`], it keeps a request below 4 MiB.
+const NAME_BYTES: usize = 128;
+
+/// The upper ends of the histograms' buckets, in nanoseconds: 1, 2.5 and 5 times each power of ten
+/// from 1 µs to 100 s.
+pub(super) const BOUNDS: [u64; 25] = {
+    let mut bounds = [0; 25];
+    let mut index = 0;
+    while index < bounds.len() {
+        bounds[index] = [1000, 2500, 5000][index % 3] * 10u64.pow(index as u32 / 3);
+        index += 1;
+    }
+    bounds
+};
+
+#[derive(Default)]
+pub(super) struct Durations {
+    pub buckets: [u64; BOUNDS.len() + 1],
+    pub sum_ns: u128,
+    pub extremes: Option<[u64; 2]>,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    pub operations: u64,
+    pub time_ns: u128,
+    pub bytes: u64,
+}
+
+pub(super) struct Series<T> {
+    pub service: usize,
+    pub attributes: Vec<Attribute>,
+    pub sums: T,
+}
+
+/// Series by a hash of what names them, so that finding one allocates nothing.
+pub(super) struct Family<T>(pub FxHashMap<u64, Series<T>>);
+
+impl<T> Default for Family<T> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<T: Default> Family<T> {
+    fn find(
+        &mut self,
+        service: usize,
+        key: impl std::hash::Hash,
+        limit: usize,
+        attributes: impl FnOnce() -> Vec<Attribute>,
+    ) -> &mut T {
+        let key = FxBuildHasher.hash_one((service, key));
+        let overflows = self.0.len() >= limit && !self.0.contains_key(&key);
+        let series =
+            self.0.entry(if overflows { service as u64 } else { key }).or_insert_with(|| {
+                let attributes = if overflows { overflow(limit) } else { attributes() };
+                Series { service, attributes, sums: T::default() }
+            });
+        &mut series.sums
+    }
+}
+
+fn overflow(limit: usize) -> Vec<Attribute> {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    WARNED.call_once(|| {
+        warn(format_args!("a metric has {limit} series, so further names share one"))
+    });
+    vec![("otel.metric.overflow".into(), Value::Bool(true))]
+}
+
+/// A count that only grows, and how much of it has been sent as deltas.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Running {
+    total: u64,
+    sent: u64,
+}
+
+impl Running {
+    /// True if it grew.
+    pub fn raise_to(&mut self, total: u64) -> bool {
+        let before = self.total;
+        self.total = before.max(total);
+        self.total > before
+    }
+
+    pub fn unsent(&self) -> u64 {
+        self.total - self.sent
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// The resources without their process ids, since workers come and go.
+    pub services: Vec<Vec<Attribute>>,
+    last_resource: Option<(Arc<Resource>, usize)>,
+    pub markers: Family<Durations>,
+    pub work: Family<Work>,
+    pub busy: Family<(Busy, Running)>,
+    pub recorded: Running,
+    pub folded: Running,
+    pub dropped: [Running; Cause::ALL.len()],
+}
+
+impl Table {
+    pub fn add(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
+        let service = self.service_of(resource);
+        for span in spans {
+            if span.is_device_work() {
+                self.add_work(service, span);
+            } else if ![GPU_SCOPE, API_SCOPE, COUNTER_SCOPE].contains(&&*span.scope) {
+                self.add_marker(service, span);
+            }
+        }
+    }
+
+    fn service_of(&mut self, resource: &Arc<Resource>) -> usize {
+        if let Some((_, index)) =
+            self.last_resource.as_ref().filter(|(last, _)| Arc::ptr_eq(last, resource))
+        {
+            return *index;
+        }
+        let mut service = resource.attributes.clone();
+        service.retain(|(key, _)| key != "process.pid");
+        let index = self.services.iter().position(|known| *known == service).unwrap_or_else(|| {
+            if self.services.len() == MAX_SERVICES {
+                return 0;
+            }
+            self.services.push(service);
+            self.services.len() - 1
+        });
+        self.last_resource = Some((Arc::clone(resource), index));
+        index
+    }
+
+    fn add_marker(&mut self, service: usize, span: &Span) {
+        let (domain, name) = (short(&span.scope), short(&span.name));
+        let attributes = || vec![label("kernspan.domain", domain), label("kernspan.name", name)];
+        let durations = self.markers.find(service, (domain, name), MAX_SERIES, attributes);
+        let ns = span.duration();
+        durations.buckets[BOUNDS.partition_point(|bound| *bound < ns)] += 1;
+        durations.sum_ns += u128::from(ns);
+        let [least, most] = durations.extremes.unwrap_or([ns; 2]);
+        durations.extremes = Some([least.min(ns), most.max(ns)]);
+    }
+
+    fn add_work(&mut self, service: usize, span: &Span) {
+        let text =
+            |key| span.attribute(key).and_then(Value::as_text).map_or("", |text| short(text));
+        let (op, name) = (text("gpu.op"), short(&span.name));
+        let attributes = || vec![label("gpu.op", op), label("kernspan.name", name)];
+        let work = self.work.find(service, (op, name), MAX_SERIES, attributes);
+        work.operations += 1;
+        work.time_ns += u128::from(span.duration());
+        work.bytes = work.bytes.saturating_add(span.count("gpu.bytes").unwrap_or(0));
+
+        // Two processes may have different indices for one device.
+        let (api, uuid) = (text("gpu.api"), text("gpu.device.uuid"));
+        let index = span.count("gpu.device.index").filter(|_| uuid.is_empty());
+        let attributes = || {
+            let own = index.map(|index| (Text::from("gpu.device.index"), Value::from(index)));
+            let device = own.unwrap_or_else(|| label("gpu.device.uuid", uuid));
+            vec![label("gpu.api", api), label("gpu.device.name", text("gpu.device.name")), device]
+        };
+        self.busy
+            .find(service, (api, uuid, index), MAX_DEVICES, attributes)
+            .0
+            .add(span.start, span.end);
+    }
+
+    /// True if any has changed.
+    pub fn set_counts(&mut self, counts: &Counts) -> bool {
+        let mut has_changed =
+            self.recorded.raise_to(counts.recorded()) | self.folded.raise_to(counts.folded);
+        for (dropped, cause) in self.dropped.iter_mut().zip(Cause::ALL) {
+            has_changed |= dropped.raise_to(counts[cause]);
+        }
+        has_changed
+    }
+
+    /// Starts all sums anew, for delta temporality.
+    pub fn begin_interval(&mut self) {
+        self.markers.0.clear();
+        self.work.0.clear();
+        let busy = self.busy.0.values_mut().map(|series| &mut series.sums.1);
+        for running in busy.chain([&mut self.recorded, &mut self.folded]).chain(&mut self.dropped) {
+            running.sent = running.total;
+        }
+    }
+}
+
+fn short(name: &str) -> &str {
+    let end = (0..=NAME_BYTES.min(name.len())).rfind(|end| name.is_char_boundary(*end));
+    &name[..end.unwrap_or(0)]
+}
+
+pub(super) fn label(key: &'static str, text: &str) -> Attribute {
+    (key.into(), Value::Text(text.to_owned().into()))
+}

@@ -1,0 +1,93 @@
+//! Lists of `key=value`: resource attributes and headers.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+
+use super::SettingsError;
+use super::variables::Setting;
+
+/// The transport sets these itself, and another value would garble the request.
+const FRAMING_HEADERS: [&str; 7] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "grpc-encoding",
+    "te",
+    "transfer-encoding",
+];
+
+fn entries(text: &str) -> impl Iterator<Item = (&str, Option<(&str, &str)>)> {
+    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(|entry| {
+        let pair = entry.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
+        (entry, pair.filter(|(key, _)| !key.is_empty()))
+    })
+}
+
+pub(super) fn resource(setting: &Setting) -> Result<Vec<(String, String)>, SettingsError> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let pairs = entries(&setting.value).map(|(entry, pair)| match pair {
+        Some((key, value)) => Ok((decode(key), decode(value))),
+        None => Err(setting.error(format_args!("needs key=value, not \"{entry}\""))),
+    });
+    pairs.collect()
+}
+
+/// Errors name an entry by its place, since any part of a bad one may be the secret.
+pub(super) fn headers(setting: &Setting) -> Result<HeaderMap, SettingsError> {
+    let mut headers = HeaderMap::new();
+    for (index, (_, pair)) in entries(&setting.value).enumerate() {
+        let fail = |why| setting.error(format_args!("is wrong in entry {}: {why}", index + 1));
+        let (name, value) =
+            pair.ok_or_else(|| fail("it must be name=value, with %2C for a comma"))?;
+        let decode = |text| percent_decode_str(text).collect::<Vec<u8>>();
+        let name = HeaderName::from_bytes(&decode(name))
+            .map_err(|_| fail("what stands before the = is not a header's name"))?;
+        let mut value = HeaderValue::from_bytes(decode(value).trim_ascii())
+            .map_err(|_| fail("its value has a control character"))?;
+        value.set_sensitive(true);
+        if !FRAMING_HEADERS.contains(&name.as_str()) {
+            headers.try_insert(name, value).map_err(|_| fail("there are too many"))?;
+        }
+    }
+    Ok(headers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn setting(value: &str) -> Setting {
+        Setting { name: "NAME".to_owned(), value: value.to_owned() }
+    }
+
+    #[test]
+    fn resource_attributes_are_trimmed_and_decoded() {
+        let pair = |key: &str, value: &str| (key.to_owned(), value.to_owned());
+        assert_eq!(
+            resource(&setting(" a = b%20c ,k=x==,")).unwrap(),
+            [pair("a", "b c"), pair("k", "x==")]
+        );
+        assert!(resource(&setting("a=b,oops")).unwrap_err().to_string().contains("\"oops\""));
+    }
+
+    #[test]
+    fn headers_are_decoded_and_cannot_change_the_framing() {
+        let text = "K=a%20b==, Authorization = Basic a+b/c ,Content-Length=1,";
+        let headers = headers(&setting(text)).unwrap();
+        assert_eq!([&headers["k"], &headers["authorization"]], ["a b==", "Basic a+b/c"]);
+        assert_eq!(headers.len(), 2);
+    }
+
+    #[test]
+    fn a_bad_header_is_explained_without_its_text() {
+        for (text, cause) in [
+            ("a=b,secret", "entry 2: it must be name=value"),
+            ("Authorization: Bearer secret==", "not a header's name"),
+            ("k=secret%0D%0AHost: x", "control character"),
+        ] {
+            let message = headers(&setting(text)).unwrap_err().to_string();
+            assert!(message.contains(cause) && !message.contains("secret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The span budget of a trace. Most traces stay far below it, and are only counted here. One that
+//! nears it is followed closely, as [`Parts`].
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernspan_engine::{Attribute, Resource, Span, Value};
+use rustc_hash::FxHashMap;
+
+use super::fold::is_leaf;
+use super::parts::{Parts, Shared};
+use super::recent::Recent;
+use super::{Origin, Outflow};
+
+/// A larger span counts as several.
+const SPAN_BYTES: usize = 800;
+/// The size of a generation of small traces, in spans.
+const REMEMBERED_SPANS: usize = 400_000;
+/// What a small trace itself takes of that.
+const TRACE_OVERHEAD: usize = 8;
+const MAX_LARGE_TRACES: usize = 1024;
+const FORGET_LARGE_AFTER: Duration = Duration::from_secs(300);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+type TraceId = [u64; 2];
+
+#[derive(Default)]
+struct Small {
+    /// The id and the parent of each span.
+    log: Vec<[u64; 2]>,
+    weight: usize,
+    /// How much of the log has been counted towards which generation.
+    counted: (usize, u64),
+}
+
+pub(super) struct Budget<N> {
+    pub next: N,
+    /// `None` if there is no budget.
+    shared: Option<Shared>,
+    /// The small trace of the last span, which is in no map.
+    current: Option<(TraceId, Small)>,
+    small: Recent<TraceId, Small>,
+    generation: u64,
+    generation_spans: usize,
+    large: FxHashMap<TraceId, Parts>,
+    spare_log: Vec<[u64; 2]>,
+    next_sweep: Instant,
+}
+
+impl<N: Outflow> Budget<N> {
+    pub fn new(spans: Option<usize>, next: N) -> Self {
+        Self {
+            next,
+            shared: spans.map(Shared::new),
+            current: None,
+            small: Recent::default(),
+            generation: 1,
+            generation_spans: 0,
+            large: FxHashMap::default(),
+            spare_log: Vec::new(),
+            next_sweep: Instant::now(),
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant, flush: bool) {
+        let Some(shared) = &mut self.shared else { return };
+        shared.now = now;
+        if flush || now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.large.retain(|_, parts| {
+                parts.close_idle(flush, shared, &mut self.next);
+                now - parts.last_used < FORGET_LARGE_AFTER
+            });
+        }
+    }
+
+    fn switch_to(&mut self, trace: TraceId) {
+        if let Some((trace, mut small)) = self.current.take() {
+            self.generation_spans += match small.counted {
+                (spans, generation) if generation == self.generation => small.log.len() - spans,
+                _ => small.log.len() + TRACE_OVERHEAD,
+            };
+            small.counted = (small.log.len(), self.generation);
+            self.small.insert(trace, small);
+        }
+        let known = self.small.remove(&trace);
+        let new = || Small { log: std::mem::take(&mut self.spare_log), ..Small::default() };
+        self.current = Some((trace, known.unwrap_or_else(new)));
+        if self.generation_spans >= REMEMBERED_SPANS {
+            (self.generation, self.generation_spans) = (self.generation + 1, 0);
+            self.small.age(drop);
+        }
+    }
+
+    #[cold]
+    fn follow_current(&mut self, resource: &Arc<Resource>, span: &Span) {
+        let (Some(shared), Some((trace, small))) = (&mut self.shared, self.current.take()) else {
+            return;
+        };
+        if self.large.len() >= MAX_LARGE_TRACES {
+            let oldest =
+                self.large.iter().min_by_key(|(_, parts)| parts.last_used).map(|(trace, _)| *trace);
+            if let Some(mut parts) = oldest.and_then(|trace| self.large.remove(&trace)) {
+                parts.close_idle(true, shared, &mut self.next);
+            }
+        }
+        self.large.insert(trace, Parts::new(resource, span, &small.log, small.weight, shared));
+    }
+}
+
+impl<N: Outflow> Outflow for Budget<N> {
+    #[inline]
+    fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        let Some(shared) = &mut self.shared else { return self.next.put(resource, span, origin) };
+        shared.expects_late_leaves |= is_leaf(span);
+        let (trace, follow_at, is_final) =
+            (span.context.trace, shared.half, !shared.expects_late_leaves);
+        if self.current.as_ref().is_none_or(|(current, _)| *current != trace) {
+            if let Some(parts) = self.large.get_mut(&trace) {
+                return parts.put(resource, span, origin, shared, &mut self.next);
+            }
+            self.switch_to(trace);
+        }
+        self.next.put(resource, span, origin);
+        let Some((_, small)) = &mut self.current else { return };
+        small.log.push([span.context.span, span.parent]);
+        small.weight += weight(span);
+        if small.weight >= follow_at {
+            self.follow_current(resource, span);
+        } else if span.parent == 0 && is_final && small.weight > 1 && small.weight < follow_at / 8 {
+            // The root ends a trace as a rule. What may still come fits in the room to spare.
+            self.spare_log = std::mem::take(&mut small.log);
+            self.spare_log.clear();
+            self.current = None;
+        }
+    }
+}
+
+/// How many spans it counts as.
+#[inline]
+pub(super) fn weight(span: &Span) -> usize {
+    let events =
+        span.events.iter().map(|event| 16 + event.name.len() + list_bytes(&event.attributes));
+    let links = span.links.iter().map(|link| 40 + list_bytes(&link.attributes));
+    let own = 100 + span.name.len() + span.error.as_ref().map_or(0, |text| text.len());
+    (own + list_bytes(&span.attributes) + events.sum::<usize>() + links.sum::<usize>())
+        .div_ceil(SPAN_BYTES)
+}
+
+#[inline]
+fn list_bytes(list: &[Attribute]) -> usize {
+    list.iter().map(|(key, value)| 6 + key.len() + value_bytes(value)).sum()
+}
+
+fn value_bytes(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => 4 + text.len(),
+        Value::Bytes(bytes) => 4 + bytes.len(),
+        Value::List(items) => items.iter().map(|item| 2 + value_bytes(item)).sum(),
+        Value::Map(entries) => list_bytes(entries),
+        Value::Triple(_) => 20,
+        _ => 9,
+    }
+}

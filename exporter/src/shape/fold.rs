@@ -1,0 +1,298 @@
+//! The cap on the rate of detail. What exceeds it is summed onto its parents.
+//!
+//! A span with a child that was sent is never folded, and a child of a folded span is folded too or
+//! moved up. So no span that is sent lacks its parent.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernspan_engine::conventions::{API_SCOPE, GPU_SCOPE, is_operator, is_phase};
+use kernspan_engine::{Attribute, Parentage, Resource, Span, Value};
+use kernspan_probe::{SpanContext, warn};
+use rustc_hash::FxHashMap;
+
+use super::recent::Recent;
+use super::{Ids, Origin, Outflow};
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// So many seconds' worth of detail may come at once.
+const BURST_SECONDS: f64 = 2.0;
+/// No span is this late, so the clock must have been set back.
+const CLOCK_STEP_NS: u64 = 30 * SECOND_NS;
+/// How long sums wait for the span that they belong on, before they get a span of their own.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAITING: usize = 50_000;
+/// The size of a generation of each memory. It just fills a hash table.
+const REMEMBERED: usize = if cfg!(test) { 2_000 } else { 229_000 };
+
+/// A token bucket that runs on the spans' own times, so that a backlog is not taken for a burst.
+struct Bucket {
+    rate: f64,
+    tokens: f64,
+    now: u64,
+    /// Once empty it stays shut until it is half full. Requests then have all their detail or none,
+    /// rather than each a random part.
+    is_open: bool,
+}
+
+impl Bucket {
+    #[inline]
+    fn is_open_at(&mut self, ns: u64) -> bool {
+        if ns > self.now {
+            let earned = (ns - self.now) as f64 * 1e-9 * self.rate;
+            self.tokens = (self.tokens + earned).min(self.rate * BURST_SECONDS);
+        }
+        if ns > self.now || self.now - ns > CLOCK_STEP_NS {
+            self.now = ns;
+        }
+        self.is_open =
+            self.tokens >= if self.is_open { 1.0 } else { self.rate * BURST_SECONDS / 2.0 };
+        self.is_open
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sums {
+    spans: u64,
+    kernels: u64,
+    device_ns: u64,
+    bytes: u64,
+}
+
+impl Sums {
+    fn of(span: &Span) -> Self {
+        let Some(op) = (span.scope == GPU_SCOPE).then(|| span.attribute("gpu.op")).flatten() else {
+            return Self { spans: 1, ..Self::default() };
+        };
+        let is = |name| op.as_text().is_some_and(|op| op == name);
+        let bytes = if is("copy") { span.count("gpu.bytes").unwrap_or(0) } else { 0 };
+        Self { spans: 1, kernels: is("kernel").into(), device_ns: span.duration(), bytes }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.spans += other.spans;
+        self.kernels += other.kernels;
+        self.device_ns = self.device_ns.saturating_add(other.device_ns);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+
+    fn attributes(self) -> impl Iterator<Item = Attribute> {
+        let sums = [
+            ("kernspan.folded.spans", self.spans),
+            ("kernspan.folded.kernels", self.kernels),
+            ("kernspan.folded.gpu_time_ns", self.device_ns),
+            ("kernspan.folded.bytes", self.bytes),
+        ];
+        sums.into_iter()
+            .filter(|(_, sum)| *sum > 0)
+            .map(|(key, sum)| (key.into(), Value::from(sum)))
+    }
+}
+
+/// The sums of the folded children of one span.
+struct Waiting {
+    sums: Sums,
+    parent: SpanContext,
+    parentage: Parentage,
+    times: [u64; 2],
+    resource: Arc<Resource>,
+    since: Instant,
+    /// The parent may have been folded and forgotten, so nothing may hang from it.
+    is_doubtful: bool,
+}
+
+pub(super) struct Folder<N> {
+    pub next: N,
+    pub folded: u64,
+    bucket: Option<Bucket>,
+    /// The parents of spans that were sent, each with a child's start.
+    needed: Recent<u64, u64>,
+    last_needed: u64,
+    /// A span that started before this may be needed, though that has been forgotten.
+    needed_before: u64,
+    /// The parent and the end of each folded span that could have children.
+    gone: Recent<u64, (u64, u64)>,
+    /// A span that was begun before this may have a folded parent that has been forgotten.
+    doubtful_before: u64,
+    waiting: FxHashMap<u64, Waiting>,
+    now: Instant,
+    next_sweep: Instant,
+    ids: Ids,
+}
+
+impl<N: Outflow> Folder<N> {
+    pub fn new(rate: Option<usize>, next: N) -> Self {
+        Self {
+            next,
+            folded: 0,
+            bucket: rate.map(|rate| Bucket {
+                rate: rate as f64,
+                tokens: 0.0,
+                now: 0,
+                is_open: true,
+            }),
+            needed: Recent::default(),
+            last_needed: 0,
+            needed_before: 0,
+            gone: Recent::default(),
+            doubtful_before: 0,
+            waiting: FxHashMap::default(),
+            now: Instant::now(),
+            next_sweep: Instant::now(),
+            ids: Ids::new(),
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant, flush: bool) {
+        self.now = now;
+        if flush || now >= self.next_sweep {
+            self.next_sweep = now + PATIENCE / 4;
+            self.summarise(|waiting| flush || now - waiting.since >= PATIENCE);
+        }
+    }
+
+    /// Gives sums a span of their own: their parent has left already, or is another SDK's, or lasts long.
+    fn summarise(&mut self, is_due: impl Fn(&Waiting) -> bool) {
+        let mut due: Vec<_> =
+            self.waiting.extract_if(|_, waiting| is_due(waiting)).map(|(_, due)| due).collect();
+        due.retain(|waiting| !waiting.is_doubtful);
+        // A message holds the spans of one process.
+        due.sort_unstable_by_key(|waiting| Arc::as_ptr(&waiting.resource));
+        for Waiting { sums, parent, parentage, times: [start, end], resource, .. } in due {
+            let span = Span {
+                context: SpanContext { span: self.ids.next(), ..parent },
+                parent: parent.span,
+                parentage,
+                scope: "kernspan".into(),
+                name: "folded".into(),
+                start,
+                end,
+                attributes: sums.attributes().collect(),
+                ..Span::default()
+            };
+            self.send(&resource, &span, Origin::MadeUp);
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        if span.parent != self.last_needed && span.parent != 0 {
+            self.last_needed = span.parent;
+            self.needed.insert(span.parent, span.start);
+            if self.needed.new_len() >= REMEMBERED {
+                // A device's clock can put a child a little before its parent.
+                let before = &mut self.needed_before;
+                self.needed
+                    .age(|start| *before = start.saturating_add(SECOND_NS / 100).max(*before));
+            }
+        }
+        self.next.put(resource, span, origin);
+    }
+
+    fn fold(
+        &mut self,
+        resource: &Arc<Resource>,
+        span: &Span,
+        parent: u64,
+        mut sums: Sums,
+        is_doubtful: bool,
+    ) {
+        if self.folded == 0 {
+            warn(
+                "detail comes faster than KERNSPAN_DETAIL_RATE allows, so some is sent only as sums on its parents",
+            );
+        }
+        self.folded += 1;
+        sums.add(Sums::of(span));
+        if !is_leaf(span) {
+            self.gone.insert(span.context.span, (parent, span.end));
+            if self.gone.new_len() >= REMEMBERED {
+                let before = &mut self.doubtful_before;
+                self.gone.age(|(_, end)| *before = end.max(*before));
+            }
+        }
+        let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
+            sums: Sums::default(),
+            parent: SpanContext { span: parent, ..span.context },
+            parentage: span.parentage,
+            times: [span.start, span.end],
+            resource: Arc::clone(resource),
+            since: self.now,
+            is_doubtful,
+        });
+        waiting.sums.add(sums);
+        waiting.times = [waiting.times[0].min(span.start), waiting.times[1].max(span.end)];
+        if self.waiting.len() >= MAX_WAITING {
+            self.summarise(|_| true);
+        }
+    }
+
+    /// The nearest ancestor that has not been folded.
+    fn surviving(&self, mut id: u64) -> u64 {
+        // The bound is for ids that a process has scribbled into a circle.
+        for _ in 0..4 * kernspan_probe::MAX_DEPTH {
+            let Some((parent, _)) = self.gone.get(&id) else { break };
+            id = *parent;
+        }
+        id
+    }
+
+    fn put_capped(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        let id = span.context.span;
+        let is_needed =
+            self.needed.remove(&id).is_some() || span.start < self.needed_before && !is_leaf(span);
+        let has_folded = self.folded > 0;
+        let parent = if has_folded { self.surviving(span.parent) } else { span.parent };
+        let below =
+            if has_folded { self.waiting.remove(&id).map(|waiting| waiting.sums) } else { None };
+        if let Some(bucket) = &mut self.bucket
+            && is_detail(span)
+        {
+            let is_doubtful = has_folded
+                && span.parentage == Parentage::Own
+                && begun_at(span) < self.doubtful_before
+                && self.needed.get(&parent).is_none();
+            let may_go = bucket.is_open_at(span.end) && parent == span.parent && !is_doubtful;
+            if !may_go && !is_needed && span.error.is_none() && span.links.is_empty() {
+                return self.fold(resource, span, parent, below.unwrap_or_default(), is_doubtful);
+            }
+            bucket.tokens = (bucket.tokens - 1.0).max(-bucket.rate);
+        }
+        if below.is_none() && parent == span.parent {
+            return self.send(resource, span, origin);
+        }
+        let mut span = Span { parent, ..span.clone() };
+        span.attributes.extend(below.into_iter().flat_map(Sums::attributes));
+        self.send(resource, &span, origin);
+    }
+}
+
+impl<N: Outflow> Outflow for Folder<N> {
+    #[inline]
+    fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        match self.bucket {
+            Some(_) => self.put_capped(resource, span, origin),
+            None => self.next.put(resource, span, origin),
+        }
+    }
+}
+
+/// Whether it is known to have no children.
+#[inline]
+pub(super) fn is_leaf(span: &Span) -> bool {
+    span.parent != 0 && (span.scope == GPU_SCOPE || span.scope == API_SCOPE)
+}
+
+/// Roots and phases are what a request is found and read by. So is our outermost span under another
+/// SDK's, unless it is an operator.
+#[inline]
+fn is_detail(span: &Span) -> bool {
+    let is_inner = span.parentage == Parentage::Own || is_leaf(span) || is_operator(&span.scope);
+    span.parent != 0 && is_inner && !is_phase(&span.scope)
+}
+
+/// A time at which its parent was open.
+fn begun_at(span: &Span) -> u64 {
+    let delay = if is_leaf(span) { span.count("gpu.queue_delay_ns") } else { None };
+    span.start.saturating_sub(delay.unwrap_or(0))
+}

@@ -1,0 +1,175 @@
+//! Against a real OpenTelemetry Collector. `scripts/test-collector` runs these.
+
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command};
+use std::time::Instant;
+
+use kernspan_tests::{Certificates, Receiver, clean_command, in_repository};
+
+use super::*;
+
+fn otelcol() -> Command {
+    clean_command(std::env::var_os("OTELCOL").expect("run scripts/test-collector"))
+}
+
+fn free_ports<const N: usize>() -> [u16; N] {
+    [(); N]
+        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+        .map(|listener| listener.local_addr().unwrap().port())
+}
+
+fn wait_for(what: &str, condition: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < PATIENT, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// It runs until it is dropped.
+struct Collector(Child);
+
+impl Collector {
+    fn start(command: &mut Command, ports: &[u16]) -> Self {
+        let quiet =
+            "--config=yaml:service: {telemetry: {metrics: {level: none}, logs: {level: warn}}}";
+        let collector = Self(command.arg(quiet).spawn().unwrap());
+        wait_for("the Collector", || {
+            ports.iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
+        });
+        collector
+    }
+
+    /// It answers only once `to` has, so all has been forwarded when a program ends.
+    fn forwarding(to: &Receiver, [grpc, http]: [u16; 2], tls: &str) -> Self {
+        let pipeline = "{receivers: [otlp], exporters: [otlp_http]}";
+        let config = format!(
+            "yaml:{{receivers: {{otlp: {{protocols: {{grpc: {{endpoint: '127.0.0.1:{grpc}', {tls}}}, \
+             http: {{endpoint: '127.0.0.1:{http}', {tls}}}}}}}}}, \
+             exporters: {{otlp_http: {{endpoint: '{}', sending_queue: {{enabled: false}}}}}}, \
+             service: {{pipelines: {{traces: {pipeline}, metrics: {pipeline}}}}}}}",
+            to.url()
+        );
+        Self::start(otelcol().args(["--config", &config]), &[grpc, http])
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[test]
+#[ignore = "needs a Collector"]
+fn what_the_collector_forwards_is_what_was_recorded_over_every_transport() {
+    let program = in_session(|| {
+        varied_spans(4_000);
+        // More than the Collector takes in one gRPC request, and far less once compressed.
+        (0..3_000).for_each(|n| drop(task!(OPS, "long", text = format!("{n:02048}"))));
+    });
+    let certificates = Certificates::make();
+    let path = |file| certificates.path(file).display().to_string();
+    let program = (program.env("KERNSPAN_METRICS", "true").env("KERNSPAN_SHUTDOWN_TIMEOUT", "1m"))
+        .env("OTEL_EXPORTER_OTLP_CERTIFICATE", path("ca.pem"));
+    let mutual = (program.clone().env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", path("client.pem")))
+        .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", path("client.key"));
+    let server = format!("cert_file: '{}', key_file: '{}'", path("server.pem"), path("server.key"));
+    for (program, scheme, tls) in [
+        (&program, "http", String::new()),
+        (&program, "https", format!("tls: {{{server}, max_version: '1.2'}}")),
+        (&mutual, "https", format!("tls: {{{server}, client_ca_file: '{}'}}", path("ca.pem"))),
+    ] {
+        for protocol in PROTOCOLS {
+            for (compression, run) in
+                [("none", Program::run_alone as fn(&_) -> _), ("gzip", Program::run_launched)]
+            {
+                let (receiver, ports) = (Receiver::start(), free_ports());
+                let _collector = Collector::forwarding(&receiver, ports, &tls);
+                let url =
+                    format!("{scheme}://127.0.0.1:{}", ports[usize::from(protocol != "grpc")]);
+                let program = program.clone().env(ENDPOINT, url).env(PROTOCOL, protocol);
+                let outcome = run(&program.env("OTEL_EXPORTER_OTLP_COMPRESSION", compression));
+                let case = format!("{protocol}, {compression}, {tls}: {}", outcome.stderr);
+                assert_eq!(outcome.trace().spans.len(), 7_002, "{case}");
+                assert!(receiver.trace().spans == outcome.trace().spans, "{case}");
+                let last = receiver.metrics().pop().expect(&case);
+                assert_eq!(
+                    metrics::durations(&last, "").map(|point| point.count).sum::<u64>(),
+                    7_002,
+                    "{case}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a Collector"]
+fn the_wrong_port_gets_a_hint() {
+    let program = ten_spans(Duration::from_secs(2));
+    let (receiver, ports) = (Receiver::start(), free_ports());
+    let _collector = Collector::forwarding(&receiver, ports, "");
+    for (port, protocol, hint) in
+        [(ports[0], "http/protobuf", "may want gRPC"), (ports[1], "grpc", "may want HTTP")]
+    {
+        let outcome = program
+            .clone()
+            .env(ENDPOINT, format!("127.0.0.1:{port}"))
+            .env(PROTOCOL, protocol)
+            .run();
+        assert!(
+            outcome.printed("totals") == ALL_LOST && outcome.stderr.contains(hint),
+            "{}",
+            outcome.stderr
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a Collector"]
+fn a_restart_of_the_collector_loses_nothing() {
+    let program = in_session(|| {
+        for _ in 0..50 {
+            drop(task!(OPS, "op"));
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    });
+    for (protocol, index) in [("grpc", 0), ("http/protobuf", 1)] {
+        let (receiver, ports) = (Receiver::start(), free_ports());
+        let first = Collector::forwarding(&receiver, ports, "");
+        let program = program
+            .clone()
+            .env(ENDPOINT, format!("127.0.0.1:{}", ports[index]))
+            .env(PROTOCOL, protocol);
+        let running =
+            std::thread::spawn(move || program.env("KERNSPAN_SHUTDOWN_TIMEOUT", "1m").run());
+        wait_for("the first spans", || !receiver.heard().is_empty());
+        drop(first);
+        std::thread::sleep(Duration::from_secs(2));
+        let _second = Collector::forwarding(&receiver, ports, "");
+        running.join().unwrap().succeeded().said_once("cannot export to");
+        // A request that was forwarded but not answered comes twice.
+        let groups = receiver.requests().into_iter().flat_map(|request| request.resource_spans);
+        let spans = groups.flat_map(|group| group.scope_spans).flat_map(|scope| scope.spans);
+        let ids: std::collections::BTreeSet<_> = spans.map(|span| span.span_id).collect();
+        assert_eq!(ids.len(), 50);
+    }
+}
+
+#[test]
+#[ignore = "needs a Collector"]
+fn our_configuration_fans_out_to_both_backends() {
+    let program = varied_program(100);
+    let ([grpc, http], jaeger, tempo) = (free_ports(), Receiver::start(), Receiver::start());
+    let mut command = otelcol();
+    command.arg("--config").arg(in_repository("otel-collector/collector.yaml"));
+    command.envs([("GRPC_PORT", grpc.to_string()), ("HTTP_PORT", http.to_string())]);
+    command
+        .envs([("JAEGER", jaeger.address().to_string()), ("TEMPO", tempo.address().to_string())]);
+    let _collector = Collector::start(&mut command, &[grpc, http]);
+    let recorded = program.env(ENDPOINT, format!("127.0.0.1:{http}")).run_alone().trace();
+    wait_for("both backends", || {
+        [&jaeger, &tempo].iter().all(|backend| backend.trace().spans == recorded.spans)
+    });
+}
