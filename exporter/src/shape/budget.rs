@@ -33,6 +33,20 @@ struct Small {
     counted: (usize, u64),
 }
 
+impl Small {
+    /// Whether it has a root after its children, and no span that still waits for its parent.
+    fn is_whole_tree(&self) -> bool {
+        let mut lacking = Vec::new();
+        for &[id, parent] in &self.log {
+            lacking.pop_if(|last| *last == id);
+            if parent != 0 && lacking.last() != Some(&parent) {
+                lacking.push(parent);
+            }
+        }
+        self.log.len() > 1 && lacking.is_empty()
+    }
+}
+
 pub(super) struct Budget<N> {
     pub next: N,
     /// `None` if there is no budget.
@@ -127,7 +141,11 @@ impl<N: Outflow> Outflow for Budget<N> {
         small.weight += weight(span);
         if small.weight >= follow_at {
             self.follow_current(resource, span);
-        } else if span.parent == 0 && is_final && small.weight > 1 && small.weight < follow_at / 8 {
+        } else if span.parent == 0
+            && is_final
+            && small.weight < follow_at / 8
+            && small.is_whole_tree()
+        {
             // The root ends a trace as a rule. What may still come fits in the room to spare.
             self.spare_log = std::mem::take(&mut small.log);
             self.spare_log.clear();

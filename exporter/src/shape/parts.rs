@@ -51,7 +51,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn new(budget: usize) -> Self {
-        let full = budget - (budget / 10).max(8).min(budget / 2);
+        let full = budget - (budget / 10).max(24).min(budget / 2);
         let (sent, ids) = (Recent::default(), Ids::new());
         Self { full, half: full / 2, expects_late_leaves: false, now: Instant::now(), sent, ids }
     }
@@ -106,6 +106,11 @@ pub(super) struct Parts {
     newest: (u32, SpanContext),
     /// For each parent that has not come, the numbers of the parts that lack it.
     lacking: FxHashMap<u64, Vec<u32>>,
+    /// The latest start in the original.
+    original_until: u64,
+    /// Spans of other parts that started by then. The original may yet need a copy of one, and gets
+    /// no placeholder, so these are not forgotten.
+    straddlers: FxHashMap<u64, Sent>,
     resource: Arc<Resource>,
     pub last_used: Instant,
 }
@@ -132,7 +137,16 @@ impl Parts {
         let mut first = Part::new(1, root, SpanContext::NONE, last, shared.now);
         first.weight += weight + lacking.len();
         let (newest, resource) = ((1, last.context), Arc::clone(resource));
-        Self { open: vec![first], newest, lacking, resource, last_used: shared.now }
+        let (original_until, straddlers) = (last.end, FxHashMap::default());
+        Self {
+            open: vec![first],
+            newest,
+            lacking,
+            original_until,
+            straddlers,
+            resource,
+            last_used: shared.now,
+        }
     }
 
     fn index_of(&self, number: u32) -> Option<usize> {
@@ -170,6 +184,7 @@ impl Parts {
         let (number, root) = (part.number, part.root);
         let low = root.trace[1];
         if number == 1 {
+            self.original_until = self.original_until.max(span.start);
             if self.newest.0 == 1 {
                 self.newest.1.span = if span.parent == 0 { id } else { span.parent };
             }
@@ -190,10 +205,14 @@ impl Parts {
         }
         if !is_leaf(span) || !lacking.is_empty() {
             let look = Some((span.name.clone(), span.start, span.end));
-            shared.remember(
-                (low, id),
-                Sent { part: (number, root.trace[0]), parent: span.parent, look },
-            );
+            let sent = Sent { part: (number, root.trace[0]), parent: span.parent, look };
+            if number > 1
+                && span.start <= self.original_until
+                && self.straddlers.len() < shared.full
+            {
+                self.straddlers.insert(id, sent.clone());
+            }
+            shared.remember((low, id), sent);
         }
         for index in lacking.into_iter().filter(|index| *index != home) {
             self.open[index].last_parent = 0;
@@ -264,7 +283,9 @@ impl Parts {
             return;
         }
         while id != 0 && !part.copies.contains(&id) {
-            let Some(sent) = shared.sent.get(&(part.root.trace[1], id)) else {
+            let Some(sent) =
+                shared.sent.get(&(part.root.trace[1], id)).or(self.straddlers.get(&id))
+            else {
                 let parts = self.lacking.entry(id).or_default();
                 if !parts.contains(&part.number) {
                     parts.push(part.number);

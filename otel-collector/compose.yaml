@@ -1,0 +1,31 @@
+# A stack to try kernspan with. Nothing in it asks for a password, so all ports are on loopback.
+name: kernspan
+
+services:
+  collector:
+    image: otel/opentelemetry-collector:0.153.0
+    command: [--config=/etc/collector.yaml]
+    environment:
+      LISTEN: 0.0.0.0
+    volumes: [./collector.yaml:/etc/collector.yaml:ro]
+    ports: [127.0.0.1:4317:4317, 127.0.0.1:4318:4318]
+    depends_on: [jaeger, tempo]
+
+  jaeger:
+    image: jaegertracing/jaeger:2.19.0
+    ports: [127.0.0.1:16686:16686]
+
+  tempo:
+    image: grafana/tempo:3.0.2
+    command: [-config.file=/etc/tempo.yaml]
+    volumes: [./tempo.yaml:/etc/tempo.yaml:ro]
+    ports: [127.0.0.1:3200:3200]
+
+  grafana:
+    image: grafana/grafana:13.1.3
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Editor
+    volumes: [./grafana.yaml:/etc/grafana/provisioning/datasources/tempo.yaml:ro]
+    ports: [127.0.0.1:3000:3000]
+    depends_on: [tempo]
