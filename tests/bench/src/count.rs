@@ -1,9 +1,13 @@
 //! Counts the spans that arrive, without the cost of decoding them.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use prost::Message;
+
+const WORKERS: usize = 4;
 
 #[derive(Message)]
 struct Request {
@@ -47,19 +51,36 @@ pub fn in_file(extension: &str, mut bytes: &[u8]) -> u64 {
     spans
 }
 
+/// How a receiver behaves.
+#[derive(Clone, Default)]
+pub struct Manner {
+    /// How long it takes for each request.
+    pub latency: Duration,
+    /// When, from its start, it answers 503.
+    pub outage: Range<Duration>,
+}
+
 /// Starts an OTLP/HTTP receiver on loopback. Gives its URL and its count.
-pub fn over_http() -> (String, Arc<AtomicU64>) {
+pub fn over_http(manner: Manner) -> (String, Arc<AtomicU64>) {
     let server = tiny_http::Server::http("127.0.0.1:0").expect("cannot listen on loopback");
     let (url, count) = (format!("http://{}", server.server_addr()), Arc::new(AtomicU64::new(0)));
-    let its_count = Arc::clone(&count);
-    std::thread::spawn(move || {
-        let mut body = Vec::new();
-        for mut request in server.incoming_requests() {
-            body.clear();
-            request.as_reader().read_to_end(&mut body).expect("the request was cut short");
-            its_count.fetch_add(in_request(&body), Ordering::SeqCst);
-            let _ = request.respond(tiny_http::Response::empty(200));
-        }
-    });
+    let (server, started) = (Arc::new(server), Instant::now());
+    for _ in 0..WORKERS {
+        let (server, count, manner) = (Arc::clone(&server), Arc::clone(&count), manner.clone());
+        std::thread::spawn(move || {
+            let mut body = Vec::new();
+            for mut request in server.incoming_requests() {
+                body.clear();
+                let is_whole = request.as_reader().read_to_end(&mut body).is_ok();
+                std::thread::sleep(manner.latency);
+                let accepts = is_whole && !manner.outage.contains(&started.elapsed());
+                if accepts {
+                    count.fetch_add(in_request(&body), Ordering::SeqCst);
+                }
+                let _ =
+                    request.respond(tiny_http::Response::empty(if accepts { 200 } else { 503 }));
+            }
+        });
+    }
     (url, count)
 }

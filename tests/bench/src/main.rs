@@ -3,6 +3,7 @@
 //! `cargo run --release -p kernspan-bench`. docs/performance.md has the method.
 
 mod count;
+mod delivery;
 mod measure;
 mod subjects;
 
@@ -30,18 +31,10 @@ struct Figures(BTreeMap<(&'static str, &'static str), Vec<Vec<f64>>>);
 
 impl Figures {
     fn add(&mut self, subject: &'static str, variant: &'static str, variable: (&str, &str)) {
-        let mut child = Command::new(std::env::current_exe().expect("the benchmark has a path"));
-        child
-            .args([subject, variant])
-            .env_clear()
-            .envs([("KERNSPAN_DETAIL_RATE", "0"), ("OTEL_LOG_LEVEL", "warn")])
-            .env(variable.0, variable.1)
-            .stderr(Stdio::inherit());
-        let output = child.output().expect("the measurement did not start");
-        assert!(output.status.success(), "{subject} {variant} failed");
-        let figures = String::from_utf8_lossy(&output.stdout);
-        let figures = figures.split_whitespace().map(|figure| figure.parse().expect("a number"));
-        self.0.entry((subject, variant)).or_default().push(figures.collect());
+        // A rate that is never reached, so that the cap's bookkeeping is measured too.
+        let figures =
+            in_child(&[subject, variant], &[variable, ("KERNSPAN_DETAIL_RATE", "1000000000")]);
+        self.0.entry((subject, variant)).or_default().push(figures);
     }
 
     fn rounds(&self, subject: &'static str, variant: &'static str, column: usize) -> Vec<f64> {
@@ -67,14 +60,29 @@ impl Figures {
     }
 }
 
+/// Runs one measurement in a process of its own, and gives its figures.
+fn in_child(arguments: &[&str], variables: &[(&str, &str)]) -> Vec<f64> {
+    let mut child = Command::new(std::env::current_exe().expect("the benchmark has a path"));
+    child.args(arguments).env_clear().env("OTEL_LOG_LEVEL", "warn").envs(variables.iter().copied());
+    let output = child.stderr(Stdio::inherit()).output().expect("the measurement did not start");
+    assert!(output.status.success(), "{arguments:?} failed");
+    let figures = String::from_utf8_lossy(&output.stdout);
+    figures.split_whitespace().map(|figure| figure.parse().expect("a number")).collect()
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let figures = match &arguments[..] {
         [] => return report(&measure_all()),
+        [part] if part == "delivery" => return delivery::report(),
+        [part, subject, rate, seconds] if part == "paced" => {
+            let number = |text: &str| text.parse().expect("a number");
+            delivery::paced(subject, number(rate), number(seconds))
+        }
         [subject, _] if subject == "burst" => measure::burst(),
         [subject, _] if subject == "launches" => measure::launches(),
         [subject, variant] => measure::steady(subject, variant == "fields"),
-        _ => panic!("the benchmark takes no arguments"),
+        _ => panic!("the benchmark takes no argument, or `delivery`"),
     };
     println!("{}", figures.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
 }
@@ -84,7 +92,7 @@ fn measure_all() -> Figures {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build; use --release");
     }
-    let (url, received) = count::over_http();
+    let (url, received) = count::over_http(count::Manner::default());
     let folder = tempfile::tempdir().expect("cannot make a temporary folder");
     let mut figures = Figures::default();
     for round in 1..=ROUNDS {

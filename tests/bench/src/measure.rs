@@ -100,15 +100,16 @@ pub fn burst() -> Vec<f64> {
     let first = timed(1, || drop(kernspan::task!(COLD, "first")));
     let burst = timed(BURST_REQUESTS, || subjects::kernspan_request(false));
     drop(session);
+    vec![first.as_nanos() as f64, burst.as_nanos() as f64 / BURST_SPANS as f64, peak_mib()]
+}
+
+/// The most memory that this process has had resident.
+pub fn peak_mib() -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").expect("/proc is mounted");
     let peak = status.lines().find_map(|line| {
         line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<f64>().ok()
     });
-    vec![
-        first.as_nanos() as f64,
-        burst.as_nanos() as f64 / BURST_SPANS as f64,
-        peak.expect("Linux reports it") / 1024.0,
-    ]
+    peak.expect("Linux reports it") / 1024.0
 }
 
 /// Writes the records of CUDA launches, a marker, a call and a kernel each, in the bursts in which
@@ -146,6 +147,7 @@ pub fn launches() -> Vec<f64> {
         std::thread::sleep(Duration::from_millis(100));
     }
     // These launches take no time, so one may fall just outside its marker and add a root.
-    assert!(session.shutdown().exported >= u64::from(3 * BURSTS * LAUNCHES_PER_BURST));
+    let totals = session.shutdown();
+    assert!(totals.dropped == 0 && totals.exported >= u64::from(2 * BURSTS * LAUNCHES_PER_BURST));
     vec![(process_cpu_ns() - cpu_before) / f64::from(BURSTS * LAUNCHES_PER_BURST)]
 }

@@ -54,6 +54,15 @@ pub fn start(name: &str, fields: bool) -> Subject {
         "opentelemetry" => {
             with_provider(|tracer| Box::new(move || opentelemetry_request(&tracer, fields)))
         }
+        "stock SDK" => {
+            let provider =
+                SdkTracerProvider::builder().with_batch_exporter(otlp_exporter()).build();
+            let tracer = provider.tracer("bench");
+            Subject::new(
+                move || opentelemetry_request(&tracer, fields),
+                move || drop(provider.shutdown()),
+            )
+        }
         "tracing-opentelemetry" => with_provider(|tracer| {
             tracing_subscriber::registry()
                 .with(tracing_opentelemetry::layer().with_tracer(tracer))

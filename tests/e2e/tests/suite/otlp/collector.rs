@@ -32,7 +32,7 @@ struct Collector(Child);
 impl Collector {
     fn start(command: &mut Command, ports: &[u16]) -> Self {
         let quiet =
-            "--config=yaml:service: {telemetry: {metrics: {level: none}, logs: {level: warn}}}";
+            "--config=yaml:service: {telemetry: {metrics: {level: none}, logs: {level: fatal}}}";
         let collector = Self(command.arg(quiet).spawn().unwrap());
         wait_for("the Collector", || {
             ports.iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
