@@ -1,4 +1,4 @@
-//! Builds `libkernspan.so`, which the command carries inside it.
+//! Builds `libkernspan.so` and the library to preload, which the command carries inside it.
 //!
 //! Stable cargo cannot depend on a shared library, so this runs a second cargo on a wrapper around
 //! `kernspan-inject`. That crate is also a build dependency, which tells us where the sources are,
@@ -6,7 +6,7 @@
 
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -69,10 +69,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("libkernspan.so did not build".into());
     }
 
-    let library = folder.join("target").join(target).join("release/libkernspan.so");
+    announce("LIBRARY", &folder.join("target").join(target).join("release/libkernspan.so"))?;
+
+    println!("cargo::rerun-if-changed=src/preload.c");
+    let preload = folder.join("preload.so");
+    let compiler = cc::Build::new().debug(false).opt_level(2).warnings(false).try_get_compiler()?;
+    let options = ["-shared", "-nostdlib", "-fno-stack-protector", "-s", "src/preload.c", "-o"];
+    if !compiler.to_command().args(options).arg(&preload).status()?.success() {
+        return Err("the library to preload did not compile".into());
+    }
+    announce("PRELOAD", &preload)
+}
+
+fn announce(name: &str, file: &Path) -> Result<(), Box<dyn std::error::Error>> {
     let mut hasher = DefaultHasher::new();
-    hasher.write(&fs::read(&library)?);
-    println!("cargo::rustc-env=LIBRARY_FILE={}", library.display());
-    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
+    hasher.write(&fs::read(file)?);
+    println!("cargo::rustc-env={name}_FILE={}", file.display());
+    println!("cargo::rustc-env={name}_HASH={:016x}", hasher.finish());
     Ok(())
 }

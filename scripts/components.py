@@ -148,12 +148,15 @@ class CondaLibraries:
     patterns: tuple[str, ...]
 
     def apply(self, site: Site) -> None:
-        package = site.scratch / f"{self.package}.conda"
+        # Older packages are plain tar files, and are named with their extension.
+        is_tar = self.package.endswith(".tar.bz2")
+        package = site.scratch / (self.package if is_tar else f"{self.package}.conda")
         download(f"{CONDA_FORGE}/{package.name}", package, self.sha256)
-        with zipfile.ZipFile(package) as outer:
-            compressed = outer.extract(f"pkg-{self.package}.tar.zst", site.scratch)
-        tar = site.scratch / "package.tar"
-        run([site.venv_python, "-c", DECOMPRESS_ZSTD, compressed, tar])
+        tar = package if is_tar else site.scratch / "package.tar"
+        if not is_tar:
+            with zipfile.ZipFile(package) as outer:
+                compressed = outer.extract(f"pkg-{self.package}.tar.zst", site.scratch)
+            run([site.venv_python, "-c", DECOMPRESS_ZSTD, compressed, tar])
         with tarfile.open(tar) as archive:
             for name in select(archive.getnames(), self.patterns, package.name):
                 # extractfile follows links, so a soname yields the library itself.
@@ -296,7 +299,7 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
         WheelLibraries(
             "intel-opencl-rt==2026.2.1",
             "c6c9e339ce1865d58e57000541abd2513db9476bf48abcc116b7cfd0dcfb7377",
-            ("libOpenCL.so.1", "libintelocl.so", "cl.cfg"),
+            ("libOpenCL.so.1", "libintelocl.so", "libcommon_clang.so.*", "cl*", "libocl_svml_*"),
         ),
     ),
     "opencl": (
@@ -312,6 +315,13 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
                 "siphash24==1.9",
                 "typing-extensions==4.16.0",
             )
+        ),
+    ),
+    "opencl-loader-without-layers": (
+        CondaLibraries(
+            "ocl-icd-2.2.13-h36c2ea0_1006.tar.bz2",
+            "97ca57373573b8e9e783bf55d32fd27c699fc7379e0e0e898de2895e505bf752",
+            ("libOpenCL.so.1",),
         ),
     ),
     "cuda": (

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod doctor;
 mod library;
 mod run;
 mod send;
@@ -24,6 +25,7 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     Send(send::Send),
+    Doctor(doctor::Doctor),
 }
 
 /// Ends the command with a message.
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(run) => run.execute(),
         Command::Send(send) => send.execute(),
+        Command::Doctor(doctor) => doctor.execute(),
     };
     ExitCode::from(outcome.unwrap_or_else(|Failure { message, status }| {
         kernspan_probe::warn(message);

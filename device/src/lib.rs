@@ -16,14 +16,16 @@ mod forwarder;
 pub mod level_zero;
 mod numbering;
 pub mod nvtx;
+pub mod opencl;
 mod rebind;
 mod rivals;
 mod search;
 
 /// The name and folder of this crate and those beneath it, for the build of the injected library.
-pub const SOURCES: [(&str, &str); 3] = [
+pub const SOURCES: [(&str, &str); 4] = [
     (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR")),
     kernspan_cuda_sys::SOURCE,
+    kernspan_opencl_sys::SOURCE,
     level_zero_sys::SOURCE,
 ];
 
@@ -36,6 +38,7 @@ pub fn start() {
     forwarder::install();
     cuda::start_if_initialised();
     level_zero::start();
+    opencl::report_missed_start();
 }
 
 /// Waits until the records that vendor libraries have finished are in the pool, or `deadline`.
@@ -47,10 +50,11 @@ pub fn drain(deadline: Instant) {
 fn drain_this_copy(deadline: Instant) {
     cuda::drain(deadline);
     level_zero::drain(deadline);
+    opencl::drain(deadline);
 }
 
 /// For the injected library, whose vendor libraries the SDK's copy of this crate must drain too.
-fn share_drain() {
+pub fn share_drain() {
     extern "C" fn drain_within(nanoseconds: u64) {
         contain_panic(|| drain_this_copy(Instant::now() + Duration::from_nanos(nanoseconds)));
     }

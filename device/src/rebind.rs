@@ -58,14 +58,29 @@ pub(crate) unsafe fn apply(changes: &[Change]) {
                 }
             }
             // The library's calls to itself are not another client's.
-            for slot in object.slots().filter(|_| own.is_empty()) {
-                let bound_to = (slot as *const usize).read_volatile();
-                if let Some(change) = changes.iter().find(|change| change.from == bound_to) {
-                    object.write(slot, change.to);
-                }
+            if own.is_empty() {
+                object.rebind_slots(changes);
             }
         }
     }
+}
+
+/// Changes only the calls that the loaded library at `path` makes, and has bound already.
+///
+/// # Safety
+///
+/// As for [`apply`].
+pub(crate) unsafe fn apply_to_caller(path: &CStr, change: &Change) {
+    let is_pinned = Library::if_loaded(path).is_some();
+    for object in loaded_objects().iter().filter(|object| is_pinned && *object.name == *path) {
+        // SAFETY: the object stays loaded, so its tables are mapped and name slots inside it.
+        unsafe { object.rebind_slots(slice::from_ref(change)) };
+    }
+}
+
+/// The paths of the loaded libraries.
+pub(crate) fn loaded_names() -> impl Iterator<Item = CString> {
+    loaded_objects().into_iter().map(|object| object.name).filter(|name| !name.is_empty())
 }
 
 fn loaded_objects() -> Vec<Object> {
@@ -125,6 +140,21 @@ impl Object {
             (libc::PF_X, libc::PROT_EXEC),
         ];
         Some(rights.into_iter().filter(|(flag, _)| flags & flag != 0).map(|(_, right)| right).sum())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`apply`], and the object must stay loaded.
+    unsafe fn rebind_slots(&self, changes: &[Change]) {
+        // SAFETY: a slot is an aligned word of the object, which holds a function's address.
+        unsafe {
+            for slot in self.slots() {
+                let bound_to = (slot as *const usize).read_volatile();
+                if let Some(change) = changes.iter().find(|change| change.from == bound_to) {
+                    self.write(slot, change.to);
+                }
+            }
+        }
     }
 
     /// The aligned words that the loader fills by symbol.

@@ -18,7 +18,7 @@ pub fn ticks(tsc: bool) -> u64 {
 ///
 /// When it is the kernel's clock source it is synchronised between cores, and
 /// `CLOCK_MONOTONIC_RAW`, which device records use, is an exactly linear function of it.
-pub(crate) fn tsc_is_reliable() -> bool {
+pub fn tsc_is_reliable() -> bool {
     const SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
     cfg!(target_arch = "x86_64") && std::fs::read(SOURCE).is_ok_and(|name| name == b"tsc\n")
 }

@@ -13,6 +13,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
 
+use kernspan_probe::dynamic::Library;
 use kernspan_probe::process::{self, Claim};
 use kernspan_probe::{contain_panic, os, warn};
 
@@ -75,6 +76,14 @@ fn try_start(late: bool) -> Result<(), String> {
     // Registered after CUPTI's own destructors, so it runs before them.
     os::at_exit(stop_at_exit);
     Ok(())
+}
+
+/// For `kernspan doctor`: the CUPTI that a program would get, or why it would get none.
+pub fn survey() -> Result<String, String> {
+    Library::open(c"libcuda.so.1")
+        .map_err(|reason| format!("{reason}; install NVIDIA's driver"))?;
+    let cupti = Cupti::load(find::cupti()?)?;
+    Ok(cupti.library.path().unwrap_or_default().display().to_string())
 }
 
 fn span_per_replay(late: bool) -> bool {

@@ -12,8 +12,7 @@ use super::loader::Loader;
 use crate::search;
 
 /// What PTI's wheels need from beside them, each after those that it needs. They have no run path.
-const NEIGHBOURS: [&str; 5] =
-    ["libintlc.so.5", "libimf.so", "libsvml.so", "libirng.so", "libxptifw.so"];
+const NEIGHBOURS: [&str; 4] = ["libintlc.so.5", "libimf.so", "libsvml.so", "libirng.so"];
 
 /// PyTorch brings its own, and a process has room for one.
 pub(super) fn loaded_pti() -> Option<Library> {
@@ -30,6 +29,7 @@ pub(super) fn pti() -> Result<Library, String> {
     let opened = match paths.find(|path| path.is_file()) {
         Some(path) => {
             NEIGHBOURS.iter().for_each(|name| drop(search::open(&path.with_file_name(name))));
+            drop(super::alias::load(&path.with_file_name("libxptifw.so")));
             search::open(&path)
         }
         None => Library::open(LIBRARY_NAMES[0]),

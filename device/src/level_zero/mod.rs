@@ -4,13 +4,16 @@
 //! initialisation's flags and environment count, and with no driver PTI aborts. So PTI is started
 //! when the program is seen to have a driver: at once if it has, else at its first command list.
 
+mod alias;
 mod buffers;
+mod destructors;
 mod find;
 mod hooks;
 mod launches;
 mod loader;
 mod pti;
 mod records;
+pub mod survey;
 mod watchdog;
 
 use std::sync::{Mutex, Once};
@@ -118,7 +121,7 @@ fn warn_host_only(reason: &str) {
 
 pub(crate) fn drain(deadline: Instant) {
     if pti::is_running() {
-        watchdog::look();
+        watchdog::look_once();
         buffers::wait_for_filled(deadline);
         launches::give_up_on_unreported();
     } else if let Ok(mut unhooked) = UNHOOKED.try_lock()

@@ -22,6 +22,8 @@ const VIEWS: [pti::ViewKind; 4] = [
     pti::VIEW_DEVICE_GPU_MEM_FILL,
 ];
 
+pub(super) const FIRST_WITH_REPLAYS: [u32; 3] = [0, 17, 0];
+
 struct Pti {
     /// PTI's threads do not survive a fork.
     process: Process,
@@ -65,6 +67,7 @@ pub(super) fn start() -> Result<(), String> {
         }
     };
     let pti = PTI.get_or_init(|| loaded);
+    super::destructors::keep_from_forks(library);
     if may_have_client && pti.has_client() {
         return Err("another profiler, such as torch.profiler, is using PTI".to_owned());
     }
@@ -119,7 +122,7 @@ impl Watched for Pti {
 /// For each execution of recorded lists.
 pub(super) fn warn_of_missed_replays() {
     static WARNED: Once = Once::new();
-    if PTI.get().is_some_and(|pti| pti.version < [0, 17, 0]) {
+    if PTI.get().is_some_and(|pti| pti.version < FIRST_WITH_REPLAYS) {
         WARNED.call_once(|| {
             warn("this PTI reports a recorded command list only the first time that it runs; `pip install --upgrade intel-pti` to see its replays")
         });

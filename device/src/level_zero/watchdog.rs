@@ -27,7 +27,6 @@ pub(super) fn note_hook() {
 
 pub(super) fn start(loader: Loader) {
     *lock(&WATCHED) = Some(loader);
-    // Without the thread, a shutdown still looks.
     let _ = os::spawn("kernspan-ze", || {
         while look() {
             std::thread::sleep(INTERVAL);
@@ -40,8 +39,15 @@ pub(super) fn stop() {
     *lock(&WATCHED) = None;
 }
 
+/// Looks from a new thread: the layer ignores one that is exiting.
+pub(super) fn look_once() {
+    if lock(&WATCHED).is_some() {
+        let _ = os::spawn("kernspan-ze", look).map(|thread| thread.join());
+    }
+}
+
 /// Makes a harmless call, and sees whether its hook runs. False if there is no more to watch.
-pub(super) fn look() -> bool {
+fn look() -> bool {
     let mut watched = lock(&WATCHED);
     let Some(loader) = watched.filter(|_| pti::is_running()) else { return false };
     let Some(&driver) = loader.drivers().first() else { return false };

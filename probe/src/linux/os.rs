@@ -1,6 +1,6 @@
 //! Safe wrappers of the system calls that kernspan needs in order to leave its host undisturbed.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::fmt::Display;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -107,18 +107,23 @@ pub fn variable(name: &str) -> Option<String> {
     crate::setting::trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
 }
 
-/// Sets an environment variable that is not set yet, soundly even while other threads read any.
-///
-/// `setenv` may free the array that another thread is walking. This publishes a longer copy with
-/// one atomic store, and frees nothing.
+/// Like [`set_variable`], unless the variable is set already.
 pub fn add_variable(name: &str, value: &str) {
+    if std::env::var_os(name).is_none() {
+        set_variable(name, value.as_ref());
+    }
+}
+
+/// Sets an environment variable, soundly even while other threads read any.
+///
+/// `setenv` may free the array that another thread is walking. This publishes a changed copy with
+/// one atomic store, and frees nothing.
+pub fn set_variable(name: &str, value: &OsStr) {
     unsafe extern "C" {
         static mut environ: *mut *const c_char;
     }
-    let Ok(entry) = CString::new(format!("{name}={value}")) else { return };
-    if std::env::var_os(name).is_some() {
-        return;
-    }
+    let prefix = [name.as_bytes(), b"="].concat();
+    let Ok(entry) = CString::new([&prefix, value.as_encoded_bytes()].concat()) else { return };
     // SAFETY: `environ` is an aligned pointer that lives as long as the process.
     let published = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
     let entry = entry.into_raw().cast_const();
@@ -127,7 +132,10 @@ pub fn add_variable(name: &str, value: &str) {
         // SAFETY: the array is null, or ends with a null. Only `setenv` could change it meanwhile,
         // whose callers must rule out every concurrent reader.
         while let Some(&old) = unsafe { next.as_ref() }.filter(|old| !old.is_null()) {
-            entries.push(old);
+            // SAFETY: each entry is a C string.
+            if !unsafe { CStr::from_ptr(old) }.to_bytes().starts_with(&prefix) {
+                entries.push(old);
+            }
             next = next.wrapping_add(1);
         }
         entries.extend([entry, ptr::null()]);

@@ -200,6 +200,15 @@ impl Stream {
         self.wait()
     }
 
+    /// Asks, without waiting, whether every command so far has finished.
+    pub fn is_idle(&mut self) -> Result<bool> {
+        // SAFETY: the list is alive and immediate.
+        match unsafe { call!(CommandListHostSynchronize(self.handle, 0)) } {
+            Err(Error::Call { status: ze::NOT_READY, .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     /// Reads all of `buffer` after the commands so far: one device-to-host copy, and a wait.
     pub fn download<T: Element>(&mut self, buffer: &Buffer) -> Result<Vec<T>> {
         let staging = Allocation::staging(&self.gpu, buffer.bytes())?;

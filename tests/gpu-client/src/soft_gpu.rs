@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-pub use kernspan_soft_gpu::{DEVICES_VARIABLE, LOG_VARIABLE, LogEntry, OperationKind};
+pub use kernspan_soft_gpu::{
+    DEVICES_VARIABLE, LOG_VARIABLE, LogEntry, OperationKind, TIMER_BITS_VARIABLE,
+};
 
 const DRIVER_FILE: &str = "libkernspan_soft_gpu.so";
 

@@ -1,12 +1,19 @@
 //! The host clock and the device timer.
 
+use std::sync::LazyLock;
+
 /// The device timer differs from the host clock in rate and origin, as a real one does, so that a
 /// tool that forgets to convert gets wrong times.
 pub const NS_PER_TICK: u64 = 10;
 const TICKS_AT_HOST_ZERO: u64 = 1 << 40;
 
 pub const TIMER_HZ: u64 = 1_000_000_000 / NS_PER_TICK;
-pub const TIMER_BITS: u32 = 60;
+
+/// How wide the timer is.
+pub static TIMER_BITS: LazyLock<u32> = LazyLock::new(|| {
+    let given = std::env::var(crate::TIMER_BITS_VARIABLE).ok().and_then(|bits| bits.parse().ok());
+    given.unwrap_or(60).clamp(8, 60)
+});
 
 /// `CLOCK_MONOTONIC_RAW`, which PTI takes a driver's host time to be.
 pub fn host_ns() -> u64 {
@@ -17,5 +24,5 @@ pub fn host_ns() -> u64 {
 }
 
 pub fn ticks_at(host_ns: u64) -> u64 {
-    host_ns / NS_PER_TICK + TICKS_AT_HOST_ZERO
+    (host_ns / NS_PER_TICK + TICKS_AT_HOST_ZERO) % (1 << *TIMER_BITS)
 }

@@ -15,6 +15,7 @@
 //! | any other | any | nothing |
 //!
 //! A launch whose buffers are too small is refused when it is appended. Group counts are ignored.
+//! `ZE_AFFINITY_MASK`, a list of device numbers, is read at the first initialisation.
 
 mod api;
 mod builtins;
@@ -31,6 +32,9 @@ pub use log::{LogEntry, OperationKind};
 
 /// The variable that sets the number of devices, from 1 (the default) to 64.
 pub const DEVICES_VARIABLE: &str = "SOFT_GPU_DEVICES";
+
+/// The variable that sets how many bits the timer has, from 8 to 60 (the default). It ticks every 10 ns.
+pub const TIMER_BITS_VARIABLE: &str = "SOFT_GPU_TIMER_BITS";
 
 /// The variable that names a file, to which a [`LogEntry`] is appended for each operation.
 pub const LOG_VARIABLE: &str = "SOFT_GPU_LOG";

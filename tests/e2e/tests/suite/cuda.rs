@@ -29,7 +29,7 @@ fn with_cuda_in(traced: Program, cupti_folder: &str) -> Program {
         .env("REAL_CUPTI", nvidia("cuda-cupti-13.0.85", "lib/libcupti.so.13"))
 }
 
-fn with_cuda(traced: Program) -> Program {
+pub fn with_cuda(traced: Program) -> Program {
     with_cuda_in(traced, "lib")
 }
 

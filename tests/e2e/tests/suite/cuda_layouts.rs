@@ -11,9 +11,9 @@ use kernspan_tests::component;
 use crate::c_programs::nvidia;
 
 /// C expressions, each with the value that we take it to have.
-type Claims = Vec<(String, i64)>;
+pub type Claims = Vec<(String, i64)>;
 
-fn assert_compiles(header: &str, claims: &Claims, folders: &[PathBuf]) {
+pub fn assert_compiles(header: &str, claims: &Claims, folders: &[PathBuf]) {
     let mut source = format!("#include <stddef.h>\n#include <{header}>\n");
     for (expression, value) in claims {
         writeln!(source, "_Static_assert({expression} == {value}, \"{expression}\");").unwrap();

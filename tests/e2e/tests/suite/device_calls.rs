@@ -1,9 +1,11 @@
 //! What holds of the host's calls, whichever the GPU's interface.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use kernspan_tests::Trace;
 
+pub const GPU: &str = "kernspan.gpu";
 pub const API: &str = "kernspan.api";
 
 /// Asserts that each operation has a sibling of its correlation id, which launched it.
@@ -17,5 +19,24 @@ pub fn assert_each_work_has_its_call(trace: &Trace) {
         assert_eq!(call.parent, work.parent, "{call:?} {work:?}");
         assert!(["launch", "wait"].contains(&call.attributes["gpu.call"].as_str().unwrap()));
         assert!(call.attributes["thread.id"].is_u64());
+    }
+}
+
+/// Asserts that the spans of polls stand for `count` of them, and are as few as their pauses allow.
+pub fn assert_spin(trace: &Trace, count: u64) {
+    let spins: Vec<_> =
+        trace.in_scope(API).filter(|call| call.attributes["gpu.call"] == "poll").collect();
+    let counts = spins.iter().map(|spin| spin.attributes["gpu.call.count"].as_u64().unwrap());
+    assert_eq!(counts.sum::<u64>(), count);
+    let elapsed = spins.last().unwrap().end - spins[0].start;
+    assert!(spins.len() as u64 <= 2 + elapsed / 100_000, "{} in {elapsed} ns", spins.len());
+    assert!(spins.len() as u64 <= 1 + count / 2, "{} for {count}", spins.len());
+}
+
+pub fn wait_until(is_done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_done() {
+        assert!(start.elapsed() < Duration::from_secs(60), "waited for a minute");
+        std::thread::sleep(Duration::from_millis(10));
     }
 }

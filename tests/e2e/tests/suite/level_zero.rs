@@ -4,26 +4,25 @@ use std::collections::BTreeSet;
 
 use kernspan::{FutureExt, span, task};
 use kernspan_gpu_client::{Arg, Gpu, Stream, soft_gpu};
-use kernspan_tests::{Program, Trace, component};
+use kernspan_tests::{Program, Trace};
 use serde_json::json;
 use tracing_subscriber::prelude::*;
 
-use crate::device_calls::assert_each_work_has_its_call;
+use crate::device_calls::{API, GPU, assert_each_work_has_its_call};
+use crate::level_zero_start::with_oldest_pti;
 use crate::{OPS, PHASES, flush_launcher, in_session, with_launcher_stopped};
 
-const GPU: &str = "kernspan.gpu";
-
-fn stream() -> Stream {
+pub fn stream() -> Stream {
     Gpu::open(0).unwrap().stream().unwrap()
 }
 
 /// The software GPU runs a kernel that it does not know as an empty one of that name.
-fn launch(stream: &mut Stream, name: &str) {
+pub fn launch(stream: &mut Stream, name: &str) {
     stream.launch(name, [1, 1, 1], &[]).unwrap();
 }
 
 /// Asserts that there are `count` operations, each under the marker of its own name.
-fn assert_named_after_parents(trace: &Trace, count: usize) {
+pub fn assert_named_after_parents(trace: &Trace, count: usize) {
     assert_each_work_has_its_call(trace);
     let trace = trace.without_calls();
     assert_eq!(trace.in_scope(GPU).count(), count);
@@ -271,38 +270,6 @@ fn a_kernel_whose_marker_was_lost_is_incomplete_and_has_no_wrong_parent() {
 }
 
 #[test]
-fn init_may_come_after_the_program_has_started_level_zero_and_may_come_twice() {
-    let program = Program::new(|| {
-        let mut stream = stream();
-        for file in ["first.otlp", "second.otlp"] {
-            let _session = kernspan::builder().output(file).init().unwrap();
-            drop((task!(OPS, "op"), launch(&mut stream, "op")));
-            stream.synchronize().unwrap();
-        }
-    });
-    let program = program.on_soft_gpu();
-    program.run().succeeded();
-    for file in ["first.otlp", "second.otlp"] {
-        assert_named_after_parents(&Trace::read(&program.folder().join(file)), 1);
-    }
-}
-
-#[test]
-fn init_does_not_start_level_zero() {
-    let program = in_session(|| {
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        assert!(
-            !["libze_loader", "libpti", "soft_gpu"].iter().any(|library| maps.contains(library))
-        );
-        // The driver reads this when Level Zero starts, as real ones read ZE_AFFINITY_MASK.
-        // SAFETY: no other thread reads the environment now.
-        unsafe { std::env::set_var(soft_gpu::DEVICES_VARIABLE, "3") };
-        assert_eq!(Gpu::count().unwrap(), 3);
-    });
-    program.on_soft_gpu().run_alone().succeeded();
-}
-
-#[test]
 fn an_exit_with_no_shutdown_keeps_the_last_kernels() {
     let program = Program::new(|| {
         let _session = kernspan::init().unwrap();
@@ -318,41 +285,174 @@ fn an_exit_with_no_shutdown_keeps_the_last_kernels() {
 }
 
 #[test]
-fn a_loader_with_no_driver_is_harmless() {
-    let program = in_session(|| {
-        let _op = task!(OPS, "op");
-        assert!(Gpu::open(0).is_err());
-    });
-    let program = program.env("LD_LIBRARY_PATH", component("level-zero").join("lib"));
-    assert_eq!(program.run_alone().trace().without_calls().shape(), "op");
+fn queues_and_devices_keep_their_own_numbers_on_the_oldest_and_the_newest_pti() {
+    let program = || {
+        in_session(|| {
+            let gpus = [0, 1].map(|index| Gpu::open(index).unwrap());
+            let mut streams = [0, 0, 1].map(|index| gpus[index].stream().unwrap());
+            let [near, far] = gpus.each_ref().map(|gpu| gpu.buffer(16).unwrap());
+            for (name, stream) in ["one", "two", "three"].into_iter().zip(&mut streams) {
+                drop((task!(OPS, name), launch(stream, name), stream.synchronize()));
+            }
+            drop((task!(OPS, "across"), streams[0].copy(&far, &near), streams[0].synchronize()));
+            let mut recorder = gpus[1].recorder().unwrap();
+            recorder.launch("recorded", [1, 1, 1], &[]).unwrap();
+            let (recording, mut queue) = (recorder.finish().unwrap(), gpus[1].queue().unwrap());
+            for _ in 0..2 {
+                drop((task!(OPS, "replay"), queue.execute(&recording), queue.synchronize()));
+            }
+        })
+        .on_soft_gpu()
+        .env(soft_gpu::DEVICES_VARIABLE, "2")
+    };
+    for (program, is_oldest) in [(program(), false), (with_oldest_pti(program()), true)] {
+        for outcome in program.run_both() {
+            let trace = outcome.trace();
+            assert_each_work_has_its_call(&trace);
+            let role = |name| &trace.named(name).last().unwrap().attributes["gpu.call"];
+            // The last of these only recorded its kernel.
+            assert_eq!(role("zeCommandListAppendLaunchKernel"), "other");
+            assert_eq!(role("zeCommandQueueExecuteCommandLists"), "launch");
+            assert_eq!(role("zeCommandQueueSynchronize"), "wait");
+            if is_oldest {
+                outcome.said_once("only the first time that it runs");
+            }
+            let trace = trace.without_calls();
+            let second = if is_oldest { "replay" } else { "replay(recorded)" };
+            assert_eq!(
+                trace.shape(),
+                format!(
+                    "one(one), two(two), three(three), across(copy P2P), replay(recorded), {second}"
+                )
+            );
+            let numbers = |key| {
+                json!(
+                    trace
+                        .in_scope(GPU)
+                        .take(5)
+                        .map(|work| &work.attributes[key])
+                        .collect::<Vec<_>>()
+                )
+            };
+            assert_eq!(numbers("gpu.device.index"), json!([0, 0, 1, 0, 1]));
+            assert_eq!(numbers("gpu.stream.id"), json!([0, 1, 2, 0, 3]));
+            assert_eq!(numbers("gpu.queue.id")[0].is_null(), is_oldest);
+        }
+    }
 }
 
 #[test]
-fn with_no_pti_or_no_tracing_layer_one_line_says_why() {
-    let program =
-        in_session(|| drop((task!(OPS, "op"), launch(&mut stream(), "kernel")))).on_soft_gpu();
-    let only_loader = program.folder().join("lib");
-    std::fs::create_dir(&only_loader).unwrap();
-    for library in ["libze_loader.so.1", "libze_tracing_layer.so.1", "libstdc++.so.6"] {
-        std::os::unix::fs::symlink(
-            component("level-zero").join("lib").join(library),
-            only_loader.join(library),
-        )
-        .unwrap();
+fn a_timer_that_wraps_inside_kernels_leaves_their_times_right() {
+    // 26 bits wrap every 671 ms, and these kernels take twice as long with hardly a break.
+    let program = || {
+        in_session(|| {
+            let mut stream = stream();
+            for _ in 0..28 {
+                let _marker = task!(OPS, "spin");
+                stream.launch("spin", [1, 1, 1], &[Arg::U64(50_000_000)]).unwrap();
+                stream.synchronize().unwrap();
+            }
+        })
+        .on_soft_gpu()
+        .env(soft_gpu::TIMER_BITS_VARIABLE, "26")
+    };
+    for program in [program(), with_oldest_pti(program())] {
+        let trace = program.run_alone().trace();
+        assert_named_after_parents(&trace, 28);
+        let log = soft_gpu::read_log(program.folder().join("gpu.log")).unwrap();
+        for (kernel, entry) in trace.without_calls().in_scope(GPU).zip(&log) {
+            let marker = trace.parent(kernel).unwrap();
+            // On a machine that stalls for a whole turn of the timer, no tool could tell.
+            if marker.end - marker.start < 600_000_000 {
+                assert!(
+                    (kernel.end - kernel.start).abs_diff(entry.end_ns - entry.start_ns) < 1_000,
+                    "{kernel:?} {entry:?}"
+                );
+                assert!(
+                    marker.start < kernel.start + 1_000_000 && kernel.end < marker.end + 1_000_000
+                );
+            }
+        }
     }
-    let program = program.env("LD_LIBRARY_PATH", only_loader);
-    assert_eq!(
-        program.run_alone().said_once("pip install intel-pti").trace().without_calls().shape(),
-        "op"
-    );
-    let program = program.env("ZE_ENABLE_TRACING_LAYER", "0");
-    assert_eq!(
-        program
-            .run_alone()
-            .said_once("ZE_ENABLE_TRACING_LAYER is set to")
-            .trace()
-            .without_calls()
-            .shape(),
-        "op"
-    );
+}
+
+#[test]
+fn a_spin_of_polls_is_few_spans_that_count_them_all_and_a_wait_is_not_one() {
+    let program = in_session(|| {
+        let (mut stream, mut polls) = (stream(), 1);
+        let _request = task!(PHASES, "request");
+        stream.launch("spin", [1, 1, 1], &[Arg::U64(200_000_000)]).unwrap();
+        while !stream.is_idle().unwrap() {
+            polls += 1;
+        }
+        stream.synchronize().unwrap();
+        println!("polls={polls}");
+    });
+    let outcome = program.on_soft_gpu().run_alone();
+    let trace = outcome.trace();
+    crate::device_calls::assert_spin(&trace, outcome.printed("polls").parse().unwrap());
+    let last =
+        trace.in_scope(API).filter(|call| call.name == "zeCommandListHostSynchronize").last();
+    assert_eq!(last.unwrap().attributes["gpu.call"], "wait");
+}
+
+#[test]
+fn an_idle_program_s_last_kernels_arrive_with_no_flush() {
+    let program = || {
+        Program::new(|| {
+            let mut stream = stream();
+            (0..3).for_each(|_| launch(&mut stream, "last"));
+            stream.synchronize().unwrap();
+            let arrived =
+                || std::fs::read_to_string("launched.jsonl").unwrap().matches("\"last\"").count();
+            crate::device_calls::wait_until(|| arrived() == 3);
+        })
+        .on_soft_gpu()
+    };
+    for program in [program(), with_oldest_pti(program())] {
+        assert_eq!(program.run_launched().trace().named("last").count(), 3);
+    }
+}
+
+#[test]
+fn a_fork_and_an_exit_with_work_in_flight_end_as_they_would_without_us() {
+    let program = || {
+        Program::new(|| {
+            let mut stream = stream();
+            drop((task!(OPS, "before"), launch(&mut stream, "before"), stream.synchronize()));
+            crate::processes::forked(|| {
+                drop(task!(OPS, "in child"));
+                std::process::exit(0);
+            });
+            drop((task!(OPS, "after"), launch(&mut stream, "after"), stream.synchronize()));
+            let _running = task!(OPS, "running");
+            stream.launch("spin", [1, 1, 1], &[Arg::U64(3_600_000_000_000)]).unwrap();
+            std::process::exit(7);
+        })
+        .on_soft_gpu()
+    };
+    for program in [program(), with_oldest_pti(program())] {
+        let outcome = program.run_launched();
+        assert_eq!(outcome.status.code(), Some(7), "{}", outcome.stderr);
+        assert_eq!(
+            outcome.trace_so_far().without_calls().shape(),
+            "before(before), in child, after(after), running"
+        );
+        assert!(outcome.stderr.contains("1 lost"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_child_that_is_forked_before_level_zero_starts_is_traced_on_its_own() {
+    let program = in_session(|| {
+        let work = |name| drop((task!(OPS, name), launch(&mut stream(), name)));
+        crate::processes::forked(|| {
+            work("child");
+            std::process::exit(0);
+        });
+        work("parent");
+    });
+    for outcome in program.on_soft_gpu().run_both() {
+        assert_eq!(outcome.trace().without_calls().shape(), "child(child), parent(parent)");
+    }
 }

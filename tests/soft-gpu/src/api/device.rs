@@ -63,8 +63,8 @@ entry_points! {
                 ze::STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 => clock::TIMER_HZ,
                 _ => clock::NS_PER_TICK,
             },
-            timestamp_valid_bits: clock::TIMER_BITS,
-            kernel_timestamp_valid_bits: clock::TIMER_BITS,
+            timestamp_valid_bits: *clock::TIMER_BITS,
+            kernel_timestamp_valid_bits: *clock::TIMER_BITS,
             uuid: device.uuid(),
             name: c_text(&format!("kernspan software GPU {}", device.index)),
         })

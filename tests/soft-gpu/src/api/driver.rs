@@ -29,7 +29,11 @@ impl Driver {
             .filter(|count| (1..=MAX_DEVICES).contains(count))
             .ok_or_else(|| format!("{DEVICES_VARIABLE} must be from 1 to {MAX_DEVICES}"))?;
         log::open().map_err(|error| format!("cannot open {LOG_VARIABLE}: {error}"))?;
-        let devices = (0..count).map(|index| Arc::new(Device { index })).collect();
+        let mask = env::var("ZE_AFFINITY_MASK").unwrap_or_default();
+        let is_shown = |index: &u32| {
+            mask.is_empty() || mask.split(',').any(|shown| shown.parse() == Ok(*index))
+        };
+        let devices = (0..count).filter(is_shown).map(|index| Arc::new(Device { index })).collect();
         Ok(Self { devices })
     }
 

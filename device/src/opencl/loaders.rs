@@ -1,0 +1,101 @@
+//! Says so when an OpenCL loader runs without our layer.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs, mem};
+
+use kernspan_probe::dynamic::{Library, is_our_collector};
+use kernspan_probe::{os, process, warn};
+
+use super::{LAYERS_VARIABLE, next};
+use crate::rebind;
+
+/// Whether the line has been said, or is another's to say.
+static SETTLED: AtomicBool = AtomicBool::new(false);
+
+/// The path of the library that holds `address`.
+fn library_of(address: usize) -> Option<CString> {
+    // SAFETY: a zeroed `Dl_info` is valid, and its name is then null or a C string.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        libc::dladdr(address as _, &mut info);
+        info.dli_fname.as_ref().map(|name| CStr::from_ptr(name).to_owned())
+    }
+}
+
+fn path(name: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(name.to_bytes()))
+}
+
+fn is_loader(name: &CStr) -> bool {
+    path(name).file_name().is_some_and(|file| file.as_bytes().starts_with(b"libOpenCL"))
+}
+
+/// The paths of the loaders in this process.
+pub(super) fn all() -> impl Iterator<Item = CString> {
+    rebind::loaded_names().filter(|name| is_loader(name))
+}
+
+/// Why the loader in this file will not call us, if it will not.
+pub(super) fn lacks_layers(loader: &Path) -> Option<String> {
+    let (bytes, wanted) = (fs::read(loader).ok()?, LAYERS_VARIABLE.as_bytes());
+    (!bytes.windows(wanted.len()).any(|window| window == wanted)).then(|| {
+        format!(
+            "{} has no support for layers; use ocl-icd 2.3 or later, or Khronos's loader from 2021 on",
+            loader.display()
+        )
+    })
+}
+
+fn obstacle(loader: &CStr) -> Option<String> {
+    let layers = env::var_os(LAYERS_VARIABLE).unwrap_or_default();
+    let is_named = env::split_paths(&layers).any(|layer| is_our_collector(layer.as_os_str()));
+    let is_missing = || {
+        format!(
+            "{LAYERS_VARIABLE} does not name kernspan's layer; add to that variable, rather than replace it"
+        )
+    };
+    lacks_layers(path(loader)).or_else(|| (!is_named).then(is_missing))
+}
+
+fn say(reason: &str) {
+    if !SETTLED.swap(true, Ordering::Relaxed) {
+        warn(format_args!("OpenCL work is not traced, only host spans: {reason}"));
+    }
+}
+
+/// For the launcher, from inside the start of the loader that has code at `address`.
+pub fn loader_starts(address: usize) {
+    if process::is_recording()
+        && let Some(reason) = library_of(address).and_then(|loader| obstacle(&loader))
+    {
+        say(&reason);
+    }
+}
+
+/// For `init()`, which cannot see a loader start, and so looks before and after.
+pub(crate) fn report_missed_start() {
+    if next::is_set()
+        || SETTLED.load(Ordering::Relaxed)
+        || os::variable(process::ENGINE_VARIABLE).is_some()
+    {
+        return;
+    }
+    // A loader opens the vendors' libraries when it starts.
+    let is_vendor = |name: CString| {
+        // SAFETY: the symbol is only looked for.
+        let find =
+            |library: Library| unsafe { library.symbol(c"clGetExtensionFunctionAddress") }.ok();
+        Library::if_loaded(&name)
+            .and_then(find)
+            .and_then(library_of)
+            .is_some_and(|owner| !is_loader(&owner))
+    };
+    if let Some(loader) = all().next().filter(|_| rebind::loaded_names().any(is_vendor)) {
+        let too_early =
+            "OpenCL started before kernspan::init(); call that first, or use `kernspan run`";
+        say(obstacle(&loader).as_deref().unwrap_or(too_early));
+    }
+}
