@@ -299,7 +299,13 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
         WheelLibraries(
             "intel-opencl-rt==2026.2.1",
             "c6c9e339ce1865d58e57000541abd2513db9476bf48abcc116b7cfd0dcfb7377",
-            ("libOpenCL.so.1", "libintelocl.so", "libcommon_clang.so.*", "cl*", "libocl_svml_*"),
+            (
+                "libOpenCL.so.1",
+                "libintelocl.so",
+                "libcommon_clang.so.*",
+                "cl*",
+                "libocl_svml_*",
+            ),
         ),
     ),
     "opencl": (

@@ -91,7 +91,9 @@ unsafe extern "C" fn clCreateCommandQueueWithPropertiesKHR(
         match mem::transmute::<*mut c_void, Option<CreateFromList>>(address) {
             Some(below) => create_from_list(below, context, device, list, status),
             None => {
-                status.as_mut().map(|status| *status = cl::INVALID_DEVICE);
+                if let Some(status) = status.as_mut() {
+                    *status = cl::INVALID_DEVICE;
+                }
                 ptr::null_mut()
             }
         }

@@ -1,6 +1,6 @@
 //! However and whenever a program starts Level Zero, it is traced, or one line says why not.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +8,7 @@ use std::{env, fs, ptr};
 
 use kernspan::task;
 use kernspan_gpu_client::{Gpu, soft_gpu};
+use kernspan_probe::dynamic::Library;
 use kernspan_tests::{Outcome, Program, Trace, component};
 
 use crate::c_programs::{compile_library, function, program};
@@ -227,15 +228,14 @@ fn whatever_is_missing_is_said_once_with_its_cure() {
 
 #[test]
 fn a_plugin_that_hides_from_the_launcher_is_reported_and_the_cure_works() {
-    let program = Program::new(|| {
+    let program = in_session(|| {
         // SAFETY: the name is a C string, and the library is the test's own.
         unsafe { libc::dlopen(c"./client.so".as_ptr(), libc::RTLD_NOW | libc::RTLD_DEEPBIND) };
         let _op = task!(OPS, "op");
         // SAFETY: the function has this type.
-        assert_eq!(
-            unsafe { function::<extern "C" fn() -> i32>(c"./client.so", c"round_trip")() },
-            0
-        );
+        let round_trip =
+            unsafe { function::<extern "C" fn() -> i32>(c"./client.so", c"round_trip") };
+        assert_eq!(round_trip(), 0);
     });
     compile_client(&program.folder().join("client.so"));
     let program = program.on_soft_gpu();
@@ -243,8 +243,26 @@ fn a_plugin_that_hides_from_the_launcher_is_reported_and_the_cure_works() {
         shape(program.run_launched().said_once("add libze_loader.so.1 to LD_PRELOAD")),
         "op"
     );
+    assert_eq!(shape(&program.run_alone()), "op(copy H2D, copy D2H)");
     let program = program.env("LD_PRELOAD", "libze_loader.so.1");
     assert_eq!(shape(&program.run_launched()), "op(copy H2D, copy D2H)");
+}
+
+#[test]
+fn a_loader_that_is_off_the_library_path_needs_the_launcher_or_to_come_first() {
+    let program = Program::new(|| {
+        let path = CString::new(installed(LOADER_FILES[0]).as_os_str().as_encoded_bytes()).unwrap();
+        let open = || Library::open(&path).unwrap();
+        let _early = env::var_os("LOADER_FIRST").map(|_| open());
+        let _session = kernspan::init().unwrap();
+        open();
+        work("op");
+    });
+    let program = program.on_soft_gpu().env("LD_LIBRARY_PATH", "");
+    let [alone, launched] = program.run_both();
+    assert_eq!(shape(alone.said_once("or use `kernspan run`")), "op");
+    assert_eq!(shape(&launched), "op(op)");
+    assert_eq!(shape(&program.env("LOADER_FIRST", "1").run_alone()), "op(op)");
 }
 
 #[test]
@@ -302,8 +320,7 @@ fn another_client_of_pti_gets_its_records_on_its_own_clock() {
 fn a_pti_that_the_program_has_loaded_but_does_not_use_serves_us() {
     let program = || {
         in_session(|| {
-            let open = kernspan_probe::dynamic::Library::open;
-            open(PTI).or_else(|_| open(c"libpti_view.so.0")).unwrap();
+            Library::open(PTI).or_else(|_| Library::open(c"libpti_view.so.0")).unwrap();
             work("op");
         })
         .on_soft_gpu()
