@@ -167,6 +167,10 @@ impl Assembler {
                     self.opened.close_later(Opened::Key(key), ticks, ns);
                     self.last_ns = self.last_ns.max(ns);
                 }
+                Record::Annotate(Subject::Frame(above)) => {
+                    let partial = thread.span_mut(above).ok_or(Garbled)?;
+                    self.read_fields(records, &mut partial.span.attributes)?;
+                }
                 Record::Annotate(subject)
                 | Record::Event(subject, _)
                 | Record::Fail(subject, _)

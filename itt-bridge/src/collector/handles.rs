@@ -43,28 +43,14 @@ static UNNAMED: StringHandle = Handle::new(c"(unnamed)", AtomicU64::new(0));
 static TOO_MANY: StringHandle = Handle::new(c"(too many ITT names)", AtomicU64::new(0));
 static TOO_MANY_DOMAINS: Domain = Domain::new(c"(too many ITT domains)", true);
 
+/// Handles lie at their names' ids. A model's weights push them out of the cache between two uses,
+/// and so an operator need not read its handle.
+static BY_ID: [StringHandle; 1 << 16] = [StringHandle::BLANK; 1 << 16];
+
 /// The domains that the patterns have disabled.
 static SILENCED: Registry<&'static Domain> = Registry::new();
 
-/// What a handle keeps in its second reserved field.
-pub(super) trait Extra {
-    fn intern(text: &[u8]) -> u32;
-}
-
-impl Extra for AtomicU64 {
-    fn intern(text: &[u8]) -> u32 {
-        Name::intern(text).id
-    }
-}
-
-impl Extra for Switch {
-    /// Ends are matched by their domain's id, and one domain can have two pointers.
-    fn intern(text: &[u8]) -> u32 {
-        Name::shared(text).id
-    }
-}
-
-impl<E: Extra> Handle<E> {
+impl<E> Handle<E> {
     const fn new(text: &CStr, extra: E) -> Self {
         Self {
             text: AtomicPtr::new(text.as_ptr().cast_mut()),
@@ -96,7 +82,8 @@ impl<E: Extra> Handle<E> {
     #[cold]
     fn learn(&self) -> u32 {
         let text = self.text();
-        let memo = KNOWN | (Role::of(text) as u32) << ROLE_SHIFT | E::intern(text);
+        // Ends are matched by their domain's id, and one domain can have two pointers.
+        let memo = KNOWN | (Role::of(text) as u32) << ROLE_SHIFT | Name::shared(text).id;
         self.memo.store(memo, Ordering::Release);
         memo
     }
@@ -111,14 +98,33 @@ impl<E: Extra> Handle<E> {
 }
 
 impl StringHandle {
+    #[expect(clippy::declare_interior_mutable_const, reason = "each use is meant to be a new one")]
+    // SAFETY: zero is valid for atomics.
+    const BLANK: Self = unsafe { std::mem::zeroed() };
+
     pub fn create(text: &[u8]) -> &'static Self {
-        static HANDLES: TextMap<StringHandle> = TextMap::new();
-        HANDLES.get_or_insert(text, |text| Self::new(text, AtomicU64::new(0))).unwrap_or(&TOO_MANY)
+        static HANDLES: TextMap<&StringHandle> = TextMap::new();
+        let new = |text: &CStr| {
+            // A racing thread's copy of the key is freed, so the handle needs its own.
+            let text: &CStr = Box::leak(text.into());
+            let id = Name::intern(text.to_bytes()).id;
+            let placed = BY_ID.get(id as usize).filter(|_| id != 0);
+            let handle = placed.unwrap_or_else(|| Box::leak(Box::new(Self::BLANK)));
+            handle.text.store(text.as_ptr().cast_mut(), Ordering::Relaxed);
+            handle.memo.store(KNOWN | id, Ordering::Release);
+            handle
+        };
+        HANDLES.get_or_insert(text, new).copied().unwrap_or(&TOO_MANY)
     }
 
     #[inline(always)]
     pub fn name(handle: Option<&Self>) -> Name<'_> {
-        handle.unwrap_or(&UNNAMED).as_name()
+        let handle = handle.unwrap_or(&UNNAMED);
+        let offset = ptr::from_ref(handle).addr().wrapping_sub(BY_ID.as_ptr().addr());
+        match offset < size_of_val(&BY_ID) {
+            true => Name { id: (offset / size_of::<Self>()) as u32, text: &[] },
+            false => handle.as_name(),
+        }
     }
 
     #[inline(always)]

@@ -150,8 +150,11 @@ pub(super) fn task_group(domain: Option<&Domain>, id: Id, parent: Id, _: Option<
     }
 }
 
-pub(super) fn id_destroy(_: Option<&Domain>, id: Id) {
-    id.stand_for(None);
+pub(super) fn id_destroy(domain: Option<&Domain>, id: Id) {
+    // oneDNN destroys an id for each primitive, and each would miss the cache.
+    if domain.is_some_and(|domain| !matches!(domain.role(), Role::Primitive | Role::Noise)) {
+        id.stand_for(None);
+    }
 }
 
 pub(super) fn marker(domain: Option<&Domain>, _: Id, name: Option<&StringHandle>, _scope: u32) {

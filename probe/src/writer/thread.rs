@@ -262,7 +262,7 @@ impl ThreadWriter {
     /// [`begin`](Self::begin) for the usual case: a child of the innermost frame, with room for it.
     #[inline(always)]
     pub fn begin_nested(&mut self, marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
-        let top = self.stack.top()?;
+        let Some(top) = self.stack.top() else { return self.begin_root(marker, kind, key) };
         let records = 2 + marker.fields.iter().map(field_records).sum::<usize>();
         let ambient_is_newer = marker.ambient != 0 && marker.ambient != top.ambient;
         if ambient_is_newer || self.stack.is_full() || !self.fits(records) {
@@ -270,6 +270,25 @@ impl ThreadWriter {
         }
         let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
         self.push(context, top.ambient, Identity { key, domain: marker.domain.get(), kind });
+        self.write_plain_begin(marker);
+        Some(Token(context.span))
+    }
+
+    /// The same for an ITT task with nothing around it, of which a library can have millions.
+    #[inline(always)]
+    fn begin_root(&mut self, marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
+        let has_parent = marker.ambient != 0 || self.inherited.context.span != 0;
+        if kind == Kind::Guarded || has_parent || !marker.fields.is_empty() || !self.fits(2) {
+            return None;
+        }
+        let context = self.stream.seed.context(self.stream.serial(), None);
+        self.push(context, 0, Identity { key, domain: marker.domain.get(), kind });
+        self.write_plain_begin(marker);
+        Some(Token(context.span))
+    }
+
+    #[inline(always)]
+    fn write_plain_begin(&mut self, marker: &Nested<'_>) {
         self.stream.write(
             #[inline(always)]
             |group| {
@@ -279,7 +298,6 @@ impl ThreadWriter {
                 group.fields(marker.fields);
             },
         );
-        Some(Token(context.span))
     }
 
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
@@ -304,8 +322,14 @@ impl ThreadWriter {
                 .write(|group| group.raw([Head::pack(tag::END, flags, above as u32, 0), now]));
             stack.remove(above);
         };
-        while matches!(kind, Kind::Guarded | Kind::IttTask)
-            && let Some((inner, _)) = self.stack.find(|frame| frame.identity.kind == Kind::IttTask)
+        // A region may outlast a task, but no library can know of a marker.
+        let is_cut = |frame: &Frame| {
+            matches!(
+                (kind, frame.identity.kind),
+                (Kind::Guarded | Kind::IttTask, Kind::IttTask) | (Kind::Guarded, Kind::IttRegion)
+            )
+        };
+        while let Some((inner, _)) = self.stack.find(is_cut)
             && inner < above
         {
             remove(&mut self.stack, inner, CUT);
@@ -500,6 +524,7 @@ fn write_begin(
     marker: &Marker<'_>,
     parent: &Option<SpanContext>,
 ) {
+    group.prefetch_ahead();
     let flags = if parent.is_some() { flags | EXPLICIT } else { flags };
     group.raw([Head::pack(tag, flags, marker.domain.id, marker.name.id), ticks]);
     if let Some(parent) = parent {

@@ -153,7 +153,10 @@ void pauses(void (*callback)(void)) {
     task("detached");
 }
 
-void leak(void (*callback)(void)) { begin("leaked"); }
+void leak(void (*callback)(void)) {
+    __itt_region_begin(DOMAIN, id(1), __itt_null, text("leaked"));
+    begin("leaked");
+}
 
 void nulls(void (*callback)(void)) {
     begin("loads the collector");

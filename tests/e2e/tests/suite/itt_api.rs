@@ -108,8 +108,8 @@ fn a_task_that_is_never_ended_takes_in_no_later_request() {
         }
     });
     for outcome in outcomes {
-        let trace = outcome.said_once("never ended: 2").trace();
-        assert_eq!(trace.shape(), "request(leaked), request(leaked)");
+        let trace = outcome.said_once("never ended: 4").trace();
+        assert_eq!(trace.shape(), "request(leaked(leaked)), request(leaked(leaked))");
         assert!(trace.named("leaked").all(|task| task.attributes["kernspan.unfinished"] == true));
     }
 }

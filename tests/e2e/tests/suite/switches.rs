@@ -4,6 +4,7 @@ use kernspan::{SpanContext, counter, event, span, task};
 use kernspan_tests::Program;
 use tracing_subscriber::prelude::*;
 
+use crate::c_programs::{compile_library, function, program};
 use crate::itt_api::samples;
 use crate::{OPS, PHASES, REMOTE_SPAN, TRACEPARENT, in_session};
 
@@ -116,5 +117,36 @@ fn a_counters_samples_arrive_from_all_threads() {
         assert_eq!(samples(&trace, "queue"), [3, -1]);
         assert_eq!(samples(&trace, "load"), [0.5]);
         assert_eq!(samples(&trace, "bytes"), [u64::MAX as f64]);
+    }
+}
+
+#[test]
+fn kernels_that_are_launched_in_a_pause_are_left_out() {
+    let program = in_session(|| {
+        let mut stream = kernspan_gpu_client::Gpu::open(0).unwrap().stream().unwrap();
+        let _request = task!(PHASES, "request");
+        stream.launch("before", [1, 1, 1], &[]).unwrap();
+        kernspan::pause();
+        stream.launch("paused", [1, 1, 1], &[]).unwrap();
+        kernspan::resume();
+        stream.launch("after", [1, 1, 1], &[]).unwrap();
+        stream.synchronize().unwrap();
+    });
+    for outcome in program.on_soft_gpu().run_both() {
+        assert_eq!(outcome.trace().without_calls().shape(), "request(before, after)");
+    }
+}
+
+#[test]
+fn an_nvtx_domain_that_is_off_pops_no_other_range() {
+    let traced = in_session(|| {
+        type Ranges = extern "C" fn(extern "C" fn());
+        // SAFETY: the library's functions take one callback.
+        unsafe { function::<Ranges>(c"./library.so", c"ranges")(crate::itt_in::marker) }
+    });
+    compile_library(&[program("nvtx_library.c")], &traced.folder().join("library.so"));
+    for outcome in traced.env("KERNSPAN_DOMAINS", "-nvtx").run_both() {
+        assert_eq!(outcome.trace().shape(), "registered(marker)");
+        assert!(!outcome.stderr.contains("nothing to end"), "{}", outcome.stderr);
     }
 }
