@@ -10,7 +10,7 @@ use kernspan_device::cuda;
 use kernspan_engine::Engine;
 use kernspan_exporter::Settings;
 use kernspan_probe::process::ENGINE_VARIABLE;
-use kernspan_probe::warn;
+use kernspan_probe::{domains, warn};
 
 use crate::Failure;
 use crate::library::Library;
@@ -37,6 +37,11 @@ pub struct Run {
     #[arg(long)]
     metrics: bool,
 
+    /// Record only these domains and those beneath them, as in ov::phases,llm::*::gpu; a pattern
+    /// after a - is left out [env: KERNSPAN_DOMAINS]
+    #[arg(long, value_name = "PATTERNS", allow_hyphen_values = true)]
+    domains: Option<String>,
+
     /// Give a CUDA graph a span for each kernel (the default) or, far cheaper, for each replay
     /// [env: KERNSPAN_CUDA_GRAPHS]
     #[arg(long, value_name = "UNIT", value_parser = ["kernels", "replays"])]
@@ -52,6 +57,9 @@ impl Run {
     pub fn execute(self) -> Result<u8, Failure> {
         let (program, arguments) = self.command.split_first().ok_or("no program was named")?;
         let program = Path::new(program);
+        if let Some(patterns) = &self.domains {
+            domains::check(patterns).map_err(|expected| format!("--domains must be {expected}"))?;
+        }
         // Before the files are opened, so that a typing error does not cost an earlier trace.
         if which::which(program).is_err() {
             let exists = program.components().count() > 1 && program.exists();
@@ -89,6 +97,9 @@ impl Run {
         command.args(arguments).env(ENGINE_VARIABLE, engine.address());
         if let Some(graphs) = self.cuda_graphs {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
+        }
+        if let Some(patterns) = self.domains {
+            command.env(domains::VARIABLE, patterns);
         }
         crate::tools::inject(&mut command, program, &library);
         if default_file.is_none() {

@@ -82,7 +82,7 @@ impl Control {
         self.pauses.iter().take(self.pause_count.load(Relaxed) as usize).any(covers)
     }
 
-    /// Replaces the patterns with a list that [`domains::parse`] has passed.
+    /// Replaces the patterns with a list that [`domains::check`] has passed.
     pub fn set_domains(&self, list: &str) {
         let bytes = list.bytes().chain([0]);
         self.patterns.iter().zip(bytes).for_each(|(shared, byte)| shared.store(byte, Relaxed));

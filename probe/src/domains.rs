@@ -7,14 +7,15 @@ pub const VARIABLE: &str = "KERNSPAN_DOMAINS";
 pub const MAX_BYTES: usize = 1024;
 
 /// Checks a list of patterns. The error says what was expected.
-pub fn parse(text: &str) -> Result<String, String> {
+pub fn check(text: &str) -> Result<(), String> {
     if text.len() > MAX_BYTES {
         return Err(format!("at most {MAX_BYTES} bytes long"));
     }
-    if split(text.as_bytes()).any(|(pattern, _)| pattern.is_empty()) {
+    // `--` is what a flag with no value of its own takes.
+    if split(text.as_bytes()).any(|(pattern, _)| matches!(pattern, [] | [b'-', ..])) {
         return Err("domains between commas, each with a - before it to leave it out".to_owned());
     }
-    Ok(text.to_owned())
+    Ok(())
 }
 
 /// Each pattern, and whether it includes.
@@ -77,7 +78,7 @@ mod tests {
 
     #[test]
     fn a_bad_list_is_refused() {
-        assert!(parse("ov,-").unwrap_err().contains("between commas"));
-        assert!(parse(&"x".repeat(2000)).unwrap_err().contains("1024"));
+        assert!(check("ov,-").unwrap_err().contains("between commas"));
+        assert!(check(&"x".repeat(2000)).unwrap_err().contains("1024"));
     }
 }

@@ -7,6 +7,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use kernspan_probe::writer::{self, Pick};
 use kernspan_probe::{MAX_TEXT, contain_panic, process};
 
 use super::api::Function;
@@ -114,6 +115,10 @@ unsafe extern "C" fn take<const HAS_ID: bool, const CHAINED: bool>(
         }
         let Some(domain) = heard(domain).filter(|_| process::is_recording()) else { return };
         let Some(format) = format else { return unmatched() };
+        // oneDNN describes its task on each worker thread too, with a text that is not in the cache.
+        if writer::is_skipped(Pick::Itt(id.key())) {
+            return;
+        }
         let mut buffer = [MaybeUninit::<c_char>::uninit(); MAX_TEXT + 2];
         // SAFETY: the program vouches that its arguments fit its format, and the list is as
         // `va_start` would make it. `vsnprintf` ends the text with a NUL unless it fails.

@@ -61,7 +61,8 @@ pub(super) fn sampler() -> Sampler {
 }
 
 pub(super) fn domain_patterns() -> String {
-    read(domains::VARIABLE, domains::parse).unwrap_or_default()
+    let parse = |text: &str| domains::check(text).map(|()| text.to_owned());
+    read(domains::VARIABLE, parse).unwrap_or_default()
 }
 
 pub(super) fn pool_chunks() -> u32 {

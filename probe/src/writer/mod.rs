@@ -267,6 +267,11 @@ pub fn context(token: Token) -> Option<SpanContext> {
     })?
 }
 
+/// Whether `pick` means a task or range that was skipped.
+pub fn is_skipped(pick: Pick) -> bool {
+    with_writer(|writer| matches!(writer.find(pick), Err(Some(_)))).unwrap_or(true)
+}
+
 /// The context of the span that `pick` means.
 pub fn context_of(pick: Pick) -> Option<SpanContext> {
     with_writer(|writer| Some(writer.find(pick).ok()?.1.context))?

@@ -200,6 +200,7 @@ fn copy_bytes(chunk: &Chunk, used: usize, bytes: &[u8]) -> usize {
     let mut group = Group { chunk, used };
     let (whole, tail) = bytes.as_chunks::<RECORD_BYTES>();
     for record in whole {
+        group.prefetch_ahead();
         let (first, second) = record.split_at(8);
         group.raw([word(first), word(second)]);
     }

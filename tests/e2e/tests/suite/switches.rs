@@ -150,3 +150,20 @@ fn an_nvtx_domain_that_is_off_pops_no_other_range() {
         assert!(!outcome.stderr.contains("nothing to end"), "{}", outcome.stderr);
     }
 }
+
+#[test]
+fn the_launchers_flag_replaces_the_variable_and_is_checked() {
+    let program = Program::new(|| drop((task!(PHASES, "request"), task!(OPS, "op"))));
+    let program = program.env("KERNSPAN_DOMAINS", "-test::phases");
+    let launcher = kernspan_tests::built("kernspan");
+    let run = |patterns| {
+        let words =
+            [launcher.to_str().unwrap(), "run", "-o", "t.otlp", "--domains", patterns, "--"];
+        program.command(&words.map(AsRef::as_ref)).output().unwrap()
+    };
+    assert!(run("-*::op").status.success());
+    let refused = run("a,-");
+    assert_eq!(refused.status.code(), Some(125));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("--domains must be"));
+    assert_eq!(kernspan_tests::Trace::read(&program.folder().join("t.otlp")).shape(), "request");
+}
