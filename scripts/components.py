@@ -378,6 +378,12 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
             )
         ),
     ),
+    # Google's Perfetto protos, and a browser with its driver.
+    "viewers": (
+        SystemPackages(("chromium", "fonts-dejavu-core"), ("/usr/bin/chromium",)),
+        PipTarget(("perfetto==0.59.1", "protobuf==7.37.1")),
+        PipTarget(("playwright==1.66.1", "greenlet==3.5.6")),
+    ),
     "minilm": (
         File(
             "model.onnx",

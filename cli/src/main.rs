@@ -2,11 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod convert;
 mod doctor;
 mod library;
+mod report;
 mod run;
 mod send;
 mod signals;
+mod terminal;
 mod tools;
 
 use std::process::ExitCode;
@@ -24,6 +27,9 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Report(report::Report),
+    View(convert::View),
+    Convert(convert::Convert),
     Send(send::Send),
     Doctor(doctor::Doctor),
 }
@@ -44,6 +50,9 @@ impl<E: std::fmt::Display> From<E> for Failure {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(run) => run.execute(),
+        Command::Report(report) => report.execute(),
+        Command::View(view) => view.execute(),
+        Command::Convert(convert) => convert.execute(),
         Command::Send(send) => send.execute(),
         Command::Doctor(doctor) => doctor.execute(),
     };

@@ -6,26 +6,28 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
+use kernspan_analysis::{Profiler, Window};
 use kernspan_device::cuda;
 use kernspan_engine::Engine;
-use kernspan_exporter::Settings;
+use kernspan_exporter::{Settings, Taps};
 use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::{domains, warn};
 
 use crate::Failure;
+use crate::convert::PerfettoOptions;
 use crate::library::Library;
 use crate::signals::Forwarder;
 
 /// Run a program, and trace it and its child processes
 ///
 /// The program's input, output and exit status are left alone. With no destination, the trace goes
-/// to kernspan-PROGRAM-PID.otlp.
+/// to kernspan-PROGRAM-PID.otlp. At the end, the profile is printed on stderr.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  kernspan run -o trace.jsonl -- python infer.py
+  kernspan run -o trace.html -o trace.jsonl -- python infer.py
   kernspan run --endpoint http://localhost:4318 -- ./server")]
 pub struct Run {
-    /// Write a trace file, .otlp or .jsonl; may be repeated [env: KERNSPAN_OUTPUT]
+    /// Write a trace file, .otlp, .jsonl, .pftrace or .html; may be repeated [env: KERNSPAN_OUTPUT]
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
 
@@ -46,6 +48,13 @@ pub struct Run {
     /// [env: KERNSPAN_CUDA_GRAPHS]
     #[arg(long, value_name = "UNIT", value_parser = ["kernels", "replays"])]
     cuda_graphs: Option<String>,
+
+    #[command(flatten)]
+    perfetto: PerfettoOptions,
+
+    /// Do not print the profile at the end
+    #[arg(long)]
+    no_report: bool,
 
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
@@ -75,6 +84,7 @@ impl Run {
 
         let mut settings =
             Settings { outputs: self.output, endpoint: self.endpoint, ..Settings::default() };
+        self.perfetto.apply(&mut settings);
         if self.metrics {
             settings.variables.push(("KERNSPAN_METRICS".to_owned(), "true".to_owned()));
         }
@@ -90,7 +100,11 @@ impl Run {
             Library::place().map_err(|error| format!("cannot unpack libkernspan.so: {error}"))?;
         let signals =
             Forwarder::install().map_err(|error| format!("cannot handle signals: {error}"))?;
-        let engine = Engine::start(plan.open()?, resource)
+        let mut sinks = plan.open()?;
+        sinks.push(Box::new(Taps::default()));
+        let (profiler, profile) = Profiler::sink(Window::LIVE);
+        sinks.extend((!self.no_report).then_some(profiler));
+        let engine = Engine::start(sinks, resource)
             .map_err(|error| format!("cannot start the engine: {error}"))?;
 
         let mut command = Command::new(program);
@@ -122,6 +136,7 @@ impl Run {
 
         let status = signals.forward_until_exit(&mut child);
         if let Some(counts) = engine.stop(timeout) {
+            profile.try_iter().for_each(crate::report::print_at_end);
             warn(format_args!("{}: {counts}", destinations.join(", ")));
         }
         let status =

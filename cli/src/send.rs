@@ -33,7 +33,9 @@ impl Send {
         let upload = Settings { endpoint: self.endpoint, ..Settings::default() }.open_upload()?;
         let (name, mut sink) =
             upload.ok_or("name a receiver with --endpoint or OTEL_EXPORTER_OTLP_ENDPOINT")?;
-        let contents = file.feed(std::slice::from_mut(&mut sink), |_| ());
+        let progress = crate::terminal::progress(file.size());
+        let contents =
+            file.feed(std::slice::from_mut(&mut sink), move |it| progress.set_position(it));
         // What came before a fault in the file is delivered whole.
         sink.close(Instant::now() + FOREVER);
         let (read, left_out, lost) = (contents?.counts.exported, sink.folded(), sink.lost());

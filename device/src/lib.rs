@@ -47,6 +47,18 @@ pub fn drain(deadline: Instant) {
     process::drain(deadline.saturating_duration_since(Instant::now()));
 }
 
+/// Waits until the devices have done the work that the program has given them.
+pub fn synchronize() {
+    cuda::synchronize();
+    synchronize_this_copy();
+    process::synchronize();
+}
+
+extern "C" fn synchronize_this_copy() {
+    contain_panic(level_zero::synchronize);
+    contain_panic(opencl::synchronize);
+}
+
 fn drain_this_copy(deadline: Instant) {
     cuda::drain(deadline);
     level_zero::drain(deadline);
@@ -59,6 +71,7 @@ pub fn share_drain() {
         contain_panic(|| drain_this_copy(Instant::now() + Duration::from_nanos(nanoseconds)));
     }
     process::on_drain(drain_within);
+    process::on_synchronize(synchronize_this_copy);
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

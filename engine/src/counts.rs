@@ -36,7 +36,8 @@ impl Cause {
         }
     }
 
-    fn explanation(self) -> &'static str {
+    /// What happened to such spans, to follow "they".
+    pub fn explanation(self) -> &'static str {
         match self {
             Self::PoolFull => "found the pool full (KERNSPAN_POOL_MIB sets its size)",
             Self::TooDeep => "were nested too deep",
@@ -97,6 +98,32 @@ impl Counts {
     /// Whether there is no loss of any kind to tell of.
     pub fn is_clean(&self) -> bool {
         self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
+    }
+
+    /// In how many places records were overwritten or cut short, with no telling what was lost.
+    pub fn damage(&self) -> u64 {
+        self[Blemish::Garbled]
+    }
+
+    /// Adds to [`damage`](Self::damage).
+    pub fn add_damage(&mut self, places: u64) {
+        self[Blemish::Garbled] = self.damage().saturating_add(places);
+    }
+
+    /// The losses of a sink that has been shown `seen` spans. Those of other sinks are none of its own.
+    pub fn for_sink(&self, seen: u64) -> Self {
+        let handed = self.exported.saturating_add(self.folded).saturating_add(self[Cause::Export]);
+        let mut counts = self.losses_since(&Self::default());
+        counts[Cause::Export] = handed.saturating_sub(seen);
+        counts
+    }
+
+    /// The dropped spans and the damage that have been added to `earlier`.
+    pub fn losses_since(&self, earlier: &Self) -> Self {
+        let mut new = Self::default();
+        Cause::ALL.into_iter().for_each(|it| new[it] = self[it].saturating_sub(earlier[it]));
+        new.add_damage(self.damage().saturating_sub(earlier.damage()));
+        new
     }
 
     /// A clause for each cause that has lost spans, each after a semicolon.

@@ -32,9 +32,14 @@ pub struct Engine {
 
 impl Engine {
     /// Starts listening. `resource` has attributes for processes that do not set their own.
-    pub fn start(sinks: Vec<Box<dyn Sink>>, resource: Vec<(String, String)>) -> io::Result<Self> {
+    pub fn start(
+        mut sinks: Vec<Box<dyn Sink>>,
+        resource: Vec<(String, String)>,
+    ) -> io::Result<Self> {
+        let listener = Listener::bind()?;
+        sinks.iter_mut().for_each(|sink| sink.listen_beside(listener.address()));
         let worker = Worker {
-            listener: Listener::bind()?,
+            listener,
             outlet: Outlet::new(sinks),
             timeline: Timeline::start(),
             resource,

@@ -10,6 +10,9 @@ const SPANS_BETWEEN_PAUSES: usize = 256;
 
 /// A destination. No method but [`close`](Self::close) may wait.
 pub trait Sink: Send {
+    /// Hears the engine's address first, if it serves one, so that it can take requests of its own.
+    fn listen_beside(&mut self, _engine: &str) {}
+
     /// Takes spans of one process. If it is full, it counts them as lost.
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]);
 
@@ -19,17 +22,23 @@ pub trait Sink: Send {
     /// Hears the counts of all processes so far, after each pass and last before it is closed.
     fn observe_counts(&mut self, _: &Counts) {}
 
-    /// Called often, so that no span waits long for more. `flush` asks for all to be sent now.
-    fn tick(&mut self, flush: bool);
+    /// Called often, so that no span waits long for more. `_flush` asks for all to be sent now.
+    fn tick(&mut self, _flush: bool) {}
 
     /// Whether the engine should leave records in the pool until this sink has caught up.
-    fn wants_pause(&self) -> bool;
+    fn wants_pause(&self) -> bool {
+        false
+    }
 
     /// Whether all that was flushed has been delivered or counted as lost.
-    fn is_idle(&self) -> bool;
+    fn is_idle(&self) -> bool {
+        true
+    }
 
     /// How many spans it has lost so far.
-    fn lost(&self) -> u64;
+    fn lost(&self) -> u64 {
+        0
+    }
 
     /// How many spans it has left out by policy so far.
     fn folded(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! Trace files, laid out as the OpenTelemetry Collector's file exporter writes them.
+//! Trace files. Those of OTLP are laid out as the OpenTelemetry Collector's file exporter writes them.
 
 use std::collections::VecDeque;
 use std::fs::{self, File, TryLockError};
@@ -10,10 +10,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
+use kernspan_analysis::Window;
 use kernspan_engine::Sink;
 use kernspan_probe::warn;
 
 use crate::delivery::{Delivery, Failure, Transport};
+use crate::page::Page;
+use crate::perfetto::{DeviceLayout, Perfetto};
 use crate::pipeline::{Batching, Pipeline};
 use crate::read::rotated_part;
 use crate::shape::{Limits, Shaped};
@@ -25,14 +28,20 @@ pub(crate) enum FileFormat {
     JsonLines,
     /// Protobuf requests, each after its length in 4 big-endian bytes.
     Otlp,
+    /// Windows of Perfetto's packets.
+    Perfetto,
+    /// One web page.
+    Page,
 }
 
 impl FileFormat {
-    pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "jsonl" => Some(Self::JsonLines),
-            "otlp" => Some(Self::Otlp),
-            _ => None,
+    pub fn of(path: &Path) -> Result<Self, &'static str> {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+            Some("jsonl") => Ok(Self::JsonLines),
+            Some("otlp") => Ok(Self::Otlp),
+            Some("pftrace") => Ok(Self::Perfetto),
+            Some("html") => Ok(Self::Page),
+            _ => Err("a trace file's name must end in .otlp, .jsonl, .pftrace or .html"),
         }
     }
 }
@@ -78,7 +87,12 @@ impl Opened {
     }
 
     /// `cap` is for the file and its rotated part together.
-    pub fn into_sink(mut self, mut cap: Option<u64>, limits: Limits) -> io::Result<Box<dyn Sink>> {
+    pub fn into_sink(
+        mut self,
+        mut cap: Option<u64>,
+        limits: Limits,
+        layout: DeviceLayout,
+    ) -> io::Result<Box<dyn Sink>> {
         let mut whole = 0;
         if self.file.metadata()?.is_file() {
             if !self.is_continued {
@@ -90,6 +104,9 @@ impl Opened {
                     written.push_front((identity(&self.path), self.file.try_clone()?));
                 }
             }
+            if self.format == FileFormat::Page {
+                self.file.set_len(0)?;
+            }
             whole = self.file.seek(SeekFrom::End(0))?;
         } else {
             cap = None;
@@ -98,18 +115,21 @@ impl Opened {
         let mut batching = Batching::FILE;
         batching.message_bytes = batching.message_bytes.min(cap.unwrap_or(u64::MAX) as usize / 8);
         let rotate_at = cap.map_or(u64::MAX, |cap| cap / 2);
-        let writer = FileWriter { file, format, whole, rotate_at, spans: [0; 2], deleted: 0 };
-        let delivery =
-            Delivery::start(path.display().to_string(), vec![writer], batching.delivery)?;
-        Ok(match format {
-            FileFormat::JsonLines => {
-                Shaped::whole(limits, Pipeline::<Json>::new(delivery, batching))
-            }
-            FileFormat::Otlp => {
-                Shaped::whole(limits, Pipeline::<Protobuf>::new(delivery, batching))
-            }
-        })
+        let writer = FileWriter { whole, rotate_at, ..FileWriter::new(file, format) };
+        writer.into_sink(&path, batching, limits, layout)
     }
+}
+
+/// The sink for spans from another file, which can wait, and must arrive as they are.
+pub(crate) fn conversion(
+    path: &Path,
+    file: File,
+    format: FileFormat,
+    layout: DeviceLayout,
+) -> io::Result<Box<dyn Sink>> {
+    let mut batching = Batching::FILE;
+    batching.delivery.is_upload = true;
+    FileWriter::new(file, format).into_sink(path, batching, Limits::UNSET, layout)
 }
 
 /// Where a file is now, whatever was renamed or changed directory since, and where it is rotated to.
@@ -136,6 +156,36 @@ struct FileWriter {
 }
 
 impl FileWriter {
+    fn new(file: File, format: FileFormat) -> Self {
+        Self { file, format, whole: 0, rotate_at: u64::MAX, spans: [0; 2], deleted: 0 }
+    }
+
+    fn into_sink(
+        self,
+        path: &Path,
+        batching: Batching,
+        limits: Limits,
+        layout: DeviceLayout,
+    ) -> io::Result<Box<dyn Sink>> {
+        let format = self.format;
+        let delivery = Delivery::start(path.display().to_string(), vec![self], batching.delivery)?;
+        // Another writer's spans may be in any order, so more of them are held to be matched.
+        let (window, window_bytes) = match batching.delivery.is_upload {
+            true => (Window::FILE, 8 * batching.message_bytes),
+            false => (Window::LIVE, batching.message_bytes),
+        };
+        Ok(match format {
+            FileFormat::JsonLines => {
+                Shaped::whole(limits, Pipeline::<Json>::new(delivery, batching))
+            }
+            FileFormat::Otlp => {
+                Shaped::whole(limits, Pipeline::<Protobuf>::new(delivery, batching))
+            }
+            FileFormat::Perfetto => Perfetto::sink(layout, delivery, window_bytes),
+            FileFormat::Page => Page::sink(window, delivery),
+        })
+    }
+
     fn rotate(&mut self) -> io::Result<()> {
         let old = self.file.metadata()?;
         if old.nlink() == 0 {
@@ -180,6 +230,7 @@ impl Transport for FileWriter {
         let parts: [&[u8]; 2] = match self.format {
             FileFormat::JsonLines => [request, b"\n"],
             FileFormat::Otlp => [&length, request],
+            FileFormat::Perfetto | FileFormat::Page => [request, b""],
         };
         let bytes = (parts[0].len() + parts[1].len()) as u64;
         if self.whole > 0 && self.whole + bytes > self.rotate_at {

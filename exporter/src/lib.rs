@@ -1,4 +1,4 @@
-//! The destinations of kernspan: OTLP over HTTP and gRPC, and `.otlp` and `.jsonl` files.
+//! The destinations of kernspan: OTLP over HTTP and gRPC, and files of OTLP, Perfetto and HTML.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
@@ -8,18 +8,23 @@ mod adapter;
 mod delivery;
 mod file;
 mod json;
+mod losses;
 mod message;
 mod metrics;
 mod network;
+mod page;
+mod perfetto;
 mod pipeline;
 mod protobuf;
 mod queue;
 pub mod read;
 mod settings;
 mod shape;
+mod tap;
 
 pub use adapter::Adapter;
 pub use json::Json;
 pub use message::{Format, Message, MessageBuilder, Scope};
 pub use protobuf::Protobuf;
 pub use settings::{Plan, Settings, SettingsError};
+pub use tap::{Tap, Taps};

@@ -68,6 +68,12 @@ impl<F: Format> Pipeline<F> {
         }
     }
 
+    /// Sends a resource with no spans.
+    pub fn send_alone(&mut self, resource: Resource) {
+        self.begin_message(&Arc::new(resource));
+        self.send();
+    }
+
     fn send(&mut self) {
         if let Some((resource, _)) = self.pending.take() {
             let queue = &self.delivery.queue;

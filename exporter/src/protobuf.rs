@@ -227,7 +227,7 @@ fn nested(out: &mut Vec<u8>, field: u8, body: impl FnOnce(&mut Vec<u8>)) {
     }
 }
 
-fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
+pub(crate) fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
     let width = varint_len(len as u64);
     out.resize(out.len() + width - 1, 0);
     out.copy_within(start..start + len, start + width - 1);

@@ -33,6 +33,8 @@ pub(crate) struct Table {
     pub claims: AtomicU32,
     /// Null, or what [`on_drain`] was given.
     pub drain: AtomicPtr<()>,
+    /// Null, or what [`on_synchronize`] was given.
+    pub synchronize: AtomicPtr<()>,
     /// Null, or what [`share_ambient`] was given.
     pub ambient: AtomicPtr<()>,
     /// The switches in the segment's header, or the owner's own while there is no segment.
@@ -198,6 +200,18 @@ pub fn expect_device_work() {
 /// function gets the nanoseconds that it may take.
 pub fn on_drain(drain: extern "C" fn(u64)) {
     owner().drain.store(drain as *mut (), Release);
+}
+
+/// Lets every copy of the probe wait for the device work that this copy has seen launched.
+pub fn on_synchronize(synchronize: extern "C" fn()) {
+    owner().synchronize.store(synchronize as *mut (), Release);
+}
+
+/// Calls what [`on_synchronize`] was given.
+pub fn synchronize() {
+    let pointer = owner().synchronize.load(Acquire);
+    // SAFETY: the pointer is null or such a function, in a library that is never unloaded.
+    unsafe { std::mem::transmute::<*mut (), Option<extern "C" fn()>>(pointer) }.inspect(|it| it());
 }
 
 /// Lets the ITT and NVTX collectors of every copy see another SDK's current span. The function

@@ -13,6 +13,7 @@ pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(OFF),
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(std::ptr::null_mut()),
+    synchronize: AtomicPtr::new(std::ptr::null_mut()),
     ambient: AtomicPtr::new(std::ptr::null_mut()),
     control: AtomicPtr::new((&raw const CONTROL).cast_mut()),
     has_offers: AtomicBool::new(false),

@@ -43,6 +43,8 @@ mod macros;
 mod mirror;
 pub mod names;
 #[cfg(feature = "session")]
+pub mod profile;
+#[cfg(feature = "session")]
 mod session;
 mod span;
 mod task;
@@ -55,6 +57,8 @@ pub use field::FieldValue;
 pub use future::{FutureExt, InSpan};
 #[cfg(feature = "tracing")]
 pub use layer::{TracingLayer, layer};
+#[cfg(feature = "session")]
+pub use profile::{bench_profile, profile};
 #[cfg(feature = "session")]
 pub use session::{Builder, Error, Session, Totals, builder, init};
 pub use span::Span;

@@ -1,4 +1,4 @@
-//! Questions to the CUDA driver, if the program has loaded it. None of them initialises it.
+//! Calls of the CUDA driver, if the program has loaded it. None of them initialises it.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
@@ -66,4 +66,60 @@ fn describe(device: c_int) -> Option<[u32; 2]> {
     // As nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
     let uuid = format!("GPU-{}", crate::uuid_text(uuid));
     Some([name.to_bytes(), uuid.as_bytes()].map(|text| Name::intern(text).id))
+}
+
+type Context = *mut c_void;
+
+/// Runs `visit` with each context current that the program is known to use: this thread's, and every
+/// device's primary one that is active. None is created.
+fn in_each_context(visit: impl Fn()) -> Option<()> {
+    let devices = integer(c"cuDeviceGetCount")?;
+    // SAFETY: the functions have these types, and the pointers are to live locals.
+    unsafe {
+        let current = function::<unsafe extern "C" fn(*mut Context) -> u32>(c"cuCtxGetCurrent")?;
+        let mut own = std::ptr::null_mut();
+        if current(&mut own) == SUCCESS && !own.is_null() {
+            visit();
+        }
+        let state = function::<unsafe extern "C" fn(c_int, *mut u32, *mut c_int) -> u32>(
+            c"cuDevicePrimaryCtxGetState",
+        )?;
+        let retain = function::<unsafe extern "C" fn(*mut Context, c_int) -> u32>(
+            c"cuDevicePrimaryCtxRetain",
+        )?;
+        let release =
+            function::<unsafe extern "C" fn(c_int) -> u32>(c"cuDevicePrimaryCtxRelease_v2")?;
+        let push = function::<unsafe extern "C" fn(Context) -> u32>(c"cuCtxPushCurrent_v2")?;
+        let pop = function::<unsafe extern "C" fn(*mut Context) -> u32>(c"cuCtxPopCurrent_v2")?;
+        for device in 0..devices {
+            let (mut is_active, mut context) = (0, std::ptr::null_mut());
+            if state(device, &mut 0, &mut is_active) != SUCCESS
+                || is_active == 0
+                || retain(&mut context, device) != SUCCESS
+            {
+                continue;
+            }
+            if context != own && push(context) == SUCCESS {
+                visit();
+                pop(&mut context);
+            }
+            release(device);
+        }
+    }
+    Some(())
+}
+
+/// Calls a function that has no arguments. Its failure is the program's to find, at its next call.
+fn call(name: &CStr) {
+    // SAFETY: the callers below name functions of this type.
+    unsafe { function::<unsafe extern "C" fn() -> u32>(name).map(|function| function()) };
+}
+
+pub(crate) fn synchronize() {
+    in_each_context(|| call(c"cuCtxSynchronize"));
+}
+
+/// Starts or stops a profiler such as Nsight, through the CUDA profiler API.
+pub fn set_profiling(is_on: bool) {
+    in_each_context(|| call(if is_on { c"cuProfilerStart" } else { c"cuProfilerStop" }));
 }

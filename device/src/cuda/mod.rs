@@ -19,6 +19,8 @@ use kernspan_probe::{contain_panic, os, warn};
 
 use crate::rivals::{self, Watch, Watched};
 use cupti::Cupti;
+pub use driver::set_profiling;
+pub(crate) use driver::synchronize;
 
 /// Names the library that the CUDA driver loads when it starts.
 pub const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";

@@ -11,7 +11,7 @@ use level_zero_sys::tracing_layer::{self as layer, Callback};
 use level_zero_sys::ze;
 
 use super::loader::Loader;
-use super::{launches, pti, watchdog};
+use super::{launches, pti, unfinished, watchdog};
 use crate::calls::Function;
 
 const API_VERSION_1_0: u32 = 1 << 16;
@@ -102,6 +102,9 @@ impl Hook {
         } else if role == CallRole::Launch {
             launches::note_append(&call);
         }
+        if role == CallRole::Launch {
+            unfinished::note_launch(argument(0), self.function.name.starts_with("zeCommandQueue"));
+        }
         CURRENT.set(Some(call));
     }
 
@@ -179,6 +182,8 @@ pub(super) fn install(library: Library) -> Result<(), String> {
         register("zeCommandListCreate", layer::REGISTER_PROLOGUE, start_pti)?;
         register("zeCommandListCreateImmediate", layer::REGISTER_PROLOGUE, start_pti)?;
         register("zeDriverGetApiVersion", layer::REGISTER_PROLOGUE, answer_watchdog)?;
+        register("zeCommandListDestroy", layer::REGISTER_PROLOGUE, unfinished::forget)?;
+        register("zeCommandQueueDestroy", layer::REGISTER_PROLOGUE, unfinished::forget)?;
         for hook in HOOKS {
             // An older layer lacks some, and so do the programs that it serves.
             let _ = register(hook.function.name, layer::REGISTER_PROLOGUE, hook.before)

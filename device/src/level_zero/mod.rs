@@ -14,6 +14,7 @@ mod loader;
 mod pti;
 mod records;
 pub mod survey;
+mod unfinished;
 mod watchdog;
 
 use std::sync::{Mutex, Once};
@@ -24,6 +25,7 @@ use kernspan_probe::process::{self, Claim};
 use kernspan_probe::{contain_panic, os, warn};
 
 use loader::Loader;
+pub(crate) use unfinished::synchronize;
 
 /// The loader reads it once, when it is initialised.
 const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";
@@ -109,8 +111,9 @@ fn start_pti() {
 extern "C" fn drain_at_exit() {
     contain_panic(|| {
         if pti::is_running() {
-            drain(Instant::now() + crate::EXIT_TIMEOUT);
+            // First, since the layer calls no hook on a thread whose locals have been destroyed.
             watchdog::stop();
+            drain(Instant::now() + crate::EXIT_TIMEOUT);
         }
     });
 }

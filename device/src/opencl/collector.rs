@@ -174,6 +174,19 @@ pub(super) fn drain(deadline: Instant) {
     count_lost(std::mem::take(&mut collector.unfinished).len());
 }
 
+/// Waits for all commands so far, which also flushes their queues.
+pub(crate) fn synchronize() {
+    type Wait = unsafe extern "C" fn(u32, *const Handle) -> cl::Status;
+    let Some(mut collector) = pause(Instant::now() + crate::EXIT_TIMEOUT) else { return };
+    collector.unfinished.append(&mut lock(&NEW));
+    // One at a time, since they may be of several contexts.
+    for Command { event, .. } in collector.unfinished.iter().rev() {
+        // SAFETY: the slot has this type, and we hold the event.
+        unsafe { next::function::<Wait>(slot::clWaitForEvents)(1, &event.0) };
+    }
+    collector.collect();
+}
+
 fn count_lost(count: usize) {
     if count > 0 {
         writer::count_loss(Loss::Vendor, count);

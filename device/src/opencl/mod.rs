@@ -19,6 +19,7 @@ use std::ffi::{CStr, c_char, c_void};
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
 use kernspan_probe::{contain_panic, process};
 
+pub(crate) use collector::synchronize;
 pub use loaders::loader_starts;
 pub(crate) use loaders::report_missed_start;
 pub use survey::survey;

@@ -1,11 +1,10 @@
-//! Generates a few tokens with a tiny language model, and prints the trace of that.
+//! Serves some requests with a tiny language model, prints their profile and writes a page of them.
 //!
 //! The arithmetic is a transformer's. The weights are random, so the text is nonsense.
 
 #![forbid(unsafe_code)]
 
 mod model;
-mod tree;
 
 use kernspan::{event, names, task};
 
@@ -13,23 +12,31 @@ use model::Model;
 
 kernspan::domain!(PHASES = "tiny::phases::cpu::inference");
 
-const NEW_TOKENS: usize = 2;
+const REQUESTS: usize = 100;
+const NEW_TOKENS: usize = 4;
+const PAGE: &str = "inference.html";
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let folder = tempfile::tempdir()?;
-    let file = folder.path().join("trace.jsonl");
-    let session = kernspan::builder().service_name("tiny-llm").output(&file).init()?;
+fn main() -> Result<(), kernspan::Error> {
+    let session = kernspan::builder().service_name("tiny-llm").output(PAGE).init()?;
 
     let model = load();
-    let text = generate(&model, "why was this request slow?");
+    let (texts, report) = kernspan::profile(|| {
+        (0..REQUESTS).map(|number| generate(&model, &prompt(number))).collect::<Vec<_>>()
+    });
+    println!("{report}\n");
 
-    let totals = session.shutdown();
-    // Under `kernspan run` the trace goes to the launcher, and there is no file.
-    if let Ok(trace) = std::fs::read_to_string(file) {
-        print!("{}", tree::render(&trace)?);
+    println!("generated {:?} and more; {}", texts[0], session.shutdown());
+    // Under `kernspan run` the trace goes to the launcher, and there is no page.
+    if let Ok(page) = std::fs::canonicalize(PAGE) {
+        println!("open {} in a browser", page.display());
     }
-    println!("generated {text:?}; {totals}");
     Ok(())
+}
+
+/// Most are short, and a few are long enough to make their requests slow.
+fn prompt(number: usize) -> String {
+    let length = if number % 40 == 17 { 20 + number / 3 } else { 2 + number * 7 % 5 };
+    "why was this request slow? ".chars().cycle().take(length).collect()
 }
 
 #[kernspan::instrument(PHASES, name = names::LOAD)]
@@ -38,7 +45,7 @@ fn load() -> Model {
 }
 
 fn generate(model: &Model, prompt: &str) -> String {
-    let request = task!(PHASES, names::INFERENCE, gen_ai.request.model = "tiny");
+    let request = task!(PHASES, names::INFERENCE, gen_ai.usage.input_tokens = prompt.len());
     let tokens: Vec<u8> = {
         let _phase = task!(PHASES, names::PREPROCESS);
         prompt.bytes().collect()

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::conventions::DROPPED_PREFIX;
-use kernspan_engine::{
-    Attribute, Cause, Counts, Extras, Parentage, Resource, Span, Text, Value, intern,
-};
+use kernspan_engine::{Attribute, Counts, Extras, Parentage, Resource, Span, Text, Value, intern};
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
@@ -48,13 +45,7 @@ impl<'a> Batch<'a> {
 
     /// Says whose the next spans are.
     pub fn set_resource(&mut self, attributes: Vec<Attribute>) {
-        for (key, value) in &attributes {
-            let key = key.strip_prefix(DROPPED_PREFIX);
-            if let Some(cause) = Cause::ALL.into_iter().find(|cause| Some(cause.key()) == key) {
-                let lost = value.as_int().unwrap_or(0).max(0) as u64;
-                self.counts[cause] = self.counts[cause].saturating_add(lost);
-            }
-        }
+        crate::losses::read(&attributes, &mut self.counts);
         if self.resource.attributes == attributes {
             return;
         }

@@ -75,18 +75,33 @@ pub struct Contents {
     pub is_cut_short: bool,
 }
 
+impl Contents {
+    /// `path` is the file that they are of.
+    pub fn warn_if_cut_short(&self, path: &Path) {
+        if self.is_cut_short {
+            warn(format_args!(
+                "{} is cut short; the spans that are whole were read",
+                path.display()
+            ));
+        }
+    }
+}
+
 /// A trace file, with the part that was rotated out of it if that lies beside it.
 pub struct TraceFile {
     parts: Vec<(PathBuf, File)>,
 }
 
 impl TraceFile {
-    /// Opens it. Its contents give its format, whatever its name.
+    /// Opens it. Its contents give its format.
     pub fn open(path: &Path) -> Result<Self, ReadError> {
         let open = |path: PathBuf| match File::open(&path) {
             Ok(file) => Ok((path, file)),
             Err(error) => Err(ReadError::new(&path, error)),
         };
+        if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("pftrace")) {
+            return Err(ReadError::new(path, "it is a Perfetto trace, and only OTLP is read"));
+        }
         let mut parts = vec![open(path.to_owned())?];
         if let Some(earlier) = rotated_part(path).filter(|earlier| earlier.is_file()) {
             let (shown, name) = (earlier.display(), path.display());
@@ -125,7 +140,10 @@ impl TraceFile {
             match outcome {
                 Ok(()) => {}
                 Err(Stop::Invalid(why)) => return Err(ReadError::new(&path, why)),
-                Err(Stop::CutShort) => is_cut_short = true,
+                Err(Stop::CutShort) => {
+                    is_cut_short = true;
+                    batch.counts.add_damage(1);
+                }
             }
         }
         Ok(Contents { counts: batch.counts, is_cut_short })
@@ -140,9 +158,10 @@ impl TraceFile {
         sinks: &mut [Box<dyn Sink>],
         mut progress: impl FnMut(u64),
     ) -> Result<Contents, ReadError> {
-        let name = self.paths().last().unwrap_or(Path::new("")).display().to_string();
-        let contents = self.read(|resource, spans, position| {
-            for sink in &mut *sinks {
+        let path = self.paths().last().unwrap_or(Path::new("")).to_owned();
+        let fed = &mut *sinks;
+        let contents = self.read(move |resource, spans, position| {
+            for sink in &mut *fed {
                 while sink.wants_pause() {
                     std::thread::sleep(Duration::from_micros(500));
                 }
@@ -154,10 +173,7 @@ impl TraceFile {
             contents.iter().for_each(|contents| sink.observe_counts(&contents.counts));
             sink.tick(true);
         }
-        if contents.as_ref().is_ok_and(|contents| contents.is_cut_short) {
-            warn(format_args!("{name} is cut short; the spans that are whole were read"));
-        }
-        contents
+        contents.inspect(|contents| contents.warn_if_cut_short(&path))
     }
 }
 

@@ -8,9 +8,11 @@ mod tuning;
 mod variables;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kernspan_engine::Sink;
 use kernspan_probe::{setting, warn};
 
 use crate::Adapter;
@@ -100,6 +102,11 @@ impl Settings {
         let variables = self.variables()?;
         let has_own_patience = variables.get("OTEL_BSP_EXPORT_TIMEOUT").is_some();
         plan::open_upload(endpoint, Tuning::read(variables), has_own_patience).map(Some)
+    }
+
+    /// A sink that writes `file` in the format that `path` names, with no cap and no limits.
+    pub fn open_conversion(&self, path: &Path, file: File) -> Result<Box<dyn Sink>, SettingsError> {
+        plan::open_conversion(path, file, Tuning::read(self.variables()?))
     }
 
     /// Sends the endpoint a request with no spans. Gives its name, with what went wrong if anything

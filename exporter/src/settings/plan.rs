@@ -1,6 +1,7 @@
 //! Destinations whose settings have been checked, and the opening of them.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -84,16 +85,16 @@ impl Plan {
             let fail = |why: &dyn fmt::Display| {
                 SettingsError(format!("cannot write {}: {why}", path.display()))
             };
-            let format = FileFormat::of(path)
-                .ok_or_else(|| fail(&"a trace file's name must end in .otlp or .jsonl"))?;
+            let format = FileFormat::of(path).map_err(|why| fail(&why))?;
             // Two writers would overwrite each other's messages.
             if !seen.contains(&file::identity(path)) {
                 files.push(file::Opened::new(path, format).map_err(|error| fail(&error))?);
                 seen.push(file::identity(path));
             }
         }
-        let Tuning { output_bytes, file_limits, shaping, batching } = self.tuning;
-        let files = files.into_iter().map(|file| file.into_sink(output_bytes, file_limits));
+        let Tuning { output_bytes, file_limits, device_layout, shaping, batching } = self.tuning;
+        let files =
+            files.into_iter().map(|file| file.into_sink(output_bytes, file_limits, device_layout));
         let traces = self.traces.into_iter().map(|endpoint| endpoint.into_sink(shaping, batching));
         let adapters =
             self.adapters.into_iter().map(|adapter| adapter.into_sink(shaping, batching));
@@ -115,6 +116,16 @@ pub(super) fn open_upload(
         batching.delivery.give_up_after = UPLOAD_PATIENCE;
     }
     Ok((endpoint.to_string(), endpoint.into_sink(shaping, batching).map_err(cannot_start)?))
+}
+
+pub(super) fn open_conversion(
+    path: &Path,
+    file: File,
+    tuning: Tuning,
+) -> Result<Box<dyn Sink>, SettingsError> {
+    let format = FileFormat::of(path)
+        .map_err(|why| SettingsError(format!("cannot write {}: {why}", path.display())))?;
+    file::conversion(path, file, format, tuning.device_layout).map_err(cannot_start)
 }
 
 fn cannot_start(error: io::Error) -> SettingsError {

@@ -4,6 +4,7 @@ use kernspan_probe::setting::{self, cap, count};
 
 use super::variables::Variables;
 use crate::metrics::Schedule;
+use crate::perfetto::DeviceLayout;
 use crate::pipeline::Batching;
 use crate::shape::{Limits, Shaping};
 
@@ -19,6 +20,7 @@ pub(super) struct Tuning {
     pub output_bytes: Option<u64>,
     /// Only those that are set: OpenTelemetry's defaults are there for receivers.
     pub file_limits: Limits,
+    pub device_layout: DeviceLayout,
     pub shaping: Shaping,
     pub batching: Batching,
 }
@@ -35,6 +37,9 @@ impl Tuning {
             output_bytes: capped("KERNSPAN_OUTPUT_MIB", OUTPUT_MIB)
                 .map(|mib| mebibytes(mib) as u64),
             file_limits,
+            device_layout: variables
+                .tuning("KERNSPAN_PERFETTO_GPU", DeviceLayout::parse)
+                .unwrap_or_default(),
             shaping: Shaping {
                 limits: file_limits.or_defaults(),
                 api_calls: variables.tuning("KERNSPAN_API_CALLS", setting::flag).unwrap_or(false),

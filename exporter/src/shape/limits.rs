@@ -19,6 +19,16 @@ impl Limits {
     /// The value of a limit that is not set.
     pub const NONE: usize = usize::MAX;
 
+    /// No limit is set.
+    pub const UNSET: Self = Self {
+        attributes: Self::NONE,
+        events: Self::NONE,
+        links: Self::NONE,
+        event_attributes: Self::NONE,
+        link_attributes: Self::NONE,
+        value_length: Self::NONE,
+    };
+
     /// With the specification's defaults for those that are not set.
     pub fn or_defaults(self) -> Self {
         let count = |limit| if limit == Self::NONE { DEFAULT_COUNT } else { limit };

@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_engine::conventions::{API_SCOPE, COUNTER_SCOPE};
-use kernspan_engine::{Resource, Sink, Span};
+use kernspan_engine::{Counts, Resource, Sink, Span};
 use kernspan_probe::warn;
 
 use crate::Format;
+use crate::losses::LossNotes;
 use crate::pipeline::Pipeline;
 use budget::Budget;
 use fold::Folder;
@@ -71,15 +72,18 @@ pub(crate) struct Shaped<F> {
     /// How many spans those two have left out.
     left_out: u64,
     has_told_of_limits: bool,
+    /// Only a file has them.
+    loss_notes: Option<LossNotes>,
     stages: Folder<Budget<Pipeline<F>>>,
 }
 
 impl<F: Format> Shaped<F> {
-    fn new(shaping: Shaping, keeps_counters: bool, pipeline: Pipeline<F>) -> Box<dyn Sink> {
+    fn new(shaping: Shaping, is_file: bool, pipeline: Pipeline<F>) -> Box<dyn Sink> {
         Box::new(Self {
             limits: shaping.limits,
             keeps_api_calls: shaping.api_calls,
-            keeps_counters,
+            keeps_counters: is_file,
+            loss_notes: is_file.then(LossNotes::default),
             left_out: 0,
             has_told_of_limits: false,
             stages: Folder::new(shaping.detail_rate, Budget::new(shaping.trace_spans, pipeline)),
@@ -120,6 +124,7 @@ impl<F: Format> Shaped<F> {
 
 impl<F: Format> Sink for Shaped<F> {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
+        self.observe_unsampled(resource, spans);
         for span in spans {
             if !self.keeps_api_calls && span.scope == API_SCOPE
                 || !self.keeps_counters && span.scope == COUNTER_SCOPE
@@ -134,11 +139,25 @@ impl<F: Format> Sink for Shaped<F> {
         }
     }
 
+    fn observe_unsampled(&mut self, _: &Arc<Resource>, spans: &[Box<Span>]) {
+        self.loss_notes.iter_mut().for_each(|notes| notes.seen += spans.len() as u64);
+    }
+
+    fn observe_counts(&mut self, counts: &Counts) {
+        self.loss_notes.iter_mut().for_each(|notes| notes.hear(counts));
+    }
+
     fn tick(&mut self, flush: bool) {
         let now = Instant::now();
         self.stages.tick(now, flush);
         self.stages.next.tick(now, flush);
-        self.stages.next.next.tick(flush);
+        let pipeline = &mut self.stages.next.next;
+        pipeline.tick(flush);
+        if let Some(notes) = &mut self.loss_notes
+            && let Some(note) = notes.next(pipeline.delivery.queue.lost(), flush)
+        {
+            pipeline.send_alone(note);
+        }
     }
 
     fn wants_pause(&self) -> bool {

@@ -19,7 +19,8 @@ pub(crate) fn address_prefix() -> String {
     format!("kernspan-v{WIRE_VERSION}-")
 }
 
-pub(super) fn launcher_address() -> Option<String> {
+/// The address of the launcher's engine, if this process may join it.
+pub fn launcher_address() -> Option<String> {
     let address = variable(ENGINE_VARIABLE).filter(|_| !is_disabled())?;
     if !address.starts_with(&address_prefix()) {
         warn(

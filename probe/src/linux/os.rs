@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{io, mem, ptr, thread};
 
 use super::checked;
+pub use super::environment::launcher_address;
+pub use super::socket::trusted_peer;
 
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds: the engine's timeline, and that of device records.
 #[inline]

@@ -22,6 +22,7 @@ pub(crate) static TABLE: Table = Table {
     epoch: AtomicU64::new(UNSETTLED),
     claims: AtomicU32::new(0),
     drain: AtomicPtr::new(ptr::null_mut()),
+    synchronize: AtomicPtr::new(ptr::null_mut()),
     ambient: AtomicPtr::new(ptr::null_mut()),
     control: AtomicPtr::new((&raw const DETACHED_CONTROL).cast_mut()),
     has_offers: AtomicBool::new(false),

@@ -26,7 +26,7 @@ pub(crate) struct Hello {
 type Control = [u64; 3];
 
 /// Gives the peer's process id, if it runs as our user.
-pub(crate) fn trusted_peer(socket: &UnixStream) -> io::Result<u32> {
+pub fn trusted_peer(socket: &UnixStream) -> io::Result<u32> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
     let mut len = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the pointers are to live locals, and `len` is the buffer's size.

@@ -1,5 +1,7 @@
 //! Starting and stopping the recording.
 
+#[cfg(target_os = "linux")]
+mod lease;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod running;
 mod totals;
@@ -11,6 +13,8 @@ use std::time::Duration;
 use kernspan_probe::setting::FOREVER;
 use opentelemetry_sdk::trace::SpanExporter;
 
+#[cfg(target_os = "linux")]
+pub(crate) use lease::Lease;
 pub use totals::Totals;
 
 /// Starts recording, to the destinations that the environment names. Call it first in `main`.
@@ -41,7 +45,7 @@ pub fn builder() -> Builder {
 pub struct Builder(running::Settings);
 
 impl Builder {
-    /// Adds a trace file. Its extension, `.otlp` or `.jsonl`, gives the format.
+    /// Adds a trace file. Its extension, `.otlp`, `.jsonl`, `.pftrace` or `.html`, gives the format.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.outputs.push(path.into());
         self

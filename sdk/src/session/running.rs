@@ -8,7 +8,7 @@ use kernspan_engine::{Cause, Counts, Engine};
 pub(super) use kernspan_exporter::{Adapter, Settings};
 use kernspan_probe::{os, process, warn};
 
-use super::Totals;
+use super::{Totals, lease};
 
 struct Running {
     /// `None` if the launcher's or a parent's engine serves us, or if there is no destination.
@@ -45,6 +45,9 @@ impl Handle {
     pub fn start(settings: Settings) -> Result<Self, String> {
         let running = running().filter(|running| running.is_none());
         let mut running = running.ok_or("a session is running already; shut it down first")?;
+        if lease::is_lent() {
+            return Err("a profile is being taken; start the session before it or after it".into());
+        }
         if kernspan_probe::is_disabled() {
             let timeout = Duration::ZERO;
             *running = Some(Running { engine: None, timeout });
@@ -129,17 +132,12 @@ fn start_engine(
         return Ok(None);
     }
     let sinks = plan.open().map_err(|error| error.to_string())?;
-    let engine = Engine::start(sinks, resource)
-        .map_err(|error| format!("cannot start the engine: {error}"))?;
-    if let Err(error) = process::attach(engine.address()) {
-        engine.stop(Duration::ZERO);
-        return Err(format!("cannot set up shared memory: {error}"));
-    }
+    let engine = lease::start_engine(sinks, resource)?;
     announce(&destinations);
     Ok(Some(engine))
 }
 
-fn start_collectors() {
+pub(super) fn start_collectors() {
     #[cfg(feature = "opentelemetry")]
     {
         extern "C" fn current() -> kernspan_probe::SpanContext {
@@ -148,8 +146,14 @@ fn start_collectors() {
         process::share_ambient(current);
     }
     #[cfg(feature = "itt")]
-    if let Err(reason) = kernspan_itt::forwarder::install() {
-        warn(format_args!("ITT tasks are not traced: {reason}"));
+    {
+        // By a second time, PTI may have named itself as the collector.
+        static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+        if !IS_INSTALLED.swap(true, Ordering::Relaxed)
+            && let Err(reason) = kernspan_itt::forwarder::install()
+        {
+            warn(format_args!("ITT tasks are not traced: {reason}"));
+        }
     }
     #[cfg(feature = "gpu")]
     kernspan_device::start();
@@ -164,7 +168,7 @@ fn stop() -> Option<Option<Counts>> {
     #[cfg(feature = "gpu")]
     kernspan_device::drain(deadline);
     let engine = engine?;
-    process::detach();
+    lease::detach();
     let counts = engine.stop(deadline.saturating_duration_since(Instant::now()));
     if let Some(counts) = counts.filter(|counts| !counts.is_clean()) {
         warn(counts);

@@ -55,6 +55,9 @@ static void marker(__itt_domain *domain, __itt_id id, __itt_string_handle *name,
 
 static void thread_set_name(const char *name) { fprintf(stderr, "thread %s\n", name); }
 
+static void pause(void) { puts("pause"), fflush(stdout); }
+static void resume(void) { puts("resume"), fflush(stdout); }
+
 void __itt_api_init(__itt_global *global, __itt_group_id groups) {
     for (__itt_api_info *slot = global->api_list_ptr; slot->name; slot++) {
         *slot->func_ptr = slot->null_func;
@@ -67,6 +70,8 @@ void __itt_api_init(__itt_global *global, __itt_group_id groups) {
         FILL(task_end_overlapped);
         FILL(metadata_str_add);
         FILL(marker);
+        FILL(pause);
+        FILL(resume);
         FILL(thread_set_name);
     }
 }

@@ -165,3 +165,5 @@ int look_around(void) {
     printf(" %d %d\n", !untouched, !clGetExtensionFunctionAddressForPlatform(platform, "clEnqueueMemcpyINTEL"));
     return fflush(stdout);
 }
+
+int enqueue_only(void) { return clEnqueueNDRangeKernel(queue, twice, 1, NULL, &(size_t){COUNT}, NULL, NO_EVENTS); }

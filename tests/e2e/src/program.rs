@@ -100,7 +100,7 @@ impl Program {
     /// Runs it under `kernspan run`.
     pub fn run_launched(&self) -> Outcome {
         let launcher = crate::built("kernspan");
-        let options = ["run", "-o", "launched.jsonl", "--"].map(OsStr::new);
+        let options = ["run", "--no-report", "-o", "launched.jsonl", "--"].map(OsStr::new);
         self.finish(
             &mut self.command(&[&[launcher.as_os_str()], &options[..]].concat()),
             "launched.jsonl",

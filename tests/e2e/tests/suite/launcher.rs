@@ -84,7 +84,7 @@ fn a_program_that_cannot_run_is_named_and_costs_no_earlier_trace() {
 fn a_bad_destination_stops_the_run_before_the_program_starts() {
     let output = launcher(&shell("echo ran"), &["-o", "t.txt"]).output().unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(125), 0));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("must end in .otlp or .jsonl"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("must end in .otlp, .jsonl"));
 }
 
 #[test]

@@ -22,11 +22,16 @@ mod opencl;
 mod openvino;
 mod otlp;
 mod outside;
+mod page;
 mod parents;
+mod perfetto;
 mod processes;
+mod profile;
+mod report;
 mod session;
 mod switches;
 mod tracing_layer;
+mod viewing;
 
 kernspan::domain!(PHASES = "test::phases");
 kernspan::domain!(OPS = "test::op");

@@ -217,3 +217,17 @@ fn a_start_before_init_needs_the_launcher_and_says_so() {
     );
     assert_eq!(launched.trace().without_calls().shape(), "round_trip(copy H2D, copy D2H)");
 }
+
+#[test]
+fn a_profile_waits_for_commands_that_were_never_flushed() {
+    let program = on_pocl(in_session(|| {
+        steps("start build");
+        let ((), report) = kernspan::profile(|| steps("enqueue_only enqueue_only"));
+        let kernels = &report.operations[0];
+        assert!(
+            !report.incomplete && kernels.name == "twice" && kernels.times.calls == 2,
+            "{report}"
+        );
+    }));
+    program.run_both().iter().for_each(|outcome| _ = outcome.succeeded());
+}

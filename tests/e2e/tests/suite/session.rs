@@ -62,7 +62,7 @@ fn a_bad_setting_is_named_and_empties_no_file() {
         for (builder, message) in [
             (
                 keep().output("trace.txt"),
-                "cannot write trace.txt: a trace file's name must end in .otlp or .jsonl",
+                "cannot write trace.txt: a trace file's name must end in .otlp, .jsonl",
             ),
             (keep().output("missing/t.otlp"), "cannot write missing/t.otlp: No such file"),
             (keep().endpoint("ftp://127.0.0.1"), "the endpoint must start with http://"),

@@ -1,0 +1,170 @@
+//! Sums spans into a [`Report`].
+
+mod devices;
+mod gaps;
+mod launches;
+mod rows;
+mod sink;
+mod summary;
+mod tree;
+
+use std::sync::Arc;
+
+use kernspan_engine::{Counts, Resource, Span, Text, Value};
+
+use crate::{CallKind, DeviceWork, ProcessKey, Processes, Role};
+use devices::Devices;
+use gaps::Activity;
+use launches::Launches;
+use rows::Rows;
+use tree::Tree;
+
+/// How many spans may come between two that belong together, which is what sets the memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Window(pub usize);
+
+impl Window {
+    /// For an engine, whose device records trail their markers. Seven eighths fill a hash table.
+    pub const LIVE: Self = Self(7 << 16);
+    /// For a file, whose writer may have had any order.
+    pub const FILE: Self = Self(7 << 17);
+}
+
+/// Spans that say something is amiss.
+#[derive(Default)]
+struct Flaws {
+    impossible_times: u64,
+    unfinished: u64,
+    orphans: u64,
+    folded: u64,
+}
+
+/// A profile in the making.
+pub struct Profiler {
+    processes: Processes,
+    markers: Rows,
+    calls: Rows,
+    operations: Rows,
+    tree: Tree,
+    /// The calls of the tree's old and young generation.
+    recent_calls: [Vec<Activity>; 2],
+    window: usize,
+    devices: Devices,
+    launches: Launches,
+    first_start: u64,
+    last_end: u64,
+    spans: u64,
+    flaws: Flaws,
+    counts: Counts,
+}
+
+impl Profiler {
+    /// One that has seen nothing, and holds no memory yet.
+    pub fn new(Window(window): Window) -> Self {
+        Self {
+            processes: Processes::default(),
+            markers: Rows::default(),
+            calls: Rows::default(),
+            operations: Rows::default(),
+            tree: Tree::new(window),
+            recent_calls: Default::default(),
+            window,
+            devices: Devices::new(2 * window),
+            launches: Launches::default(),
+            first_start: u64::MAX,
+            last_end: 0,
+            spans: 0,
+            flaws: Flaws::default(),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Counts spans of one process.
+    pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
+        let process = self.processes.of(resource);
+        for span in spans {
+            self.spans += 1;
+            if span.start == 0 || span.end < span.start {
+                self.flaws.impossible_times += 1;
+                continue;
+            }
+            match Role::of(span) {
+                Role::Marker => self.add_marker(span, process.number),
+                Role::Call(kind) => self.add_call(span, kind, process.number),
+                Role::Work(work) => self.add_work(span, &work, &process),
+                Role::Unmarked => self.tree.add_marker(span, tree::NO_ROW, 0, &mut []),
+                Role::Counter => continue,
+            }
+            self.first_start = self.first_start.min(span.start);
+            self.last_end = self.last_end.max(span.end);
+            if self.tree.is_full() || self.recent_calls[1].len() >= self.window {
+                self.age();
+            }
+        }
+    }
+
+    /// Hears the counts so far, whose losses make the report incomplete.
+    pub fn set_counts(&mut self, counts: &Counts) {
+        self.counts = *counts;
+    }
+
+    /// How many launches have had no device work so far.
+    pub fn missing_work(&self) -> u64 {
+        self.launches.missing()
+    }
+
+    #[inline]
+    fn add_marker(&mut self, span: &Span, process: u32) {
+        let row = self.markers.index(&span.scope, &span.name);
+        let rows = &mut self.markers.all;
+        rows[row as usize].durations.add(span.duration());
+        self.tree.add_marker(span, row, process, rows);
+        for (key, value) in &span.attributes {
+            match (&**key, value) {
+                ("kernspan.unfinished", Value::Bool(true)) => self.flaws.unfinished += 1,
+                ("kernspan.folded.spans", Value::Int(count @ 0..)) => {
+                    self.flaws.folded = self.flaws.folded.saturating_add(*count as u64);
+                }
+                ("kernspan.folded.gpu_time_ns", Value::Int(ns @ 0..)) => {
+                    self.tree.add_device_time(span, span.context.span, *ns as u64, rows);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn add_call(&mut self, span: &Span, kind: CallKind, process: u32) {
+        let row = self.calls.index(&Text::Borrowed(kind.name()), &span.name);
+        let count = match kind {
+            CallKind::Poll => span.count("gpu.call.count").unwrap_or(1).max(1),
+            _ => 1,
+        };
+        self.calls.all[row as usize].durations.add_many(span.duration(), count);
+        let time = (span.start, span.end);
+        self.recent_calls[1].push(Activity { is_call: true, row, process, time });
+        if let (CallKind::Launch, Some(correlation)) = (kind, span.count("gpu.correlation_id")) {
+            self.launches.note_launch(process, correlation);
+        }
+    }
+
+    fn add_work(&mut self, span: &Span, work: &DeviceWork<'_>, process: &ProcessKey) {
+        let row = self.operations.index(work.op, &span.name);
+        let row = &mut self.operations.all[row as usize];
+        row.durations.add(span.duration());
+        row.bytes = row.bytes.saturating_add(work.bytes.unwrap_or(0));
+        self.tree.add_device_time(span, span.parent, span.duration(), &mut self.markers.all);
+        self.devices.add(process, work, (span.start, span.end));
+        self.flaws.orphans += u64::from(work.is_orphan);
+        if let Some(correlation) = work.correlation {
+            self.launches.note_work(process.number, correlation);
+        }
+    }
+
+    #[cold]
+    fn age(&mut self) {
+        self.devices.update_gaps();
+        self.tree.age(&mut self.markers.all, |marker| self.devices.show(marker));
+        self.recent_calls[0].drain(..).for_each(|call| self.devices.show(call));
+        self.recent_calls.swap(0, 1);
+    }
+}

@@ -1,0 +1,143 @@
+//! A profile as data. The SDK exports these types, and `--json` prints them, so their names last.
+
+use serde::{Deserialize, Serialize};
+
+/// Where the time went. It prints as tables, 100 columns wide unless a width is given: `{report:80}`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Report {
+    /// From the first start to the last end, or the time that a profiled closure took.
+    pub wall_ns: u64,
+    /// How many spans went into it.
+    pub spans: u64,
+    /// Whether records are missing, so that times are too low and a gap need not be idle.
+    pub incomplete: bool,
+    /// What is missing, and what else to know when reading it.
+    pub notes: Vec<String>,
+    /// The time of each call of the closure, from `bench_profile`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per_call: Option<Times>,
+    /// Markers, the domain with the most time first, and so within each.
+    pub markers: Vec<MarkerRow>,
+    /// Calls of vendors' APIs, the most time first.
+    pub api_calls: Vec<CallRow>,
+    /// How many polls are left out of `api_calls`.
+    pub hidden_polls: u64,
+    /// The devices that did work.
+    pub devices: Vec<DeviceRow>,
+    /// Kernels, copies, fills and graphs, the most time first.
+    pub operations: Vec<OperationRow>,
+    /// The longest times between two operations of a device, the longest first.
+    pub idle_gaps: Vec<Gap>,
+}
+
+impl Report {
+    /// Marks it as incomplete, for this reason.
+    #[doc(hidden)]
+    pub fn note_loss(&mut self, reason: impl Into<String>) {
+        self.incomplete = true;
+        self.notes.insert(0, reason.into());
+    }
+}
+
+/// How often something ran, and for how long. Past 256 calls, percentiles are within 0.8%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Times {
+    /// How often.
+    pub calls: u64,
+    /// The sum over all calls, also where they overlap.
+    pub total_ns: u64,
+    /// The shortest.
+    pub min_ns: u64,
+    /// The median.
+    pub p50_ns: u64,
+    /// The 99th percentile.
+    pub p99_ns: u64,
+    /// The longest.
+    pub max_ns: u64,
+}
+
+/// The markers of one name in one domain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MarkerRow {
+    /// Their domain.
+    pub domain: String,
+    /// Their name.
+    pub name: String,
+    /// Their durations.
+    #[serde(flatten)]
+    pub times: Times,
+    /// Their time during which no child marker was open.
+    pub self_ns: u64,
+    /// The sum of the device work that they and their descendants launched.
+    pub device_ns: u64,
+}
+
+/// The calls of one function of a vendor's API.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CallRow {
+    /// The function.
+    pub name: String,
+    /// `launch`, `wait`, `poll` or `other`.
+    pub kind: String,
+    /// Their durations.
+    #[serde(flatten)]
+    pub times: Times,
+}
+
+/// One device. Processes that share it are counted together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceRow {
+    /// `cuda`, `level_zero` or `opencl`.
+    pub api: String,
+    /// Its index in the first process that used it.
+    pub index: u64,
+    /// Its model, if known.
+    pub name: String,
+    /// Its UUID, if known.
+    pub uuid: String,
+    /// The first process that used it.
+    pub process: String,
+    /// How many operations it ran.
+    pub operations: u64,
+    /// The time during which it ran at least one.
+    pub busy_ns: u64,
+}
+
+/// The device operations of one name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OperationRow {
+    /// `kernel`, `copy`, `fill` or `graph`.
+    pub op: String,
+    /// The kernel's name, `copy H2D` and the like.
+    pub name: String,
+    /// Their durations.
+    #[serde(flatten)]
+    pub times: Times,
+    /// The bytes copied or filled, or zero.
+    pub bytes: u64,
+    /// Those bytes over the total time.
+    pub bytes_per_second: u64,
+}
+
+/// A time between two operations of a device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// An index into [`Report::devices`].
+    pub device: usize,
+    /// When it began, from the start of the profile.
+    pub start_ns: u64,
+    /// Its length.
+    pub duration_ns: u64,
+    /// The innermost marker or API call that filled half of it, or else the one that filled most.
+    pub host: Option<String>,
+    /// How much of it that one filled.
+    pub host_ns: u64,
+}

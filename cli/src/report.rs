@@ -1,0 +1,104 @@
+//! `kernspan report`: a file's profile, as tables or as JSON.
+
+use std::io::{self, Write};
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use kernspan_analysis::{EventList, Events, Profiler, Style, Window};
+use kernspan_exporter::read::TraceFile;
+use serde::Serialize;
+
+use crate::{Failure, terminal};
+
+/// Show where the time went in a trace file
+///
+/// It reads OTLP as JSON or protobuf, also gzipped, whoever wrote it.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernspan report trace.otlp
+  kernspan report --trace trace.otlp | less
+  kernspan report --json trace.jsonl | jq '.devices[0].busy_ns'")]
+pub struct Report {
+    /// The trace file
+    file: PathBuf,
+
+    /// List the events in time order, with their correlation ids, in place of the tables
+    #[arg(long)]
+    trace: bool,
+
+    /// Also show the calls that poll a device
+    #[arg(long)]
+    raw: bool,
+
+    /// Print JSON with every row, and times in nanoseconds
+    #[arg(long)]
+    json: bool,
+
+    /// Show so many rows of each list
+    #[arg(long, value_name = "ROWS", default_value = "15")]
+    top: NonZero<usize>,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    #[serde(flatten)]
+    report: kernspan_analysis::Report,
+    #[serde(flatten)]
+    events: Option<EventList>,
+}
+
+impl Report {
+    /// Gives the status to exit with.
+    pub fn execute(self) -> Result<u8, Failure> {
+        let findings = self.read()?;
+        terminal::print(|out| self.write(out, findings))?;
+        Ok(0)
+    }
+
+    fn read(&self) -> Result<Findings, Failure> {
+        let file = TraceFile::open(&self.file)?;
+        let progress = terminal::progress(file.size());
+        let mut profiler = Profiler::new(Window::FILE);
+        let mut events = self.trace.then(|| Events::new(self.raw));
+        let contents = file.read(|resource, spans, position| {
+            let spans = || spans.iter().map(|span| &**span);
+            profiler.add(resource, spans());
+            events.iter_mut().for_each(|events| events.add(resource, spans()));
+            progress.set_position(position);
+        })?;
+        let findings = {
+            profiler.set_counts(&contents.counts);
+            Findings { report: profiler.finish(self.raw), events: events.map(Events::finish) }
+        };
+        drop(progress);
+        contents.warn_if_cut_short(&self.file);
+        Ok(findings)
+    }
+
+    fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {
+        let style = Style { rows: self.top.get(), ..terminal::style(io::stdout()) };
+        if self.json {
+            serde_json::to_writer_pretty(&mut *out, &findings)?;
+            return writeln!(out);
+        }
+        let Findings { report, events } = findings;
+        match (events, terminal::width(io::stdout())) {
+            (None, _) => write!(out, "{}", report.render(&style)),
+            (Some(events), None) => write!(out, "{}\n{events}", report.render_head(&style)),
+            (Some(events), Some(width)) => {
+                let width = width.min(u16::MAX.into());
+                write!(out, "{}\n{events:width$}", report.render_head(&style))
+            }
+        }
+    }
+}
+
+/// Ends `kernspan run`, on stderr. A program that recorded nothing has no profile.
+pub fn print_at_end(profiler: Profiler) {
+    let report = profiler.finish(false);
+    if report.spans > 0 {
+        let text = format!("\n{}\n", report.render(&terminal::style(io::stderr())));
+        // The program's exit status matters more than a closed stderr.
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+}

@@ -1,0 +1,53 @@
+//! The lists and queues that may have work running. Level Zero has no older way to wait for them all.
+
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::sync::{Mutex, RwLock};
+
+use kernspan_probe::contain_panic;
+use level_zero_sys::ze;
+
+use super::loader::Loader;
+use super::pti;
+use crate::lock;
+
+/// By handle: whether it is a queue, and not an immediate list.
+static USED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
+/// Held for writing during a wait, so that nothing is destroyed under it.
+static WAITING: RwLock<()> = RwLock::new(());
+
+pub(super) fn note_launch(handle: usize, is_queue: bool) {
+    lock(&USED).insert(handle, is_queue);
+}
+
+/// The callback before a list or a queue is destroyed.
+pub(super) unsafe extern "C" fn forget(
+    params: *mut c_void,
+    _: ze::Status,
+    _: *mut c_void,
+    _: *mut *mut c_void,
+) {
+    contain_panic(|| {
+        if pti::is_running() {
+            let _not_waiting = WAITING.read();
+            // SAFETY: the layer passes a pointer to a pointer to the function's only argument.
+            lock(&USED).remove(&unsafe { **params.cast::<*const usize>() });
+        }
+    });
+}
+
+/// Waits for all work that was launched since the last time. PTI reports none before such a wait.
+pub(crate) fn synchronize() {
+    let Some(loader) = pti::is_running().then(Loader::if_loaded).flatten() else { return };
+    let _waiting = WAITING.write();
+    let used = std::mem::take(&mut *lock(&USED));
+    for (handle, is_queue) in used {
+        let name =
+            if is_queue { c"zeCommandQueueSynchronize" } else { c"zeCommandListHostSynchronize" };
+        // SAFETY: both take a handle and a timeout, from any thread, and the handle is still alive.
+        unsafe {
+            let wait = loader.0.symbol::<unsafe extern "C" fn(usize, u64) -> ze::Status>(name);
+            let _ = wait.map(|wait| wait(handle, u64::MAX));
+        }
+    }
+}

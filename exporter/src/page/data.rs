@@ -1,0 +1,181 @@
+//! What the page's script draws, as JSON.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kernspan_analysis::{Choice, Group, Member, Report, Request, Role, Table, Times};
+use kernspan_engine::{Attribute, Value};
+use kernspan_probe::printable;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// The most rows of each list in the tables.
+const ROWS: usize = 50;
+/// Longer texts are cut.
+const MAX_TEXT: usize = 500;
+
+#[derive(Serialize)]
+struct Data<'a> {
+    title: &'a str,
+    headline: String,
+    incomplete: bool,
+    notes: &'a [String],
+    tables: Vec<Table>,
+    groups: Vec<GroupData>,
+    /// What each [`TextId`] stands for.
+    texts: Vec<String>,
+}
+
+type TextId = usize;
+
+#[derive(Serialize)]
+struct GroupData {
+    name: TextId,
+    #[serde(flatten)]
+    times: Times,
+    /// Durations, and how many requests took each.
+    steps: Vec<(u64, u64)>,
+    requests: Vec<RequestData>,
+    typical: usize,
+}
+
+#[derive(Serialize)]
+struct RequestData {
+    trace_id: String,
+    start_ms: u64,
+    left_out: u64,
+    /// The outermost span is the first.
+    spans: Vec<SpanData>,
+}
+
+/// A list and not an object, since there are so many.
+#[derive(Serialize)]
+struct SpanData(
+    Kind,
+    /// The index of its parent, or -1.
+    isize,
+    /// Its lane, scope and name.
+    [TextId; 3],
+    /// Its start, from that of the request, and its length.
+    (i64, u64),
+    /// Keys and values in turn.
+    Vec<TextId>,
+);
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Marker,
+    Failed,
+    Call,
+    Device,
+}
+
+#[derive(Default)]
+struct Texts {
+    ids: FxHashMap<String, TextId>,
+    all: Vec<String>,
+}
+
+impl Texts {
+    fn id(&mut self, text: &str) -> TextId {
+        if let Some(id) = self.ids.get(text) {
+            return *id;
+        }
+        let more = if text.chars().nth(MAX_TEXT).is_some() { "…" } else { "" };
+        self.all.push(printable(&format!("{text:.MAX_TEXT$}{more}")));
+        self.ids.insert(text.to_owned(), self.all.len() - 1);
+        self.all.len() - 1
+    }
+}
+
+pub(super) fn json(title: &str, report: &Report, choice: &Choice) -> String {
+    let mut texts = Texts::default();
+    let data = Data {
+        title: &printable(title),
+        headline: report.headline(),
+        incomplete: report.incomplete,
+        notes: &report.notes,
+        tables: report.tables(ROWS),
+        groups: choice.groups.iter().map(|it| group(it, &mut texts)).collect(),
+        texts: texts.all,
+    };
+    serde_json::to_string(&data).expect("all its keys are text")
+}
+
+fn group(group: &Group, texts: &mut Texts) -> GroupData {
+    GroupData {
+        name: texts.id(&group.name),
+        times: group.durations.times(),
+        steps: group.durations.steps(),
+        requests: group.requests.iter().map(|it| request(it, texts)).collect(),
+        typical: group.typical,
+    }
+}
+
+fn request(request: &Request, texts: &mut Texts) -> RequestData {
+    let root = &request.root;
+    let members = || [root].into_iter().chain(&request.members);
+    let indices: FxHashMap<u64, isize> =
+        members().zip(0..).map(|(member, index)| (member.span.context.span, index)).collect();
+    let has_several = members().any(|member| member.process.number != root.process.number);
+    let mut span = |Member { process, span, .. }: &Member| {
+        let (kind, mut lane) = match Role::of(span) {
+            Role::Work(work) => {
+                let context = match work.context {
+                    0 | 1 => String::new(),
+                    context => format!(" context {context}"),
+                };
+                let device = format!("{} {}{context}", work.api_title(), work.device_index);
+                (Kind::Device, format!("{device} · {}", work.lane_title()))
+            }
+            Role::Call(_) => (Kind::Call, "Host".to_owned()),
+            _ if span.error.is_some() => (Kind::Failed, "Host".to_owned()),
+            _ => (Kind::Marker, "Host".to_owned()),
+        };
+        if has_several {
+            lane = format!("{} · {lane}", process.title());
+        }
+        let thread = (span.thread != 0).then(|| ("thread.id".to_owned(), span.thread.to_string()));
+        let error = span.error.iter().map(|message| ("error".to_owned(), message.to_string()));
+        let events = span.events.iter().map(|event| {
+            let at = kernspan_analysis::duration(event.time.saturating_sub(span.start));
+            (format!("event at {at}"), format!("{} {}", event.name, pairs(&event.attributes)))
+        });
+        let links = span.links.iter().map(|link| ("link".to_owned(), link.context.to_string()));
+        let fields = span.attributes.iter().map(|(key, value)| (key.to_string(), text(value)));
+        let fields = error.chain(fields).chain(thread).chain(events).chain(links);
+        SpanData(
+            kind,
+            indices.get(&span.parent).copied().unwrap_or(-1),
+            [lane.as_str(), &span.scope, &span.name].map(|it| texts.id(it)),
+            (span.start.wrapping_sub(root.span.start) as i64, span.duration()),
+            fields.flat_map(|(key, value)| [key, value]).map(|text| texts.id(&text)).collect(),
+        )
+    };
+    RequestData {
+        trace_id: format!("{:032x}", root.span.context.trace_id()),
+        start_ms: root.span.start / 1_000_000,
+        left_out: request.left_out,
+        spans: members().map(&mut span).collect(),
+    }
+}
+
+fn pairs(attributes: &[Attribute]) -> String {
+    let pairs = attributes.iter().map(|(key, value)| format!("{key}={}", text(value)));
+    pairs.collect::<Vec<_>>().join(" ")
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::Bool(flag) => flag.to_string(),
+        Value::Int(number) => number.to_string(),
+        Value::Float(number) => number.to_string(),
+        Value::Text(text) => text.to_string(),
+        Value::List(items) => {
+            format!("[{}]", items.iter().map(text).collect::<Vec<_>>().join(", "))
+        }
+        Value::Triple(numbers) => format!("{numbers:?}"),
+        Value::Bytes(data) => BASE64_STANDARD.encode(data),
+        Value::Map(entries) => format!("{{{}}}", pairs(entries)),
+        Value::Empty => String::new(),
+    }
+}

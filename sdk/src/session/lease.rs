@@ -1,0 +1,101 @@
+//! An engine for the length of a profile: the one that reads this process, or else one of its own.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use kernspan_engine::Engine;
+use kernspan_exporter::Taps;
+use kernspan_probe::{os, process};
+
+use super::running::start_collectors;
+
+/// The last engine that this process, or the one that it was forked from, started and has not stopped.
+static ADDRESS: Mutex<Option<String>> = Mutex::new(None);
+/// The engine that profiles share while there is no other.
+static SPARE: Mutex<Weak<Spare>> = Mutex::new(Weak::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts an engine that also serves profiles, and has it read this process.
+pub(super) fn start_engine(
+    mut sinks: Vec<Box<dyn kernspan_engine::Sink>>,
+    resource: Vec<(String, String)>,
+) -> Result<Engine, String> {
+    sinks.push(Box::new(Taps::default()));
+    let engine = Engine::start(sinks, resource)
+        .map_err(|error| format!("cannot start the engine: {error}"))?;
+    if let Err(error) = process::attach(engine.address()) {
+        engine.stop(Duration::ZERO);
+        return Err(format!("cannot set up shared memory: {error}"));
+    }
+    *lock(&ADDRESS) = Some(engine.address().to_owned());
+    Ok(engine)
+}
+
+/// Ends what [`start_engine`] began, but for stopping the engine.
+pub(super) fn detach() {
+    process::detach();
+    *lock(&ADDRESS) = None;
+}
+
+/// Whether a profile's own engine reads this process, which a session must then not join.
+pub(super) fn is_lent() -> bool {
+    lock(&SPARE).strong_count() > 0
+}
+
+struct Spare {
+    engine: Option<Engine>,
+    pid: u32,
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        let engine = self.engine.take();
+        // A forked child has no thread to stop.
+        if self.pid != std::process::id() {
+            return std::mem::forget(engine);
+        }
+        detach();
+        engine.map(|engine| engine.stop(Duration::ZERO));
+    }
+}
+
+pub(crate) struct Lease {
+    address: String,
+    spare: Option<Arc<Spare>>,
+}
+
+impl Lease {
+    pub fn take() -> Result<Self, String> {
+        if kernspan_probe::is_disabled() {
+            return Err("OTEL_SDK_DISABLED is true".to_owned());
+        }
+        let mut shared = lock(&SPARE);
+        if !process::check_engine() {
+            let engine = start_engine(Vec::new(), Vec::new())?;
+            let address = engine.address().to_owned();
+            let spare = Arc::new(Spare { engine: Some(engine), pid: std::process::id() });
+            *shared = Arc::downgrade(&spare);
+            start_collectors();
+            return Ok(Self { address, spare: Some(spare) });
+        }
+        start_collectors();
+        let address = lock(&ADDRESS).clone().or_else(os::launcher_address);
+        let address = address.ok_or("another copy of kernspan in this process has the session")?;
+        Ok(Self { address, spare: shared.upgrade() })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+}
+
+impl Drop for Lease {
+    /// Under the lock, so that the next lease does not take an engine that is being stopped.
+    fn drop(&mut self) {
+        let _shared = lock(&SPARE);
+        self.spare = None;
+    }
+}
