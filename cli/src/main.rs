@@ -2,62 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod convert;
-mod doctor;
-mod library;
-mod report;
-mod run;
-mod send;
-mod signals;
-mod terminal;
-mod tools;
-
-use std::process::ExitCode;
-
-use clap::{Parser, Subcommand};
-
-/// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans
-#[derive(Parser)]
-#[command(name = "kernspan", version)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    Run(run::Run),
-    Report(report::Report),
-    View(convert::View),
-    Convert(convert::Convert),
-    Send(send::Send),
-    Doctor(doctor::Doctor),
-}
-
-/// Ends the command with a message.
-struct Failure {
-    message: String,
-    status: u8,
-}
-
-impl<E: std::fmt::Display> From<E> for Failure {
-    /// 125 is what `env` and `timeout` give for a fault of their own, rather than the program's.
-    fn from(error: E) -> Self {
-        Self { message: error.to_string(), status: 125 }
-    }
-}
-
-fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Run(run) => run.execute(),
-        Command::Report(report) => report.execute(),
-        Command::View(view) => view.execute(),
-        Command::Convert(convert) => convert.execute(),
-        Command::Send(send) => send.execute(),
-        Command::Doctor(doctor) => doctor.execute(),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|Failure { message, status }| {
-        kernspan_probe::warn(message);
-        status
-    }))
+fn main() -> std::process::ExitCode {
+    kernspan_cli::main(std::env::args_os()).into()
 }
