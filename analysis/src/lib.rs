@@ -15,6 +15,8 @@ mod events;
 #[cfg(target_os = "linux")]
 mod identity;
 #[cfg(target_os = "linux")]
+mod keep;
+#[cfg(target_os = "linux")]
 mod profile;
 mod report;
 #[cfg(target_os = "linux")]
@@ -30,6 +32,7 @@ pub use text::{Column, Row, Style, Table, duration};
 pub use {
     events::{EventList, Events, TimedEvent},
     identity::{DeviceKey, ProcessKey, Processes},
+    keep::{KeepSlow, Keeper},
     profile::{Profiler, Window},
     requests::{Choice, Group, Member, Request, Requests},
     role::{CallKind, DeviceWork, Role},

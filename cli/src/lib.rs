@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod convert;
+mod ctl;
 mod doctor;
 mod library;
 mod report;
@@ -33,6 +34,7 @@ enum Command {
     View(convert::View),
     Convert(convert::Convert),
     Send(send::Send),
+    Ctl(ctl::Ctl),
     Doctor(doctor::Doctor),
 }
 
@@ -57,6 +59,7 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::View(view) => view.execute(),
         Command::Convert(convert) => convert.execute(),
         Command::Send(send) => send.execute(),
+        Command::Ctl(ctl) => ctl.execute(),
         Command::Doctor(doctor) => doctor.execute(),
     };
     outcome.unwrap_or_else(|Failure { message, status }| {

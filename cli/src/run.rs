@@ -8,10 +8,10 @@ use std::{fs, io};
 
 use kernspan_analysis::{Profiler, Window};
 use kernspan_device::cuda;
-use kernspan_engine::Engine;
+use kernspan_engine::{Engine, Options};
 use kernspan_exporter::{Settings, Taps};
 use kernspan_probe::process::ENGINE_VARIABLE;
-use kernspan_probe::{domains, warn};
+use kernspan_probe::{domains, os, warn};
 
 use crate::Failure;
 use crate::convert::PerfettoOptions;
@@ -35,6 +35,24 @@ pub struct Run {
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
 
+    /// Keep every span, or all the detail only of slow and failed requests [env: KERNSPAN_KEEP]
+    #[arg(long, value_name = "MODE", value_parser = ["all", "slow"], ignore_case = true)]
+    keep: Option<String>,
+
+    /// With --keep slow: a fixed limit, such as 250ms, in place of the moving p99
+    /// [env: KERNSPAN_SLOW_OVER]
+    #[arg(long, value_name = "TIME")]
+    slow_over: Option<String>,
+
+    /// With --keep slow: judge requests per unit of this field, such as tokens
+    /// [env: KERNSPAN_SIZE_FIELD]
+    #[arg(long, value_name = "FIELD")]
+    size_field: Option<String>,
+
+    /// Record nothing until `kernspan ctl PID resume` or `capture`
+    #[arg(long)]
+    paused: bool,
+
     /// Send the receiver metrics too, which count every span [env: KERNSPAN_METRICS]
     #[arg(long)]
     metrics: bool,
@@ -44,8 +62,8 @@ pub struct Run {
     #[arg(long, value_name = "PATTERNS", allow_hyphen_values = true)]
     domains: Option<String>,
 
-    /// Give a CUDA graph a span for each kernel (the default) or, far cheaper, for each replay
-    /// [env: KERNSPAN_CUDA_GRAPHS]
+    /// Give a CUDA graph a span for each kernel or, far cheaper, for each replay, which is the
+    /// default with --keep slow [env: KERNSPAN_CUDA_GRAPHS]
     #[arg(long, value_name = "UNIT", value_parser = ["kernels", "replays"])]
     cuda_graphs: Option<String>,
 
@@ -85,9 +103,16 @@ impl Run {
         let mut settings =
             Settings { outputs: self.output, endpoint: self.endpoint, ..Settings::default() };
         self.perfetto.apply(&mut settings);
-        if self.metrics {
-            settings.variables.push(("KERNSPAN_METRICS".to_owned(), "true".to_owned()));
-        }
+        let tunes_keeping = self.slow_over.is_some() || self.size_field.is_some();
+        let flags = [
+            ("KERNSPAN_METRICS", self.metrics.then(|| "true".to_owned())),
+            ("KERNSPAN_KEEP", self.keep),
+            ("KERNSPAN_SLOW_OVER", self.slow_over),
+            ("KERNSPAN_SIZE_FIELD", self.size_field),
+        ];
+        settings
+            .variables
+            .extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
         let (resource, timeout) = (settings.resource()?, settings.shutdown_timeout()?);
         let mut plan = settings.plan()?;
         let mut destinations = plan.destinations();
@@ -95,7 +120,11 @@ impl Run {
         let default_file =
             destinations.is_empty().then(|| default_file_name(program, std::process::id()));
         plan.files.extend(default_file.clone());
-        let announce = plan.announcer();
+        let (announce, retention) = (plan.announcer(), plan.retention());
+        if tunes_keeping && retention.is_none() {
+            return Err("--slow-over and --size-field need --keep slow".into());
+        }
+        let prefers_replays = retention.is_some() && os::variable(cuda::GRAPHS_VARIABLE).is_none();
         let library =
             Library::place().map_err(|error| format!("cannot unpack libkernspan.so: {error}"))?;
         let signals =
@@ -104,12 +133,12 @@ impl Run {
         sinks.push(Box::new(Taps::default()));
         let (profiler, profile) = Profiler::sink(Window::LIVE);
         sinks.extend((!self.no_report).then_some(profiler));
-        let engine = Engine::start(sinks, resource)
+        let engine = Engine::start(sinks, Options { retention, resource, is_paused: self.paused })
             .map_err(|error| format!("cannot start the engine: {error}"))?;
 
         let mut command = Command::new(program);
         command.args(arguments).env(ENGINE_VARIABLE, engine.address());
-        if let Some(graphs) = self.cuda_graphs {
+        if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
         if let Some(patterns) = self.domains {
@@ -132,6 +161,10 @@ impl Run {
             };
             destinations.push(name.display().to_string());
             announce(&destinations);
+        }
+
+        if self.paused {
+            warn(format_args!("paused until `kernspan ctl {} resume`", child.id()));
         }
 
         let status = signals.forward_until_exit(&mut child);

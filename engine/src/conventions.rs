@@ -22,6 +22,22 @@ pub const DROPPED_PREFIX: &str = "kernspan.dropped.";
 /// On a link: why it is there.
 pub const LINK: &str = "kernspan.link";
 
+/// The scope of a span that stands in for a batch step in a member's trace.
+pub const BATCH_SCOPE: &str = "kernspan.batch";
+/// On such a span: how many steps in a row it stands for, if more than one.
+pub const BATCH_STEPS: &str = "kernspan.batch.steps";
+/// The reason of a step's link to a member.
+pub const MEMBER_LINK: &str = "member";
+/// The reason of a stand-in's link to its step.
+pub const STEP_LINK: &str = "step";
+
+/// As a field or an event: the code asks for this span's request to be kept whole.
+pub const KEEP: &str = "kernspan.keep";
+/// On a request's root: why it was kept whole.
+pub const KEPT: &str = "kernspan.kept";
+/// On a request's root: the value of its size field.
+pub const SIZE: &str = "kernspan.size";
+
 /// Whether markers of this domain are the phases of a request.
 pub fn is_phase(scope: &str) -> bool {
     scope.contains("::phases")

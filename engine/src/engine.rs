@@ -12,8 +12,9 @@ use kernspan_probe::{os, warn};
 
 use crate::outlet::Outlet;
 use crate::process::Process;
+use crate::switchboard::Switchboard;
 use crate::timeline::Timeline;
-use crate::{Counts, Sink};
+use crate::{Counts, Retention, Sink, Urgency};
 
 /// Probes never wake the engine, since that would take a system call. At full speed a thread
 /// writes about a third of the default pool in the longest sleep.
@@ -23,6 +24,17 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 const BUSY_RUNS: usize = 32;
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How an engine works, apart from its sinks.
+#[derive(Default)]
+pub struct Options {
+    /// What chooses spans for the sinks that follow it. With none, all sampled ones are kept.
+    pub retention: Option<Box<dyn Retention>>,
+    /// Attributes for processes that do not set their own.
+    pub resource: Vec<(String, String)>,
+    /// Whether it records nothing until `kernspan ctl` says so.
+    pub is_paused: bool,
+}
+
 /// A running engine.
 pub struct Engine {
     address: String,
@@ -31,16 +43,15 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts listening. `resource` has attributes for processes that do not set their own.
-    pub fn start(
-        mut sinks: Vec<Box<dyn Sink>>,
-        resource: Vec<(String, String)>,
-    ) -> io::Result<Self> {
+    /// Starts listening.
+    pub fn start(mut sinks: Vec<Box<dyn Sink>>, options: Options) -> io::Result<Self> {
+        let Options { retention, resource, is_paused } = options;
         let listener = Listener::bind()?;
         sinks.iter_mut().for_each(|sink| sink.listen_beside(listener.address()));
         let worker = Worker {
+            switchboard: Switchboard::new(listener.address(), is_paused),
             listener,
-            outlet: Outlet::new(sinks),
+            outlet: Outlet::new(sinks, retention),
             timeline: Timeline::start(),
             resource,
             processes: Vec::new(),
@@ -78,6 +89,7 @@ impl Engine {
 
 struct Worker {
     listener: Listener,
+    switchboard: Switchboard,
     outlet: Outlet,
     timeline: Timeline,
     resource: Vec<(String, String)>,
@@ -101,6 +113,7 @@ impl Worker {
             let counts = self.counts();
             self.outlet.observe_counts(&counts);
             self.report_losses(&counts);
+            self.serve_switchboard(&counts);
             let flushing = self.processes.iter().any(Process::awaits_flush);
             sleep = if busy { sleep / 2 } else { sleep * 2 }.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
             std::thread::park_timeout(if flushing { SHORTEST_SLEEP } else { sleep });
@@ -123,6 +136,7 @@ impl Worker {
         for arrival in arrivals {
             match arrival {
                 Ok(reader) => {
+                    self.switchboard.greet(reader.control());
                     // A second segment from one process means that it has called `exec`.
                     self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
                     self.processes.push(Process::new(reader, self.resource.clone()));
@@ -149,11 +163,26 @@ impl Worker {
         for process in &mut self.processes {
             runs += process.drain(began_ns, &mut self.run, &self.timeline, &mut self.outlet);
         }
-        self.outlet.tick(false);
+        self.outlet.has_devices = self.processes.iter().any(Process::has_devices);
+        self.outlet.tick(Urgency::Routine);
         for process in &mut self.processes {
             process.serve_flush(&mut self.outlet);
         }
         runs
+    }
+
+    fn serve_switchboard(&mut self, counts: &Counts) {
+        let controls: Vec<_> = self.processes.iter().map(Process::control).collect();
+        let describe = || {
+            let (engine, processes) = (std::process::id(), controls.len());
+            let keep = if self.outlet.has_retention() { "slow" } else { "all" };
+            format!(
+                "keep: {keep}\nengine: in process {engine}\nprocesses: {processes}\nspans: {counts}"
+            )
+        };
+        if let Some(length) = self.switchboard.serve(&controls, self.outlet.has_devices, describe) {
+            self.outlet.capture(length);
+        }
     }
 
     fn counts(&self) -> Counts {

@@ -10,14 +10,25 @@ mod assemble;
 pub mod conventions;
 mod counts;
 mod engine;
+mod folded;
 mod names;
 mod outlet;
 mod process;
+mod recent;
+mod retention;
 mod span;
+mod switchboard;
 mod timeline;
 
 pub use counts::{Cause, Counts};
-pub use engine::Engine;
+pub use engine::{Engine, Options};
+pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
 pub use names::intern;
 pub use outlet::Sink;
-pub use span::{Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value};
+pub use recent::Recent;
+pub use retention::{Departures, Release, Retention, Urgency};
+pub use span::{
+    Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value,
+    set_attribute,
+};
+pub use switchboard::SWITCHBOARD_SUFFIX;

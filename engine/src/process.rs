@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kernspan_probe::Loss;
 use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run};
 
 use crate::assemble::{Assembler, Output};
@@ -11,7 +12,7 @@ use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::set_attribute;
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Resource, Value};
+use crate::{Cause, Counts, Resource, Urgency, Value};
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -37,6 +38,14 @@ impl Process {
 
     pub fn retire_if_pid(&mut self, pid: u32) {
         self.replaced |= self.reader.pid() == pid;
+    }
+
+    pub fn control(&self) -> &Control {
+        self.reader.control()
+    }
+
+    pub fn has_devices(&self) -> bool {
+        self.reader.devices_active()
     }
 
     pub fn is_gone(&self) -> bool {
@@ -143,7 +152,7 @@ impl Process {
     pub fn serve_flush(&mut self, outlet: &mut Outlet) {
         match self.flush {
             Some(Flush::Requested(request)) => {
-                outlet.tick(true);
+                outlet.tick(Urgency::Flush);
                 self.flush = Some(Flush::Delivering(request));
             }
             Some(Flush::Delivering(request)) if outlet.is_idle() => {

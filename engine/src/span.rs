@@ -85,6 +85,14 @@ impl Link {
         let attributes = vec![(conventions::LINK.into(), Value::Text(reason.into()))];
         Self { context, attributes, dropped_attributes: 0 }
     }
+
+    /// Whether [`because`](Self::because) would make it with this reason.
+    pub fn is_because(&self, reason: &str) -> bool {
+        let is_it = |(key, value): &Attribute| {
+            key == conventions::LINK && value.as_text().is_some_and(|text| text == reason)
+        };
+        self.attributes.iter().any(is_it)
+    }
 }
 
 /// Who made a span's parent.
@@ -193,11 +201,37 @@ impl Span {
         self.scope == conventions::GPU_SCOPE && self.attribute("gpu.op").is_some()
     }
 
+    /// About how much memory a copy of it holds.
+    pub fn bytes(&self) -> usize {
+        let events = self.events.iter().map(|it| 64 + owned(&it.name) + weight(&it.attributes));
+        let links = self.links.iter().map(|link| 64 + weight(&link.attributes));
+        let texts = owned(&self.name) + self.error.as_ref().map_or(0, owned);
+        size_of::<Self>() + texts + weight(&self.attributes) + events.chain(links).sum::<usize>()
+    }
+
     /// Its extras, or the usual ones.
     #[inline]
     pub fn extras(&self) -> &Extras {
         self.extras.as_deref().unwrap_or(&Extras::USUAL)
     }
+}
+
+#[expect(clippy::ptr_arg, reason = "whether it is owned is the question")]
+fn owned(text: &Text) -> usize {
+    if let Text::Owned(text) = text { text.len() } else { 0 }
+}
+
+fn weight(attributes: &[Attribute]) -> usize {
+    fn held(value: &Value) -> usize {
+        match value {
+            Value::Text(text) => owned(text),
+            Value::Bytes(data) => data.len(),
+            Value::List(items) => items.iter().map(|item| size_of::<Value>() + held(item)).sum(),
+            Value::Map(entries) => weight(entries),
+            _ => 0,
+        }
+    }
+    attributes.iter().map(|(key, value)| size_of::<Attribute>() + owned(key) + held(value)).sum()
 }
 
 /// The process that spans came from.
@@ -221,6 +255,6 @@ pub(crate) fn value_of(attributes: &mut Vec<Attribute>, key: Text) -> Option<&mu
 }
 
 /// Adds an attribute, or replaces the one of its key. False if there is no room.
-pub(crate) fn set_attribute(attributes: &mut Vec<Attribute>, (key, value): Attribute) -> bool {
+pub fn set_attribute(attributes: &mut Vec<Attribute>, (key, value): Attribute) -> bool {
     value_of(attributes, key).map(|place| *place = value).is_some()
 }

@@ -9,6 +9,10 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::{TextMap, clock, domains, process, text_map};
 
+/// What follows the engine's address in that of a socket which it has only while it is paused. So a
+/// new process knows before its first record, and without waiting for an answer.
+pub const PAUSE_SIGN_SUFFIX: &str = "/paused";
+
 const PAUSED: u64 = 1;
 /// Paused for good.
 const DETACHED: u64 = 2;
@@ -23,6 +27,8 @@ const KNOWN_PAUSES: usize = 32;
 pub struct Control {
     word: AtomicU64,
     pause_count: AtomicU32,
+    /// 1 in a pause of the engine's, 2 when that is about to end, or else 0.
+    held: AtomicU32,
     /// When the latest pauses began and ended, for device records, which come late.
     pauses: [[AtomicU64; 2]; KNOWN_PAUSES],
     /// Ends at its first NUL.
@@ -34,6 +40,7 @@ impl Control {
         Self {
             word: AtomicU64::new(0),
             pause_count: AtomicU32::new(0),
+            held: AtomicU32::new(0),
             pauses: [const { [AtomicU64::new(0), AtomicU64::new(0)] }; KNOWN_PAUSES],
             patterns: [const { AtomicU8::new(0) }; domains::MAX_BYTES],
         }
@@ -51,6 +58,7 @@ impl Control {
 
     /// Ends a pause. Pauses do not nest.
     pub fn resume(&self) {
+        self.held.store(0, Relaxed);
         let resumed = |word| (word & (PAUSED | DETACHED) == PAUSED).then_some(word & !PAUSED);
         if self.word.fetch_update(AcqRel, Acquire, resumed).is_ok() {
             let now = clock::monotonic_ns();
@@ -71,7 +79,30 @@ impl Control {
         self.word.load(Relaxed) & PAUSED != 0
     }
 
-    pub(crate) fn has_paused(&self) -> bool {
+    /// Pauses on the engine's behalf. Only such a pause switches vendor libraries off, since they
+    /// take a while to come back.
+    pub fn hold(&self) {
+        self.pause();
+        self.held.store(1, Relaxed);
+    }
+
+    /// Has vendor libraries switched on again, ahead of a [`resume`](Self::resume).
+    pub fn wake_vendors(&self) {
+        let _ = self.held.compare_exchange(1, 2, Relaxed, Relaxed);
+    }
+
+    /// Whether it is paused by [`hold`](Self::hold).
+    pub fn is_held(&self) -> bool {
+        self.held.load(Relaxed) != 0
+    }
+
+    /// Whether vendor libraries are to be off.
+    pub fn are_vendors_idle(&self) -> bool {
+        self.held.load(Relaxed) == 1
+    }
+
+    /// Whether it has ever been paused.
+    pub fn has_paused(&self) -> bool {
         self.pause_count.load(Relaxed) != 0
     }
 
@@ -110,13 +141,13 @@ impl Control {
         self.word.load(Acquire) & PATTERNS
     }
 
-    /// Carries a pause over to another segment, or to none.
+    /// Carries the program's own pause over to another segment, or to none.
     pub(crate) fn take_pause_from(&self, other: &Self) {
         let word = other.word.load(Relaxed);
         self.word.fetch_and(!DETACHED, Relaxed);
         match word {
             _ if word & DETACHED != 0 => self.detach(),
-            _ if word & PAUSED != 0 => self.pause(),
+            _ if word & PAUSED != 0 && !other.is_held() => self.pause(),
             _ => self.resume(),
         }
     }

@@ -1,9 +1,10 @@
-//! Pausing, and naming threads.
+//! Pausing, keeping a request, and naming threads.
 
 use kernspan_probe::control::Control;
-use kernspan_probe::{process, writer};
+use kernspan_probe::writer::Marker;
+use kernspan_probe::{NameSite, process, writer};
 
-use crate::mirror;
+use crate::{ambient, mirror};
 
 /// Records nothing that begins from now on, in the whole process, until [`resume`].
 ///
@@ -18,6 +19,17 @@ pub fn pause() {
 pub fn resume() {
     process::change_control(Control::resume);
     mirror::set_paused(false);
+}
+
+/// Under `--keep slow`, has the current request kept whole, however fast it is.
+///
+/// For a marker that is not current, record the field `kernspan.keep` as true instead.
+pub fn keep() {
+    static NAMES: [NameSite; 2] = [NameSite::new(), NameSite::new()];
+    if process::is_recording() && !process::control().is_paused() {
+        let marker = Marker::new(NAMES[0].fixed("kernspan"), NAMES[1].fixed("kernspan.keep"));
+        writer::instant(&Marker { ambient: ambient::current().as_ref(), ..marker });
+    }
 }
 
 /// Names the calling thread, here and in ITT. Its outermost markers get the attribute `thread.name`.

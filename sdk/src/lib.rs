@@ -22,6 +22,7 @@
 //! - [`task!`] marks a scope on one thread, and [`span!`] work that moves between threads or waits
 //!   at an `await`.
 //! - [`handoff!`] ties an inference on OpenVINO's own threads to its request.
+//! - [`batch!`] marks a step that serves many requests at once.
 //! - [`SpanContext`] reads and writes W3C `traceparent`s.
 //! - A library that only annotates depends on this crate with `default-features = false`.
 //!
@@ -31,6 +32,7 @@
 #![forbid(unsafe_code)]
 
 mod ambient;
+mod batch;
 mod context;
 mod control;
 mod counter;
@@ -49,8 +51,9 @@ mod session;
 mod span;
 mod task;
 
+pub use batch::Member;
 pub use context::{Entered, InvalidTraceparent, Parent, SpanContext};
-pub use control::{name_thread, pause, resume};
+pub use control::{keep, name_thread, pause, resume};
 pub use counter::CounterValue;
 pub use domain::Domain;
 pub use field::FieldValue;
@@ -87,6 +90,7 @@ pub use kernspan_macros::instrument;
 pub mod __private {
     pub use kernspan_probe::NameSite;
 
+    pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
     pub use crate::counter::sample;
     pub use crate::domain::{is_wanted, new_domain};

@@ -78,6 +78,31 @@ macro_rules! handoff {
     };
 }
 
+/// Begins a [`Task`](crate::Task) for one step that serves many requests, such as a batched forward
+/// pass. After `members:`, which is a collection or a cloneable iterator of [`&Member`](crate::Member), it takes a domain, a
+/// name and fields as [`task!`] does.
+///
+/// The step is a trace of its own, with its kernels, and links to each member. Each member's trace
+/// gets a span of the same name and times that links back.
+///
+/// ```
+/// # kernspan::domain!(PHASES = "llm::phases");
+/// let request = kernspan::span!(PHASES, "request");
+/// let running = vec![kernspan::Member::queued(&PHASES, &request)];
+///
+/// let _step = kernspan::batch!(members: &running, PHASES, "decode", size = running.len());
+/// ```
+#[macro_export]
+macro_rules! batch {
+    (members: $members:expr, $($arguments:tt)*) => {
+        if $crate::__private::is_on() {
+            $crate::__private::begin_step($members, || $crate::task!(parent: None, $($arguments)*))
+        } else {
+            $crate::__private::TASK_OFF
+        }
+    };
+}
+
 /// Records the value that a counter has from now on: an integer or a float.
 ///
 /// Counters go to ITT and into trace files. While tracing is off, the value is not evaluated.

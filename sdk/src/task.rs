@@ -153,6 +153,10 @@ impl Task {
 
     fn annotate(&self, annotation: Annotation<'_>) {
         self.mirror.as_ref().inspect(|mirror| mirror.annotate(annotation));
+        self.annotate_record(annotation);
+    }
+
+    pub(crate) fn annotate_record(&self, annotation: Annotation<'_>) {
         if self.token != Token::NONE {
             writer::annotate(Pick::Token(self.token), annotation);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::{Attribute, Span, Text, Value};
+use kernspan_engine::Span;
 
 use crate::ProcessKey;
 
@@ -19,30 +19,8 @@ pub struct Member {
 
 impl Member {
     pub(super) fn new(process: &Arc<ProcessKey>, span: &Span) -> Self {
-        let events = span.events.iter().map(|it| 64 + owned(&it.name) + weight(&it.attributes));
-        let links = span.links.iter().map(|link| 64 + weight(&link.attributes));
-        let texts = owned(&span.name) + span.error.as_ref().map_or(0, owned);
-        let parts = texts + weight(&span.attributes) + events.chain(links).sum::<usize>();
-        Self { process: Arc::clone(process), span: span.clone(), bytes: size_of::<Self>() + parts }
+        Self { process: Arc::clone(process), span: span.clone(), bytes: span.bytes() }
     }
-}
-
-#[expect(clippy::ptr_arg, reason = "whether it is owned is the question")]
-fn owned(text: &Text) -> usize {
-    if let Text::Owned(text) = text { text.len() } else { 0 }
-}
-
-fn weight(attributes: &[Attribute]) -> usize {
-    fn held(value: &Value) -> usize {
-        match value {
-            Value::Text(text) => owned(text),
-            Value::Bytes(data) => data.len(),
-            Value::List(items) => items.iter().map(|item| size_of::<Value>() + held(item)).sum(),
-            Value::Map(entries) => weight(entries),
-            _ => 0,
-        }
-    }
-    attributes.iter().map(|(key, value)| size_of::<Attribute>() + owned(key) + held(value)).sum()
 }
 
 /// Spans of one trace.

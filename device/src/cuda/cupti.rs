@@ -151,6 +151,22 @@ impl Cupti {
         enable_all().inspect_err(|_| self.disable())
     }
 
+    /// Switches all off or on again but whole graphs: to trace a graph that was instantiated while
+    /// that was off crashes its next replay.
+    pub fn set_idle(&self, is_idle: bool) {
+        // Calls are on whenever work is, so that no work lacks its launch.
+        if !is_idle {
+            self.switch_calls(true);
+        }
+        for kind in WORK_KINDS {
+            // SAFETY: they take no pointers.
+            unsafe { (if is_idle { self.disable } else { self.enable })(kind) };
+        }
+        if is_idle {
+            self.switch_calls(false);
+        }
+    }
+
     /// Gives the last failure, if any.
     fn switch_calls(&self, on: bool) -> Status {
         // SAFETY: these take no pointers.

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use kernspan_probe::os;
+use kernspan_probe::{os, process};
 
 use super::cupti::Cupti;
 use super::driver;
@@ -30,8 +30,13 @@ pub(super) fn start(cupti: &'static Cupti) -> Result<(), String> {
 }
 
 fn serve(cupti: &Cupti, requests: &Receiver<Request>) {
+    let mut is_idle = false;
     loop {
         let request = requests.recv_timeout(INTERVAL).ok();
+        if request.is_none() && is_idle != process::control().are_vendors_idle() {
+            is_idle = !is_idle;
+            cupti.set_idle(is_idle);
+        }
         driver::describe_devices();
         cupti.flush(request.is_some());
         if request.is_some_and(|request| request.is_last) {

@@ -88,6 +88,13 @@ pub fn survey() -> Result<String, String> {
     Ok(cupti.library.path().unwrap_or_default().display().to_string())
 }
 
+/// Gives each replay of a graph one span, unless [`GRAPHS_VARIABLE`] is set or it is too late.
+pub fn prefer_replays() {
+    if !driver::is_initialised() {
+        os::add_variable(GRAPHS_VARIABLE, "replays");
+    }
+}
+
 fn span_per_replay(late: bool) -> bool {
     let choice = os::variable(GRAPHS_VARIABLE).unwrap_or_default();
     match choice.to_lowercase().as_str() {

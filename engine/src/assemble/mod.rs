@@ -5,6 +5,7 @@ mod device;
 mod history;
 mod opened;
 mod partial;
+mod stand_ins;
 mod thread;
 
 use kernspan_probe::clock::monotonic_ns;

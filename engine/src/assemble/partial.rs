@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use super::stand_ins;
+use crate::conventions::MEMBER_LINK;
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::{MAX_ITEMS, set_attribute};
 use crate::{Attribute, Counts, Event, Link, Resource, Span, Text, Value};
+
+/// A batch step has a link for each member.
+const MAX_LINKS: usize = 16_384;
 
 /// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
 /// its length.
@@ -43,8 +48,12 @@ impl Partial {
                 self.span.events.push(Event { name, time, attributes, dropped_attributes: 0 });
             }
             Change::Fail(message) => self.span.error = Some(message),
-            Change::Link(_) if self.span.links.len() >= MAX_ITEMS => counts[Blemish::Detail] += 1,
-            Change::Link(link) => self.span.links.push(link),
+            Change::Link(_) if self.span.links.len() >= MAX_LINKS => counts[Blemish::Detail] += 1,
+            Change::Link(link) => {
+                // A sampled request's trace must not lead to a step that was not exported.
+                self.span.context.sampled |= link.context.sampled && link.is_because(MEMBER_LINK);
+                self.span.links.push(link);
+            }
         }
     }
 
@@ -120,7 +129,23 @@ impl Output {
         if partial.span.attributes.iter().any(|(key, _)| key == "thread.id") {
             partial.span.thread = 0;
         }
+        if !partial.span.links.is_empty() {
+            self.push_stand_ins(&partial.span);
+        }
         self.push(partial.span);
+    }
+
+    #[cold]
+    fn push_stand_ins(&mut self, step: &Span) {
+        // One request may be in a batch twice, as with several samples for one prompt.
+        let mut seen = rustc_hash::FxHashSet::default();
+        for link in step.links.iter().filter(|link| link.is_because(MEMBER_LINK)) {
+            if seen.insert(link.context) {
+                let mut span = self.blank();
+                stand_ins::fill(&mut span, step, link.context);
+                self.push(span);
+            }
+        }
     }
 
     pub(super) fn end_unfinished(&mut self, mut partial: Partial, ns: u64) {

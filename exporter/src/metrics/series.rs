@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use kernspan_engine::conventions::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
+use kernspan_engine::conventions::{API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
 use kernspan_engine::{Attribute, Cause, Counts, Resource, Span, Text, Value};
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -125,7 +125,7 @@ impl Table {
         for span in spans {
             if span.is_device_work() {
                 self.add_work(service, span);
-            } else if ![GPU_SCOPE, API_SCOPE, COUNTER_SCOPE].contains(&&*span.scope) {
+            } else if ![GPU_SCOPE, API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE].contains(&&*span.scope) {
                 self.add_marker(service, span);
             }
         }

@@ -109,6 +109,10 @@ impl Perfetto {
 }
 
 impl Sink for Perfetto {
+    fn follows_retention(&self) -> bool {
+        true
+    }
+
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         for span in spans {
             if !self.encoder.push(resource, span) {

@@ -2,6 +2,7 @@
 
 mod address;
 mod endpoint;
+mod keep;
 mod pairs;
 mod plan;
 mod tuning;
@@ -84,10 +85,17 @@ impl Settings {
             ["warn", "warning", "error", "fatal", "off", "none"]
                 .contains(&&*level.value.to_lowercase())
         };
+        let mut tuning = Tuning::read(variables);
+        let keep = keep::read(variables, tuning.shaping.detail_rate)?;
+        if keep.is_some() {
+            // The policy applies the rate to whole requests, and what it keeps must arrive whole.
+            tuning.shaping.detail_rate = None;
+        }
         Ok(Plan {
+            keep,
             traces: if wants_traces { self.endpoint_of(Signal::Traces)? } else { None },
             metrics: self.metrics_endpoint()?.map(|to| (to, tuning::metrics_schedule(variables))),
-            tuning: Tuning::read(variables),
+            tuning,
             announces: !variables.get("OTEL_LOG_LEVEL").is_some_and(is_hushed),
             wants_traces,
             files: self.files(),

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
-use kernspan_engine::Sink;
+use kernspan_analysis::{KeepSlow, Keeper};
+use kernspan_engine::{Retention, Sink};
 use kernspan_probe::warn;
 
 use super::SettingsError;
@@ -28,6 +29,7 @@ pub struct Plan {
     pub(super) traces: Option<Endpoint>,
     pub(super) metrics: Option<(Endpoint, Schedule)>,
     pub(super) adapters: Vec<Adapter>,
+    pub(super) keep: Option<KeepSlow>,
     pub(super) tuning: Tuning,
     pub(super) announces: bool,
     pub(super) wants_traces: bool,
@@ -53,10 +55,16 @@ impl Plan {
 
     /// Gives what writes the line at the start, once it has the destinations' final names.
     pub fn announcer(&self) -> impl Fn(&[String]) + use<> {
-        let mut clauses = vec!["keep all".to_owned()];
+        let mut clauses =
+            vec![self.keep.as_ref().map_or("keep all".to_owned(), super::keep::describe)];
         let mut add = |cap: Option<usize>, unit: &str, variable: &str| {
             clauses.extend(cap.map(|cap| format!("at most {cap} {unit} ({variable})")));
         };
+        add(
+            self.keep.as_ref().and_then(|keep| keep.detail_rate),
+            "detail spans/s kept",
+            "KERNSPAN_DETAIL_RATE",
+        );
         if !self.files.is_empty() {
             let mib = self.tuning.output_bytes.map(|bytes| (bytes >> 20) as usize);
             add(mib, "MiB a file", "KERNSPAN_OUTPUT_MIB");
@@ -75,6 +83,11 @@ impl Plan {
                 ));
             }
         }
+    }
+
+    /// The policy of `--keep slow`, or `None` if all is kept.
+    pub fn retention(&self) -> Option<Box<dyn Retention>> {
+        self.keep.clone().map(|keep| Box::new(Keeper::new(keep)) as _)
     }
 
     /// Opens the destinations. No file is emptied unless all of them can be used.

@@ -53,11 +53,11 @@ impl Tuning {
     }
 }
 
-fn mebibytes(count: usize) -> usize {
+pub(super) fn mebibytes(count: usize) -> usize {
     count.saturating_mul(1 << 20)
 }
 
-fn positive(text: &str) -> Result<usize, String> {
+pub(super) fn positive(text: &str) -> Result<usize, String> {
     count(text).ok().filter(|number| *number > 0).ok_or_else(|| "a whole number above 0".to_owned())
 }
 

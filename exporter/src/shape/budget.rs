@@ -4,12 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Attribute, Resource, Span, Value};
+use kernspan_engine::{Attribute, Recent, Resource, Span, Value};
 use rustc_hash::FxHashMap;
 
 use super::fold::is_leaf;
 use super::parts::{Parts, Shared};
-use super::recent::Recent;
 use super::{Origin, Outflow};
 
 /// A larger span counts as several.

@@ -6,12 +6,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::conventions::{API_SCOPE, GPU_SCOPE, is_operator, is_phase};
-use kernspan_engine::{Attribute, Parentage, Resource, Span, Value};
+use kernspan_engine::conventions::{API_SCOPE, BATCH_SCOPE, GPU_SCOPE, is_operator, is_phase};
+use kernspan_engine::{FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Recent, Resource, Span};
 use kernspan_probe::{SpanContext, warn};
 use rustc_hash::FxHashMap;
 
-use super::recent::Recent;
 use super::{Ids, Origin, Outflow};
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -51,47 +50,9 @@ impl Bucket {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-struct Sums {
-    spans: u64,
-    kernels: u64,
-    device_ns: u64,
-    bytes: u64,
-}
-
-impl Sums {
-    fn of(span: &Span) -> Self {
-        let Some(op) = (span.scope == GPU_SCOPE).then(|| span.attribute("gpu.op")).flatten() else {
-            return Self { spans: 1, ..Self::default() };
-        };
-        let is = |name| op.as_text().is_some_and(|op| op == name);
-        let bytes = if is("copy") { span.count("gpu.bytes").unwrap_or(0) } else { 0 };
-        Self { spans: 1, kernels: is("kernel").into(), device_ns: span.duration(), bytes }
-    }
-
-    fn add(&mut self, other: Self) {
-        self.spans += other.spans;
-        self.kernels += other.kernels;
-        self.device_ns = self.device_ns.saturating_add(other.device_ns);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-    }
-
-    fn attributes(self) -> impl Iterator<Item = Attribute> {
-        let sums = [
-            ("kernspan.folded.spans", self.spans),
-            ("kernspan.folded.kernels", self.kernels),
-            ("kernspan.folded.gpu_time_ns", self.device_ns),
-            ("kernspan.folded.bytes", self.bytes),
-        ];
-        sums.into_iter()
-            .filter(|(_, sum)| *sum > 0)
-            .map(|(key, sum)| (key.into(), Value::from(sum)))
-    }
-}
-
 /// The sums of the folded children of one span.
 struct Waiting {
-    sums: Sums,
+    sums: Folded,
     parent: SpanContext,
     parentage: Parentage,
     times: [u64; 2],
@@ -163,8 +124,8 @@ impl<N: Outflow> Folder<N> {
                 context: SpanContext { span: self.ids.next(), ..parent },
                 parent: parent.span,
                 parentage,
-                scope: "kernspan".into(),
-                name: "folded".into(),
+                scope: MADE_UP_SCOPE.into(),
+                name: FOLDED_NAME.into(),
                 start,
                 end,
                 attributes: sums.attributes().collect(),
@@ -194,7 +155,7 @@ impl<N: Outflow> Folder<N> {
         resource: &Arc<Resource>,
         span: &Span,
         parent: u64,
-        mut sums: Sums,
+        mut sums: Folded,
         is_doubtful: bool,
     ) {
         if self.folded == 0 {
@@ -203,7 +164,7 @@ impl<N: Outflow> Folder<N> {
             );
         }
         self.folded += 1;
-        sums.add(Sums::of(span));
+        sums.add(Folded::of(span));
         if !is_leaf(span) {
             self.gone.insert(span.context.span, (parent, span.end));
             if self.gone.new_len() >= REMEMBERED {
@@ -212,7 +173,7 @@ impl<N: Outflow> Folder<N> {
             }
         }
         let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
-            sums: Sums::default(),
+            sums: Folded::default(),
             parent: SpanContext { span: parent, ..span.context },
             parentage: span.parentage,
             times: [span.start, span.end],
@@ -253,7 +214,8 @@ impl<N: Outflow> Folder<N> {
                 && begun_at(span) < self.doubtful_before
                 && self.needed.get(&parent).is_none();
             let may_go = bucket.is_open_at(span.end) && parent == span.parent && !is_doubtful;
-            if !may_go && !is_needed && span.error.is_none() && span.links.is_empty() {
+            let has_links = !span.links.is_empty() && span.scope != BATCH_SCOPE;
+            if !may_go && !is_needed && span.error.is_none() && !has_links {
                 return self.fold(resource, span, parent, below.unwrap_or_default(), is_doubtful);
             }
             bucket.tokens = (bucket.tokens - 1.0).max(-bucket.rate);
@@ -262,7 +224,7 @@ impl<N: Outflow> Folder<N> {
             return self.send(resource, span, origin);
         }
         let mut span = Span { parent, ..span.clone() };
-        span.attributes.extend(below.into_iter().flat_map(Sums::attributes));
+        span.attributes.extend(below.into_iter().flat_map(Folded::attributes));
         self.send(resource, &span, origin);
     }
 }
@@ -287,7 +249,10 @@ pub(super) fn is_leaf(span: &Span) -> bool {
 /// SDK's, unless it is an operator.
 #[inline]
 fn is_detail(span: &Span) -> bool {
-    let is_inner = span.parentage == Parentage::Own || is_leaf(span) || is_operator(&span.scope);
+    let is_inner = span.parentage == Parentage::Own
+        || is_leaf(span)
+        || is_operator(&span.scope)
+        || span.scope == BATCH_SCOPE;
     span.parent != 0 && is_inner && !is_phase(&span.scope)
 }
 

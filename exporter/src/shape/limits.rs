@@ -29,13 +29,14 @@ impl Limits {
         value_length: Self::NONE,
     };
 
-    /// With the specification's defaults for those that are not set.
+    /// With the specification's defaults for those that are not set, except that a batch step keeps
+    /// its link to each member.
     pub fn or_defaults(self) -> Self {
         let count = |limit| if limit == Self::NONE { DEFAULT_COUNT } else { limit };
         Self {
             attributes: count(self.attributes),
             events: count(self.events),
-            links: count(self.links),
+            links: self.links,
             event_attributes: count(self.event_attributes),
             link_attributes: count(self.link_attributes),
             value_length: self.value_length,

@@ -5,7 +5,6 @@ mod budget;
 mod fold;
 mod limits;
 mod parts;
-mod recent;
 #[cfg(test)]
 mod tests;
 
@@ -123,6 +122,10 @@ impl<F: Format> Shaped<F> {
 }
 
 impl<F: Format> Sink for Shaped<F> {
+    fn follows_retention(&self) -> bool {
+        true
+    }
+
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         self.observe_unsampled(resource, spans);
         for span in spans {

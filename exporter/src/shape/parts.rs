@@ -7,20 +7,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Link, Parentage, Resource, Span, Text, Value};
+use kernspan_engine::{Link, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, Text, Value};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::weight;
 use super::fold::is_leaf;
-use super::recent::Recent;
 use super::{Ids, Origin, Outflow};
 
 const CLOSE_AFTER: Duration = Duration::from_secs(10);
 const MAX_OPEN_PARTS: usize = 32;
 /// The size of a generation of [`Sent`]. It just fills a hash table.
 const REMEMBERED_SPANS: usize = if cfg!(test) { 500 } else { 57_000 };
-const SCOPE: &str = "kernspan";
 const PLACEHOLDER: &str = "parent";
 
 /// A span that has been sent, as far as a copy of it needs.
@@ -95,7 +93,7 @@ impl Part {
 
     fn made_up(&self, id: u64, parent: u64, name: Text, [start, end]: [u64; 2]) -> Span {
         let context = SpanContext { span: id, ..self.root };
-        Span { context, parent, scope: SCOPE.into(), name, start, end, ..Span::default() }
+        Span { context, parent, scope: MADE_UP_SCOPE.into(), name, start, end, ..Span::default() }
     }
 }
 
@@ -253,7 +251,7 @@ impl Parts {
         let signpost = Span {
             context: SpanContext { span: shared.ids.next(), ..hook },
             parent: hook.span,
-            scope: SCOPE.into(),
+            scope: MADE_UP_SCOPE.into(),
             name: "continued in the linked trace".into(),
             start: span.start,
             end: span.start,

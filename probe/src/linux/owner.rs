@@ -11,7 +11,7 @@ use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
 use super::{environment, memory, os, warn};
-use crate::control::Control;
+use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::handoff::{Match, Offers};
 use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
 use crate::segment::{NAME_TABLE_WORDS, Segment, store};
@@ -41,8 +41,7 @@ pub(crate) static TABLE: Table = Table {
 static DETACHED_CONTROL: Control = Control::new();
 
 /// `next` must last as long as the process.
-fn move_control(next: &Control) {
-    next.take_pause_from(process::control());
+fn publish_control(next: &Control) {
     TABLE.control.store(ptr::from_ref(next).cast_mut(), Release);
 }
 
@@ -94,6 +93,11 @@ fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
     result.ok()
 }
 
+fn detach_control() {
+    DETACHED_CONTROL.take_pause_from(process::control());
+    publish_control(&DETACHED_CONTROL);
+}
+
 impl State {
     fn attach(&mut self, address: &[u8]) -> io::Result<()> {
         let socket = socket::connect(address)?;
@@ -110,7 +114,12 @@ impl State {
         publish_names(&segment, &self.names, 0);
         segment.header().resource.store(self.resource, Release);
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
-        segment.header().control.set_domains(&environment::domain_patterns());
+        let control = &segment.header().control;
+        control.set_domains(&environment::domain_patterns());
+        control.take_pause_from(process::control());
+        if socket::connect(&[address, PAUSE_SIGN_SUFFIX.as_bytes()].concat()).is_ok() {
+            control.hold();
+        }
         let address_here = segment.base() as u64;
         let hello =
             Hello { version: WIRE_VERSION, chunks, address: address_here, program: program() };
@@ -122,7 +131,7 @@ impl State {
         self.engine = Some(address.to_vec());
         self.segment = Some(segment);
         self.offers.clear();
-        move_control(&segment.header().control);
+        publish_control(control);
         self.last_epoch += 1;
         TABLE.epoch.store(self.last_epoch, Release);
         Ok(())
@@ -133,7 +142,7 @@ impl State {
         self.segment = None;
         self.resource = 0;
         TABLE.epoch.store(OFF, Release);
-        move_control(&DETACHED_CONTROL);
+        detach_control();
     }
 
     /// Joins the parent's engine after a fork, or else the launcher's.
@@ -313,7 +322,7 @@ fn watch_forks() {
     extern "C" fn in_child() {
         if release().is_some_and(|mut state| state.segment.take().is_some()) {
             TABLE.epoch.store(UNSETTLED, Relaxed);
-            move_control(&DETACHED_CONTROL);
+            detach_control();
         }
         let listener = LISTENER.swap(-1, Relaxed);
         if listener >= 0 {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use kernspan_engine::Engine;
+use kernspan_engine::{Engine, Options};
 use kernspan_exporter::Taps;
 use kernspan_probe::{os, process};
 
@@ -21,10 +21,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Starts an engine that also serves profiles, and has it read this process.
 pub(super) fn start_engine(
     mut sinks: Vec<Box<dyn kernspan_engine::Sink>>,
-    resource: Vec<(String, String)>,
+    options: Options,
 ) -> Result<Engine, String> {
     sinks.push(Box::new(Taps::default()));
-    let engine = Engine::start(sinks, resource)
+    let engine = Engine::start(sinks, options)
         .map_err(|error| format!("cannot start the engine: {error}"))?;
     if let Err(error) = process::attach(engine.address()) {
         engine.stop(Duration::ZERO);
@@ -74,7 +74,7 @@ impl Lease {
         }
         let mut shared = lock(&SPARE);
         if !process::check_engine() {
-            let engine = start_engine(Vec::new(), Vec::new())?;
+            let engine = start_engine(Vec::new(), Options::default())?;
             let address = engine.address().to_owned();
             let spare = Arc::new(Spare { engine: Some(engine), pid: std::process::id() });
             *shared = Arc::downgrade(&spare);

@@ -69,6 +69,12 @@ impl Builder {
         self
     }
 
+    /// Keeps all the detail only of requests that are slow, fail or are asked for with
+    /// [`keep`](crate::keep), and of a few others. The rest keep their roots and phases.
+    pub fn keep_slow(self) -> Self {
+        self.setting("KERNSPAN_KEEP", "slow")
+    }
+
     /// Sets how long a shutdown waits for the destinations. The default is 5 seconds.
     pub fn shutdown_timeout(self, timeout: Duration) -> Self {
         self.setting(

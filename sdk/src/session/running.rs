@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Cause, Counts, Engine};
+use kernspan_engine::{Cause, Counts, Engine, Options};
 pub(super) use kernspan_exporter::{Adapter, Settings};
 use kernspan_probe::{os, process, warn};
 
@@ -131,8 +131,13 @@ fn start_engine(
         warn(format_args!("nothing is recorded: {}", plan.why_empty()));
         return Ok(None);
     }
+    let retention = plan.retention();
+    #[cfg(feature = "gpu")]
+    if retention.is_some() {
+        kernspan_device::cuda::prefer_replays();
+    }
     let sinks = plan.open().map_err(|error| error.to_string())?;
-    let engine = lease::start_engine(sinks, resource)?;
+    let engine = lease::start_engine(sinks, Options { retention, resource, is_paused: false })?;
     announce(&destinations);
     Ok(Some(engine))
 }

@@ -1,7 +1,9 @@
 //! The end-to-end tests. Each traces a process of its own. They are one binary, which links once.
 
 mod asynchronous;
+mod batches;
 mod c_programs;
+mod ctl;
 mod cuda;
 mod cuda_layouts;
 mod cuda_recording;
@@ -12,6 +14,7 @@ mod itt_api;
 mod itt_in;
 mod itt_out;
 mod itt_python;
+mod keep;
 mod launcher;
 mod level_zero;
 mod level_zero_start;

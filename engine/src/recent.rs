@@ -4,7 +4,8 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-pub(super) struct Recent<K, V> {
+/// The entries of two generations.
+pub struct Recent<K, V> {
     new: FxHashMap<K, V>,
     old: FxHashMap<K, V>,
 }
@@ -16,16 +17,19 @@ impl<K, V> Default for Recent<K, V> {
 }
 
 impl<K: Hash + Eq, V> Recent<K, V> {
+    /// The value of `key` in either generation.
     #[inline]
     pub fn get(&self, key: &K) -> Option<&V> {
         self.new.get(key).or_else(|| self.old.get(key))
     }
 
+    /// Adds to the newer generation.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) {
         self.new.insert(key, value);
     }
 
+    /// Removes `key` from both.
     #[inline]
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let old = if self.old.is_empty() { None } else { self.old.remove(key) };

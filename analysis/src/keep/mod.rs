@@ -1,0 +1,391 @@
+//! `--keep slow`: holds each request's spans until its device records are in, and then lets all of
+//! them go, or only its root and phases with sums of the rest.
+
+mod cause;
+mod fold;
+mod held;
+mod judge;
+mod open;
+mod output;
+mod steps;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kernspan_engine::conventions::{KEPT, SIZE};
+use kernspan_engine::{Departures, Recent, Release, Resource, Retention, Span, Urgency, Value};
+use kernspan_probe::warn;
+use rustc_hash::FxHashMap;
+
+use cause::Causes;
+use held::{Kind, Looks};
+use judge::{Judge, Reason, Verdict};
+use open::{Open, Request};
+use output::Output;
+use steps::Steps;
+
+/// How long an ended request waits for spans of other threads and processes.
+const LINGER: Duration = Duration::from_millis(200);
+/// The same, where device records come too.
+const DEVICE_LINGER: Duration = Duration::from_millis(1500);
+/// A request that stays open for longer has its detail so far folded.
+const MAX_AGE: Duration = Duration::from_secs(300);
+/// After this, stand-ins with no request around them are taken to belong to another engine's.
+const STAND_IN_PATIENCE: Duration = Duration::from_secs(15);
+const FORGET_AFTER: Duration = Duration::from_secs(3600);
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+/// The size of a generation of decisions. It just fills a hash table.
+const REMEMBERED: usize = 57_000;
+
+type TraceId = [u64; 2];
+
+/// The settings of `--keep slow`.
+#[derive(Clone, Debug)]
+pub struct KeepSlow {
+    /// A request that takes longer is slow. `None` stands for the moving p99 of its name.
+    pub slow_over: Option<Duration>,
+    /// The root's field, per unit of which its time is judged.
+    pub size_field: Option<String>,
+    /// The share of ordinary requests that are kept whole.
+    pub baseline: f64,
+    /// How many spans of detail may be kept each second.
+    pub detail_rate: Option<usize>,
+    /// What the spans that wait for a decision may take.
+    pub memory_bytes: usize,
+}
+
+/// A request that has ended, and waits for what may still come.
+struct Ended {
+    at: Instant,
+    trace: TraceId,
+    root: u64,
+}
+
+/// What became of the request that a whole trace is.
+struct Decided {
+    root: u64,
+    is_kept: bool,
+    resource: Arc<Resource>,
+}
+
+/// The policy.
+pub struct Keeper {
+    judge: Judge,
+    looks: Looks,
+    /// The trace of the last span, which is not in `open` meanwhile.
+    current: Option<(TraceId, Open)>,
+    open: FxHashMap<TraceId, Open>,
+    /// What `current` and `open` hold.
+    open_bytes: usize,
+    ended: VecDeque<Ended>,
+    steps: Steps,
+    decided: Recent<TraceId, Decided>,
+    /// The markers of kept requests that are only a part of their trace.
+    kept_markers: Recent<u64, ()>,
+    causes: Causes,
+    output: Output,
+    memory_bytes: usize,
+    /// When the last pass of the engine ended, and the one before.
+    passes: [Instant; 2],
+    next_sweep: Instant,
+    next_tidying: Instant,
+    has_told_of_memory: bool,
+}
+
+impl Keeper {
+    /// It holds nothing yet.
+    pub fn new(settings: KeepSlow) -> Self {
+        let now = Instant::now();
+        Self {
+            memory_bytes: settings.memory_bytes,
+            judge: Judge::new(settings, now),
+            looks: Looks::default(),
+            current: None,
+            open: FxHashMap::default(),
+            open_bytes: 0,
+            ended: VecDeque::new(),
+            steps: Steps::default(),
+            decided: Recent::default(),
+            kept_markers: Recent::default(),
+            causes: Causes::default(),
+            output: Output::default(),
+            passes: [now; 2],
+            next_sweep: now,
+            next_tidying: now,
+            has_told_of_memory: false,
+        }
+    }
+
+    /// About how much memory the spans take that wait for a decision.
+    pub fn held_bytes(&self) -> usize {
+        self.open_bytes + self.steps.bytes() + self.ended.len() * size_of::<Ended>()
+    }
+
+    /// [`Retention::advance`], at a time of the caller's choosing.
+    pub fn advance_to(
+        &mut self,
+        now: Instant,
+        has_devices: bool,
+        urgency: Urgency,
+        release: Release<'_>,
+    ) {
+        self.put_back_current();
+        if urgency == Urgency::Routine {
+            self.passes = [now, self.passes[0]];
+        }
+        self.judge.pass_time(now);
+        let linger = if has_devices { DEVICE_LINGER } else { LINGER };
+        if urgency >= Urgency::Flush {
+            self.decide_first(self.ended.len(), release);
+        } else if now >= self.next_sweep {
+            // Sweeps are few, since each goes through all that a shared trace holds.
+            self.next_sweep = now + linger / 2;
+            let due = self.ended.partition_point(|ended| ended.at + linger <= self.passes[1]);
+            self.decide_first(due, release);
+        }
+        if urgency == Urgency::End {
+            self.thin_where(|_| true, release);
+            self.open.clear();
+            self.open_bytes = 0;
+            self.steps.give_up_all();
+        } else if now >= self.next_tidying {
+            self.next_tidying = now + TIDY_INTERVAL;
+            self.tidy(now, release);
+        }
+        self.finish_steps(release);
+        self.output.flush(release);
+    }
+
+    #[inline]
+    fn hold(&mut self, resource: &Arc<Resource>, span: &Span, release: Release<'_>) {
+        let trace = span.context.trace;
+        let Some(held) = self.looks.pack(span) else {
+            return self.output.pass(resource, span, release);
+        };
+        match held.kind {
+            Kind::Work => self.causes.see_work(resource, span),
+            Kind::StandIn => self.steps.expect(&held),
+            _ => {}
+        }
+        if self.current.as_ref().is_none_or(|(current, _)| *current != trace) {
+            self.put_back_current();
+            let open = self.open.remove(&trace);
+            self.open_bytes -= open.as_ref().map_or(0, Open::bytes);
+            let mut open = open.unwrap_or_else(|| Open::new(self.passes[0]));
+            open.last_used = self.passes[0];
+            self.open_bytes += open.bytes();
+            self.current = Some((trace, open));
+        }
+        let Some((_, open)) = &mut self.current else { return };
+        let is_leaf = !matches!(held.kind, Kind::Marker | Kind::Phase);
+        if is_leaf && !held.is_root && self.kept_markers.get(&span.parent).is_some() {
+            self.steps.settle(&held, true);
+            return self.output.pass(resource, span, release);
+        }
+        // A span of a request that has been decided on is settled by itself, after a while.
+        let late_for = || self.decided.get(&trace).map(|decided| decided.root);
+        let root = if held.is_root {
+            Some(held.id)
+        } else if open.held.is_empty() {
+            late_for()
+        } else {
+            None
+        };
+        if let Some(root) = root {
+            self.ended.push_back(Ended { at: self.passes[0], trace, root });
+        }
+        self.open_bytes -= open.bytes();
+        open.push(resource, held);
+        self.open_bytes += open.bytes();
+    }
+
+    fn put_back_current(&mut self) {
+        if let Some((trace, open)) = self.current.take() {
+            self.open.insert(trace, open);
+        }
+    }
+
+    /// Lends what is open of a trace, and keeps the count of bytes right.
+    fn with_open(&mut self, trace: TraceId, change: impl FnOnce(&mut Self, &mut Open)) {
+        let Some(mut open) = self.open.remove(&trace) else { return };
+        self.open_bytes -= open.bytes();
+        change(self, &mut open);
+        if !open.is_spent() {
+            self.open_bytes += open.bytes();
+            self.open.insert(trace, open);
+        }
+    }
+
+    /// Decides on the `count` requests that ended first.
+    fn decide_first(&mut self, count: usize, release: Release<'_>) {
+        let (mut order, mut by_trace) = (Vec::new(), FxHashMap::<_, Vec<Ended>>::default());
+        for ended in self.ended.drain(..count) {
+            let list = by_trace.entry(ended.trace).or_default();
+            order.extend(list.is_empty().then_some(ended.trace));
+            list.push(ended);
+        }
+        for (trace, ended) in order.into_iter().filter_map(|trace| by_trace.remove_entry(&trace)) {
+            self.with_open(trace, |keeper, open| keeper.decide_in(trace, open, &ended, release));
+        }
+    }
+
+    fn decide_in(
+        &mut self,
+        trace: TraceId,
+        open: &mut Open,
+        ended: &[Ended],
+        release: Release<'_>,
+    ) {
+        let roots: Vec<u64> = ended.iter().map(|ended| ended.root).collect();
+        for request in open.take_requests(trace, &roots) {
+            let verdict = self.judge.decide(&request, &self.looks);
+            match verdict.reason {
+                None if self.steps.has_members(&request) => self.steps.park(request, verdict),
+                _ => self.finish(request, verdict, release),
+            }
+        }
+        let Some(Decided { root, is_kept, resource }) = self.decided.get(&trace) else { return };
+        let (root, is_kept) = (*root, *is_kept);
+        let late = open.take_late(trace, resource);
+        late.held.iter().for_each(|held| self.steps.settle(held, is_kept));
+        fold::finish_late(late, root, is_kept, &self.looks, &mut self.output, release);
+    }
+
+    fn finish(&mut self, mut request: Request, verdict: Verdict, release: Release<'_>) {
+        let is_kept = verdict.reason.is_some();
+        let mut root = self.looks.unpack(request.trace, request.root());
+        let resource = Arc::clone(request.resource_of(request.root()));
+        let mut note = |key: &'static str, value| {
+            kernspan_engine::set_attribute(&mut root.attributes, (key.into(), value))
+        };
+        verdict.size.map(|size| note(SIZE, Value::from(size)));
+        verdict.reason.map(|reason| note(KEPT, Value::Text(reason.name().into())));
+        verdict.denied.map(|reason| note("kernspan.not_kept", Value::Text(reason.name().into())));
+        if verdict.reason.or(verdict.denied) == Some(Reason::Slow) {
+            self.causes.explain(&mut root, &request, &self.looks);
+        } else if !verdict.is_unusual {
+            self.causes.sample(&root, &request, &self.looks);
+        }
+        if root.parent == 0 {
+            if self.decided.new_len() >= REMEMBERED {
+                self.decided.age(drop);
+            }
+            self.decided
+                .insert(request.trace, Decided { root: root.context.span, is_kept, resource });
+        } else if is_kept {
+            for held in
+                request.held.iter().filter(|held| matches!(held.kind, Kind::Marker | Kind::Phase))
+            {
+                if self.kept_markers.new_len() >= REMEMBERED {
+                    self.kept_markers.age(drop);
+                }
+                self.kept_markers.insert(held.id, ());
+            }
+        }
+        self.steps.forget(&request);
+        request.held.iter().for_each(|held| self.steps.settle(held, is_kept));
+        request.replace_root(root);
+        fold::finish(request, is_kept, &self.looks, &mut self.output, release);
+    }
+
+    fn finish_steps(&mut self, release: Release<'_>) {
+        while let Some((step, mut verdict, is_wanted)) = self.steps.next_ready() {
+            if is_wanted {
+                self.judge.admit(&mut verdict, Reason::Batch, &step);
+            }
+            self.finish(step, verdict, release);
+        }
+    }
+
+    /// Folds what the open requests of some traces hold so far.
+    fn thin_where(&mut self, chosen: impl Fn(&Open) -> bool, release: Release<'_>) {
+        let traces: Vec<_> =
+            self.open.iter().filter(|(_, open)| chosen(open)).map(|(trace, _)| *trace).collect();
+        let now = self.passes[0];
+        for trace in traces {
+            self.with_open(trace, |keeper, open| {
+                if open.has_roots() {
+                    let roots = open.held.iter().filter(|held| held.is_root);
+                    let ended = roots.map(|root| Ended { at: now, trace, root: root.id });
+                    let ended: Vec<_> = ended.collect();
+                    keeper.decide_in(trace, open, &ended, release);
+                }
+                open.held.iter().for_each(|held| keeper.steps.settle(held, false));
+                fold::thin(trace, open, &keeper.looks, &mut keeper.output, release);
+                open.since = now;
+            });
+        }
+    }
+
+    fn tidy(&mut self, now: Instant, release: Release<'_>) {
+        let is_forsaken =
+            |open: &Open| now - open.last_used >= STAND_IN_PATIENCE && open.has_only_stand_ins();
+        let is_old = |open: &Open| now - open.since >= MAX_AGE;
+        self.thin_where(|open| is_old(open) || is_forsaken(open), release);
+        self.drop_where(|open| now - open.last_used >= FORGET_AFTER);
+    }
+
+    /// Only for traces that have been thinned, and so hold nothing but sums.
+    fn drop_where(&mut self, chosen: impl Fn(&Open) -> bool) {
+        let dropped = self.open.extract_if(|_, open| open.has_only_sums() && chosen(open));
+        self.open_bytes -= dropped.map(|(_, open)| open.bytes()).sum::<usize>();
+    }
+
+    /// Gives up what hurts least, until a quarter of the memory is free.
+    #[cold]
+    fn make_room(&mut self, release: Release<'_>) {
+        self.put_back_current();
+        let (target, hog) = (self.memory_bytes / 4 * 3, self.memory_bytes / 2);
+        let mut has_lost_detail =
+            self.open.values().any(|open| open.bytes() >= hog && !open.has_roots());
+        self.thin_where(|open| open.bytes() >= hog && !open.has_roots(), release);
+        while self.held_bytes() > target && !self.ended.is_empty() {
+            self.decide_first(self.ended.len().div_ceil(4), release);
+            self.finish_steps(release);
+        }
+        while self.held_bytes() > target && self.steps.give_up_oldest() {
+            has_lost_detail = true;
+            self.finish_steps(release);
+        }
+        let mut least = hog;
+        while self.held_bytes() > target && least > 0 {
+            has_lost_detail = true;
+            least /= 4;
+            self.thin_where(|open| open.bytes() >= least && !open.has_only_sums(), release);
+        }
+        if self.held_bytes() > target {
+            self.drop_where(|_| true);
+        }
+        self.finish_steps(release);
+        if has_lost_detail && !std::mem::replace(&mut self.has_told_of_memory, true) {
+            warn(
+                "open requests have filled KERNSPAN_KEEP_MIB, so some detail is folded before it is known whether they are slow",
+            );
+        }
+    }
+}
+
+impl Retention for Keeper {
+    fn take(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>], release: Release<'_>) {
+        for span in spans {
+            self.hold(resource, span, release);
+        }
+        if self.held_bytes() > self.memory_bytes {
+            self.make_room(release);
+        }
+    }
+
+    fn advance(&mut self, has_devices: bool, urgency: Urgency, release: Release<'_>) {
+        self.advance_to(Instant::now(), has_devices, urgency, release);
+    }
+
+    fn capture(&mut self, window: Range<u64>) {
+        self.judge.capture(window);
+    }
+
+    fn departures(&self) -> Departures {
+        self.output.departures
+    }
+}

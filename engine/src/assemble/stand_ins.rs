@@ -1,0 +1,21 @@
+//! A batch step is a trace of its own. Each member's trace gets a span that stands in for it.
+
+use std::hash::BuildHasher;
+
+use kernspan_probe::SpanContext;
+use rustc_hash::FxBuildHasher;
+
+use crate::conventions::{BATCH_SCOPE, STEP_LINK};
+use crate::{Link, Parentage, Span};
+
+/// Makes `blank` the stand-in for `step` under `member`.
+pub(super) fn fill(blank: &mut Span, step: &Span, member: SpanContext) {
+    // Distinct for each step of one member, and for each member of one step.
+    let id = FxBuildHasher.hash_one((step.context.span, member.span)).max(1);
+    blank.context = SpanContext { span: id, remote: false, ..member };
+    blank.parent = member.span;
+    blank.parentage = if member.remote { Parentage::Remote } else { Parentage::Own };
+    (blank.scope, blank.name) = (BATCH_SCOPE.into(), step.name.clone());
+    (blank.start, blank.end, blank.thread) = (step.start, step.end, 0);
+    blank.links.push(Link::because(STEP_LINK, step.context));
+}

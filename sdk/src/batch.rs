@@ -1,0 +1,58 @@
+//! Steps that serve many requests at once.
+
+use std::sync::{Mutex, PoisonError};
+
+use kernspan_probe::writer::Annotation;
+use kernspan_probe::{NameSite, process};
+
+use crate::context::{Sealed, parent_context};
+use crate::{Domain, Parent, Span, SpanContext, Task, names};
+
+/// A request, as [`batch!`](crate::batch!) takes it. Make it when the request joins the queue.
+///
+/// As a `parent:` it stands for the request.
+#[derive(Debug)]
+pub struct Member {
+    request: Option<SpanContext>,
+    wait: Mutex<Option<Span>>,
+}
+
+impl Member {
+    /// Begins the request's wait, a marker named `queue`. Its first step ends that, or else dropping
+    /// it. A request of another process comes as its parsed `traceparent`.
+    pub fn queued(domain: &Domain, request: impl Parent) -> Self {
+        let wait = (crate::__private::is_on() && crate::__private::is_wanted(domain)).then(|| {
+            static NAME: NameSite = NameSite::new();
+            crate::span::begin(
+                domain,
+                NAME.fixed(names::QUEUE),
+                &[],
+                Some(&parent_context(&request)),
+            )
+        });
+        Self { request: request.parent_context(), wait: Mutex::new(wait) }
+    }
+}
+
+impl Sealed for Member {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.request
+    }
+}
+
+/// What `batch!` calls while tracing is on.
+pub fn begin_step<'a>(
+    members: impl IntoIterator<Item = &'a Member, IntoIter: Clone>,
+    begin: impl FnOnce() -> Task,
+) -> Task {
+    static REASON: NameSite = NameSite::new();
+    let members = members.into_iter();
+    for member in members.clone() {
+        drop(member.wait.lock().unwrap_or_else(PoisonError::into_inner).take());
+    }
+    let step = begin();
+    for request in members.filter_map(|member| member.request).filter(|_| process::is_recording()) {
+        step.annotate_record(Annotation::Link(REASON.fixed("member"), request.0));
+    }
+    step
+}
