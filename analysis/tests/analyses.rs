@@ -254,7 +254,8 @@ fn choice(spans: &[Span]) -> Choice {
 fn the_slowest_requests_and_a_typical_one_are_kept_whole() {
     // With no root in the file, as under another SDK's span, and with more traces than stay open.
     for parent in [0, 99] {
-        let length = |trace: u64| if trace % 2000 == 0 { 1000 + trace } else { 100 + trace % 3 };
+        let length =
+            |trace: u64| if trace.is_multiple_of(2000) { 1000 + trace } else { 100 + trace % 3 };
         let spans = (1..=60_000).flat_map(|trace| {
             [
                 span([trace, 2, 1], "d", "op", [0, 50]),
@@ -276,7 +277,12 @@ fn the_slowest_requests_and_a_typical_one_are_kept_whole() {
 #[test]
 fn a_huge_request_keeps_its_longest_spans_and_counts_the_rest() {
     let op = |id: u64| {
-        span([1, id, 1], "d", "x".repeat(4000), [id, id + if id % 1000 == 0 { 9 } else { 1 }])
+        span(
+            [1, id, 1],
+            "d",
+            "x".repeat(4000),
+            [id, id + if id.is_multiple_of(1000) { 9 } else { 1 }],
+        )
     };
     let mut requests = Requests::default();
     (2..40_002).for_each(|id| requests.add(&Arc::default(), [&op(id)]));

@@ -216,7 +216,6 @@ impl Span {
     }
 }
 
-#[expect(clippy::ptr_arg, reason = "whether it is owned is the question")]
 fn owned(text: &Text) -> usize {
     if let Text::Owned(text) = text { text.len() } else { 0 }
 }

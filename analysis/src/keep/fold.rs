@@ -44,7 +44,6 @@ impl Sums {
         }
     }
 
-    #[expect(clippy::ptr_arg, reason = "a borrowed name is cloned with no allocation")]
     fn add_time(&mut self, name: &Text, ns: u64) {
         match self.kernels.get_mut(name) {
             Some(total) => *total = total.saturating_add(ns),

@@ -40,7 +40,9 @@ impl Sink for ProfileSink {
     }
 
     fn close(&mut self, _: Instant) {
-        // Whoever asked for it may have lost interest.
-        let _ = self.profiler.take().map(|profiler| self.done.send(profiler));
+        if let Some(profiler) = self.profiler.take() {
+            // Whoever asked for it may have lost interest.
+            let _ = self.done.send(profiler);
+        }
     }
 }

@@ -14,6 +14,8 @@ use super::proto::{Fields, Packets, gpu_event, interned, packet};
 
 /// The process, the API, the device and the context.
 type Path = (u32, String, u64, u64);
+/// The process, device, context, stream and queue. Two APIs may share those numbers.
+type Numbers = (u32, u64, u64, Option<u64>, Option<u64>);
 
 pub(super) struct Stream {
     path: Path,
@@ -27,8 +29,7 @@ pub(super) struct Stream {
 #[derive(Default)]
 pub(super) struct Streams {
     all: Vec<Stream>,
-    /// By process, device, context, stream and queue. Two APIs may share those numbers.
-    indices: FxHashMap<(u32, u64, u64, Option<u64>, Option<u64>), Vec<usize>>,
+    indices: FxHashMap<Numbers, Vec<usize>>,
     gpus: FxHashMap<DeviceKey, (u64, String)>,
     /// Counts the times that the streams were forgotten, after which the groups are new ones.
     era: u32,

@@ -77,7 +77,7 @@ pub(crate) struct Shaped<F> {
 }
 
 impl<F: Format> Shaped<F> {
-    fn new(shaping: Shaping, is_file: bool, pipeline: Pipeline<F>) -> Box<dyn Sink> {
+    fn boxed(shaping: Shaping, is_file: bool, pipeline: Pipeline<F>) -> Box<dyn Sink> {
         Box::new(Self {
             limits: shaping.limits,
             keeps_api_calls: shaping.api_calls,
@@ -91,12 +91,12 @@ impl<F: Format> Shaped<F> {
 
     /// For a receiver.
     pub fn sink(shaping: Shaping, pipeline: Pipeline<F>) -> Box<dyn Sink> {
-        Self::new(shaping, false, pipeline)
+        Self::boxed(shaping, false, pipeline)
     }
 
     /// For a file, which keeps every span where it belongs.
     pub fn whole(limits: Limits, pipeline: Pipeline<F>) -> Box<dyn Sink> {
-        Self::new(
+        Self::boxed(
             Shaping { limits, api_calls: true, detail_rate: None, trace_spans: None },
             true,
             pipeline,
