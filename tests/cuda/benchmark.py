@@ -1,6 +1,7 @@
 """What kernspan costs on a real NVIDIA GPU. Speeds are reported, never asserted."""
 
 import os
+import re
 import statistics
 import subprocess
 import time
@@ -33,7 +34,8 @@ def take_turns(variants, rounds, sets=1):
             errors = process.communicate()[1]
             assert process.returncode == 0, errors
             if name.startswith("kernspan"):
-                assert errors.endswith("spans exported\n") and " 0 of" not in errors
+                assert re.search(r"spans exported(; \d+ folded)?\n$", errors), errors
+                assert " 0 of" not in errors or "paused" in name
     return times
 
 
@@ -76,6 +78,30 @@ def test_a_graph_of_300_kernels(rig, report, workload):
     report(f"{workload}: {medians(times, 'µs', 1e3)}")
     cost = ratio(times, "kernspan replays", "untraced")
     report(f"  one span a replay, to untraced {verdict(cost, 1.01)}")
+
+
+@pytest.mark.parametrize("clients", ["1", "2", "4"])
+def test_a_server_that_replays_graphs(rig, report, clients):
+    command = [rig.workloads, "graph-server", clients]
+    bare = {"CUDA_INJECTION64_PATH": str(rig.bare), "TRACE_WHOLE_GRAPHS": "1"}
+    keeping = rig.launcher(rig.folder / "server.otlp", "--keep=slow")
+    variants = {
+        "untraced": (command, {}),
+        "bare CUPTI": (command, bare),
+        "kernspan": ([*keeping, *command], {}),
+    }
+    times = take_turns(variants, rounds=8, sets=2)
+    report(f"graph server, {clients} clients: {medians(times, 'µs', 1e3)}")
+    report(f"  to untraced {verdict(ratio(times, 'kernspan', 'untraced'), 1.01)}")
+
+
+def test_a_launch_while_paused(rig, report):
+    command = [rig.workloads, "launches"]
+    paused = rig.launcher(rig.folder / "paused.otlp", "--paused")
+    variants = {"untraced": (command, {}), "kernspan paused": ([*paused, *command], {})}
+    times = take_turns(variants, rounds=10, sets=3)
+    report(f"a launch: {medians(times, 'µs', 1e3)}")
+    report(f"  to untraced {ratio(times, 'kernspan paused', 'untraced'):.3f}")
 
 
 def test_eager_gpt2(rig, report):

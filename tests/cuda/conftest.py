@@ -102,7 +102,7 @@ class Rig:
         return done
 
     def launcher(self, output, *options):
-        return [self.kernspan, "run", "-o", output, *options, "--"]
+        return [self.kernspan, "run", "--no-report", "-o", output, *options, "--"]
 
     def trace(self, command, *options, **settings):
         """Runs a command under the launcher. Gives how it ended, and its trace."""

@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from conftest import Trace
 
 GAVE_WAY = "another"
 MIXED = {
@@ -67,6 +69,32 @@ def test_one_span_for_each_replay(rig):
     done, trace = rig.trace([rig.workloads, "mixed"], "--cuda-graphs=replays")
     assert_clean(done)
     assert_mixed(trace, MIXED | {"replay A": ["graph"], "replay B": ["graph"]})
+
+
+@pytest.mark.parametrize("unit", ["replays", "kernels"])
+def test_graphs_that_are_made_in_a_pause_are_traced_after_it(rig, unit):
+    output = rig.folder / "paused.jsonl"
+    options = ["--paused", "--keep=slow", "--slow-over=0", f"--cuda-graphs={unit}"]
+    command = [*rig.launcher(output, *options), rig.workloads, "growing-graphs"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    launcher = subprocess.Popen(command, text=True, **pipes)
+    orders = ["status", "status", "resume", "pause", "capture 60", "pause", "resume"]
+    for number, order in enumerate(orders, 1):
+        if number > 1:
+            rig.run([rig.kernspan, "ctl", str(launcher.pid), *order.split()])
+        # CUPTI is switched off a moment after the markers.
+        time.sleep(0.5 if order in ["status", "pause"] else 0)
+        print(f"round-{number}", file=launcher.stdin, flush=True)
+        assert launcher.stdout.readline().startswith("range")
+    errors = launcher.communicate()[1]
+    assert launcher.returncode == 0 and "lost" not in errors, errors
+    trace = Trace(output)
+    replay = ["graph"] if unit == "replays" else ["demo::spin"] * 3
+    assert {
+        span.name: [work.name for work in trace.work_under(span)]
+        for span in trace.spans
+        if span.name.startswith("round")
+    } == {f"round-{n}": ["demo::empty", *replay * n] for n in [3, 5, 7]}
 
 
 def test_several_processes(rig):

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <functional>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -128,6 +129,55 @@ static void serve(int count, const std::function<void()> &launch) {
     }
 }
 
+// Clients share one stream. Each uploads, replays the graph, downloads, and waits for its own answer.
+static void graph_server(int clients) {
+    const int REQUESTS = 60;
+    cudaStream_t stream = new_stream();
+    cudaGraphExec_t graph = capture(stream, 300);
+    float *host, *device;
+    CHECK(cudaMallocHost(&host, 4096));
+    CHECK(cudaMalloc(&device, 4096));
+    std::mutex turn;
+    auto client = [&] {
+        cudaEvent_t answered;
+        CHECK(cudaEventCreateWithFlags(&answered, cudaEventDisableTiming));
+        for (int index = 0; index < REQUESTS / clients; index++) {
+            nvtxRangePushA("request");
+            turn.lock();
+            CHECK(cudaMemcpyAsync(device, host, 4096, cudaMemcpyHostToDevice, stream));
+            CHECK(cudaGraphLaunch(graph, stream));
+            CHECK(cudaMemcpyAsync(host, device, 4096, cudaMemcpyDeviceToHost, stream));
+            CHECK(cudaEventRecord(answered, stream));
+            turn.unlock();
+            CHECK(cudaEventSynchronize(answered));
+            nvtxRangePop();
+        }
+        CHECK(cudaEventDestroy(answered));
+    };
+    while (getchar() != EOF) {
+        unsigned long long start = now_ns();
+        std::vector<std::thread> threads;
+        for (int index = 0; index < clients; index++) threads.emplace_back(client);
+        for (auto &thread : threads) thread.join();
+        printf("%f\n", double(now_ns() - start) / REQUESTS);
+        fflush(stdout);
+    }
+}
+
+// For each line of input, instantiates one more graph, and replays all in a range of that name.
+static void growing_graphs() {
+    cudaStream_t stream = new_stream();
+    std::vector<cudaGraphExec_t> graphs;
+    for (char name[32]; scanf("%31s", name) == 1; fflush(stdout)) {
+        graphs.push_back(capture(stream, 3));
+        range(name, [&] {
+            demo::empty<<<1, 1, 0, stream>>>();
+            for (auto graph : graphs) CHECK(cudaGraphLaunch(graph, stream));
+            CHECK(cudaStreamSynchronize(stream));
+        });
+    }
+}
+
 static void soak(int seconds) {
     unsigned long long end = now_ns() + seconds * 1000000000ull;
     auto launch_until_end = [end] {
@@ -162,6 +212,10 @@ int main(int count, char **arguments) {
             CHECK(cudaGraphLaunch(graph, stream));
             if (name != "replays") CHECK(cudaStreamSynchronize(stream));
         });
+    } else if (name == "graph-server" && count > 2) {
+        graph_server(atoi(arguments[2]));
+    } else if (name == "growing-graphs") {
+        growing_graphs();
     } else if (name == "soak" && count > 2) {
         soak(atoi(arguments[2]));
     } else {

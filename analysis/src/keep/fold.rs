@@ -77,6 +77,12 @@ enum Strays {
     MoveTo(u64),
 }
 
+impl Strays {
+    fn of(request: &Request, root: u64, is_kept: bool) -> Self {
+        if is_kept && !request.was_thinned { Self::Stay } else { Self::MoveTo(root) }
+    }
+}
+
 struct Folding<'a> {
     looks: &'a Looks,
     output: &'a mut Output,
@@ -174,11 +180,7 @@ pub(super) fn finish(
     output: &mut Output,
     release: Release<'_>,
 ) {
-    let strays = if is_kept && !request.was_thinned {
-        Strays::Stay
-    } else {
-        Strays::MoveTo(request.root().id)
-    };
+    let strays = Strays::of(&request, request.root().id, is_kept);
     Folding { looks, output, release }.run(&request, is_kept, strays, drop);
 }
 
@@ -191,7 +193,7 @@ pub(super) fn finish_late(
     output: &mut Output,
     release: Release<'_>,
 ) {
-    let strays = if is_kept { Strays::Stay } else { Strays::MoveTo(root) };
+    let strays = Strays::of(&late, root, is_kept);
     let mut sums = Folding { looks, output, release }.run(&late, is_kept, strays, drop);
     let first = late.held.iter().find(|held| held.is_sampled);
     if let (Some((resource, sums)), Some(first)) = (sums.remove(&root), first) {

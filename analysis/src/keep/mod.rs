@@ -67,6 +67,7 @@ struct Ended {
 struct Decided {
     root: u64,
     is_kept: bool,
+    was_thinned: bool,
     resource: Arc<Resource>,
 }
 
@@ -246,9 +247,12 @@ impl Keeper {
                 _ => self.finish(request, verdict, release),
             }
         }
-        let Some(Decided { root, is_kept, resource }) = self.decided.get(&trace) else { return };
+        let Some(Decided { root, is_kept, was_thinned, resource }) = self.decided.get(&trace)
+        else {
+            return;
+        };
         let (root, is_kept) = (*root, *is_kept);
-        let late = open.take_late(trace, resource);
+        let late = Request { was_thinned: *was_thinned, ..open.take_late(trace, resource) };
         late.held.iter().for_each(|held| self.steps.settle(held, is_kept));
         fold::finish_late(late, root, is_kept, &self.looks, &mut self.output, release);
     }
@@ -272,8 +276,8 @@ impl Keeper {
             if self.decided.new_len() >= REMEMBERED {
                 self.decided.age(drop);
             }
-            self.decided
-                .insert(request.trace, Decided { root: root.context.span, is_kept, resource });
+            let (root, was_thinned) = (root.context.span, request.was_thinned);
+            self.decided.insert(request.trace, Decided { root, is_kept, was_thinned, resource });
         } else if is_kept {
             for held in
                 request.held.iter().filter(|held| matches!(held.kind, Kind::Marker | Kind::Phase))

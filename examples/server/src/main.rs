@@ -10,7 +10,6 @@
 
 mod classifier;
 
-use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 
 use axum::Router;
@@ -41,7 +40,7 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
-    restart_on_software_gpu()?;
+    kernspan_gpu_client::soft_gpu::restart_on_it()?;
     let session = kernspan::builder().service_name(SERVICE).init()?;
 
     let provider = SdkTracerProvider::builder()
@@ -104,14 +103,4 @@ async fn classify(classifier: Arc<Mutex<Classifier>>, text: String) -> Result<us
 
     let _phase = task!(PHASES, names::POSTPROCESS);
     Ok((0..scores.len()).max_by(|a, b| scores[*a].total_cmp(&scores[*b])).unwrap_or(0))
-}
-
-/// The kernels are built into the software GPU, which has to be named before a process starts.
-fn restart_on_software_gpu() -> Result<(), Error> {
-    if std::env::var_os("ZE_ENABLE_ALT_DRIVERS").is_some() {
-        return Ok(());
-    }
-    let mut again = std::process::Command::new(std::env::current_exe()?);
-    again.args(std::env::args_os().skip(1)).envs(kernspan_gpu_client::soft_gpu::environment()?);
-    Err(again.exec().into())
 }

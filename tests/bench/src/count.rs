@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use prost::Message;
+use prost::bytes::Bytes;
 
 const WORKERS: usize = 4;
 
@@ -23,32 +24,32 @@ struct ResourceSpans {
 
 #[derive(Message)]
 struct ScopeSpans {
-    #[prost(message, repeated, tag = "2")]
-    spans: Vec<()>,
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    spans: Vec<Bytes>,
 }
 
-fn in_request(bytes: &[u8]) -> u64 {
-    let request = Request::decode(bytes).expect("the request is not OTLP");
-    request
-        .resources
-        .iter()
-        .flat_map(|resource| &resource.scopes)
-        .map(|scope| scope.spans.len() as u64)
-        .sum()
+/// The spans of a request, still encoded.
+pub fn spans(request: &[u8]) -> impl Iterator<Item = Bytes> {
+    let request = Request::decode(Bytes::copy_from_slice(request)).expect("it is not OTLP");
+    request.resources.into_iter().flat_map(|it| it.scopes).flat_map(|scope| scope.spans)
+}
+
+/// The requests in an `.otlp` file.
+pub fn messages(mut file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (length, rest) = file.split_first_chunk()?;
+        let request;
+        (request, file) = rest.split_at(u32::from_be_bytes(*length) as usize);
+        Some(request)
+    })
 }
 
 /// In the bytes of an `.otlp` or a `.jsonl` file.
-pub fn in_file(extension: &str, mut bytes: &[u8]) -> u64 {
+pub fn in_file(extension: &str, bytes: &[u8]) -> u64 {
     if extension == "jsonl" {
         return String::from_utf8_lossy(bytes).matches(r#""spanId""#).count() as u64;
     }
-    let mut spans = 0;
-    while let Some((length, rest)) = bytes.split_first_chunk() {
-        let request;
-        (request, bytes) = rest.split_at(u32::from_be_bytes(*length) as usize);
-        spans += in_request(request);
-    }
-    spans
+    messages(bytes).flat_map(spans).count() as u64
 }
 
 /// How a receiver behaves.
@@ -75,7 +76,7 @@ pub fn over_http(manner: Manner) -> (String, Arc<AtomicU64>) {
                 std::thread::sleep(manner.latency);
                 let accepts = is_whole && !manner.outage.contains(&started.elapsed());
                 if accepts {
-                    count.fetch_add(in_request(&body), Ordering::SeqCst);
+                    count.fetch_add(spans(&body).count() as u64, Ordering::SeqCst);
                 }
                 let _ =
                     request.respond(tiny_http::Response::empty(if accepts { 200 } else { 503 }));

@@ -4,6 +4,7 @@
 
 mod count;
 mod delivery;
+mod keep;
 mod measure;
 mod subjects;
 
@@ -75,6 +76,8 @@ fn main() {
     let figures = match &arguments[..] {
         [] => return report(&measure_all()),
         [part] if part == "delivery" => return delivery::report(),
+        [part] if part == "keep" => return keep::report(),
+        [part, _] if part == "keep" => keep::serve(),
         [part, subject, rate, seconds] if part == "paced" => {
             let number = |text: &str| text.parse().expect("a number");
             delivery::paced(subject, number(rate), number(seconds))
@@ -82,7 +85,7 @@ fn main() {
         [subject, _] if subject == "burst" => measure::burst(),
         [subject, _] if subject == "launches" => measure::launches(),
         [subject, variant] => measure::steady(subject, variant == "fields"),
-        _ => panic!("the benchmark takes no argument, or `delivery`"),
+        _ => panic!("the benchmark takes no argument, `delivery` or `keep`"),
     };
     println!("{}", figures.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
 }

@@ -54,7 +54,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 }
 
 /// The CPU time of all threads, living and dead.
-fn process_cpu_ns() -> f64 {
+pub fn process_cpu_ns() -> f64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live `timespec`.
     unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };

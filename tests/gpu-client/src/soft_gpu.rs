@@ -1,7 +1,9 @@
 //! Starting a process on the software GPU, and reading what it ran.
 
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 pub use kernspan_soft_gpu::{
@@ -20,6 +22,15 @@ pub fn environment() -> io::Result<Vec<(&'static str, OsString)>> {
         search_path.push(inherited);
     }
     Ok(vec![("LD_LIBRARY_PATH", search_path), ("ZE_ENABLE_ALT_DRIVERS", driver()?.into())])
+}
+
+/// Starts this program anew on the software GPU, unless it is on it: a driver has to be named
+/// before a process starts.
+pub fn restart_on_it() -> io::Result<()> {
+    if env::var_os("ZE_ENABLE_ALT_DRIVERS").is_some() {
+        return Ok(());
+    }
+    Err(Command::new(env::current_exe()?).args(env::args_os().skip(1)).envs(environment()?).exec())
 }
 
 /// The folder of a component that `scripts/components.py` has installed, such as `"minilm"`: under
