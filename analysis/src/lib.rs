@@ -9,9 +9,13 @@
 
 #[cfg(target_os = "linux")]
 mod coverage;
+#[cfg(target_os = "linux")]
+mod diff;
 mod durations;
 #[cfg(target_os = "linux")]
 mod events;
+#[cfg(target_os = "linux")]
+mod explain;
 #[cfg(target_os = "linux")]
 mod identity;
 #[cfg(target_os = "linux")]
@@ -30,7 +34,12 @@ pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times
 pub use text::{Column, Row, Style, Table, duration};
 #[cfg(target_os = "linux")]
 pub use {
+    diff::{Calls, Change, Diff, Run, Verdict},
     events::{EventList, Events, TimedEvent},
+    explain::{
+        Behind, Cause, Explanation, Explanations, Kind, Moment, Question, Reader, RecentSpans,
+        Track, Visitor, explain,
+    },
     identity::{DeviceKey, ProcessKey, Processes},
     keep::{KeepSlow, Keeper},
     profile::{Profiler, Window},

@@ -6,9 +6,12 @@
 
 mod convert;
 mod ctl;
+mod diff;
 mod doctor;
+mod explain;
 mod library;
 mod report;
+mod reread;
 mod run;
 mod send;
 mod signals;
@@ -31,6 +34,8 @@ struct Arguments {
 enum Command {
     Run(run::Run),
     Report(report::Report),
+    Explain(explain::Explain),
+    Diff(diff::Diff),
     View(convert::View),
     Convert(convert::Convert),
     Send(send::Send),
@@ -56,6 +61,8 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Arguments::parse_from(words).command {
         Command::Run(run) => run.execute(),
         Command::Report(report) => report.execute(),
+        Command::Explain(explain) => explain.execute(),
+        Command::Diff(diff) => diff.execute(),
         Command::View(view) => view.execute(),
         Command::Convert(convert) => convert.execute(),
         Command::Send(send) => send.execute(),

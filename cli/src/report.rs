@@ -78,8 +78,7 @@ impl Report {
     fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {
         let style = Style { rows: self.top.get(), ..terminal::style(io::stdout()) };
         if self.json {
-            serde_json::to_writer_pretty(&mut *out, &findings)?;
-            return writeln!(out);
+            return terminal::write_json(out, &findings);
         }
         let Findings { report, events } = findings;
         match (events, terminal::width(io::stdout())) {

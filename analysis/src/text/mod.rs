@@ -12,8 +12,8 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::Report;
 pub use tables::{Column, Row, Table};
-pub(crate) use units::count;
 pub use units::duration;
+pub(crate) use units::{bytes, count};
 
 /// Before a name is cut shorter than this, a column is left out.
 const NAME_WIDTH: usize = 20;
@@ -37,13 +37,13 @@ impl Default for Style {
 }
 
 impl Style {
-    fn line(&self, out: &mut String, look: anstyle::Style, text: &str) {
+    pub(crate) fn line(&self, out: &mut String, look: anstyle::Style, text: &str) {
         let look = if self.colour { look } else { anstyle::Style::new() };
         out.push_str(&format!("{look}{}{look:#}\n", text.trim_end()));
     }
 
     /// Text that is wrapped to the width.
-    fn paragraph(&self, out: &mut String, look: anstyle::Style, text: &str) {
+    pub(crate) fn paragraph(&self, out: &mut String, look: anstyle::Style, text: &str) {
         let mut grid = comfy_table::Table::new();
         grid.load_preset(presets::NOTHING).add_row([printable(text)]);
         for column in grid.column_iter_mut() {
@@ -91,7 +91,7 @@ impl fmt::Display for Report {
 
 impl Table {
     /// Fits the width by leaving out spare columns, and by cutting names.
-    fn render(&self, out: &mut String, style: &Style) {
+    pub(crate) fn render(&self, out: &mut String, style: &Style) {
         let mut grid = comfy_table::Table::new();
         grid.load_preset(presets::NOTHING).set_truncation_indicator("…");
         let titles = self.columns[1..].iter().map(|column| column.title.to_owned());

@@ -1,7 +1,9 @@
 //! What the page's script draws, as JSON.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kernspan_analysis::{Choice, Group, Member, Report, Request, Role, Table, Times};
+use kernspan_analysis::{
+    Choice, Explanation, Explanations, Group, Member, Report, Request, Role, Table, Times,
+};
 use kernspan_engine::{Attribute, Value};
 use kernspan_probe::printable;
 use rustc_hash::FxHashMap;
@@ -44,6 +46,24 @@ struct RequestData {
     left_out: u64,
     /// The outermost span is the first.
     spans: Vec<SpanData>,
+    why: Option<WhyData>,
+}
+
+#[derive(Serialize)]
+struct WhyData {
+    verdict: TextId,
+    unusual: bool,
+    extra_ns: i64,
+    causes: Vec<CauseData>,
+    notes: Vec<TextId>,
+}
+
+#[derive(Serialize)]
+struct CauseData {
+    title: TextId,
+    evidence: TextId,
+    extra_ns: u64,
+    times: Vec<(u64, u64)>,
 }
 
 /// A list and not an object, since there are so many.
@@ -87,7 +107,12 @@ impl Texts {
     }
 }
 
-pub(super) fn json(title: &str, report: &Report, choice: &Choice) -> String {
+pub(super) fn json(
+    title: &str,
+    report: &Report,
+    choice: &Choice,
+    explanations: &Explanations,
+) -> String {
     let mut texts = Texts::default();
     let data = Data {
         title: &printable(title),
@@ -95,24 +120,42 @@ pub(super) fn json(title: &str, report: &Report, choice: &Choice) -> String {
         incomplete: report.incomplete,
         notes: &report.notes,
         tables: report.tables(ROWS),
-        groups: choice.groups.iter().map(|it| group(it, &mut texts)).collect(),
+        groups: choice.groups.iter().map(|it| group(it, explanations, &mut texts)).collect(),
         texts: texts.all,
     };
     serde_json::to_string(&data).expect("all its keys are text")
 }
 
-fn group(group: &Group, texts: &mut Texts) -> GroupData {
+fn group(group: &Group, explanations: &Explanations, texts: &mut Texts) -> GroupData {
     GroupData {
         name: texts.id(&group.name),
         times: group.durations.times(),
         steps: group.durations.steps(),
-        requests: group.requests.iter().map(|it| request(it, texts)).collect(),
+        requests: group.requests.iter().map(|it| request(it, explanations, texts)).collect(),
         typical: group.typical,
     }
 }
 
-fn request(request: &Request, texts: &mut Texts) -> RequestData {
+fn why(explanation: &Explanation, texts: &mut Texts) -> WhyData {
+    let causes = explanation.causes.iter().map(|cause| CauseData {
+        title: texts.id(&cause.title()),
+        evidence: texts.id(&cause.evidence()),
+        extra_ns: cause.extra_ns,
+        times: cause.times.clone(),
+    });
+    WhyData {
+        causes: causes.collect(),
+        verdict: texts.id(&explanation.verdict()),
+        unusual: explanation.unusual,
+        extra_ns: explanation.extra_ns,
+        notes: explanation.notes.iter().map(|note| texts.id(note)).collect(),
+    }
+}
+
+fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) -> RequestData {
     let root = &request.root;
+    let explanation = explanations.get(&(root.span.context.trace, root.span.context.span));
+    let why = explanation.map(|it| why(it, texts));
     let members = || [root].into_iter().chain(&request.members);
     let indices: FxHashMap<u64, isize> =
         members().zip(0..).map(|(member, index)| (member.span.context.span, index)).collect();
@@ -156,6 +199,7 @@ fn request(request: &Request, texts: &mut Texts) -> RequestData {
         start_ms: root.span.start / 1_000_000,
         left_out: request.left_out,
         spans: members().map(&mut span).collect(),
+        why,
     }
 }
 

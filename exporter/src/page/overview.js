@@ -71,6 +71,7 @@ function showRequest(request) {
   byId("trace").textContent = `trace ${request.trace_id}`;
   byId("left-out").textContent = request.left_out ? `Its ${count(request.left_out)} shortest spans are left out. A .pftrace file has them all.` : "";
   waterfall.show(spans);
+  showCauses(request.why, waterfall);
   drawHistogram();
 }
 
@@ -81,11 +82,13 @@ function requestRow(request, index) {
   const tags = [index === group.typical && group.calls > 2 && "typical", kind === "failed" && "failed"].filter(Boolean);
   const row = tableRow([
     [...tags.map((tag) => `[${tag}]`), ...own].join("  ") || `trace ${request.trace_id}`,
+    topCause(request),
     new Date(request.start_ms).toISOString().slice(11, 23),
     count(request.spans.length + request.left_out),
     `${(lengthOf(request) / Math.max(1, group.p50_ns)).toFixed(1)}×`,
     duration(lengthOf(request)),
   ]);
+  Object.assign(row.cells[1], { className: "cause", title: topCause(request) });
   row.tabIndex = 0;
   row.onclick = () => showRequest(request);
   row.onkeydown = (event) => event.key === "Enter" && showRequest(request);
@@ -98,7 +101,8 @@ function showGroup(index) {
   byId("percentiles").textContent = [`${count(group.calls)} ${group.calls === 1 ? "request" : "requests"}`, ...figures].join(" · ");
   const more = group.calls - group.requests.length;
   byId("choice").textContent = more ? `With a typical one. The other ${count(more)} are counted, but left out of this page.` : "All of them are on this page.";
-  byId("list").replaceChildren(table(["Request", "Start, UTC", "Spans", "Of p50", "Duration"], group.requests.map(requestRow)));
+  byId("list").replaceChildren(table(["Request", "Largest cause", "Start, UTC", "Spans", "Of p50", "Duration"], group.requests.map(requestRow)));
+  byId("list").querySelector("th + th").className = "cause";
   showRequest(group.requests[0]);
 }
 

@@ -95,10 +95,16 @@ class Waterfall {
 
   show(spans) {
     this.lanes = layOut(spans);
+    this.shaded = [];
     const start = spans.reduce((least, span) => Math.min(least, span.start), 0);
     this.whole = { start, end: spans.reduce((most, span) => Math.max(most, span.end), start + 10) };
     [this.start, this.end] = [this.whole.start, this.whole.end];
     this.select(undefined);
+  }
+
+  shade(times) {
+    this.shaded = times;
+    this.draw();
   }
 
   timeAt(x) { return this.start + (x - this.margin) / this.scale; }
@@ -142,6 +148,11 @@ class Waterfall {
     this.scale = (width - this.margin) / (this.end - this.start);
     const [rule, quiet, ink] = ["rule", "quiet", "ink"].map(colour);
 
+    pen.fillStyle = colour("shade");
+    for (const [start, end] of this.shaded.filter(([start, end]) => end >= this.start && start <= this.end)) {
+      const [left, right] = this.edges({ start, end }, width);
+      pen.fillRect(left, 0, right - left, height);
+    }
     const step = roundStep(110 / this.scale);
     for (let tick = Math.ceil(this.start / step); tick * step <= this.end; tick++) {
       const x = Math.round(this.xOf(tick * step)), label = tick ? duration(tick * step, step) : "0";

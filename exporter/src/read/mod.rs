@@ -9,7 +9,7 @@ mod wire;
 use std::cell::Cell;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,6 +109,20 @@ impl TraceFile {
             parts.insert(0, open(earlier)?);
         }
         Ok(Self { parts })
+    }
+
+    /// `copy` holds what came through the pipe at `path`.
+    pub fn of_copy(path: &Path, copy: File) -> Self {
+        Self { parts: vec![(path.to_owned(), copy)] }
+    }
+
+    /// The same files from their starts, even if they have been rotated since. Read one at a time.
+    pub fn rewound(&self) -> Result<Self, ReadError> {
+        let rewind = |(path, file): &(PathBuf, File)| {
+            let file = file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+            Ok((path.clone(), file.map_err(|error| ReadError::new(path, error))?))
+        };
+        Ok(Self { parts: self.parts.iter().map(rewind).collect::<Result<_, _>>()? })
     }
 
     /// The files that will be read, in order.

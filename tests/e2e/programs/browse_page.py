@@ -29,6 +29,12 @@ def browse(page, seen):
     seen["lanes"] = page.evaluate("waterfall.lanes.map((lane) => lane.title)")
     seen["colours"] = page.evaluate(DRAWN)
 
+    causes = page.locator("#causes button")
+    seen["verdict"], seen["causes"] = page.inner_text("#verdict"), causes.all_inner_texts()
+    seen["shaded"] = [page.evaluate("waterfall.shaded")]
+    causes.first.click()
+    seen["shaded"].append(page.evaluate("waterfall.shaded"))
+
     def view():
         return page.evaluate("[waterfall.start, waterfall.end].map(Math.round)")
 
@@ -52,8 +58,10 @@ def browse(page, seen):
     seen["dragged"] = view()
     rows.last.click()
     seen["last"] = page.inner_text("#request")
+    seen["last_verdict"] = page.inner_text("#verdict")
     page.select_option("#group", index=1)
     seen["other"] = page.inner_text("#request")
+    seen["other_is_explained"] = page.is_visible("#why")
 
 
 def main():

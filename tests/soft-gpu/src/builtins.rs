@@ -61,7 +61,7 @@ pub fn bind(name: &str, arguments: &[Vec<u8>]) -> Result<Launch> {
             let x = args.matrix(0, rows, columns)?;
             Box::new(move || x.write(&softmax(x.read_floats(), columns)))
         }
-        "spin" => {
+        _ if name == "spin" || name.starts_with("spin_") => {
             let duration_ns = u64::from_ne_bytes(args.bytes(0)?);
             Box::new(move || spin(duration_ns))
         }

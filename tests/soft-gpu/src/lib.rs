@@ -11,7 +11,7 @@
 //! | `add_bias` | `x, bias, rows, columns` | adds `bias` to each row of `x` |
 //! | `relu` | `x, len` | clamps `x` at zero |
 //! | `softmax` | `x, rows, columns` | normalises each row of `x` |
-//! | `spin` | `nanoseconds` as `u64` | lasts at least that long |
+//! | `spin`, `spin_*` | `nanoseconds` as `u64` | lasts at least that long |
 //! | any other | any | nothing |
 //!
 //! A launch whose buffers are too small is refused when it is appended. Group counts are ignored.

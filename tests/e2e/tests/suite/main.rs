@@ -9,6 +9,7 @@ mod cuda_layouts;
 mod cuda_recording;
 mod device_calls;
 mod doctor;
+mod explain;
 mod handoff;
 mod itt_api;
 mod itt_in;

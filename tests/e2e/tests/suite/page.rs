@@ -59,6 +59,16 @@ fn it_shows_the_slowest_request_and_names_stay_text() {
     assert_eq!([text("request"), text("other")], ["request, 9.00 ms", "load, 5.00 ms"]);
     assert!(rows[20].ends_with(text("last").strip_prefix("request, ").unwrap()), "{seen}");
 
+    let cause = seen["causes"][0].as_str().unwrap();
+    assert!(text("verdict").ends_with("This is 8.50 ms more, 17.9 times as long."), "{seen}");
+    assert!(cause.starts_with("+8.50 ms\n100%\nNot accounted for: request"), "{seen}");
+    assert!(rows[0].contains("Not accounted for: request") && !rows[20].contains("Not accounted"));
+    assert_eq!(seen["shaded"], json!([[[0, 10_000], [300_000, 9_000_000]], []]));
+    assert!(
+        text("last_verdict").starts_with("It is not unusual.")
+            && seen["other_is_explained"] == false
+    );
+
     assert_eq!(seen["lanes"], json!(["Host", "CUDA 0 · Stream 7", "CUDA 0 · Stream 13"]));
     assert!(seen["colours"].as_u64().unwrap() > 5);
     assert!(

@@ -1,0 +1,90 @@
+//! Compares by phases and their sums, when the request or all of the others have been folded.
+
+use kernspan_engine::Text;
+
+use super::breakdown::{Breakdown, Key, Phase, QUEUE_PHASE};
+use super::compare::{against, behind, queue_detail};
+use super::explanation::Kind;
+use super::findings::Finding;
+use super::typical::Typical;
+use crate::text::{bytes, count, duration};
+
+pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
+    let none = Phase::default();
+    let (mut findings, mut on_host) = (Vec::new(), Vec::new());
+    // A phase may wait for the work of an earlier one.
+    let mut awaited_later = 0.0;
+    for (name, own) in &request.phases {
+        let usual = typical.phases.get(name).unwrap_or(&none);
+        // A folded member has no sums of its steps.
+        let is_known = !own.is_step || usual.sums.device_ns > 0.0;
+        let device = (own.sums.device_ns - usual.sums.device_ns).max(0.0) * f64::from(is_known);
+        let wall = (own.wall - usual.wall).max(0.0);
+        findings.push(on_device(request, name, [own, usual], device));
+        awaited_later += (device - wall).max(0.0);
+        on_host.push((name, [own, usual], (wall - device).max(0.0)));
+    }
+    let all: f64 = on_host.iter().map(|(_, _, extra)| extra).sum();
+    let factor = (1.0 - awaited_later / all.max(1.0)).max(0.0);
+    let rest = on_host.into_iter();
+    findings.extend(
+        rest.map(|(name, phases, extra)| off_device(request, name, phases, extra * factor)),
+    );
+    findings
+}
+
+/// What a request with detail did in a phase, if one thing is long enough to be most of `extra`.
+fn longest<'a>(
+    request: &'a Breakdown,
+    phase: &Text,
+    extra: f64,
+    is_on_device: bool,
+) -> Option<(&'a Key, f64)> {
+    let entries = request.entries.iter().filter(|((known, key), _)| {
+        known == phase && matches!(key, Key::Kernel(_) | Key::Copy(_)) == is_on_device
+    });
+    let entries = entries.map(|((_, key), entry)| (key, entry.on_path));
+    entries.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, ns)| *ns >= extra / 2.0)
+}
+
+fn on_device(request: &Breakdown, phase: &Text, phases: [&Phase; 2], extra: f64) -> Finding {
+    let [own, usual] = phases.map(|phase| &phase.sums);
+    let longest = longest(request, phase, extra, true).map(|(key, _)| key);
+    let is_copy = longest.map_or(own.bytes > 2.0 * usual.bytes, |key| matches!(key, Key::Copy(_)));
+    let (kind, evidence) = if is_copy {
+        (Kind::Copy, format!("copied {}", against(own.bytes, usual.bytes, bytes)))
+    } else if (own.kernels - usual.kernels) * usual.device_ns >= extra / 2.0 * usual.kernels {
+        (Kind::MoreKernels, format!("kernels: {}", against(own.kernels, usual.kernels, count)))
+    } else {
+        (Kind::Kernel, format!("device time {}", against(own.device_ns, usual.device_ns, duration)))
+    };
+    let newcomer = own.top_kernels.first().filter(|it| !usual.top_kernels.contains(it) && !is_copy);
+    let name = match longest {
+        Some(Key::Kernel(name) | Key::Copy(name)) => name,
+        _ => newcomer.unwrap_or(phase),
+    };
+    let finding = Finding::new(kind, &**name, extra, format!("in {phase}, {evidence}"));
+    Finding { keys: Vec::from_iter(longest.cloned()), ..finding }
+}
+
+fn off_device(request: &Breakdown, phase: &Text, [own, usual]: [&Phase; 2], extra: f64) -> Finding {
+    let time = against(own.wall, usual.wall, duration);
+    let detail = format!("{phase} took {time}");
+    let key = longest(request, phase, extra, false).map(|(key, _)| key.clone());
+    let key = key.unwrap_or(Key::Unknown(phase.clone()));
+    let has_device = own.sums.device_ns > 0.0 || usual.sums.device_ns > 0.0;
+    let finding = |kind, name: &str| Finding::new(kind, name, extra, detail.clone());
+    match &key {
+        Key::Behind(owner) => return behind(owner, &key, extra, detail),
+        Key::Queue(name) => Finding::new(Kind::Queue, &**name, extra, queue_detail(name, &time)),
+        Key::Marker(name) => finding(Kind::Host, name),
+        Key::Call(call, marker) => finding(Kind::Host, &format!("{call} in {marker}")),
+        Key::Launch(name) => finding(Kind::Host, &format!("launch of {name}")),
+        Key::Wait(call, marker) => finding(Kind::Sync, &format!("{call} in {marker}")),
+        _ if phase == QUEUE_PHASE => finding(Kind::Queue, phase),
+        // With no device work and no steps, nothing but the host can have taken the time.
+        _ if !has_device && !own.is_step && request.is_folded => finding(Kind::Host, phase),
+        _ => finding(Kind::Unaccounted, phase),
+    }
+    .about(&key)
+}

@@ -1,0 +1,105 @@
+//! An explanation as data.
+
+/// Why a request, or a range of time, took longer than is typical.
+#[derive(Clone, Debug, Default)]
+pub struct Explanation {
+    /// Its trace, or `None` for a range of time.
+    pub trace_id: Option<String>,
+    /// Its duration less the typical one. It is negative for a fast request.
+    pub extra_ns: i64,
+    /// The largest first. They add up to `extra_ns`, unless that is too small to have any.
+    pub causes: Vec<Cause>,
+    /// Whether it stands out from those that it was compared with.
+    pub unusual: bool,
+    /// The name of its outermost span.
+    pub name: String,
+    /// When it began.
+    pub start_unix_ns: u64,
+    /// How long it took.
+    pub duration_ns: u64,
+    /// How long the typical one takes.
+    pub typical_ns: u64,
+    /// How many others that comes from.
+    pub compared_with: u64,
+    /// Its size, if requests were compared by that.
+    pub size: Option<u64>,
+    /// What to know when reading it.
+    pub notes: Vec<String>,
+    /// The rows of a small waterfall.
+    pub waterfall: Vec<Track>,
+}
+
+/// A part of the extra time.
+#[derive(Clone, Debug)]
+pub struct Cause {
+    /// What kind of thing took it.
+    pub kind: Kind,
+    /// The marker, kernel, copy or call, or whose work it waited behind.
+    pub name: String,
+    /// Its part.
+    pub extra_ns: u64,
+    /// The evidence, in words.
+    pub detail: String,
+    /// The other work that was most in the way.
+    pub behind: Option<Behind>,
+    /// When it took its time, from the request's start.
+    pub times: Vec<(u64, u64)>,
+}
+
+/// The kinds of cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    /// Work of the host.
+    Host,
+    /// Waiting behind other work, or sharing the device with it.
+    Queue,
+    /// A kernel or graph that ran longer.
+    Kernel,
+    /// A kernel or graph that ran more often.
+    MoreKernels,
+    /// Copies and fills.
+    Copy,
+    /// More waits for the device, or ones that returned late.
+    Sync,
+    /// Time that no span explains.
+    Unaccounted,
+}
+
+impl Kind {
+    /// As JSON and `kernspan.slow.cause` have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Queue => "queue",
+            Self::Kernel => "kernel",
+            Self::MoreKernels => "more_kernels",
+            Self::Copy => "copy",
+            Self::Sync => "sync",
+            Self::Unaccounted => "unaccounted",
+        }
+    }
+}
+
+/// Device work of someone else.
+#[derive(Clone, Debug)]
+pub struct Behind {
+    /// The kernel, copy or graph.
+    pub work: String,
+    /// The name of its trace's outermost span, if that is known.
+    pub owner: Option<String>,
+    /// Its trace.
+    pub trace_id: String,
+    /// Its service and process id, if it is of another process than the request.
+    pub process: Option<String>,
+}
+
+/// A row of the waterfall.
+#[derive(Clone, Debug)]
+pub struct Track {
+    /// What it shows.
+    pub label: String,
+    /// When, from the request's start, in order and apart.
+    pub times: Vec<(u64, u64)>,
+    /// For how long.
+    pub total_ns: u64,
+}

@@ -1,0 +1,71 @@
+//! When a device was doing work that is not the request's.
+
+use rustc_hash::FxHashMap;
+
+use super::node::{ANY_DEVICE, Node, Work};
+use crate::coverage::{Interval, overlap};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Lane {
+    Stream(u64),
+    /// A device's copies, or its kernels: the two do not slow each other much.
+    Engine(u64, bool),
+    Device(u64),
+    Process(u32),
+    Everywhere,
+}
+
+impl Lane {
+    fn has(self, node: &Node, work: &Work) -> bool {
+        // Such work was found to be in the way while its lane was still known.
+        work.device == ANY_DEVICE
+            || match self {
+                Self::Stream(stream) => work.stream == stream,
+                Self::Engine(device, is_copy) => work.device == device && work.is_copy == is_copy,
+                Self::Device(device) => work.device == device,
+                Self::Process(process) => node.process == process,
+                Self::Everywhere => true,
+            }
+    }
+}
+
+/// Part of the time of another's work.
+pub(super) type Piece<'a> = (Interval, &'a Node);
+
+pub(super) struct Others<'a> {
+    /// By their starts.
+    all: Vec<&'a Node>,
+    /// In order and apart. Where work overlaps, the time is that of the one that began first.
+    lanes: FxHashMap<Lane, Vec<Piece<'a>>>,
+}
+
+impl<'a> Others<'a> {
+    pub fn new(mut all: Vec<&'a Node>) -> Self {
+        all.sort_by_key(|node| (node.start, !node.end));
+        Self { all, lanes: FxHashMap::default() }
+    }
+
+    /// What ran in `lane` during `time`.
+    pub fn during(&mut self, lane: Lane, time: Interval) -> Vec<Piece<'a>> {
+        if self.all.is_empty() || time.1 <= time.0 {
+            return Vec::new();
+        }
+        let pieces = self.lanes.entry(lane).or_insert_with(|| {
+            let (mut pieces, mut until) = (Vec::new(), 0);
+            for &node in &self.all {
+                if node.end > until && node.work().is_some_and(|work| lane.has(node, work)) {
+                    pieces.push(((node.start.max(until), node.end), node));
+                    until = node.end;
+                }
+            }
+            pieces
+        });
+        let first = pieces.partition_point(|((_, end), _)| *end <= time.0);
+        let within = pieces[first..].iter().take_while(|((start, _), _)| *start < time.1);
+        within.map(|((start, end), node)| ((time.0.max(*start), time.1.min(*end)), *node)).collect()
+    }
+}
+
+pub(super) fn covered(pieces: &[Piece<'_>]) -> u64 {
+    pieces.iter().map(|(time, _)| overlap(*time, *time)).sum()
+}

@@ -1,0 +1,142 @@
+//! The steps of the walk: over a stretch of the host's time, and over whatever it waited for.
+
+use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
+use super::{BETWEEN_STEPS, START_LATENCY, UNKNOWN_WORK, Walk};
+use crate::coverage::overlap;
+use crate::explain::breakdown::Key;
+use crate::explain::node::{ANY_DEVICE, Work};
+use crate::explain::others::{Lane, Piece, covered};
+use crate::explain::tree::{Between, Stretch};
+
+/// Work that starts so soon after that of another stream is taken to have waited for it.
+const HANDOVER_NS: u64 = 200_000;
+/// An idle device may take so long to start work.
+const START_LATENCY_NS: u64 = 50_000;
+
+impl Walk<'_> {
+    pub(super) fn cross(&mut self, stretch: &Stretch) {
+        let Stretch { time, item, between } = *stretch;
+        let phase = self.phase(if let Between::Steps(step) = between { step } else { item });
+        self.breakdown.phases.entry(phase).or_default().wall += (time.1 - time.0) as f64;
+        if self.cursor <= time.0 {
+            return;
+        }
+        let key = match between {
+            Between::Steps(_) => Key::Queue(BETWEEN_STEPS.into()),
+            _ => self.key(item),
+        };
+        if let Key::Queue(_) = key {
+            let time = self.spend(time.0, item, key.clone());
+            let pieces = self.others.during(Lane::Everywhere, time);
+            return pieces.into_iter().for_each(|piece| self.blame(key.clone(), piece));
+        }
+        let awaited = self.awaited(stretch, &key);
+        if let Key::Wait(..) = key {
+            self.cross_end_of_wait(item, &key, awaited);
+        }
+        if let Some(last) = awaited {
+            self.spend(self.operations[last].node.end, item, key.clone());
+            self.cross_device(last);
+        }
+        self.spend(time.0, item, key);
+    }
+
+    /// The operation whose end let the host go on, if the host was waiting.
+    fn awaited(&self, stretch: &Stretch, key: &Key) -> Option<usize> {
+        let node = self.tree.0[stretch.item].node;
+        let blocks = self.launched_by(node).is_some_and(|launched| blocks(node, launched));
+        let is_sure = blocks || matches!(key, Key::Wait(..)) || stretch.between == Between::Polls;
+        // With no calls on record, or a callback in place of them, only the timing tells of a wait.
+        if !is_sure && (self.has_waits || !node.is_marker()) {
+            return None;
+        }
+        // A range of time may end in the middle of a call.
+        let (start, end) = if node.is_marker() { stretch.time } else { node.time() };
+        let earliest = if is_sure { start } else { end - (end - start) / 4 };
+        let latest = end.saturating_add(CLOCK_SLACK_NS.min((end - start) / 2));
+        let ended = self.operations.partition_point(|it| it.node.end <= latest);
+        let candidates = self.operations[..ended].iter().enumerate().rev();
+        let mut candidates = candidates.take_while(|(_, it)| it.node.end > earliest);
+        let (index, _) =
+            candidates.find(|(_, it)| it.node.process == node.process && it.work.launch < end)?;
+        Some(index)
+    }
+
+    /// A wait for a whole device, or for a shared stream, also waits for others' earlier work.
+    fn cross_end_of_wait(&mut self, item: usize, key: &Key, awaited: Option<usize>) {
+        let call = self.tree.0[item].node;
+        let is_for_all = ["Device", "Ctx", "Context"].iter().any(|it| call.name.contains(it));
+        let own = awaited.map(|index| self.operations[index]);
+        let lane = match own.or(self.operations.last().copied()) {
+            Some(own) if !is_for_all => Lane::Stream(own.work.stream),
+            _ => Lane::Process(call.process),
+        };
+        let start = own.map_or(call.start, |own| own.node.end);
+        let mut pieces = self.others.during(lane, (start, self.cursor));
+        pieces.retain(|(_, other)| {
+            let is_noted = other.work().is_some_and(|work| work.device == ANY_DEVICE);
+            let has_ended = other.end <= call.end.saturating_add(CLOCK_SLACK_NS);
+            is_noted || other.reach().0 <= call.start && has_ended
+        });
+        if let (Some(((start, _), _)), Some(((_, end), _))) = (pieces.first(), pieces.last()) {
+            self.spend(*end, item, key.clone());
+            self.cross_others(*start, item, &pieces);
+        }
+    }
+
+    fn cross_device(&mut self, last: usize) {
+        let mut next = Some(last);
+        while let Some(index) = next.filter(|_| self.cursor > self.tree.0[0].node.start) {
+            let Operation { item, node, work, .. } = self.operations[index];
+            self.spend(node.start, item, self.key(item));
+            next = self.predecessor(index);
+            let ready = next.map_or(work.launch, |previous| self.operations[previous].node.end);
+            self.cross_delay(ready, item, &work);
+        }
+    }
+
+    /// The request's own operation that this one had to wait for.
+    fn predecessor(&self, index: usize) -> Option<usize> {
+        let Operation { node, work, previous, .. } = self.operations[index];
+        let ended = self.operations[..index].partition_point(|it| it.node.end <= node.start);
+        let handover = ended.checked_sub(1);
+        let handover =
+            handover.filter(|it| node.start - self.operations[*it].node.end <= HANDOVER_NS);
+        previous.max(handover).filter(|it| self.operations[*it].node.end > work.launch)
+    }
+
+    /// From when work could have started to when it did.
+    fn cross_delay(&mut self, ready: u64, item: usize, work: &Work) {
+        let time = (ready.max(self.tree.0[0].node.start), self.cursor);
+        let length = overlap(time, time);
+        let lanes = [
+            Lane::Stream(work.stream),
+            Lane::Engine(work.device, work.is_copy),
+            Lane::Device(work.device),
+        ];
+        for lane in lanes {
+            let pieces = self.others.during(lane, time);
+            if covered(&pieces) > length / 2 {
+                return self.cross_others(ready, item, &pieces);
+            }
+        }
+        let key = match length > START_LATENCY_NS {
+            true => Key::Queue(UNKNOWN_WORK.into()),
+            false => Key::Unknown(START_LATENCY.into()),
+        };
+        for piece in self.others.during(Lane::Device(work.device), time).into_iter().rev() {
+            self.spend(piece.0.1, item, key.clone());
+            self.cross_others(piece.0.0, item, &[piece]);
+        }
+        self.spend(ready, item, key);
+    }
+
+    /// Gives the time back to `start` to `pieces`. The gaps between them go to the earlier one.
+    fn cross_others(&mut self, start: u64, item: usize, pieces: &[Piece<'_>]) {
+        for (index, (time, other)) in pieces.iter().enumerate().rev() {
+            let key = Key::Behind(self.owner(other));
+            let time = self.spend(if index == 0 { start } else { time.0 }, item, key.clone());
+            self.blame(key, (time, other));
+        }
+    }
+}

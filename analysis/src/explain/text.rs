@@ -1,0 +1,146 @@
+//! An explanation in words, and on a terminal.
+
+use anstyle::AnsiColor;
+use kernspan_probe::printable;
+use unicode_width::UnicodeWidthStr;
+
+use super::explanation::{Cause, Explanation, Kind};
+use crate::Style;
+use crate::coverage::overlap;
+use crate::text::{count, cut, duration};
+
+/// So many causes have a row in the waterfall.
+const DRAWN_CAUSES: usize = 3;
+const LABEL_WIDTH: usize = 26;
+const FIGURE_WIDTH: usize = 9;
+
+impl Cause {
+    /// Its kind and name as a phrase.
+    pub fn title(&self) -> String {
+        let name = &self.name;
+        match self.kind {
+            Kind::Host => format!("Host work: {name}"),
+            Kind::Queue if self.behind.as_ref().is_some_and(|it| name.starts_with(&it.work)) => {
+                format!("Behind other device work: {name}")
+            }
+            Kind::Queue => format!("Waiting: {name}"),
+            Kind::Kernel => format!("Kernel ran longer: {name}"),
+            Kind::MoreKernels => format!("More kernels: {name}"),
+            Kind::Copy => format!("Copies: {name}"),
+            Kind::Sync => format!("Synchronisation: {name}"),
+            Kind::Unaccounted => format!("Not accounted for: {name}"),
+        }
+    }
+
+    /// Its detail, and where to find the other work.
+    pub fn evidence(&self) -> String {
+        let Some(behind) = &self.behind else { return self.detail.clone() };
+        let owner = behind.owner.as_ref().map_or(String::new(), |it| format!(" of {it}"));
+        let process = behind.process.as_ref().map_or(String::new(), |it| format!(", in {it}"));
+        let work = match self.name.starts_with(&behind.work) {
+            true => "most in the way was".to_owned(),
+            false => format!("meanwhile the device ran {}{owner},", behind.work),
+        };
+        format!("{}; {work} trace {}{process}", self.detail, behind.trace_id)
+    }
+}
+
+impl Explanation {
+    /// How it stands among the others, in a sentence.
+    pub fn verdict(&self) -> String {
+        let (typical, others) = (duration(self.typical_ns), count(self.compared_with));
+        let basis = match (&self.trace_id, self.size) {
+            (None, _) => format!("The same work typically takes {typical}"),
+            (_, None) => format!("The typical one of {others} others takes {typical}"),
+            (_, Some(size)) => {
+                format!("By {others} others, one of size {} typically takes {typical}", count(size))
+            }
+        };
+        let extra = duration(self.extra_ns.unsigned_abs());
+        let ratio = self.duration_ns as f64 / self.typical_ns.max(1) as f64;
+        match (self.compared_with, self.unusual, self.causes.is_empty()) {
+            (0, ..) => "There is nothing like it in the file to compare it with.".to_owned(),
+            (_, true, _) if self.typical_ns == 0 => {
+                "None of the usual work was begun in it.".to_owned()
+            }
+            (_, true, _) => format!("{basis}. This is {extra} more, {ratio:.1} times as long."),
+            (_, false, true) => format!("It is not unusual. {basis}."),
+            (_, false, false) => {
+                format!("It is not unusual. {basis}, and others also differ by its {extra} more.")
+            }
+        }
+    }
+
+    /// The verdict, the causes, a waterfall and the notes.
+    pub fn render(&self, style: &Style) -> String {
+        let (mut out, plain) = (String::new(), anstyle::Style::new());
+        let length = duration(self.duration_ns);
+        let head = match &self.trace_id {
+            Some(trace) => format!("{} took {length}, in trace {trace}", self.name),
+            None => format!("{length} of {}", self.name),
+        };
+        style.paragraph(&mut out, plain.bold(), &head);
+        style.paragraph(&mut out, plain, &self.verdict());
+
+        for (index, cause) in self.causes.iter().enumerate() {
+            let percent = 100.0 * cause.extra_ns as f64 / self.extra_ns as f64;
+            let extra = format!("+{}", duration(cause.extra_ns));
+            let figures = format!("{:>2}. {extra:>FIGURE_WIDTH$} {percent:>3.0}%  ", index + 1);
+            let inner =
+                Style { width: style.width.saturating_sub(figures.width()).max(20), ..*style };
+            let look = if index == 0 && self.unusual {
+                AnsiColor::Yellow.on_default().bold()
+            } else {
+                plain
+            };
+            let mut text = String::new();
+            inner.paragraph(&mut text, look, &cause.title());
+            inner.paragraph(&mut text, plain.dimmed(), &cause.evidence());
+            out.push_str(if index == 0 { "\n" } else { "" });
+            for (number, line) in text.lines().enumerate() {
+                let lead = if number == 0 { figures.clone() } else { " ".repeat(figures.width()) };
+                out.push_str(&format!("{lead}{line}\n"));
+            }
+        }
+        out.push('\n');
+        self.draw(&mut out, style);
+        out.push_str(if self.notes.is_empty() { "" } else { "\n" });
+        self.notes.iter().for_each(|note| style.paragraph(&mut out, plain, note));
+        out
+    }
+
+    fn draw(&self, out: &mut String, style: &Style) {
+        let plain = anstyle::Style::new();
+        let label_width = LABEL_WIDTH.min(style.width / 3);
+        let cells = style.width.min(120).saturating_sub(label_width + FIGURE_WIDTH + 4).max(4);
+        let whole = self.duration_ns.max(self.typical_ns).max(1);
+        let mut row = |look, label: &str, times: &[(u64, u64)], figure: String| {
+            let edge = |cell: usize| (u128::from(whole) * cell as u128 / cells as u128) as u64;
+            let shade = |cell: usize| {
+                let bounds = (edge(cell), edge(cell + 1));
+                match times.iter().map(|time| overlap(*time, bounds)).sum::<u64>() {
+                    0 => ' ',
+                    filled if filled > (bounds.1 - bounds.0) / 2 => '█',
+                    _ => '░',
+                }
+            };
+            let label = printable(label);
+            let label = cut(&label, label_width);
+            let padding = " ".repeat(label_width.saturating_sub(label.width()));
+            let bar: String = (0..cells).map(shade).collect();
+            style.line(out, look, &format!("{label}{padding} │{bar}│ {figure:>FIGURE_WIDTH$}"));
+        };
+        if self.compared_with > 0 {
+            row(plain.dimmed(), "typical", &[(0, self.typical_ns)], duration(self.typical_ns));
+        }
+        row(plain, &self.name, &[(0, self.duration_ns)], duration(self.duration_ns));
+        for track in &self.waterfall {
+            row(plain, &format!("  {}", track.label), &track.times, duration(track.total_ns));
+        }
+        let causes = self.causes.iter().zip(1..).take(DRAWN_CAUSES);
+        for (cause, number) in causes.filter(|(cause, _)| !cause.times.is_empty()) {
+            let (label, extra) = (format!("{number}. {}", cause.name), duration(cause.extra_ns));
+            row(AnsiColor::Yellow.on_default(), &label, &cause.times, format!("+{extra}"));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! `kernspan explain`: why a request was slow.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::UNIX_EPOCH;
+
+use kernspan_analysis::{Explanation, Moment, Question, explain};
+use kernspan_probe::warn;
+use serde::Serialize;
+
+use crate::reread::Reread;
+use crate::{Failure, terminal};
+
+/// Say why a request was slow
+///
+/// It sets the request against the typical one of its name, and splits the extra time along the
+/// critical path.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernspan explain trace.otlp
+  kernspan explain trace.otlp 4bf92f35 --json
+  kernspan explain trace.otlp --from 12.5s --to 13s")]
+pub struct Explain {
+    /// The trace file
+    file: PathBuf,
+
+    /// The request's trace id, the start of it, or a traceparent; the default is the slowest request
+    #[arg(value_parser = trace_id)]
+    trace_id: Option<String>,
+
+    /// Take the markers of this name as the requests, rather than the outermost ones
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Compare requests of like size by this integer field, such as tokens
+    #[arg(long, value_name = "FIELD")]
+    size_field: Option<String>,
+
+    /// Explain the time from here, and no request: 1.5s into the file, Unix time, or
+    /// 2026-01-31T12:00:00.25Z
+    #[arg(long, value_name = "TIME", value_parser = moment, requires = "to")]
+    #[arg(conflicts_with_all = ["trace_id", "name", "size_field"])]
+    from: Option<Moment>,
+
+    /// The end of that time
+    #[arg(long, value_name = "TIME", value_parser = moment, requires = "from")]
+    to: Option<Moment>,
+
+    /// The process whose time it is; the default is the one that launches most
+    #[arg(long, requires = "from")]
+    pid: Option<u32>,
+
+    /// Print JSON, with times in nanoseconds
+    #[arg(long)]
+    json: bool,
+}
+
+impl Explain {
+    /// Gives the status to exit with.
+    pub fn execute(self) -> Result<u8, Failure> {
+        let Self { file, trace_id: trace, name, size_field, from, to, pid, json } = self;
+        let question =
+            Question { trace, name, size_field, range: from.zip(to).map(Into::into), pid };
+        let mut file = Reread::open(&file)?;
+        let mut explanation = explain(&question, &mut |visit| file.read(visit))?;
+        explanation.notes.extend(file.loss());
+        if json {
+            let verdict = (!explanation.unusual).then(|| explanation.verdict());
+            verdict.iter().chain(&explanation.notes).for_each(warn);
+        }
+        terminal::print(|out| match json {
+            true => terminal::write_json(out, &Json::of(&explanation)),
+            false => write!(out, "{}", explanation.render(&terminal::style(io::stdout()))),
+        })?;
+        Ok(0)
+    }
+}
+
+/// What `--json` prints. Its names last.
+#[derive(Serialize)]
+struct Json<'a> {
+    trace_id: Option<&'a str>,
+    extra_ns: i64,
+    causes: Vec<JsonCause<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonCause<'a> {
+    kind: &'static str,
+    name: &'a str,
+    extra_ns: u64,
+}
+
+impl<'a> Json<'a> {
+    /// One that is not unusual has no causes, which is how a script can tell.
+    fn of(explanation: &'a Explanation) -> Self {
+        let causes = explanation.causes.iter().filter(|_| explanation.unusual);
+        let causes = causes.map(|it| JsonCause {
+            kind: it.kind.name(),
+            name: &it.name,
+            extra_ns: it.extra_ns,
+        });
+        Self {
+            trace_id: explanation.trace_id.as_deref(),
+            extra_ns: explanation.extra_ns,
+            causes: causes.collect(),
+        }
+    }
+}
+
+fn trace_id(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let id = match text.split('-').collect::<Vec<_>>()[..] {
+        [_, id, _, _] => id,
+        _ => text.strip_prefix("0x").unwrap_or(text),
+    };
+    let is_id = (1..=32).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_id.then(|| id.to_ascii_lowercase()).ok_or("a trace id has up to 32 hexadecimal digits")
+}
+
+fn moment(text: &str) -> Result<Moment, &'static str> {
+    let nanoseconds = |time: std::time::Duration| u64::try_from(time.as_nanos()).ok();
+    let date = || humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok();
+    let offset = || nanoseconds(humantime::parse_duration(text).ok()?).map(Moment::Offset);
+    unix_time(text).or_else(|| nanoseconds(date()?)).map(Moment::Unix).or_else(offset).ok_or(
+        "give a time into the file with its unit (1.5s), Unix time (1769860800.25), or UTC \
+         (2026-01-31T12:00:00.25Z)",
+    )
+}
+
+/// In seconds, milliseconds, microseconds or nanoseconds, which the number of digits tells apart.
+fn unix_time(text: &str) -> Option<u64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let is_number = whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    let digits = format!("{whole}{fraction:0<9}");
+    (is_number && [10, 13, 16, 19].contains(&whole.len())).then(|| digits[..19].parse().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_an_offset_unix_time_in_any_unit_or_a_date() {
+        let same =
+            ["1769860800.25", "1769860800250", "1769860800250000000", "2026-01-31T12:00:00.25Z"];
+        assert_eq!(same.map(moment), [Ok(Moment::Unix(1_769_860_800_250_000_000)); 4]);
+        assert_eq!(["1.5s", "1500ms"].map(moment), [Ok(Moment::Offset(1_500_000_000)); 2]);
+        assert!(
+            ["12", "", "1.5", "2026-01-31T12:00:00+02:00"].map(moment).iter().all(Result::is_err)
+        );
+    }
+}

@@ -1,0 +1,24 @@
+//! `kernspan explain` and `kernspan diff`.
+
+mod commands;
+mod faults;
+mod planted;
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::viewing::kernspan;
+
+/// What `kernspan explain --json` prints.
+fn json_explanation(folder: &Path, arguments: &[&str]) -> Value {
+    let outcome = kernspan(folder, &[&["explain", "--json"], arguments].concat());
+    serde_json::from_str(&outcome.succeeded().stdout).unwrap()
+}
+
+/// The first cause, as `kernspan.slow.cause` has it.
+fn top_cause(explanation: &Value) -> String {
+    let [kind, name] =
+        ["kind", "name"].map(|key| explanation["causes"][0][key].as_str().unwrap_or("none"));
+    format!("{kind}: {name}")
+}
