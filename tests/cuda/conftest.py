@@ -30,6 +30,7 @@ class Span:
     start: int
     end: int
     attributes: dict
+    trace_id: str
 
 
 class Trace:
@@ -53,6 +54,7 @@ class Trace:
                         int(span["startTimeUnixNano"]),
                         int(span["endTimeUnixNano"]),
                         {a["key"]: plain(a["value"]) for a in span["attributes"]},
+                        span["traceId"],
                     )
 
     def named(self, name):

@@ -118,6 +118,26 @@ def test_a_child_of_a_program_with_init_is_unharmed(rig):
     assert rig.run([rig.workloads, "mixed"], **inherited).stderr == ""
 
 
+@pytest.mark.parametrize("how", ["occupied", "event", "graph"])
+def test_a_request_delayed_by_another_stream_is_explained_as_that(rig, report, how):
+    # The other trace is ordinary, so it is folded: it takes 50 ms each time.
+    done, trace = rig.trace([rig.workloads, "delayed", how], "--keep=slow")
+    request, other = trace.named("request")[30], trace.named("indexing")[-1]
+    explain = [rig.kernspan, "explain", "t.jsonl", request.trace_id]
+    text = rig.run(explain).stdout
+    report(f"delayed by another stream ({how}):\n{text}")
+    assert request.end - request.start > 30e6, "the streams ran side by side"
+    assert request.attributes["kernspan.kept"] == "slow", done.stderr
+    assert request.attributes["kernspan.slow.cause"] == "queue: demo::hog of indexing"
+    assert not list(trace.work_under(other))
+
+    found = json.loads(rig.run([*explain, "--json"]).stdout)
+    top = found["causes"][0]
+    assert (top["kind"], top["name"]) == ("queue", "demo::hog of indexing"), text
+    assert top["extra_ns"] > 0.9 * found["extra_ns"], text
+    assert other.trace_id in text
+
+
 def other_cuptis():
     return [path for path in os.environ.get("OTHER_CUPTIS", "").split(":") if path]
 

@@ -29,11 +29,21 @@ template <int Factor> __global__ void scale(float *values) {
     values[threadIdx.x] = Factor * staged[63 - threadIdx.x];
 }
 
-__global__ void spin(unsigned long long nanoseconds) {
+__device__ void pass_time(unsigned long long nanoseconds) {
     unsigned long long start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
     do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     while (now - start < nanoseconds);
+}
+
+__global__ void spin(unsigned long long nanoseconds) { pass_time(nanoseconds); }
+
+__global__ void hog(volatile int *started, unsigned long long nanoseconds) {
+    if (threadIdx.x == 0) {
+        started[blockIdx.x] = 1;
+        __threadfence_system();
+    }
+    pass_time(nanoseconds);
 }
 
 __global__ void empty() {}
@@ -196,6 +206,53 @@ static void soak(int seconds) {
     for (auto &thread : threads) thread.join();
 }
 
+// Request 30 of 40 has to wait for 50 ms of another thread's work, in another stream.
+//
+// Streams run side by side unless something makes them wait. With "event" the request's stream waits
+// for an event. Otherwise the other kernel holds all the threads that the SMs have room for, so no
+// block of the request can start; with "graph" the request's kernels are a graph.
+static void delayed(const std::string &how) {
+    cudaStream_t own = new_stream(), other = new_stream();
+    cudaEvent_t indexed;
+    CHECK(cudaEventCreateWithFlags(&indexed, cudaEventDisableTiming));
+    const int threads = 256;
+    int processors, blocks_each, *started;
+    CHECK(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0));
+    CHECK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, demo::hog, threads, 0));
+    const int blocks = how == "event" ? 1 : processors * blocks_each;
+    CHECK(cudaHostAlloc(&started, blocks * sizeof(int), cudaHostAllocMapped));
+    cudaGraphExec_t graph = capture(own, 100);
+
+    auto index = [&] {
+        range("indexing", [&] {
+            for (int block = 0; block < blocks; block++) started[block] = 0;
+            demo::hog<<<blocks, threads, 0, other>>>(started, 50000000);
+            CHECK(cudaGetLastError());
+            CHECK(cudaEventRecord(indexed, other));
+            // The request must come after every block has its place.
+            for (int block = 0; block < blocks;) block += ((volatile int *)started)[block];
+        });
+    };
+    // These load the kernel, and use up the first few of their name, which are kept whole.
+    for (int round = 0; round < 8; round++) {
+        index();
+        CHECK(cudaStreamSynchronize(other));
+    }
+    for (int number = 0; number < 40; number++) {
+        if (number == 30) std::thread(index).join();
+        range("request", [&] {
+            if (how == "event") CHECK(cudaStreamWaitEvent(own, indexed));
+            if (how == "graph") {
+                CHECK(cudaGraphLaunch(graph, own));
+            } else {
+                for (int layer = 0; layer < 10; layer++) demo::spin<<<1, threads, 0, own>>>(100000);
+            }
+            CHECK(cudaStreamSynchronize(own));
+        });
+    }
+    CHECK(cudaDeviceSynchronize());
+}
+
 int main(int count, char **arguments) {
     std::string name = count > 1 ? arguments[1] : "";
     if (name == "mixed") {
@@ -216,6 +273,8 @@ int main(int count, char **arguments) {
         graph_server(atoi(arguments[2]));
     } else if (name == "growing-graphs") {
         growing_graphs();
+    } else if (name == "delayed" && count > 2) {
+        delayed(arguments[2]);
     } else if (name == "soak" && count > 2) {
         soak(atoi(arguments[2]));
     } else {

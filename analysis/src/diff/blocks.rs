@@ -1,8 +1,8 @@
 //! The duration of a call, and how sure it is.
 
-use crate::explain::estimate::{median, quantile};
-
 const MAX_BLOCKS: usize = 32;
+/// One in so many blocks is left out at each end.
+const TRIMMED: usize = 5;
 /// With fewer calls, nothing is known of the noise.
 pub(super) const LEAST_CALLS: u64 = 5;
 
@@ -28,17 +28,21 @@ impl Blocks {
         self.calls += 1;
     }
 
-    /// The median of the whole blocks' means, and its standard error.
+    /// The mean of the whole blocks' means, without those at both ends, and its standard error.
     pub fn each(&self) -> (f64, f64) {
         let whole = &self.sums[..(self.calls >> self.doublings) as usize];
         let mut means: Vec<_> =
             whole.iter().map(|sum| sum / (1u64 << self.doublings) as f64).collect();
-        let [low, middle, high] = [0.16, 0.5, 0.84].map(|share| quantile(&mut means, share));
-        // Two estimates of a normal deviation, since either may be far too small by chance.
-        let deviation = 1.483 * median(means.iter().map(|mean| (mean - middle).abs()));
-        let deviation = deviation.max((high - low) / 2.0);
-        // A median errs a quarter more than a mean, and few blocks understate their spread.
-        let number = means.len().max(1) as f64;
-        (middle, 1.253 * deviation / number.sqrt() * (1.0 + 4.0 / number))
+        means.sort_unstable_by(f64::total_cmp);
+        let inner = &means[means.len() / TRIMMED..means.len() - means.len() / TRIMMED];
+        let [least, .., most] = *inner else { return (inner.first().copied().unwrap_or(0.0), 0.0) };
+        // Yuen's estimate, in which those at the ends count as the nearest that stays.
+        let clamped = || means.iter().map(|mean| mean.clamp(least, most));
+        let (all, kept) = (means.len() as f64, inner.len() as f64);
+        let centre = clamped().sum::<f64>() / all;
+        let squares: f64 = clamped().map(|mean| (mean - centre).powi(2)).sum();
+        let error = (squares / (kept * (kept - 1.0))).sqrt();
+        // As Student's t does, since a few blocks may agree by chance.
+        (inner.iter().sum::<f64>() / kept, error * (1.0 + 3.0 / (kept - 1.0)))
     }
 }

@@ -52,18 +52,36 @@ pub(crate) fn causes(
             let [gained, saved] = gained_and_saved[&family];
             extra *= (1.0 - saved / gained.max(1.0)).max(0.0);
         }
-        if matches!(key, Key::Wait(..)) && own.count >= usual.count + 1.0 {
-            more_waits.push((key, own, usual));
-        }
-        if extra > 0.0 {
-            Difference { key, own, usual, extra }.judge(sharers.get(key), &mut findings);
+        match key {
+            Key::Wait(call, marker) if own.count >= usual.count + 1.0 => {
+                more_waits.push((call, marker, key, pair))
+            }
+            _ if extra > 0.0 => {
+                Difference { key, own, usual, extra }.judge(sharers.get(key), &mut findings)
+            }
+            _ => {}
         }
     }
     // But if there were more waits, it is they that ended the overlap of host and device.
-    let all_waits: f64 = more_waits.iter().map(|(_, own, usual)| own.count - usual.count).sum();
-    for (key, own, usual) in more_waits {
-        let extra = exposed * (own.count - usual.count) / all_waits;
-        Difference { key, own, usual, extra }.judge(None, &mut findings);
+    let more = |[own, usual]: &[Entry; 2]| own.count - usual.count;
+    let all: f64 = more_waits.iter().map(|(.., pair)| more(pair)).sum();
+    more_waits
+        .sort_by(|a, b| a.0.cmp(b.0).then(more(b.3).total_cmp(&more(a.3))).then(a.1.cmp(b.1)));
+    for places in more_waits.chunk_by(|a, b| a.0 == b.0) {
+        let (mut own, mut usual, mut keys) = (Entry::default(), Entry::default(), Vec::new());
+        let mut extra = 0.0;
+        for (_, _, key, pair) in places {
+            own.add(&pair[0], 1.0);
+            usual.add(&pair[1], 1.0);
+            keys.push(Key::clone(key));
+            extra += extra_of(pair) + exposed * more(pair) / all;
+        }
+        let name = match (places[0], places.len() - 1) {
+            ((call, marker, ..), 0) => format!("{call} in {marker}"),
+            ((call, marker, ..), others) => format!("{call} in {marker} and {others} more"),
+        };
+        let detail = format!("waited {}", against(own.count, usual.count, times));
+        findings.push(Finding { keys, ..Finding::new(Kind::Sync, name, extra, detail) });
     }
     rank(findings, extra)
 }
@@ -146,10 +164,7 @@ impl Difference<'_> {
                 add(Kind::Copy, name.to_string(), extra - crowded, detail);
             }
             Key::Wait(call, marker) => {
-                let detail = match own.count >= usual.count + 1.0 {
-                    true => format!("waited {number}"),
-                    false => format!("waited with none of its work running for {time}"),
-                };
+                let detail = format!("waited with none of its work running for {time}");
                 add(Kind::Sync, format!("{call} in {marker}"), extra, detail);
             }
             Key::Behind(owner) => out.push(behind(owner, key, extra, format!("waited {time}"))),

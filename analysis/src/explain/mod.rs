@@ -13,7 +13,7 @@ mod gather;
 pub(crate) mod node;
 mod others;
 pub(crate) mod path;
-pub(crate) mod peers;
+mod peers;
 mod present;
 mod range;
 mod recent;
@@ -94,8 +94,13 @@ pub fn explain(question: &Question, read: &mut Reader<'_>) -> Result<Explanation
         return Err(format!("the request {:?} has no integer field {field:?}", request.name));
     }
     let mut explanation = requests::explain_all(&mut source, &survey, &[request], 0)?.remove(0);
-    if explanation.unusual && !runners_up.is_empty() {
-        let next = runners_up.iter().take(RUNNERS_UP);
+    let is_slow = |it: &&&Node| {
+        it.size().is_some()
+            || it.duration() as f64 > (1.0 + peers::LEAST_EXTRA) * explanation.typical_ns as f64
+    };
+    let next: Vec<_> = runners_up.iter().take(RUNNERS_UP).filter(is_slow).collect();
+    if explanation.unusual && !next.is_empty() {
+        let next = next.iter();
         let next: Vec<_> =
             next.map(|it| format!("{} ({})", hex(it.trace), duration(it.duration()))).collect();
         explanation.notes.push(format!("The next slowest: {}.", next.join(", ")));

@@ -2,7 +2,9 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_engine::conventions::{LINK, is_phase};
+use kernspan_engine::conventions::{
+    BATCH_SCOPE, BATCH_STEPS, KEPT, LINK, MEMBER_LINK, SIZE, STEP_LINK, is_phase,
+};
 use kernspan_engine::{Event, Span, Text, Value};
 use rustc_hash::FxBuildHasher;
 
@@ -13,8 +15,6 @@ pub(crate) type TraceId = [u64; 2];
 /// A span's trace and its id.
 pub(crate) type Id = (TraceId, u64);
 
-/// The scope of the span that stands for a batch step in a member's trace.
-const BATCH_SCOPE: &str = "kernspan.batch";
 /// The event that tells a slow request's root of other work, whose spans may have been folded.
 pub(crate) const OTHER_WORK: &str = "kernspan.other_work";
 /// On a slow request's root: its largest cause.
@@ -121,8 +121,8 @@ impl Node {
         }
         let part = match Role::of(span) {
             Role::Marker if span.scope == BATCH_SCOPE => {
-                let is_one = span.count("kernspan.batch.steps").is_none_or(|steps| steps <= 1);
-                Part::StandIn(linked(span, "step").filter(|_| is_one))
+                let is_one = span.count(BATCH_STEPS).is_none_or(|steps| steps <= 1);
+                Part::StandIn(linked(span, STEP_LINK).filter(|_| is_one))
             }
             Role::Marker => Part::Marker(Notes::of(process, span, size_field)),
             Role::Call(kind) => Part::Call(kind, span.count("gpu.correlation_id")),
@@ -211,7 +211,7 @@ fn linked(span: &Span, reason: &str) -> Option<Id> {
 impl Notes {
     fn of(process: &ProcessKey, span: &Span, size_field: Option<&str>) -> Option<Box<Self>> {
         let size = size_field.and_then(|field| span.count(field));
-        let is_step = linked(span, "member").is_some();
+        let is_step = linked(span, MEMBER_LINK).is_some();
         let is_ours = |(key, _): &(Text, Value)| key.starts_with("kernspan.");
         if size.is_none() && !is_step && !span.attributes.iter().any(is_ours) {
             return None;
@@ -222,8 +222,8 @@ impl Notes {
             _ => Vec::new(),
         };
         Some(Box::new(Self {
-            size: if size_field.is_some() { size } else { span.count("kernspan.size") },
-            kept: span.attribute("kernspan.kept").and_then(Value::as_text).cloned(),
+            size: if size_field.is_some() { size } else { span.count(SIZE) },
+            kept: span.attribute(KEPT).and_then(Value::as_text).cloned(),
             cause: span.attribute(SLOW_CAUSE).and_then(Value::as_text).cloned(),
             is_step,
             folded_spans: span.count("kernspan.folded.spans").unwrap_or(0),

@@ -13,7 +13,9 @@ const PEERS: usize = 25;
 /// So many of the nearest sizes say how long a request of some size takes.
 const NEIGHBOURS: usize = 101;
 /// With less than this part of the typical duration, extra time is never unusual, nor explained.
-pub(crate) const LEAST_EXTRA: f64 = 0.1;
+pub(super) const LEAST_EXTRA: f64 = 0.1;
+/// So many times the typical duration is unusual, unless one in twenty takes as long.
+const MUCH_LONGER: f64 = 1.5;
 
 /// The slowest first, of the name that has the slowest. Names that repeat come before those that do
 /// not, and requests before batch steps. With sizes, it is the slowest for its size.
@@ -74,10 +76,9 @@ impl<'a> Standing<'a> {
         let typical_ns = line.at(point(request).0).round();
         let mut ratios: Vec<_> =
             points.iter().map(|(size, ns)| ns / line.at(*size).max(1.0)).collect();
-        let [low, high, top] = [0.25, 0.75, 0.99].map(|share| quantile(&mut ratios, share));
-        // Tukey's far fence, or the 99th percentile where there are enough for one.
-        let fence =
-            (high + 3.0 * (high - low)).min(if ratios.len() >= 100 { top } else { f64::MAX });
+        let [low, high, top] = [0.25, 0.75, 0.95].map(|share| quantile(&mut ratios, share));
+        // Tukey's far fence, which alone would excuse too much where durations vary widely.
+        let fence = (high + 3.0 * (high - low)).min(top.max(MUCH_LONGER));
         let ratio = request.duration() as f64 / typical_ns.max(1.0);
         let stands_out = ratio > fence || request.kept() == Some("slow");
 

@@ -5,6 +5,7 @@ mod cause;
 mod fold;
 mod held;
 mod judge;
+mod neighbours;
 mod open;
 mod output;
 mod steps;
@@ -110,7 +111,7 @@ impl Keeper {
             steps: Steps::default(),
             decided: Recent::default(),
             kept_markers: Recent::default(),
-            causes: Causes::default(),
+            causes: Causes::new(now),
             output: Output::default(),
             passes: [now; 2],
             next_sweep: now,
@@ -137,6 +138,7 @@ impl Keeper {
             self.passes = [now, self.passes[0]];
         }
         self.judge.pass_time(now);
+        self.causes.pass_time(now);
         let linger = if has_devices { DEVICE_LINGER } else { LINGER };
         if urgency >= Urgency::Flush {
             self.decide_first(self.ended.len(), release);
@@ -166,8 +168,9 @@ impl Keeper {
             return self.output.pass(resource, span, release);
         };
         match held.kind {
-            Kind::Work => self.causes.see_work(resource, span),
+            Kind::Work => self.causes.neighbours.see_work(resource, span),
             Kind::StandIn => self.steps.expect(&held),
+            _ if held.is_root => self.causes.neighbours.see_root(span),
             _ => {}
         }
         if self.current.as_ref().is_none_or(|(current, _)| *current != trace) {
@@ -227,6 +230,8 @@ impl Keeper {
             order.extend(list.is_empty().then_some(ended.trace));
             list.push(ended);
         }
+        // A member may end within its step, and takes its cause from it.
+        order.sort_by_cached_key(|trace| !self.steps.has_members(by_trace[trace][0].root));
         for (trace, ended) in order.into_iter().filter_map(|trace| by_trace.remove_entry(&trace)) {
             self.with_open(trace, |keeper, open| keeper.decide_in(trace, open, &ended, release));
         }
@@ -242,8 +247,13 @@ impl Keeper {
         let roots: Vec<u64> = ended.iter().map(|ended| ended.root).collect();
         for request in open.take_requests(trace, &roots) {
             let verdict = self.judge.decide(&request, &self.looks);
+            if !verdict.is_unusual {
+                self.causes.sample(&request, verdict.size, &self.looks);
+            }
             match verdict.reason {
-                None if self.steps.has_members(&request) => self.steps.park(request, verdict),
+                None if self.steps.has_members(request.root().id) => {
+                    self.steps.park(request, verdict)
+                }
                 _ => self.finish(request, verdict, release),
             }
         }
@@ -268,9 +278,7 @@ impl Keeper {
         verdict.reason.map(|reason| note(KEPT, Value::Text(reason.name().into())));
         verdict.denied.map(|reason| note("kernspan.not_kept", Value::Text(reason.name().into())));
         if verdict.reason.or(verdict.denied) == Some(Reason::Slow) {
-            self.causes.explain(&mut root, &request, &self.looks);
-        } else if !verdict.is_unusual {
-            self.causes.sample(&root, &request, &self.looks);
+            self.causes.explain(&mut root, &request, verdict.size, &self.looks);
         }
         if root.parent == 0 {
             if self.decided.new_len() >= REMEMBERED {

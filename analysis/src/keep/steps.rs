@@ -55,8 +55,9 @@ impl Steps {
         }
     }
 
-    pub fn has_members(&self, request: &Request) -> bool {
-        self.members.contains_key(&request.root().id)
+    /// Whether the span of this id is a step with members.
+    pub fn has_members(&self, id: u64) -> bool {
+        self.members.contains_key(&id)
     }
 
     pub fn park(&mut self, step: Request, verdict: Verdict) {

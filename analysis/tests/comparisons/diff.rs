@@ -45,7 +45,18 @@ fn runs_of_one_program_differ_only_by_noise() {
 fn changes_are_found_and_only_those_over_the_limit_fail() {
     let changed = || run(Program { seed: 2, gemm: 1200, norms: 3, last: "gelu", ..BASE });
     let diff = Diff::new(&run(BASE), &changed());
-    let expected = "";
+    let expected = "\
+5 changed; 1 within the noise. Requests: 100 in A, 100 in B.
+
+Markers    Verdict   A each   B each  Change  Noise  Calls a request  A request
+  request   slower  1.74 ms  2.08 ms  +19.2%  ±5.2%                1    +336 µs
+
+Kernels and copies     Verdict   A each   B each  Change  Noise  Calls a request  A request
+  gemm                  slower   987 µs  1.23 ms  +24.9%  ±8.8%                1    +246 µs
+  norm              more calls  99.0 µs  99.5 µs   +0.5%  ±3.7%            2 → 3    +101 µs
+  relu                 removed  49.0 µs                                    1 → 0   -49.0 µs
+  gelu                   added           48.1 µs                           0 → 1   +48.1 µs
+";
     let text = diff.render(&Style::default(), false);
     assert_eq!(text, expected, "\n{text}");
     let over = |percent| diff.over(percent).map(|row| &*row.name).collect::<Vec<_>>();

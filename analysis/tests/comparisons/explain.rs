@@ -4,7 +4,7 @@ use kernspan_engine::Value;
 use crate::simulator::{EPOCH, Simulator};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
+pub enum Fault {
     None,
     Host,
     HiddenHost,
@@ -24,7 +24,7 @@ enum Fault {
 }
 
 /// The device sets the pace: each layer takes 300 µs there, and 200 µs on the host.
-fn serve(it: &mut Simulator, fault: Fault) {
+pub fn serve(it: &mut Simulator, fault: Fault) {
     let extra = |when: Fault, us: u64| if fault == when { us } else { 0 };
     it.phase("preprocess", |it| {
         it.op("tokenize", |it| {
@@ -68,7 +68,7 @@ fn serve(it: &mut Simulator, fault: Fault) {
 }
 
 /// Twenty ordinary requests, with a faulty one among them.
-fn run(mut it: Simulator, fault: Fault) -> (Simulator, String) {
+pub fn run(mut it: Simulator, fault: Fault) -> (Simulator, String) {
     let mut faulty = String::new();
     for number in 0..21 {
         it.now += 100;
@@ -88,7 +88,7 @@ fn explained(fault: Fault) -> Explanation {
 }
 
 /// With the times to a tenth of a millisecond.
-fn summary(explanation: &Explanation) -> String {
+pub fn summary(explanation: &Explanation) -> String {
     let sum: u64 = explanation.causes.iter().map(|cause| cause.extra_ns).sum();
     assert!(explanation.causes.is_empty() || sum as i64 == explanation.extra_ns, "{explanation:?}");
     let causes = explanation.causes.iter().filter(|cause| cause.extra_ns >= 100_000);
@@ -140,11 +140,39 @@ fn host_work_that_the_device_hides_is_no_cause() {
 }
 
 #[test]
+fn the_slowest_of_an_even_spread_is_not_unusual_but_twice_the_usual_is() {
+    for (count, spread) in [(30, 300), (500, 300), (500, 900)] {
+        let mut it = Simulator::default();
+        for number in 0..count {
+            it.root("request", |it| it.now += 1000 - spread / 2 + number * 7919 % spread);
+        }
+        assert!(!it.ask(Question::default()).unwrap().unusual);
+        let trace = it.root("request", |it| it.now += 2000);
+        assert!(it.explain(&trace).unusual);
+    }
+}
+
+#[test]
 fn the_slowest_is_the_default_and_the_text_says_whose_work_it_waited_behind() {
     let (it, _) = run(Simulator::default(), Fault::SameStream);
     let text =
         it.ask(Question::default()).unwrap().render(&Style { width: 80, ..Style::default() });
-    let expected = "";
+    let expected = "\
+request took 8.20 ms, in trace 00000000000001eb0000000000000000
+The typical one of 19 others takes 3.20 ms. This is 5.00 ms more, 2.6 times as
+long.
+
+ 1.  +5.00 ms 100%  Behind other device work: embed of indexing
+                    waited 5.00 ms, typically none; most in the way was trace
+                    00000000000001ee0000000000000000
+
+typical                    │████████████████░                        │   3.20 ms
+request                    │█████████████████████████████████████████│   8.20 ms
+  preprocess               │██░                                      │    500 µs
+  forward                  │  ███████████████████████████████████████│   7.70 ms
+  its device work          │                           ██████████████│   2.70 ms
+1. embed of indexing       │  █████████████████████████░             │  +5.00 ms
+";
     assert_eq!(text, expected, "\n{text}");
 }
 

@@ -3,4 +3,5 @@
 mod any_spans;
 mod diff;
 mod explain;
+mod kept;
 mod simulator;

@@ -19,14 +19,26 @@ fn model() -> Program {
         .env(kernspan_gpu_client::soft_gpu::LOG_VARIABLE, "/dev/null")
 }
 
+/// `kernspan.slow.cause` of the faulty request.
+fn recorded_cause(outcome: &Outcome) -> String {
+    let (trace, id) =
+        (outcome.trace(), u128::from_str_radix(outcome.printed("faulty"), 16).unwrap());
+    let root = trace.named("request").find(|span| span.trace_id == id).unwrap();
+    root.attributes["kernspan.slow.cause"].as_str().unwrap_or_default().to_owned()
+}
+
 /// The faults dwarf any delay that a loaded machine adds.
 #[test]
-fn a_large_fault_is_named_first() {
-    let program = model();
-    for seed in 0..3 {
-        let outcome = run(&program, &format!("{seed} 2000000"), "all");
+fn a_large_fault_is_named_first_and_on_the_span_that_is_kept() {
+    let program = model().env("KERNSPAN_SLOW_OVER", "1500ms");
+    for (seed, keep) in [(0, "slow"), (1, "slow"), (1, "all"), (2, "slow")] {
+        let outcome = run(&program, &format!("{seed} 2000000"), keep);
         let found = json_explanation(program.folder(), &["alone.otlp", outcome.printed("faulty")]);
         assert_eq!(top_cause(&found), outcome.printed("cause"), "{found}");
+        assert_eq!(
+            recorded_cause(&outcome),
+            if keep == "slow" { outcome.printed("cause") } else { "" }
+        );
     }
 }
 
@@ -38,6 +50,7 @@ fn benchmark() {
     let (keep, first) =
         (setting("KEEP", "all"), setting("FIRST_SEED", "0").parse::<usize>().unwrap());
     let (mut right, mut cases, mut ordinary) = ([0; KINDS.len()], [0; KINDS.len()], 0);
+    let (mut kept, mut recorded) = (0, 0);
     for seed in first..first + 100 {
         let outcome = run(&program, &seed.to_string(), &keep);
         let [faulty, cause] = ["faulty", "cause"].map(|key| outcome.printed(key));
@@ -46,6 +59,9 @@ fn benchmark() {
             .starts_with(cause);
         cases[seed % KINDS.len()] += 1;
         right[seed % KINDS.len()] += usize::from(is_right);
+        let on_span = recorded_cause(&outcome);
+        kept += usize::from(!on_span.is_empty());
+        recorded += usize::from(on_span.starts_with(cause));
         if !is_right {
             println!("seed {seed} had {cause}\n{}", text(faulty));
         }
@@ -65,5 +81,8 @@ fn benchmark() {
     println!(
         "named first: {right} of 100\nrequests with no fault that are not unusual: {ordinary} of 100"
     );
+    if keep == "slow" {
+        println!("kernspan.slow.cause is right: {recorded} of the {kept} that were judged slow");
+    }
     assert!(right >= 95);
 }
