@@ -2,7 +2,7 @@
 //!
 //! This crate is internal and has no stable interface.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod convert;
 mod ctl;
@@ -21,6 +21,8 @@ mod tools;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
+
+pub use signals::note_inherited_signals;
 
 /// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans
 #[derive(Parser)]

@@ -1,6 +1,10 @@
 //! The `kernspan` command.
 
-#![forbid(unsafe_code)]
+/// The loader calls it before Rust's runtime starts.
+#[used]
+// SAFETY: the section holds pointers to such functions, and this one only reads a setting.
+#[unsafe(link_section = ".init_array")]
+static BEFORE_THE_RUNTIME: extern "C" fn() = kernspan_cli::note_inherited_signals;
 
 fn main() -> std::process::ExitCode {
     kernspan_cli::main(std::env::args_os()).into()

@@ -11,12 +11,13 @@ use kernspan_device::cuda;
 use kernspan_engine::{Engine, Options};
 use kernspan_exporter::{Settings, Taps};
 use kernspan_probe::process::ENGINE_VARIABLE;
-use kernspan_probe::{domains, os, warn};
+use kernspan_probe::{contain_panic, domains, os, warn};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Failure;
 use crate::convert::PerfettoOptions;
 use crate::library::Library;
-use crate::signals::Forwarder;
+use crate::signals::{Forwarder, hand_down_ignored};
 
 /// Run a program, and trace it and its child processes
 ///
@@ -95,9 +96,11 @@ impl Run {
             return Err(cannot_run(program, cause.into()));
         }
 
+        let mut command = Command::new(program);
+        hand_down_ignored(command.args(arguments));
         if kernspan_probe::is_disabled() {
             warn("OTEL_SDK_DISABLED is true, so the program runs untraced");
-            return Err(cannot_run(program, Command::new(program).args(arguments).exec()));
+            return Err(cannot_run(program, command.exec()));
         }
 
         let mut settings =
@@ -136,8 +139,7 @@ impl Run {
         let engine = Engine::start(sinks, Options { retention, resource, is_paused: self.paused })
             .map_err(|error| format!("cannot start the engine: {error}"))?;
 
-        let mut command = Command::new(program);
-        command.args(arguments).env(ENGINE_VARIABLE, engine.address());
+        command.env(ENGINE_VARIABLE, engine.address());
         if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
@@ -148,10 +150,11 @@ impl Run {
         if default_file.is_none() {
             announce(&destinations);
         }
-        let mut child = command.spawn().map_err(|error| {
+        let child = command.spawn().map_err(|error| {
             default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
             cannot_run(program, error)
         })?;
+        allow_many_processes();
         if let Some(first_name) = default_file {
             let name = default_file_name(program, child.id());
             let name = if !name.exists() && fs::rename(&first_name, &name).is_ok() {
@@ -167,15 +170,21 @@ impl Run {
             warn(format_args!("paused until `kernspan ctl {} resume`", child.id()));
         }
 
-        let status = signals.forward_until_exit(&mut child);
+        let status = signals.forward_until_exit(&child);
         if let Some(counts) = engine.stop(timeout) {
-            profile.try_iter().for_each(crate::report::print_at_end);
+            contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
             warn(format_args!("{}: {counts}", destinations.join(", ")));
         }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
+}
+
+/// The engine holds a descriptor for each traced process. The program keeps the limit that it got.
+fn allow_many_processes() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 fn default_file_name(program: &Path, pid: u32) -> PathBuf {

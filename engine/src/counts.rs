@@ -18,12 +18,20 @@ pub enum Cause {
     Vendor,
     /// A destination failed, refused them, or did not take them in time.
     Export,
+    /// Markers began while their thread was inside another marker's call.
+    Interrupted,
 }
 
 impl Cause {
     /// Every cause.
-    pub const ALL: [Self; 5] =
-        [Self::PoolFull, Self::TooDeep, Self::InvalidTime, Self::Vendor, Self::Export];
+    pub const ALL: [Self; 6] = [
+        Self::PoolFull,
+        Self::TooDeep,
+        Self::InvalidTime,
+        Self::Vendor,
+        Self::Export,
+        Self::Interrupted,
+    ];
 
     /// A stable name, for programs.
     pub fn key(self) -> &'static str {
@@ -33,6 +41,7 @@ impl Cause {
             Self::InvalidTime => "invalid_time",
             Self::Vendor => "vendor",
             Self::Export => "export",
+            Self::Interrupted => "interrupted",
         }
     }
 
@@ -44,6 +53,7 @@ impl Cause {
             Self::InvalidTime => "had impossible device times, or were still running at the end",
             Self::Vendor => "were dropped by the vendor's library",
             Self::Export => "did not reach a destination",
+            Self::Interrupted => "interrupted another marker, as from a signal handler",
         }
     }
 }
@@ -56,11 +66,24 @@ pub(crate) enum Blemish {
     Unfinished,
     Orphan,
     Garbled,
+    Cut,
+    Unnamed,
+    TooManyOpen,
+    TurnedAway,
 }
 
 impl Blemish {
-    const ALL: [Self; 5] =
-        [Self::Detail, Self::Unmatched, Self::Unfinished, Self::Orphan, Self::Garbled];
+    const ALL: [Self; 9] = [
+        Self::Detail,
+        Self::Unmatched,
+        Self::Unfinished,
+        Self::Orphan,
+        Self::Garbled,
+        Self::Cut,
+        Self::Unnamed,
+        Self::TooManyOpen,
+        Self::TurnedAway,
+    ];
 
     fn explanation(self) -> &'static str {
         match self {
@@ -69,6 +92,10 @@ impl Blemish {
             Self::Unfinished => "spans that never ended",
             Self::Orphan => "device operations whose marker is unknown",
             Self::Garbled => "stretches of overwritten shared memory",
+            Self::Cut => "names or values cut to their limit",
+            Self::Unnamed => "ITT or NVTX names past the limit of distinct ones",
+            Self::TooManyOpen => "spans ended early because too many were open",
+            Self::TurnedAway => "processes that were not traced",
         }
     }
 }

@@ -8,21 +8,19 @@ use std::time::{Duration, Instant};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Listener, Run};
 use kernspan_probe::setting::FOREVER;
-use kernspan_probe::{os, warn};
+use kernspan_probe::{contain_panic, os, warn};
 
+use crate::counts::Blemish;
 use crate::outlet::Outlet;
+use crate::pace::Pace;
 use crate::process::Process;
 use crate::switchboard::Switchboard;
 use crate::timeline::Timeline;
 use crate::{Counts, Retention, Sink, Urgency};
 
-/// Probes never wake the engine, since that would take a system call. At full speed a thread
-/// writes about a third of the default pool in the longest sleep.
-const LONGEST_SLEEP: Duration = Duration::from_millis(20);
-const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
-/// A pass over more runs than this, which is 512 KiB at most, makes the next come sooner.
-const BUSY_RUNS: usize = 32;
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
+/// How long an engine that has failed waits for what its sinks have queued.
+const SALVAGE_TIME: Duration = Duration::from_secs(2);
 
 /// How an engine works, apart from its sinks.
 #[derive(Default)]
@@ -39,7 +37,7 @@ pub struct Options {
 pub struct Engine {
     address: String,
     deadline: Arc<OnceLock<Instant>>,
-    thread: JoinHandle<Counts>,
+    thread: JoinHandle<Option<Counts>>,
 }
 
 impl Engine {
@@ -58,7 +56,7 @@ impl Engine {
             departed: Counts::default(),
             run: Run::default(),
             last_loss_report: None,
-            refused_a_process: false,
+            told_of_jump: false,
         };
         Ok(Self {
             address: worker.listener.address().to_owned(),
@@ -79,7 +77,7 @@ impl Engine {
         let margin = (timeout / 20).min(Duration::from_millis(150));
         self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER) - margin);
         self.thread.thread().unpark();
-        let counts = self.thread.join().ok();
+        let counts = self.thread.join().ok().flatten();
         if counts.is_none() {
             warn("the engine failed, so the trace is incomplete and its counts are unknown");
         }
@@ -99,29 +97,41 @@ struct Worker {
     run: Run,
     /// When losses were last told of, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
-    refused_a_process: bool,
+    told_of_jump: bool,
 }
 
 impl Worker {
-    fn serve(mut self) -> Counts {
-        let mut sleep = SHORTEST_SLEEP;
+    /// `None` after a panic, which ends the tracing but never the program.
+    fn serve(mut self) -> Option<Counts> {
+        let counts = contain_panic(|| Some(self.serve_until_stopped()));
+        if counts.is_none() {
+            warn("the engine has failed, so tracing stops here; the program goes on");
+            // That tells them to stop writing.
+            self.processes.clear();
+            self.outlet.salvage(Instant::now() + SALVAGE_TIME);
+        }
+        counts
+    }
+
+    fn serve_until_stopped(&mut self) -> Counts {
+        let mut pace = Pace::new();
         let deadline = loop {
             if let Some(deadline) = self.outlet.deadline.get() {
                 break *deadline;
             }
-            let busy = self.pass() > BUSY_RUNS;
+            let runs = self.pass();
             let counts = self.counts();
             self.outlet.observe_counts(&counts);
             self.report_losses(&counts);
             self.serve_switchboard(&counts);
-            let flushing = self.processes.iter().any(Process::awaits_flush);
-            sleep = if busy { sleep / 2 } else { sleep * 2 }.clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
-            std::thread::park_timeout(if flushing { SHORTEST_SLEEP } else { sleep });
+            std::thread::park_timeout(pace.sleep_after(runs, &self.processes));
         };
-        while self.accept() && Instant::now() < deadline {
+        // Only those that wait by now: workers that linger could bring new ones without end.
+        self.accept();
+        while self.listener.has_more() && Instant::now() < deadline {
             self.pass();
         }
-        self.timeline.calibrate();
+        self.calibrate();
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &mut self.outlet);
         }
@@ -129,11 +139,17 @@ impl Worker {
         self.counts()
     }
 
-    /// True if anyone came.
-    fn accept(&mut self) -> bool {
-        let arrivals = self.listener.accept();
-        let any = !arrivals.is_empty();
-        for arrival in arrivals {
+    fn calibrate(&mut self) {
+        let has_jumped = !self.timeline.calibrate() && self.processes.iter().any(Process::uses_tsc);
+        if has_jumped && !std::mem::replace(&mut self.told_of_jump, true) {
+            warn(
+                "the processor's clock has jumped, as after a suspend; spans around a jump have wrong times",
+            );
+        }
+    }
+
+    fn accept(&mut self) {
+        for arrival in self.listener.accept() {
             match arrival {
                 Ok(reader) => {
                     self.switchboard.greet(reader.control());
@@ -141,13 +157,14 @@ impl Worker {
                     self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
                     self.processes.push(Process::new(reader, self.resource.clone()));
                 }
-                Err(error) if !std::mem::replace(&mut self.refused_a_process, true) => {
-                    warn(format_args!("a process is not traced: {error}"));
+                Err(error) => {
+                    self.departed[Blemish::TurnedAway] += 1;
+                    if self.departed[Blemish::TurnedAway] == 1 {
+                        warn(format_args!("a process is not traced: {error}"));
+                    }
                 }
-                Err(_) => {}
             }
         }
-        any
     }
 
     /// Drains every process once, and gives how many runs that took.
@@ -155,7 +172,7 @@ impl Worker {
         self.accept();
         self.processes.iter_mut().for_each(Process::note_flush_request);
         let began_ns = monotonic_ns();
-        self.timeline.calibrate();
+        self.calibrate();
         for gone in self.processes.extract_if(.., |process| process.is_gone()) {
             self.departed += gone.finish(&mut self.run, &self.timeline, &mut self.outlet);
         }

@@ -9,10 +9,12 @@
 mod assemble;
 pub mod conventions;
 mod counts;
+mod destination;
 mod engine;
 mod folded;
 mod names;
 mod outlet;
+mod pace;
 mod process;
 mod recent;
 mod retention;

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use crate::destination::Destination;
 use crate::{Cause, Counts, Departures, Release, Resource, Retention, Span, Urgency};
 
 /// Few enough that a sink which did not ask for a pause has room for them.
@@ -56,9 +57,8 @@ pub trait Sink: Send {
 }
 
 /// Sinks that get the same spans.
-#[derive(Default)]
 struct Group {
-    sinks: Vec<Box<dyn Sink>>,
+    sinks: Vec<Destination>,
     /// The spans that they have been given.
     handed: u64,
     /// Those that came after the deadline.
@@ -66,6 +66,14 @@ struct Group {
 }
 
 impl Group {
+    fn new(sinks: Vec<Box<dyn Sink>>) -> Self {
+        Self { sinks: sinks.into_iter().map(Destination::new).collect(), handed: 0, too_late: 0 }
+    }
+
+    fn tell_each(&mut self, call: impl Fn(&mut dyn Sink)) {
+        self.sinks.iter_mut().for_each(|sink| sink.call(&call));
+    }
+
     fn export(
         &mut self,
         resource: &Arc<Resource>,
@@ -81,7 +89,7 @@ impl Group {
             }
             self.handed += batch.len() as u64;
             for sink in &mut self.sinks {
-                while sink.wants_pause() && has_time() {
+                while sink.call(|sink| sink.wants_pause()) && has_time() {
                     std::thread::sleep(Duration::from_micros(500));
                 }
                 sink.export(resource, batch);
@@ -90,12 +98,12 @@ impl Group {
     }
 
     /// The count of the sink that has most.
-    fn most(&self, count: fn(&dyn Sink) -> u64) -> u64 {
-        self.sinks.iter().map(|sink| count(&**sink)).max().unwrap_or(0)
+    fn most(&self, count: fn(&Destination) -> u64) -> u64 {
+        self.sinks.iter().map(count).max().unwrap_or(0)
     }
 
     fn lost(&self) -> u64 {
-        self.most(|sink| sink.lost()) + self.too_late
+        self.most(Destination::lost) + self.too_late
     }
 }
 
@@ -116,8 +124,8 @@ impl Outlet {
             sinks.into_iter().partition(|sink| retention.is_some() && sink.follows_retention());
         Self {
             retention: retention.filter(|_| !retained.is_empty()),
-            retained: Group { sinks: retained, ..Group::default() },
-            direct: Group { sinks: direct, ..Group::default() },
+            retained: Group::new(retained),
+            direct: Group::new(direct),
             has_devices: false,
             deadline: Arc::default(),
         }
@@ -142,7 +150,7 @@ impl Outlet {
         }
     }
 
-    fn sinks(&mut self) -> impl Iterator<Item = &mut Box<dyn Sink>> {
+    fn sinks(&mut self) -> impl Iterator<Item = &mut Destination> {
         self.retained.sinks.iter_mut().chain(&mut self.direct.sinks)
     }
 
@@ -153,7 +161,7 @@ impl Outlet {
 
     pub fn observe_unsampled(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         if !spans.is_empty() {
-            self.direct.sinks.iter_mut().for_each(|sink| sink.observe_unsampled(resource, spans));
+            self.direct.tell_each(|sink| sink.observe_unsampled(resource, spans));
             self.with_retention(|retention, release| retention.take(resource, spans, release));
         }
     }
@@ -167,18 +175,18 @@ impl Outlet {
 
     pub fn observe_counts(&mut self, counts: &Counts) {
         let retained = self.retained_counts(counts);
-        self.retained.sinks.iter_mut().for_each(|sink| sink.observe_counts(&retained));
-        self.direct.sinks.iter_mut().for_each(|sink| sink.observe_counts(counts));
+        self.retained.tell_each(|sink| sink.observe_counts(&retained));
+        self.direct.tell_each(|sink| sink.observe_counts(counts));
     }
 
     pub fn tick(&mut self, urgency: Urgency) {
         let has_devices = self.has_devices;
         self.with_retention(|retention, release| retention.advance(has_devices, urgency, release));
-        self.sinks().for_each(|sink| sink.tick(urgency >= Urgency::Flush));
+        self.sinks().for_each(|sink| sink.call(|sink| sink.tick(urgency >= Urgency::Flush)));
     }
 
     pub fn is_idle(&mut self) -> bool {
-        self.sinks().all(|sink| sink.is_idle())
+        !self.sinks().any(|sink| sink.call(|sink| !sink.is_idle()))
     }
 
     /// Takes out of `exported` what was handed to the sinks but did not come out: as much as the
@@ -193,7 +201,7 @@ impl Outlet {
         let groups = [&self.retained, &self.direct];
         let lost = groups.map(Group::lost).into_iter().max().unwrap_or(0).min(counts.exported);
         let folded =
-            groups.map(|group| group.most(|sink| sink.folded())).into_iter().max().unwrap_or(0);
+            groups.map(|group| group.most(Destination::folded)).into_iter().max().unwrap_or(0);
         let folded = folded.min(counts.exported - lost);
         counts[Cause::Export] = lost;
         counts.folded += folded;
@@ -201,17 +209,25 @@ impl Outlet {
         counts
     }
 
+    /// Delivers what the sinks have been given, and tells them that the trace is not whole.
+    pub fn salvage(&mut self, deadline: Instant) {
+        let mut counts = Counts::default();
+        counts.add_damage(1);
+        self.retention = None;
+        self.close(deadline, counts);
+    }
+
     /// `counts` is as [`settle`](Self::settle) takes it. Each sink hears what those before it lost.
     pub fn close(&mut self, deadline: Instant, counts: Counts) {
         self.tick(Urgency::End);
         let retained = self.retained_counts(&counts);
         for sink in &mut self.retained.sinks {
-            sink.observe_counts(&retained);
+            sink.call(|sink| sink.observe_counts(&retained));
             sink.close(deadline);
         }
         for index in 0..self.direct.sinks.len() {
             let counts = self.settle(counts);
-            self.direct.sinks[index].observe_counts(&counts);
+            self.direct.sinks[index].call(|sink| sink.observe_counts(&counts));
             self.direct.sinks[index].close(deadline);
         }
     }

@@ -44,6 +44,14 @@ impl Process {
         self.reader.control()
     }
 
+    pub fn uses_tsc(&self) -> bool {
+        self.reader.uses_tsc()
+    }
+
+    pub fn pool_bytes(&self) -> usize {
+        self.reader.pool_bytes()
+    }
+
     pub fn has_devices(&self) -> bool {
         self.reader.devices_active()
     }
@@ -171,6 +179,10 @@ impl Process {
         counts[Cause::PoolFull] = self.reader.losses(Loss::PoolFull);
         counts[Cause::TooDeep] = self.reader.losses(Loss::TooDeep);
         counts[Cause::Vendor] = self.reader.losses(Loss::Vendor);
+        counts[Cause::Interrupted] = self.reader.losses(Loss::Interrupted);
+        counts[Blemish::Cut] = self.reader.losses(Loss::Cut);
+        counts[Blemish::Unnamed] = self.reader.losses(Loss::Unnamed);
+        counts[Blemish::Garbled] = self.reader.broken_chains();
         counts[Blemish::Detail] = self.reader.losses(Loss::Detail);
         counts[Blemish::Unmatched] = self.reader.losses(Loss::Unmatched);
         counts += self.assembler.output.counts;

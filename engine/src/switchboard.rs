@@ -2,12 +2,11 @@
 //! with some lines and an empty one.
 
 use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use kernspan_probe::control::{Control, PAUSE_SIGN_SUFFIX};
-use kernspan_probe::os;
+use kernspan_probe::os::Door;
 use kernspan_probe::setting::{self, FOREVER};
 
 /// What follows the engine's address in that of its switchboard.
@@ -39,16 +38,11 @@ struct Caller {
 
 pub(crate) struct Switchboard {
     engine: String,
-    listener: Option<UnixListener>,
+    door: Option<Door>,
     callers: Vec<Caller>,
     state: State,
-    pause_sign: Option<UnixListener>,
+    pause_sign: Option<Door>,
     capture: Option<Capture>,
-}
-
-fn listen(engine: &str, suffix: &str) -> Option<UnixListener> {
-    let address = SocketAddr::from_abstract_name(format!("{engine}{suffix}")).ok()?;
-    UnixListener::bind_addr(&address).ok().filter(|it| it.set_nonblocking(true).is_ok())
 }
 
 impl Switchboard {
@@ -56,7 +50,7 @@ impl Switchboard {
     pub fn new(engine: &str, is_paused: bool) -> Self {
         let mut switchboard = Self {
             engine: engine.to_owned(),
-            listener: listen(engine, SWITCHBOARD_SUFFIX),
+            door: Door::open(&format!("{engine}{SWITCHBOARD_SUFFIX}")).ok(),
             callers: Vec::new(),
             state: if is_paused { State::Paused } else { State::Recording },
             pause_sign: None,
@@ -88,9 +82,10 @@ impl Switchboard {
     fn tend_pause_sign(&mut self) {
         let sign = self.pause_sign.take();
         if self.state != State::Recording {
-            self.pause_sign = sign.or_else(|| listen(&self.engine, PAUSE_SIGN_SUFFIX));
+            self.pause_sign =
+                sign.or_else(|| Door::open(&format!("{}{PAUSE_SIGN_SUFFIX}", self.engine)).ok());
         }
-        let visitors = self.pause_sign.iter().flat_map(|it| it.incoming().map_while(Result::ok));
+        let visitors = std::iter::from_fn(|| self.pause_sign.as_mut()?.accept());
         visitors.take(MAX_VISITORS).for_each(drop);
     }
 
@@ -103,11 +98,9 @@ impl Switchboard {
         describe: impl Fn() -> String,
     ) -> Option<Duration> {
         let now = Instant::now();
-        let arrivals = self.listener.iter().flat_map(|it| it.incoming().map_while(Result::ok));
-        for stream in arrivals.take(MAX_CALLERS - self.callers.len()) {
-            if os::trusted_peer(&stream).is_ok() && stream.set_nonblocking(true).is_ok() {
-                self.callers.push(Caller { stream, since: now, was_heard: false });
-            }
+        let arrivals = std::iter::from_fn(|| self.door.as_mut()?.accept());
+        for (stream, _) in arrivals.take(MAX_CALLERS - self.callers.len()).flatten() {
+            self.callers.push(Caller { stream, since: now, was_heard: false });
         }
         let mut callers = std::mem::take(&mut self.callers);
         let before = self.state;

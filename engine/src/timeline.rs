@@ -8,8 +8,8 @@ use kernspan_probe::clock::{self, monotonic_ns};
 /// The wall offset is kept until it is this far off, so that it seldom changes inside a trace.
 const MAX_WALL_DRIFT_NS: u64 = 20_000;
 const MAX_WALL_OFFSETS: usize = 4096;
-/// Readings that took longer than this were interrupted.
-const MAX_READING_NS: u64 = 2_000;
+/// A TSC that is further than this from its line has jumped.
+const MAX_TSC_ERROR_NS: u64 = 200_000;
 
 /// Another clock's value, and the monotonic time in the middle of reading it.
 #[derive(Clone, Copy)]
@@ -46,26 +46,37 @@ pub(crate) struct TickScale {
     ns: u64,
     /// With 32 fractional bits.
     ns_per_tick: i64,
+    latest_ns: u64,
 }
 
 impl TickScale {
-    const IDENTITY: Self = Self { ticks: 0, ns: 0, ns_per_tick: 1 << 32 };
+    const IDENTITY: Self = Self { ticks: 0, ns: 0, ns_per_tick: 1 << 32, latest_ns: u64::MAX };
 
     fn through(first: Reading, last: Reading) -> Self {
         let ticks = last.value.wrapping_sub(first.value).max(1);
         let ns_per_tick = (u128::from(last.ns - first.ns) << 32) / u128::from(ticks);
-        Self { ticks: last.value, ns: last.ns, ns_per_tick: ns_per_tick as i64 }
+        Self { ticks: last.value, ns: last.ns, ns_per_tick: ns_per_tick as i64, ..Self::IDENTITY }
+    }
+
+    /// For records that were written by `ns`. A thread's time never goes back, so one time in the
+    /// future, from a clock that has jumped, would else hold all that follow it.
+    pub fn until(self, ns: u64) -> Self {
+        Self { latest_ns: ns, ..self }
     }
 
     #[inline(always)]
     pub fn ns(&self, ticks: u64) -> u64 {
         let since = i128::from(ticks.wrapping_sub(self.ticks) as i64);
-        self.ns.wrapping_add(((since * i128::from(self.ns_per_tick)) >> 32) as u64)
+        self.ns
+            .wrapping_add(((since * i128::from(self.ns_per_tick)) >> 32) as u64)
+            .min(self.latest_ns)
     }
 }
 
 pub(crate) struct Timeline {
+    /// The ends of the line.
     first_tsc: Reading,
+    last_tsc: Reading,
     tsc: TickScale,
     /// From which monotonic time on, which offset gives wall time. Never empty.
     wall_offsets: VecDeque<(u64, u64)>,
@@ -74,23 +85,40 @@ pub(crate) struct Timeline {
 impl Timeline {
     /// Must come before the first record, so that ticks are interpolated and never extrapolated far.
     pub fn start() -> Self {
-        let (first_tsc, wall) = (Reading::tsc(), Reading::wall());
+        let (first_tsc, wall, last_tsc) = (Reading::tsc(), Reading::wall(), Reading::tsc());
         Self {
             first_tsc,
-            tsc: TickScale::through(first_tsc, Reading::tsc()),
+            last_tsc,
+            tsc: TickScale::through(first_tsc, last_tsc),
             wall_offsets: [(0, wall.value.wrapping_sub(wall.ns))].into(),
         }
     }
 
-    pub fn calibrate(&mut self) {
-        self.tsc = TickScale::through(self.first_tsc, Reading::tsc());
+    /// False if the TSC has jumped, or changed its rate, since the last time.
+    pub fn calibrate(&mut self) -> bool {
         self.follow_wall(Reading::wall());
+        self.follow_tsc(Reading::tsc())
+    }
+
+    fn follow_tsc(&mut self, now: Reading) -> bool {
+        let (first, last) = (self.first_tsc, std::mem::replace(&mut self.last_tsc, now));
+        // The readings are uncertain, and so is the slope between them.
+        let ends_ns = first.took_ns + last.took_ns + 100;
+        let reach = 2 + (now.ns - last.ns) / (last.ns - first.ns).max(1);
+        let allowed = ends_ns.saturating_mul(reach).saturating_add(now.took_ns + MAX_TSC_ERROR_NS);
+        let is_on_line = self.tsc.ns(now.value).abs_diff(now.ns) <= allowed;
+        if is_on_line {
+            self.tsc = TickScale::through(first, now);
+        } else {
+            // A line across the jump would have the wrong slope for good.
+            self.first_tsc = now;
+            self.tsc = TickScale { ticks: now.value, ns: now.ns, ..self.tsc };
+        }
+        is_on_line
     }
 
     fn follow_wall(&mut self, wall: Reading) {
-        if wall.took_ns <= MAX_READING_NS
-            && self.wall(wall.ns).abs_diff(wall.value) > MAX_WALL_DRIFT_NS
-        {
+        if self.wall(wall.ns).abs_diff(wall.value) > MAX_WALL_DRIFT_NS + wall.took_ns {
             if self.wall_offsets.len() == MAX_WALL_OFFSETS {
                 self.wall_offsets.pop_front();
             }
@@ -137,6 +165,37 @@ mod tests {
     fn ticks_map_onto_the_line_through_two_readings() {
         let scale = TickScale::through(reading(1_000, 500), reading(5_000, 1_500));
         assert_eq!([1_000, 3_000, 9_000].map(|ticks| scale.ns(ticks)), [500, 1_000, 2_500]);
+    }
+
+    #[test]
+    fn a_tsc_that_jumps_or_changes_its_rate_is_followed_from_then_on() {
+        const MS: u64 = 1_000_000;
+        for (offset, ticks_per_ns) in [(1 << 50, 2), (-(1 << 39), 2), (0, 4)] {
+            let mut timeline = Timeline::start();
+            let before = |ns| reading((1 << 40) + 2 * ns, ns);
+            (timeline.first_tsc, timeline.last_tsc) = (before(0), before(MS));
+            timeline.tsc = TickScale::through(before(0), before(MS));
+            assert!(timeline.follow_tsc(before(1_000 * MS)));
+            let after = |ns: u64| {
+                let ticks = before(1_000 * MS).value + ticks_per_ns * (ns - 1_000 * MS);
+                reading(ticks.wrapping_add_signed(offset), ns)
+            };
+            let on_line = [1_020, 1_040, 1_060].map(|ms| timeline.follow_tsc(after(ms * MS)));
+            assert_eq!(on_line, [false, true, true]);
+            let scale = timeline.scale(true).until(1_060 * MS);
+            assert_eq!(scale.ns(after(1_050 * MS).value), 1_050 * MS);
+            assert!(scale.ns(before(999 * MS).value) <= 1_060 * MS);
+        }
+    }
+
+    #[test]
+    fn a_clock_that_is_slow_to_read_is_followed_too() {
+        let mut timeline = Timeline::start();
+        timeline.wall_offsets = [(0, 0)].into();
+        let slow = |value, ns| Reading { took_ns: 30_000, ..reading(value, ns) };
+        timeline.follow_wall(slow(40_100, 100));
+        timeline.follow_wall(slow(9_000_200, 200));
+        assert_eq!([150, 250].map(|ns| timeline.wall(ns)), [150, 9_000_250]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kernspan_analysis::Window;
 use kernspan_engine::Sink;
+use kernspan_probe::os::Held;
 use kernspan_probe::warn;
 
 use crate::delivery::{Delivery, Failure, Transport};
@@ -48,7 +49,7 @@ impl FileFormat {
 
 /// The files that sessions have written, by [`identity`]. They stay open, and so locked, between
 /// sessions.
-static WRITTEN: Mutex<VecDeque<((u32, PathBuf), File)>> = Mutex::new(VecDeque::new());
+static WRITTEN: Mutex<VecDeque<((u32, PathBuf), Held<File>)>> = Mutex::new(VecDeque::new());
 /// A program that gives each session a new file must not run out of descriptors.
 const REMEMBERED_FILES: usize = 16;
 
@@ -101,7 +102,7 @@ impl Opened {
                 let _ = paths_of(&self.file).and_then(|[_, rotated]| fs::remove_file(rotated));
                 if let Ok(mut written) = WRITTEN.try_lock() {
                     written.truncate(REMEMBERED_FILES - 1);
-                    written.push_front((identity(&self.path), self.file.try_clone()?));
+                    written.push_front((identity(&self.path), Held::aside(self.file.try_clone()?)));
                 }
             }
             if self.format == FileFormat::Page {
@@ -145,7 +146,9 @@ pub(crate) fn identity(path: &Path) -> (u32, PathBuf) {
 }
 
 struct FileWriter {
-    file: File,
+    held: Held<File>,
+    /// Where the file was last seen, for when the program closes its descriptor.
+    path: Option<PathBuf>,
     format: FileFormat,
     /// The length of the whole messages in the file.
     whole: u64,
@@ -157,7 +160,16 @@ struct FileWriter {
 
 impl FileWriter {
     fn new(file: File, format: FileFormat) -> Self {
-        Self { file, format, whole: 0, rotate_at: u64::MAX, spans: [0; 2], deleted: 0 }
+        let path = paths_of(&file).ok().map(|[path, _]| path);
+        Self {
+            held: Held::aside(file),
+            path,
+            format,
+            whole: 0,
+            rotate_at: u64::MAX,
+            spans: [0; 2],
+            deleted: 0,
+        }
     }
 
     fn into_sink(
@@ -186,24 +198,37 @@ impl FileWriter {
         })
     }
 
+    /// The file, opened again if the program has closed it.
+    fn file(&mut self) -> io::Result<&File> {
+        if self.held.get().is_none()
+            && let Some(path) = self.path.as_ref().filter(|path| path.is_file())
+        {
+            let mut file = File::options().write(true).open(path)?;
+            if self.held.was(&file) {
+                let _ = file.try_lock();
+                file.seek(SeekFrom::Start(self.whole))?;
+                self.held = Held::aside(file);
+            }
+        }
+        self.held.get().ok_or_else(|| io::Error::other("the program has closed its descriptor"))
+    }
+
     fn rotate(&mut self) -> io::Result<()> {
-        let old = self.file.metadata()?;
+        let mut full = self.file()?;
+        let old = full.metadata()?;
         if old.nlink() == 0 {
             // Somebody has deleted the file, which frees no room until it is emptied.
-            self.file.set_len(0)?;
-            self.file.rewind()?;
+            full.set_len(0)?;
+            full.rewind()?;
         } else {
-            let [path, rotated] = paths_of(&self.file)?;
+            let [path, rotated] = paths_of(full)?;
             fs::rename(&path, &rotated)?;
             let file =
                 File::create_new(&path).inspect_err(|_| drop(fs::rename(&rotated, &path)))?;
             let _ = (file.try_lock(), file.set_permissions(old.permissions()));
-            let is_old = |kept: &File| {
-                kept.metadata().is_ok_and(|kept| (kept.dev(), kept.ino()) == (old.dev(), old.ino()))
-            };
             if let Ok(mut written) = WRITTEN.lock() {
-                for (_, kept) in written.iter_mut().filter(|(_, kept)| is_old(kept)) {
-                    *kept = file.try_clone()?;
+                for (_, kept) in written.iter_mut().filter(|(_, kept)| kept.was(full)) {
+                    *kept = Held::aside(file.try_clone()?);
                 }
             }
             if self.spans[0] == 0 {
@@ -213,7 +238,7 @@ impl FileWriter {
                     rotated.display()
                 ));
             }
-            self.file = file;
+            (self.held, self.path) = (Held::aside(file), Some(path));
         }
         self.deleted += self.spans[0];
         (self.spans, self.whole) = ([self.spans[1], 0], 0);
@@ -239,10 +264,13 @@ impl Transport for FileWriter {
             };
             self.rotate().map_err(explain).map_err(Failure::give_up)?;
         }
-        if let Err(error) = parts.iter().try_for_each(|part| self.file.write_all(part)) {
+        let whole = self.whole;
+        let mut file = self.file().map_err(Failure::give_up)?;
+        if let Err(error) = parts.iter().try_for_each(|part| file.write_all(part)) {
             // Half a message, left by a full disk, would make all later ones unreadable.
-            let _ = self.file.set_len(self.whole);
-            let _ = self.file.seek(SeekFrom::Start(self.whole));
+            if let Some(mut file) = self.held.get() {
+                let _ = (file.set_len(whole), file.seek(SeekFrom::Start(whole)));
+            }
             return Err(Failure::give_up(error));
         }
         self.whole += bytes;

@@ -153,6 +153,12 @@ impl Control {
     }
 }
 
+impl Default for Control {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 fn hash(list: &[u8]) -> u64 {
     if list.is_empty() { 0 } else { (text_map::hash(list) | 1 << 63) & PATTERNS }
 }

@@ -39,7 +39,7 @@ mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
 pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
-pub use host::warn;
+pub use host::{thread_is_ending, warn};
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
@@ -49,7 +49,7 @@ pub use value::{Field, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any
 /// of their layouts changes.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = 3;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

@@ -13,12 +13,26 @@ pub enum Loss {
     Unmatched,
     /// A vendor library dropped a record.
     Vendor,
+    /// A span began while its thread was inside another marker's call, as in a signal handler.
+    Interrupted,
+    /// A name, a text or a list was cut to its limit.
+    Cut,
+    /// An ITT or NVTX name found its table full.
+    Unnamed,
 }
 
 impl Loss {
     /// Every cause, in the order of the counters.
-    pub const ALL: [Self; 5] =
-        [Self::PoolFull, Self::TooDeep, Self::Detail, Self::Unmatched, Self::Vendor];
+    pub const ALL: [Self; 8] = [
+        Self::PoolFull,
+        Self::TooDeep,
+        Self::Detail,
+        Self::Unmatched,
+        Self::Vendor,
+        Self::Interrupted,
+        Self::Cut,
+        Self::Unnamed,
+    ];
 }
 
 /// The engine's answer to a process that asked for a flush: that process's spans so far.

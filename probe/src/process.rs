@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use crate::control::Control;
 use crate::handoff::Match;
-use crate::segment::Segment;
+use crate::segment::{Header, Segment};
 use crate::writer::Slot;
-use crate::{FlushReport, SpanContext, host};
+use crate::{FlushReport, Loss, SpanContext, host};
 
 /// Names the launcher's engine in the environment of the processes that it serves.
 pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
@@ -39,6 +39,8 @@ pub(crate) struct Table {
     pub ambient: AtomicPtr<()>,
     /// The switches in the segment's header, or the owner's own while there is no segment.
     pub control: AtomicPtr<Control>,
+    /// The segment's header, or null.
+    pub header: AtomicPtr<Header>,
     /// Spares inferences the call of `claim_offer`.
     pub has_offers: AtomicBool,
     pub inferences_finished: AtomicU32,
@@ -101,7 +103,7 @@ fn table() -> &'static Table {
 pub(crate) fn owner() -> &'static Table {
     static ELECTED: AtomicBool = AtomicBool::new(false);
     if !ELECTED.load(Acquire) {
-        TABLE.store(std::ptr::from_ref(host::elect()).cast_mut(), Relaxed);
+        TABLE.store(std::ptr::from_ref(host::keeping_errno(host::elect)).cast_mut(), Relaxed);
         ELECTED.store(true, Release);
     }
     table()
@@ -136,6 +138,15 @@ pub fn is_recording() -> bool {
 #[cold]
 pub fn check_engine() -> bool {
     (owner().binding)().epoch != OFF
+}
+
+/// Counts a loss, if there is a segment. It takes no lock and needs no writer.
+#[cold]
+pub(crate) fn count_loss(loss: Loss, count: usize) {
+    // SAFETY: it is null or points into a segment, which is never unmapped.
+    if let Some(header) = unsafe { table().header.load(Acquire).as_ref() } {
+        header.count_loss(loss, count);
+    }
 }
 
 pub(crate) fn intern(text: &[u8]) -> u32 {

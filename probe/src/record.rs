@@ -106,6 +106,17 @@ impl Head {
     }
 }
 
+/// [`clip`], which counts each cut.
+#[inline(always)]
+pub(crate) fn clip_and_count(text: &[u8]) -> &[u8] {
+    #[cold]
+    fn cut(text: &[u8]) -> &[u8] {
+        crate::process::count_loss(crate::Loss::Cut, 1);
+        clip(text)
+    }
+    if text.len() <= crate::MAX_TEXT { text } else { cut(text) }
+}
+
 /// Cuts `text` to [`MAX_TEXT`](crate::MAX_TEXT) bytes, not inside a UTF-8 character.
 #[inline]
 pub(crate) fn clip(text: &[u8]) -> &[u8] {

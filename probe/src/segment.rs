@@ -4,7 +4,12 @@
 //! made to misbehave by what the other writes.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+#[cfg(not(test))]
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
+
+// This crate's unit tests are a model check, which needs these. See `writer/model.rs`.
+#[cfg(test)]
+pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::control::Control;
 use crate::record::{RECORD_BYTES, Words};
@@ -23,6 +28,7 @@ pub(crate) type Chunk = [[AtomicU64; 2]; CHUNK_RECORDS];
 
 /// Chunks are numbered from 1, so that 0 can mean none.
 #[repr(C)]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Header {
     pub seed: [AtomicU64; 2],
     /// The two parts of a [`Sampler`].
@@ -55,8 +61,16 @@ pub(crate) struct Header {
     pub control: Control,
 }
 
+impl Header {
+    /// Gives the count before.
+    pub fn count_loss(&self, loss: Loss, count: usize) -> u64 {
+        self.losses[loss as usize].fetch_add(count as u64, Relaxed)
+    }
+}
+
 /// Each has a cache line to itself, because its thread writes `committed` for every marker.
 #[repr(C, align(64))]
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Descriptor {
     pub committed: AtomicU32,
     /// The thread's next chunk, or [`CLOSED`]. Once set, `committed` is final.
@@ -161,8 +175,12 @@ impl Segment {
         self.header().abandoned.load(Relaxed) != 0
     }
 
-    pub fn count_loss(&self, loss: Loss, count: u64) {
-        self.header().losses[loss as usize].fetch_add(count, Relaxed);
+    /// Copies the name table from `start` on, and lets the reader see it.
+    pub fn publish_names(&self, names: &[u64], start: usize) {
+        for (shared, word) in self.name_table()[start..].iter().zip(&names[start..]) {
+            shared.store(*word, Relaxed);
+        }
+        self.header().name_words.store(names.len() as u32, Release);
     }
 
     pub fn has_room(&self, priority: Priority) -> bool {

@@ -37,7 +37,7 @@ impl<T: Send> TextMap<T> {
     /// The key is `text` up to its first NUL and [`MAX_TEXT`](crate::MAX_TEXT). `make` gets the
     /// stored key, whose address stays valid for as long as the value exists.
     pub fn get_or_insert(&self, text: &[u8], make: impl FnOnce(&CStr) -> T) -> Option<&T> {
-        let text = crate::record::clip(text);
+        let text = crate::record::clip_and_count(text);
         let text = CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
         let bucket = &self.buckets[(hash(text) >> 40) as usize % BUCKETS];
         let mut head = bucket.load(Ordering::Acquire);

@@ -16,6 +16,7 @@ pub(crate) static TABLE: Table = Table {
     synchronize: AtomicPtr::new(std::ptr::null_mut()),
     ambient: AtomicPtr::new(std::ptr::null_mut()),
     control: AtomicPtr::new((&raw const CONTROL).cast_mut()),
+    header: AtomicPtr::new(std::ptr::null_mut()),
     has_offers: AtomicBool::new(false),
     inferences_finished: AtomicU32::new(0),
     slot,
@@ -63,6 +64,15 @@ extern "C" fn claim_offer(_: u64) -> Match {
 
 pub(crate) fn elect() -> &'static Table {
     &TABLE
+}
+
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+/// Whether the calling thread is known to be running its destructors.
+pub fn thread_is_ending() -> bool {
+    false
 }
 
 /// Nothing is recorded here, so no time is needed.

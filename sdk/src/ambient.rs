@@ -68,6 +68,10 @@ mod with_opentelemetry {
     #[cold]
     fn first_look() -> Option<SpanContext> {
         THEIRS.set(Theirs::Destroyed);
+        // Theirs may be gone already, and only a panic would tell.
+        if kernspan_probe::thread_is_ending() {
+            return None;
+        }
         let span = std::panic::catch_unwind(|| Context::map_current(span_of)).ok()?;
         if SENTINEL.try_with(|_| ()).is_ok() {
             THEIRS.set(Theirs::Alive);

@@ -12,8 +12,18 @@ use super::driver;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
+/// CUPTI stays on this long after a session, so that a series of profiles does not switch it.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Wake,
+    Flush,
+    Stop,
+}
+
 struct Request {
-    is_last: bool,
+    order: Order,
     /// Dropped when the flush is over.
     _done: Sender<()>,
 }
@@ -30,29 +40,40 @@ pub(super) fn start(cupti: &'static Cupti) -> Result<(), String> {
 }
 
 fn serve(cupti: &Cupti, requests: &Receiver<Request>) {
-    let mut is_idle = false;
+    let (mut is_idle, mut last_recorded) = (false, Instant::now());
     loop {
         let request = requests.recv_timeout(INTERVAL).ok();
-        if request.is_none() && is_idle != process::control().are_vendors_idle() {
-            is_idle = !is_idle;
+        let order = request.as_ref().map(|request| request.order);
+        if process::is_recording() {
+            last_recorded = Instant::now();
+        }
+        let is_unwanted = process::control().are_vendors_idle() || last_recorded.elapsed() > LINGER;
+        let is_forced = matches!(order, Some(Order::Flush | Order::Stop));
+        if !is_forced && is_idle != is_unwanted {
+            is_idle = is_unwanted;
             cupti.set_idle(is_idle);
         }
         driver::describe_devices();
-        cupti.flush(request.is_some());
-        if request.is_some_and(|request| request.is_last) {
+        cupti.flush(is_forced);
+        if order == Some(Order::Stop) {
             return;
         }
     }
 }
 
+/// Has CUPTI on again, if an earlier session has left it off.
+pub(super) fn wake(deadline: Instant) {
+    request(Order::Wake, deadline);
+}
+
 /// Takes all records, finished or not.
 pub(super) fn flush(deadline: Instant) {
-    request(false, deadline);
+    request(Order::Flush, deadline);
 }
 
 /// The same, after which the thread never calls CUPTI again.
 pub(super) fn stop(deadline: Instant) {
-    request(true, deadline);
+    request(Order::Stop, deadline);
 }
 
 /// False in a forked child, which has neither the thread nor a usable CUDA.
@@ -60,10 +81,10 @@ pub(super) fn is_in_this_process() -> bool {
     FLUSHER.get().is_some_and(|(pid, _)| *pid == std::process::id())
 }
 
-fn request(is_last: bool, deadline: Instant) {
+fn request(order: Order, deadline: Instant) {
     if let Some((_, requests)) = FLUSHER.get().filter(|_| is_in_this_process()) {
         let (_done, over) = mpsc::channel();
-        drop(requests.send(Request { is_last, _done }));
+        drop(requests.send(Request { order, _done }));
         let _ = over.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     }
 }

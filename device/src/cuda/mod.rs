@@ -54,6 +54,7 @@ pub(crate) fn start_if_initialised() {
         std::env::var_os(TOOL_VARIABLE)
             .is_some_and(|tool| !kernspan_probe::dynamic::is_our_collector(&tool))
     };
+    flusher::wake(Instant::now() + crate::EXIT_TIMEOUT);
     if driver::is_initialised() && !has_other_tool() {
         start(true);
     }

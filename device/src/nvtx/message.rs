@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes};
-use kernspan_probe::{Field, MAX_TEXT, Name, NameSite, TextMap, Value};
+use kernspan_probe::{Field, Loss, MAX_TEXT, Name, NameSite, TextMap, Value, writer};
 
 /// What a domain handle and a registered string handle point at.
 pub(super) struct Handle {
@@ -16,10 +16,14 @@ impl Handle {
     /// `None`, which NVTX takes as no handle, once there are too many.
     pub fn of(text: &[u8]) -> Option<&'static Self> {
         static HANDLES: TextMap<Handle> = TextMap::new();
-        HANDLES.get_or_insert(text, |text| Self {
+        let handle = HANDLES.get_or_insert(text, |text| Self {
             id: Name::intern(text.to_bytes()).id,
             text: text.to_bytes().into(),
-        })
+        });
+        if handle.is_none() {
+            writer::count_loss(Loss::Unnamed, 1);
+        }
+        handle
     }
 
     pub fn name(&self) -> Name<'_> {

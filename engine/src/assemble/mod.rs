@@ -95,7 +95,7 @@ impl Assembler {
         records: &mut Records<'_>,
         timeline: &Timeline,
     ) -> Result<(), Garbled> {
-        let scale = timeline.scale(self.uses_tsc);
+        let scale = timeline.scale(self.uses_tsc).until(self.devices.now_ns);
         while !records.is_empty() && !self.output.has_batch() {
             let (ticks, record) = records.record()?;
             let ns = scale.ns(ticks);

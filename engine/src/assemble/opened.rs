@@ -49,7 +49,7 @@ impl OpenedSpans {
         if self.open.len() < MAX_OPEN {
             self.open.insert(partial.span.context.span, partial);
         } else {
-            output.end_unfinished(partial, 0);
+            output.end_early(partial, 0, Blemish::TooManyOpen);
         }
     }
 

@@ -148,8 +148,12 @@ impl Output {
         }
     }
 
-    pub(super) fn end_unfinished(&mut self, mut partial: Partial, ns: u64) {
-        self.counts[Blemish::Unfinished] += 1;
+    pub(super) fn end_unfinished(&mut self, partial: Partial, ns: u64) {
+        self.end_early(partial, ns, Blemish::Unfinished);
+    }
+
+    pub(super) fn end_early(&mut self, mut partial: Partial, ns: u64, reason: Blemish) {
+        self.counts[reason] += 1;
         partial.span.attributes.push(("kernspan.unfinished".into(), Value::Bool(true)));
         self.end(partial, ns);
     }

@@ -8,6 +8,7 @@ mod http;
 #[cfg(feature = "tls")]
 mod tls;
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -15,6 +16,7 @@ use std::{fmt, io};
 use ::http::{HeaderMap, Uri};
 use bytes::Bytes;
 use kernspan_engine::Sink;
+use kernspan_probe::os::{self, Held};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::delivery::{Delivery, Failure, Policy, Transport};
@@ -148,14 +150,20 @@ struct Client {
     /// Made on first use, so that a thread that is never needed holds no descriptors.
     runtime: Option<Runtime>,
     connection: Option<Connection>,
+    /// Opened with the runtime. A program that closes all descriptors closes this one too.
+    canary: Option<Held<File>>,
 }
 
 impl Client {
     fn new(endpoint: Arc<Endpoint>) -> Self {
-        Self { endpoint, runtime: None, connection: None }
+        Self { endpoint, runtime: None, connection: None, canary: None }
     }
 
     fn exchange(&mut self, request: &Bytes) -> Exchange {
+        self.forget_if_closed();
+        if self.runtime.is_none() {
+            self.canary = os::memory_file(c"kernspan-canary", 0).ok().map(Held::in_place);
+        }
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,
             none => none.insert(
@@ -181,7 +189,15 @@ impl Client {
         timed.map_err(|_| format!("it did not answer within {:?}", endpoint.timeout))?
     }
 
+    /// The numbers of their descriptors may be the program's by now, so they must not be dropped.
+    fn forget_if_closed(&mut self) {
+        if self.canary.take_if(|canary| canary.get().is_none()).is_some() {
+            std::mem::forget((self.connection.take(), self.runtime.take()));
+        }
+    }
+
     fn disconnect(&mut self) {
+        self.forget_if_closed();
         self.connection = None;
         // That closes the socket now, and does not wait for a name lookup that hangs.
         if let Some(runtime) = self.runtime.take() {

@@ -19,8 +19,8 @@ pub use server::Taps;
 /// An engine that is stopped, or far behind, must not hold the program for good.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-fn socket_address(engine: &str) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{engine}/profile"))
+fn socket_name(engine: &str) -> String {
+    format!("{engine}/profile")
 }
 
 /// A profile that is being taken.
@@ -29,7 +29,8 @@ pub struct Tap(BufReader<UnixStream>);
 impl Tap {
     /// Begins one at the engine of this address.
     pub fn open(engine: &str) -> io::Result<Self> {
-        let stream = UnixStream::connect_addr(&socket_address(engine)?)?;
+        let stream =
+            UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket_name(engine))?)?;
         os::trusted_peer(&stream)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut tap = Self(BufReader::new(stream));

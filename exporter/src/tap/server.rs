@@ -1,13 +1,13 @@
-//! The engine's end. While nobody asks, it costs one `accept` for each pass.
+//! The engine's end. While nobody asks, it costs one look at its socket for each pass.
 
 use std::io::{self, Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use kernspan_analysis::{Profiler, Role, Window};
 use kernspan_engine::{Cause, Counts, Resource, Sink, Span, Value};
-use kernspan_probe::os;
+use kernspan_probe::os::Door;
 
 /// Later ones wait for their turn.
 const MAX_TAPS: usize = 64;
@@ -78,18 +78,16 @@ impl Client {
 /// The sink that serves [`Tap`](super::Tap)s.
 #[derive(Default)]
 pub struct Taps {
-    listener: Option<UnixListener>,
+    door: Option<Door>,
     clients: Vec<Client>,
 }
 
 impl Taps {
     fn accept(&mut self) {
-        let arrivals = self.listener.iter().flat_map(|it| it.incoming().map_while(Result::ok));
-        for stream in arrivals.take(MAX_TAPS - self.clients.len()) {
-            if let (Ok(pid), Ok(())) = (os::trusted_peer(&stream), stream.set_nonblocking(true)) {
-                let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-                self.clients.push(Client { stream, pid, since, stage: Stage::Accepted });
-            }
+        let arrivals = std::iter::from_fn(|| self.door.as_mut()?.accept());
+        for (stream, pid) in arrivals.take(MAX_TAPS - self.clients.len()).flatten() {
+            let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+            self.clients.push(Client { stream, pid, since, stage: Stage::Accepted });
         }
     }
 }
@@ -97,8 +95,7 @@ impl Taps {
 impl Sink for Taps {
     /// If it cannot listen, those who ask are told so by their `connect`.
     fn listen_beside(&mut self, engine: &str) {
-        let listener = super::socket_address(engine).and_then(|it| UnixListener::bind_addr(&it));
-        self.listener = listener.ok().filter(|listener| listener.set_nonblocking(true).is_ok());
+        self.door = Door::open(&super::socket_name(engine)).ok();
     }
 
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {

@@ -47,12 +47,14 @@ impl Counter {
         let [domain, name] = names.map(|name| name.c_text().as_ptr().expose_provenance());
         let kind = if kind == 0 { U64 } else { kind };
         let key = crate::handle_key([domain, name, kind as usize]);
-        COUNTERS.get_or_insert(&key, |_| Self {
-            info: Info { name, wide_name: 0, domain, wide_domain: 0, kind, reserved: [0; 4] },
-            names,
-            switch: Switch::new(),
-            value: AtomicU64::new(0),
-        })
+        COUNTERS
+            .get_or_insert(&key, |_| Self {
+                info: Info { name, wide_name: 0, domain, wide_domain: 0, kind, reserved: [0; 4] },
+                names,
+                switch: Switch::new(),
+                value: AtomicU64::new(0),
+            })
+            .or_else(|| super::handles::unnamed(None))
     }
 
     fn with_bits(&self, bits: u64) -> Option<Value<'static>> {

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
 use kernspan_probe::control::Switch;
-use kernspan_probe::{Name, TextMap, process};
+use kernspan_probe::{Loss, Name, TextMap, process, writer};
 
 use super::chain;
 use super::registry::Registry;
@@ -49,6 +49,12 @@ static BY_ID: [StringHandle; 1 << 16] = [StringHandle::BLANK; 1 << 16];
 
 /// The domains that the patterns have disabled.
 static SILENCED: Registry<&'static Domain> = Registry::new();
+
+/// Counts a name that found its table full.
+pub(super) fn unnamed<T>(instead: T) -> T {
+    writer::count_loss(Loss::Unnamed, 1);
+    instead
+}
 
 impl<E> Handle<E> {
     const fn new(text: &CStr, extra: E) -> Self {
@@ -114,7 +120,7 @@ impl StringHandle {
             handle.memo.store(KNOWN | id, Ordering::Release);
             handle
         };
-        HANDLES.get_or_insert(text, new).copied().unwrap_or(&TOO_MANY)
+        HANDLES.get_or_insert(text, new).copied().unwrap_or_else(|| unnamed(&TOO_MANY))
     }
 
     #[inline(always)]
@@ -155,7 +161,7 @@ impl Domain {
             is_new = true;
             Self::new(name, chain::is_active() || Role::of(name.to_bytes()) != Role::Noise)
         });
-        let Some(domain) = domain else { return &TOO_MANY_DOMAINS };
+        let Some(domain) = domain else { return unnamed(&TOO_MANY_DOMAINS) };
         // Work tells an inference from an empty region, and is needed even where it is not recorded.
         if is_new
             && !matches!(domain.role(), Role::Work | Role::Noise)

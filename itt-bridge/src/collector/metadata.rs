@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use kernspan_probe::writer::{self, Annotation, Marker, Pick};
-use kernspan_probe::{Name, NameSite, Value, process};
+use kernspan_probe::{Loss, Name, NameSite, Value, process};
 
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::Id;
@@ -124,6 +124,9 @@ unsafe fn with_numbers(
         Some(Value::Float(number)) => number.to_ne_bytes(),
         _ => [0; 8],
     });
+    if count > MAX_ITEMS {
+        writer::count_loss(Loss::Cut, 1);
+    }
     take(Some(list(items[..count.min(MAX_ITEMS)].as_flattened())));
 }
 

@@ -1,5 +1,6 @@
 //! Makes, maps and releases segments.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -10,15 +11,40 @@ use super::{checked, os};
 use crate::clock;
 use crate::segment::{Segment, store};
 
+/// Far longer than a thread takes to finish a record.
+const REUSE_AFTER_NS: u64 = 5_000_000_000;
+
+/// The segments of earlier sessions, and when each ended. A thread may be in the middle of a record,
+/// so none is ever unmapped. Later segments take their places instead, or a program with many sessions
+/// would run out of mappings.
+pub(super) struct Retired(VecDeque<(Segment, u64)>);
+
+impl Retired {
+    pub const fn new() -> Self {
+        Self(VecDeque::new())
+    }
+
+    pub fn push(&mut self, segment: Segment) {
+        self.0.push_back((segment, os::monotonic_ns()));
+    }
+
+    fn take(&mut self, chunks: u32) -> Option<Segment> {
+        let now = os::monotonic_ns();
+        let mut old = self.0.iter().take_while(|(_, since)| now - since >= REUSE_AFTER_NS);
+        let index = old.position(|(old, _)| old.chunks() == chunks && old.is_abandoned())?;
+        Some(self.0.remove(index)?.0)
+    }
+}
+
 /// Makes a segment whose size can never change, so that no access to it can fault.
-pub(super) fn create(chunks: u32) -> io::Result<(Segment, File)> {
+pub(super) fn create(chunks: u32, retired: &mut Retired) -> io::Result<(Segment, File)> {
     let bytes = Segment::bytes(chunks) as u64;
     let file = os::memory_file(c"kernspan", bytes)?;
     // SAFETY: `fcntl` on a descriptor that we own.
     checked(unsafe {
         libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW)
     })?;
-    let segment = map(&file, chunks)?;
+    let segment = map_over(&file, chunks, retired.take(chunks))?;
     let header = segment.header();
     store(&header.seed, [os::random_u64(), os::random_u64()]);
     header.uses_tsc.store(clock::tsc_is_reliable().into(), Relaxed);
@@ -27,6 +53,11 @@ pub(super) fn create(chunks: u32) -> io::Result<(Segment, File)> {
 
 /// Maps a segment, after checking that it cannot shrink under us.
 pub(crate) fn map(file: &File, chunks: u32) -> io::Result<Segment> {
+    map_over(file, chunks, None)
+}
+
+/// `old` must have as many chunks.
+fn map_over(file: &File, chunks: u32, old: Option<Segment>) -> io::Result<Segment> {
     let bytes = Segment::bytes(chunks);
     // SAFETY: `fcntl` on a descriptor that we own.
     let seals = checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GET_SEALS) })?;
@@ -34,9 +65,11 @@ pub(crate) fn map(file: &File, chunks: u32) -> io::Result<Segment> {
         return Err(io::Error::other("its shared memory is unsealed or of the wrong size"));
     }
     let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: a new mapping, at an address that the kernel picks.
+    let (place, flags) = old.map_or((std::ptr::null_mut(), 0), |old| (old.base(), libc::MAP_FIXED));
+    // SAFETY: the kernel picks the address, or it is that of a segment of the same size, which any
+    // view of it still finds mapped.
     let base = unsafe {
-        libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        libc::mmap(place.cast(), bytes, access, libc::MAP_SHARED | flags, file.as_raw_fd(), 0)
     };
     if base == libc::MAP_FAILED {
         return Err(io::Error::last_os_error());
@@ -62,8 +95,10 @@ pub(crate) fn prefault(segment: &Segment, chunks: Range<u32>) {
     advise(segment, offset(chunks.start)..offset(chunks.end), libc::MADV_POPULATE_WRITE);
 }
 
-/// Gives the pages of all chunks back. The mapping stays valid for a thread that is still writing.
-pub(crate) fn release_chunks(segment: &Segment) {
+/// Tells the writers that nobody reads, and gives the pages of all chunks back. The mapping stays
+/// valid for a thread that is still writing.
+pub(crate) fn abandon(segment: &Segment) {
+    segment.header().abandoned.store(1, Relaxed);
     let chunks = Segment::chunk_offset(0)..Segment::chunk_offset(segment.chunks());
     advise(segment, chunks, libc::MADV_REMOVE);
 }

@@ -1,16 +1,21 @@
 //! All that the probe asks of Linux.
 
+mod door;
 pub mod dynamic;
 mod election;
+mod ending;
 pub(crate) mod environment;
+mod held;
 pub(crate) mod memory;
 pub mod os;
 mod owner;
 pub(crate) mod socket;
 
 pub(crate) use election::elect;
+pub use ending::thread_is_ending;
+pub(crate) use os::keeping_errno;
 pub use os::{monotonic_ns, warn};
-pub(crate) use owner::{TABLE, close_in_forked_children};
+pub(crate) use owner::TABLE;
 
 /// Turns the `-1` of a C call into its error.
 pub(crate) fn checked<T: PartialOrd + Default>(result: T) -> std::io::Result<T> {

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{io, mem, ptr, thread};
 
 use super::checked;
+pub use super::door::Door;
 pub use super::environment::launcher_address;
+pub use super::held::Held;
 pub use super::socket::trusted_peer;
 
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds: the engine's timeline, and that of device records.
@@ -31,6 +33,24 @@ pub fn thread_id() -> u32 {
 pub fn user_id() -> u32 {
     // SAFETY: the call takes no arguments.
     unsafe { libc::geteuid() }
+}
+
+/// Whether there is a process of this id, of any user.
+pub(crate) fn exists(pid: u32) -> bool {
+    // SAFETY: signal 0 only asks.
+    let answer = checked(unsafe { libc::kill(pid as libc::pid_t, 0) });
+    !answer.is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH))
+}
+
+/// Runs `work`, and leaves `errno` as it was: a marker may stand between a call and its check.
+pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+    // SAFETY: the C library gives the address of this thread's `errno`.
+    unsafe {
+        let before = *libc::__errno_location();
+        let result = work();
+        *libc::__errno_location() = before;
+        result
+    }
 }
 
 /// A random number that differs between a process and its forks.
@@ -65,21 +85,30 @@ pub fn spawn<T: Send + 'static>(
 
 /// Writes one line to stderr. It takes no lock, and gives up on a closed or stuck stderr.
 pub fn warn(message: impl Display) {
-    let line = format!("kernspan: {}\n", crate::printable(&message.to_string()));
+    let mut line = format!("kernspan: {}", crate::printable(&message.to_string()));
+    // A pipe that polls as writable may have room for no more.
+    while line.len() >= libc::PIPE_BUF {
+        line.pop();
+    }
+    line.push('\n');
     let mut stderr = libc::pollfd { fd: 2, events: libc::POLLOUT, revents: 0 };
     // SAFETY: the pointers are to live locals, with their lengths; a zeroed set is valid.
-    with_signals_blocked(|| unsafe {
+    let write = || unsafe {
         if libc::poll(&mut stderr, 1, 100) != 1 || stderr.revents != libc::POLLOUT {
             return;
         }
-        let written = libc::write(2, line.as_ptr().cast(), line.len());
-        if written < 0 && io::Error::last_os_error().kind() == io::ErrorKind::BrokenPipe {
-            // Take back the SIGPIPE that we raised, or it would kill the program.
-            let mut pipe = mem::zeroed();
-            libc::sigaddset(&mut pipe, libc::SIGPIPE);
-            libc::sigtimedwait(&pipe, ptr::null_mut(), &mem::zeroed());
-        }
-    });
+        let written = checked(libc::write(2, line.as_ptr().cast(), line.len()));
+        let raised = match written.map_err(|error| error.raw_os_error()) {
+            Err(Some(libc::EPIPE)) => libc::SIGPIPE,
+            Err(Some(libc::EFBIG)) => libc::SIGXFSZ,
+            _ => return,
+        };
+        // Take the signal back, or it would kill the program.
+        let mut set = mem::zeroed();
+        libc::sigaddset(&mut set, raised);
+        libc::sigtimedwait(&set, ptr::null_mut(), &mem::zeroed());
+    };
+    keeping_errno(|| with_signals_blocked(write));
 }
 
 /// Runs `handler` when the process exits normally.

@@ -4,17 +4,18 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
-use super::{environment, memory, os, warn};
+use super::{door, environment, memory, os, warn};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::handoff::{Match, Offers};
 use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
-use crate::segment::{NAME_TABLE_WORDS, Segment, store};
+use crate::segment::{NAME_TABLE_WORDS, Priority, Segment, store};
 use crate::writer::Slot;
 use crate::{SpanContext, WIRE_VERSION, process, record};
 
@@ -25,6 +26,7 @@ pub(crate) static TABLE: Table = Table {
     synchronize: AtomicPtr::new(ptr::null_mut()),
     ambient: AtomicPtr::new(ptr::null_mut()),
     control: AtomicPtr::new((&raw const DETACHED_CONTROL).cast_mut()),
+    header: AtomicPtr::new(ptr::null_mut()),
     has_offers: AtomicBool::new(false),
     inferences_finished: AtomicU32::new(0),
     slot,
@@ -48,8 +50,11 @@ fn publish_control(next: &Control) {
 struct State {
     /// The engine's address, kept for forked children.
     engine: Option<Vec<u8>>,
+    /// Its process, or zero if that is outside our PID namespace.
+    engine_pid: u32,
     /// Never unmapped once threads have seen it: one may be in the middle of a record.
     segment: Option<Segment>,
+    retired: memory::Retired,
     last_epoch: u64,
     /// Kept over forks and sessions, so that neither starts its time anew.
     inherited: Inherited,
@@ -63,7 +68,9 @@ struct State {
 
 static STATE: Mutex<State> = Mutex::new(State {
     engine: None,
+    engine_pid: 0,
     segment: None,
+    retired: memory::Retired::new(),
     last_epoch: UNSETTLED,
     inherited: Inherited::NONE,
     names: Vec::new(),
@@ -88,7 +95,7 @@ fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
         return None;
     }
     let locked = || work(&mut STATE.lock().unwrap_or_else(PoisonError::into_inner));
-    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked));
+    let result = os::keeping_errno(|| std::panic::catch_unwind(AssertUnwindSafe(locked)));
     HOLDS_STATE.set(false);
     result.ok()
 }
@@ -102,8 +109,10 @@ impl State {
     fn attach(&mut self, address: &[u8]) -> io::Result<()> {
         let socket = socket::connect(address)?;
         let chunks = environment::pool_chunks();
-        let (segment, file) = memory::create(chunks)?;
         let (sampler, inherited) = (environment::sampler(), environment::inherited());
+        let (segment, file) = memory::create(chunks, &mut self.retired)?;
+        // Untouched pages cost nothing, and a signal handler's first marker then needs no allocator.
+        let _ = self.names.try_reserve_exact(NAME_TABLE_WORDS - self.names.len());
         if inherited.context != self.inherited.context {
             self.inherited = inherited;
         }
@@ -111,7 +120,7 @@ impl State {
         for (shared, words) in segment.header().inherited.iter().zip(inherited.context.pack()) {
             store(shared, words);
         }
-        publish_names(&segment, &self.names, 0);
+        segment.publish_names(&self.names, 0);
         segment.header().resource.store(self.resource, Release);
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
         let control = &segment.header().control;
@@ -124,12 +133,13 @@ impl State {
         let hello =
             Hello { version: WIRE_VERSION, chunks, address: address_here, program: program() };
         if let Err(error) = socket::send(&socket, hello, &file, memory::own_pidfd().as_ref()) {
-            // SAFETY: no thread and no engine has seen the segment.
-            unsafe { memory::unmap(&segment) };
+            memory::abandon(&segment);
+            self.retired.push(segment);
             return Err(error);
         }
         self.engine = Some(address.to_vec());
-        self.segment = Some(segment);
+        self.engine_pid = socket::trusted_peer(&socket).unwrap_or(0);
+        self.set_segment(Some(segment));
         self.offers.clear();
         publish_control(control);
         self.last_epoch += 1;
@@ -137,9 +147,24 @@ impl State {
         Ok(())
     }
 
+    /// An engine that was killed could not say so. Only a full pool is worth the system call.
+    fn is_unread(&self, segment: &Segment) -> bool {
+        segment.is_abandoned()
+            || !segment.has_room(Priority::Normal)
+                && self.engine_pid != 0
+                && !os::exists(self.engine_pid)
+    }
+
+    fn set_segment(&mut self, segment: Option<Segment>) -> Option<Segment> {
+        let header = segment.map_or(ptr::null(), |segment| ptr::from_ref(segment.header()));
+        TABLE.header.store(header.cast_mut(), Release);
+        std::mem::replace(&mut self.segment, segment)
+    }
+
     fn detach(&mut self) {
         self.engine = None;
-        self.segment = None;
+        self.segment.into_iter().for_each(|segment| self.retired.push(segment));
+        self.set_segment(None);
         self.resource = 0;
         TABLE.epoch.store(OFF, Release);
         detach_control();
@@ -174,18 +199,11 @@ impl State {
             u64::from_ne_bytes(word)
         }));
         if let Some(segment) = &self.segment {
-            publish_names(segment, &self.names, start);
+            segment.publish_names(&self.names, start);
         }
         self.name_count += 1;
         self.name_count
     }
-}
-
-fn publish_names(segment: &Segment, names: &[u64], start: usize) {
-    for (shared, word) in segment.name_table()[start..].iter().zip(&names[start..]) {
-        shared.store(*word, Relaxed);
-    }
-    segment.header().name_words.store(names.len() as u32, Release);
 }
 
 fn program() -> [u8; 128] {
@@ -201,7 +219,8 @@ extern "C" fn binding() -> Binding {
         if TABLE.epoch.load(Relaxed) == UNSETTLED {
             state.settle();
         }
-        if state.segment.is_some_and(|segment| segment.is_abandoned()) {
+        if let Some(segment) = state.segment.filter(|segment| state.is_unread(segment)) {
+            memory::abandon(&segment);
             let pid = std::process::id();
             warn(format_args!(
                 "process {pid} has outlived the engine that it joined, and is no longer traced"
@@ -221,7 +240,7 @@ extern "C" fn binding() -> Binding {
 unsafe extern "C" fn intern(text: *const u8, len: usize) -> u32 {
     // SAFETY: callers pass the parts of a slice.
     let text = unsafe { slice::from_raw_parts(text, len) };
-    with_state(|state| state.intern(record::clip(text))).unwrap_or(0)
+    with_state(|state| state.intern(record::clip_and_count(text))).unwrap_or(0)
 }
 
 unsafe extern "C" fn attach(address: *const u8, len: usize) -> i32 {
@@ -295,16 +314,7 @@ extern "C" fn slot() -> *const Slot {
     slot
 }
 
-/// The listening socket of an engine in this process, or -1.
-static LISTENER: AtomicI32 = AtomicI32::new(-1);
-
-/// A child that kept the listener open would take connections that nobody serves.
-pub(crate) fn close_in_forked_children(listener: libc::c_int) {
-    watch_forks();
-    LISTENER.store(listener, Relaxed);
-}
-
-fn watch_forks() {
+pub(super) fn watch_forks() {
     extern "C" fn before() {
         if !HOLDS_STATE.replace(true) {
             let state = STATE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -320,19 +330,15 @@ fn watch_forks() {
         drop(release());
     }
     extern "C" fn in_child() {
-        if release().is_some_and(|mut state| state.segment.take().is_some()) {
+        if release().is_some_and(|mut state| state.set_segment(None).is_some()) {
             TABLE.epoch.store(UNSETTLED, Relaxed);
             detach_control();
         }
-        let listener = LISTENER.swap(-1, Relaxed);
-        if listener >= 0 {
-            // SAFETY: its owner is the engine's thread, which does not exist in the child.
-            unsafe { libc::close(listener) };
-        }
+        door::close_inherited();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.load(Relaxed) && !WATCHING.swap(true, Relaxed) {
-        // SAFETY: the handlers only take and release our own lock, and close a descriptor.
+        // SAFETY: the handlers only take and release our own lock, and close our own descriptors.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }

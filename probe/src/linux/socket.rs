@@ -40,6 +40,13 @@ pub fn trusted_peer(socket: &UnixStream) -> io::Result<u32> {
     Ok(peer.pid as u32)
 }
 
+/// Whether a socket has something to give, or the process of a pidfd has ended.
+pub(crate) fn is_readable(source: &impl AsRawFd) -> bool {
+    let mut wanted = libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer is to one live `pollfd`.
+    unsafe { libc::poll(&mut wanted, 1, 0) == 1 }
+}
+
 /// Never blocks, even if the engine is stopped; `UnixStream::connect` could.
 pub(super) fn connect(address: &[u8]) -> io::Result<UnixStream> {
     let mut target = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
@@ -96,7 +103,7 @@ pub(crate) fn receive(socket: &UnixStream) -> io::Result<Option<(Hello, Vec<File
     let mut files = Vec::new();
     // SAFETY: any bytes are a valid `Hello`. The kernel fills the control buffer with a well-formed
     // message, whose descriptors are new and ours.
-    let len = with_message(&mut hello, |message| unsafe {
+    let (len, was_cut) = with_message(&mut hello, |message| unsafe {
         let flags = libc::MSG_DONTWAIT | libc::MSG_CMSG_CLOEXEC;
         let len = checked(libc::recvmsg(socket.as_raw_fd(), message, flags))?;
         let header = libc::CMSG_FIRSTHDR(message);
@@ -105,10 +112,14 @@ pub(crate) fn receive(socket: &UnixStream) -> io::Result<Option<(Hello, Vec<File
             let fds = libc::CMSG_DATA(header).cast::<RawFd>();
             files.extend((0..bytes / size_of::<RawFd>()).map(|n| File::from_raw_fd(*fds.add(n))));
         }
-        io::Result::Ok(len as usize)
+        io::Result::Ok((len as usize, message.msg_flags & libc::MSG_CTRUNC != 0))
     })?;
     match len {
         0 => Ok(None),
+        // The kernel leaves out descriptors that there is no room for.
+        _ if len == size_of::<Hello>() && files.is_empty() && was_cut => {
+            Err(io::Error::from_raw_os_error(libc::EMFILE))
+        }
         _ if len == size_of::<Hello>() => Ok(Some((hello, files))),
         _ => Err(io::Error::other("it sent something other than a kernspan greeting")),
     }

@@ -1,13 +1,12 @@
 //! The engine's socket.
 
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::Reader;
-use crate::linux::{close_in_forked_children, environment, os, socket};
+use crate::linux::os::{self, Door};
+use crate::linux::{environment, socket};
 
 /// How long a connection may stay silent. A probe speaks at once, unless it is stopped.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -16,19 +15,17 @@ const MAX_ACCEPTED_AT_ONCE: usize = 128;
 
 /// Takes the segments of processes of the same user.
 pub struct Listener {
-    socket: UnixListener,
+    door: Door,
     address: String,
     silent: Vec<(UnixStream, u32, Instant)>,
+    has_more: bool,
 }
 
 impl Listener {
     /// Listens at a new, random address.
     pub fn bind() -> io::Result<Self> {
         let address = format!("{}{:016x}", environment::address_prefix(), os::random_u64());
-        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&address)?)?;
-        socket.set_nonblocking(true)?;
-        close_in_forked_children(socket.as_raw_fd());
-        Ok(Self { socket, address, silent: Vec::new() })
+        Ok(Self { door: Door::open(&address)?, address, silent: Vec::new(), has_more: false })
     }
 
     /// What [`attach`](crate::process::attach) and the launcher's variable take.
@@ -39,11 +36,15 @@ impl Listener {
     /// Gives processes that have joined, in order, or why one was turned away. It does not wait.
     pub fn accept(&mut self) -> Vec<io::Result<Reader>> {
         let mut joined = Vec::new();
-        for stream in self.socket.incoming().map_while(Result::ok).take(MAX_ACCEPTED_AT_ONCE) {
-            match socket::trusted_peer(&stream) {
-                Ok(pid) => self.silent.push((stream, pid, Instant::now())),
-                Err(_) => joined.push(Err(io::Error::other("it runs as another user"))),
+        self.has_more = false;
+        for count in 1..=MAX_ACCEPTED_AT_ONCE {
+            match self.door.accept() {
+                Some(Ok((stream, pid))) => self.silent.push((stream, pid, Instant::now())),
+                // The system's own failures, as for lack of descriptors, leave the caller waiting.
+                Some(Err(error)) if error.raw_os_error().is_none() => joined.push(Err(error)),
+                _ => break,
             }
+            self.has_more = count == MAX_ACCEPTED_AT_ONCE;
         }
         self.silent.retain(|(stream, pid, since)| {
             match socket::receive(stream) {
@@ -58,10 +59,9 @@ impl Listener {
         });
         joined
     }
-}
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        close_in_forked_children(-1);
+    /// Whether the last [`accept`](Self::accept) may have left some waiting.
+    pub fn has_more(&self) -> bool {
+        self.has_more
     }
 }

@@ -5,24 +5,25 @@ mod listener;
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
-use crate::linux::socket::Hello;
+use crate::linux::os::{self, Held};
+use crate::linux::socket::{self, Hello};
 use crate::record::Words;
-use crate::segment::{CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
+use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
 pub use decode::{Beginning, Garbled, Key, Record, Records, Subject};
 pub use listener::Listener;
 
-/// How many chunks beyond those in use are kept faulted in.
+/// How many chunks beyond those in use are kept faulted in, at most. A process that writes little
+/// gets fewer, since there may be thousands of them.
 const PREFAULT_CHUNKS: u32 = 64;
 
 /// How many chunks a slice of a pass has at most. It bounds what the engine must hold back.
-const SLICE_CHUNKS: u64 = 64;
+const SLICE_CHUNKS: u64 = if cfg!(test) { 1 } else { 64 };
 
 /// What [`Reader::advance`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,13 @@ impl Run {
 struct Cursor {
     chunk: u32,
     read: usize,
+    has_entered: bool,
+}
+
+impl Cursor {
+    fn at(chunk: u32) -> Self {
+        Self { chunk, read: 0, has_entered: false }
+    }
 }
 
 /// Reads one process's segment, in passes over all its threads.
@@ -65,19 +73,21 @@ pub struct Reader {
     /// False if the mapping is the one that this process's own threads write to.
     owns_mapping: bool,
     pid: u32,
-    pidfd: Option<File>,
+    pidfd: Option<Held<File>>,
     program: String,
     /// Oldest first, so that a reused thread id is seen in order.
     cursors: Vec<Cursor>,
     next_cursor: usize,
+    /// The sequence number with which each chunk was last read. Links that form a loop would else give
+    /// the same spans without end.
+    entered: Vec<Option<u64>>,
+    broken_chains: u64,
     /// Chunks taken from this sequence number on wait for the next pass.
     pass_limit: u64,
     /// The same, for the next slice.
     slice_limit: u64,
     /// When the earliest chunk that waits was taken.
     waiting_since: u64,
-    /// Bounds a slice, even if the links form a loop.
-    runs_left: usize,
     name_words_read: usize,
     prefaulted: u32,
 }
@@ -98,21 +108,31 @@ impl Reader {
             unsafe { Segment::from_raw(hello.address as *mut u8, hello.chunks) }
         };
         let program = hello.program.split(|byte| *byte == 0).next().unwrap_or_default();
-        Ok(Self {
+        let mut reader = Self::over(segment);
+        (reader.owns_mapping, reader.pid) = (owns_mapping, pid);
+        reader.pidfd = files.next().filter(|_| owns_mapping).map(Held::aside);
+        reader.program = String::from_utf8_lossy(program).into_owned();
+        Ok(reader)
+    }
+
+    /// Reads a segment of this process.
+    pub(crate) fn over(segment: Segment) -> Self {
+        Self {
             segment,
-            owns_mapping,
-            pid,
-            pidfd: files.next(),
-            program: String::from_utf8_lossy(program).into_owned(),
+            owns_mapping: false,
+            pid: 0,
+            pidfd: None,
+            program: String::new(),
             cursors: Vec::new(),
             next_cursor: 0,
+            entered: Vec::new(),
+            broken_chains: 0,
             pass_limit: 0,
             slice_limit: 0,
             waiting_since: u64::MAX,
-            runs_left: 0,
             name_words_read: 0,
             prefaulted: 0,
-        })
+        }
     }
 
     /// The process's id.
@@ -123,6 +143,11 @@ impl Reader {
     /// The name of its executable.
     pub fn program(&self) -> &str {
         &self.program
+    }
+
+    /// The size of its pool.
+    pub fn pool_bytes(&self) -> usize {
+        self.segment.chunks() as usize * CHUNK_BYTES
     }
 
     /// What its span ids derive from.
@@ -165,16 +190,15 @@ impl Reader {
         if !self.owns_mapping {
             return true;
         }
-        match &self.pidfd {
-            Some(pidfd) => {
-                let mut exit =
-                    libc::pollfd { fd: pidfd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-                // SAFETY: the pointer is to one live `pollfd`.
-                unsafe { libc::poll(&mut exit, 1, 0) != 1 }
-            }
-            // SAFETY: signal 0 only asks whether the process exists.
-            None => unsafe { libc::kill(self.pid as libc::pid_t, 0) == 0 },
+        match self.pidfd.as_ref().and_then(Held::get) {
+            Some(pidfd) => !socket::is_readable(pidfd),
+            None => os::exists(self.pid),
         }
+    }
+
+    /// How many threads' chains of chunks have been found overwritten, and were given up.
+    pub fn broken_chains(&self) -> u64 {
+        self.broken_chains
     }
 
     /// Starts a pass, which will give at least all that was committed before this call.
@@ -186,17 +210,18 @@ impl Reader {
         while let Some((descriptor, _)) =
             self.segment.chunk(chunk).filter(|_| self.cursors.len() < chunks)
         {
-            self.cursors.push(Cursor { chunk, read: 0 });
+            self.cursors.push(Cursor::at(chunk));
             chunk = descriptor.link.load(Relaxed);
         }
         self.cursors[known..].reverse();
         self.pass_limit = header.sequence.load(Acquire);
         self.slice_limit = self.slice_limit.max(self.pass_limit.saturating_sub(chunks as u64));
-        let wanted = header.touched.load(Relaxed).saturating_add(PREFAULT_CHUNKS);
+        let touched = header.touched.load(Relaxed);
+        let wanted = touched.saturating_add(touched.saturating_mul(4).clamp(4, PREFAULT_CHUNKS));
         self.begin_slice();
 
         if wanted > self.prefaulted {
-            memory::prefault(&self.segment, self.prefaulted.max(wanted - PREFAULT_CHUNKS)..wanted);
+            memory::prefault(&self.segment, self.prefaulted.max(touched)..wanted);
             self.prefaulted = wanted;
         }
     }
@@ -205,7 +230,7 @@ impl Reader {
         self.slice_limit = self.slice_limit.saturating_add(SLICE_CHUNKS).min(self.pass_limit);
         self.waiting_since = u64::MAX;
         self.next_cursor = 0;
-        self.runs_left = 2 * self.segment.chunks() as usize;
+        self.cursors.retain(|cursor| cursor.chunk != CLOSED);
     }
 
     /// Goes on with the pass.
@@ -222,12 +247,11 @@ impl Reader {
     }
 
     fn next_run(&mut self, run: &mut Run) -> bool {
-        while let Some(cursor) =
-            self.cursors.get_mut(self.next_cursor).filter(|_| self.runs_left > 0)
-        {
-            self.runs_left -= 1;
+        while let Some(cursor) = self.cursors.get_mut(self.next_cursor) {
             let Some((descriptor, records)) = self.segment.chunk(cursor.chunk) else {
-                self.cursors.remove(self.next_cursor);
+                self.broken_chains += u64::from(cursor.chunk != CLOSED);
+                cursor.chunk = CLOSED;
+                self.next_cursor += 1;
                 continue;
             };
             let sequence = descriptor.sequence.load(Relaxed);
@@ -235,6 +259,15 @@ impl Reader {
                 self.waiting_since = self.waiting_since.min(descriptor.taken_at.load(Relaxed));
                 self.next_cursor += 1;
                 continue;
+            }
+            if !std::mem::replace(&mut cursor.has_entered, true) {
+                let index = cursor.chunk as usize;
+                self.entered.resize(self.entered.len().max(index + 1), None);
+                if self.entered[index] >= Some(sequence) {
+                    cursor.chunk = 0;
+                    continue;
+                }
+                self.entered[index] = Some(sequence);
             }
             // In this order: once `next` is set, `committed` is final.
             let next = descriptor.next.load(Acquire);
@@ -255,7 +288,7 @@ impl Reader {
                 self.next_cursor += 1;
             } else {
                 self.segment.free_chunk(cursor.chunk);
-                *cursor = Cursor { chunk: next, read: 0 };
+                *cursor = Cursor::at(next);
             }
             if run.is_last || !run.words.is_empty() {
                 return true;
@@ -303,9 +336,8 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.segment.header().abandoned.store(1, Relaxed);
         // The writer's mapping, or a forked child's copy of it, would keep the pages.
-        memory::release_chunks(&self.segment);
+        memory::abandon(&self.segment);
         if self.owns_mapping {
             // SAFETY: the mapping is ours alone, and nothing borrowed from it outlives `self`.
             unsafe { memory::unmap(&self.segment) };

@@ -1,7 +1,7 @@
 //! Spans that their caller knows by a key of its own, as ITT's overlapped tasks. The engine matches
 //! an end with the latest beginning of its key, so no table is needed here.
 
-use super::slot::with_writer;
+use super::slot::{begin_with_writer, with_writer};
 use super::thread::Target;
 use super::{Annotation, Marker};
 use crate::record::KeyedFlags;
@@ -26,7 +26,7 @@ impl Keyed {
 
     /// Begins the span. It is no parent unless it is named as one.
     pub fn open(self, marker: &Marker<'_>) -> Option<SpanContext> {
-        with_writer(|writer| {
+        begin_with_writer(|writer| {
             let parent = writer.parent_of(marker);
             writer.open(marker, parent, writer.stream.now(), Some(self))
         })?

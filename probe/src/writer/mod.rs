@@ -1,7 +1,9 @@
-//! What traced threads call. After a thread's first marker, nothing here allocates, locks or makes
-//! a system call.
+//! What traced threads call. After a thread's first marker, and while the pool has room, nothing here
+//! allocates, locks or makes a system call.
 
 mod keyed;
+#[cfg(all(test, target_os = "linux"))]
+mod model;
 mod open;
 mod skipped;
 mod slot;
@@ -16,7 +18,8 @@ use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Va
 pub use keyed::Keyed;
 pub use open::{OpenSpan, close, open};
 pub(crate) use slot::Slot;
-use slot::{with_fast_writer, with_writer};
+pub use slot::muted;
+use slot::{begin_with_writer, with_fast_writer, with_writer};
 pub use stack::Kind;
 use stack::{Identity, Origin};
 use thread::ThreadWriter;
@@ -128,12 +131,12 @@ pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
 
 /// Begins a span and makes it current on this thread. `key` is for [`Pick`].
 pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
-    with_writer(|writer| writer.begin(marker, kind, key, None)).unwrap_or(Token::NONE)
+    begin_with_writer(|writer| writer.begin(marker, kind, key, None)).unwrap_or(Token::NONE)
 }
 
 /// [`begin`] for a span that started earlier, but after this thread's last record.
 pub fn begin_at(start: Start, marker: &Marker<'_>, kind: Kind, key: u64) {
-    with_writer(|writer| writer.begin(marker, kind, key, Some(start.ticks)));
+    begin_with_writer(|writer| writer.begin(marker, kind, key, Some(start.ticks)));
 }
 
 /// Notes a task or range that is not recorded, so that [`end`] takes it rather than another.
@@ -168,11 +171,6 @@ pub fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
 pub fn name_thread(name: &[u8]) {
     let name = Name::shared(name).id;
     with_writer(|writer| writer.set_name(name));
-}
-
-/// Runs `work`, and records nothing that it does on this thread.
-pub fn muted<R>(work: impl Fn() -> R) -> R {
-    with_writer(|_| work()).unwrap_or_else(work)
 }
 
 /// Takes a frame off this thread's stack, and ends its span if [`begin`] made it. False if there is
@@ -248,7 +246,7 @@ pub fn instant(marker: &Marker<'_>) {
         writer.annotate(target, Annotation::Event(marker.name, marker.fields));
         Some(())
     };
-    if marker.parent.is_some() || with_writer(add_event) == Some(None) {
+    if marker.parent.is_some() || begin_with_writer(add_event) == Some(None) {
         end_token(begin(marker, Kind::Guarded, 0));
     }
 }

@@ -1,6 +1,6 @@
 //! Spans that are tied to no thread, and known by their id.
 
-use super::slot::with_writer;
+use super::slot::{begin_with_writer, with_writer};
 use super::stack::Origin;
 use super::thread::{Target, ThreadWriter};
 use super::{Annotation, Marker, Start, Token};
@@ -21,7 +21,7 @@ pub struct OpenSpan {
 /// Begins a span that any thread may enter, add to and end. `start` overrides the marker's time
 /// and parent.
 pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
-    with_writer(|writer| {
+    begin_with_writer(|writer| {
         let Start { ticks, parent } = start.unwrap_or_else(|| Start {
             ticks: writer.stream.now(),
             parent: writer.parent_of(marker),

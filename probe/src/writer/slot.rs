@@ -4,7 +4,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::thread::ThreadWriter;
-use crate::process;
+use crate::{Loss, process};
 
 /// In [`Slot::epoch`]: the writer has no stack yet, or no longer.
 const UNBOUND: u64 = u64::MAX;
@@ -21,6 +21,8 @@ pub(crate) struct Slot {
     /// The epoch that the writer is bound to.
     epoch: Cell<u64>,
     writer: UnsafeCell<ThreadWriter>,
+    /// Whether it is [`BUSY`] on purpose.
+    is_muted: Cell<bool>,
 }
 
 /// What a thread has until its first marker, which spares the fast path a check for null.
@@ -68,6 +70,27 @@ pub(super) fn with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Optio
     })
 }
 
+/// [`with_writer`] for the beginning of a span, which is counted if it cannot have the writer.
+#[inline(always)]
+pub(super) fn begin_with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Option<R> {
+    let result = with_writer(work);
+    if result.is_none() && !slot().is_muted.get() {
+        process::count_loss(Loss::Interrupted, 1);
+    }
+    result
+}
+
+/// Runs `work`, and records nothing that it does on this thread.
+pub fn muted<R>(work: impl Fn() -> R) -> R {
+    let mute = |_: &mut ThreadWriter| {
+        slot().is_muted.set(true);
+        let result = work();
+        slot().is_muted.set(false);
+        result
+    };
+    with_writer(mute).unwrap_or_else(&work)
+}
+
 #[cold]
 fn bind<'a>() -> Option<&'a Slot> {
     let owner = process::owner();
@@ -92,6 +115,7 @@ impl Slot {
             gate: Cell::new(SLOW),
             epoch: Cell::new(UNBOUND),
             writer: UnsafeCell::new(ThreadWriter::UNBOUND),
+            is_muted: Cell::new(false),
         }
     }
 

@@ -1,16 +1,16 @@
 //! One thread's chain of chunks, and the encoding of what goes into it.
 
 use std::ptr;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::process::{self, Binding};
-use crate::record::{Head, RECORD_BYTES, Words, clip, tag, value_type};
-use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
+use crate::record::{Head, RECORD_BYTES, Words, clip_and_count, tag, value_type};
+use crate::segment::{AtomicU64, CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
 use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
 
 pub(super) const CONTEXT_RECORDS: usize = 2;
 const PREFETCH_RECORDS: usize = 32;
+const LOSSES_BETWEEN_CHECKS: u64 = 1 << 16;
 
 #[repr(C)]
 pub(super) struct Stream {
@@ -76,8 +76,11 @@ impl Stream {
 
     #[cold]
     pub fn count_loss(&self, loss: Loss, count: usize) {
-        if let Some(segment) = self.segment.present() {
-            segment.count_loss(loss, count as u64);
+        let Some(segment) = self.segment.present() else { return };
+        let before = segment.header().count_loss(loss, count);
+        // An engine that was killed could not say that it reads no more.
+        if loss == Loss::PoolFull && before % LOSSES_BETWEEN_CHECKS == 0 {
+            process::check_engine();
         }
     }
 
@@ -171,7 +174,7 @@ impl Group<'_> {
     #[inline(always)]
     pub fn name(&mut self, name: &Name<'_>) {
         if name.id == 0 {
-            let text = clip(name.text);
+            let text = clip_and_count(name.text);
             self.raw([text.len() as u64, 0]);
             self.bytes(text);
         }
@@ -233,7 +236,7 @@ fn split<'a>(value: &Value<'a>) -> (u8, u64, &'a [u8]) {
         Value::Int(number) => (value_type::INT, number as u64, &[]),
         Value::Uint(number) => (value_type::UINT, number, &[]),
         Value::Float(number) => (value_type::FLOAT, number.to_bits(), &[]),
-        Value::Text(text) => sized(value_type::TEXT, clip(text)),
+        Value::Text(text) => sized(value_type::TEXT, clip_and_count(text)),
         Value::Ints(bytes) => sized(value_type::INTS, numbers(bytes)),
         Value::Uints(bytes) => sized(value_type::UINTS, numbers(bytes)),
         Value::Floats(bytes) => sized(value_type::FLOATS, numbers(bytes)),

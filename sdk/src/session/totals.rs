@@ -20,8 +20,8 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Splits `dropped` by cause: `pool_full`, `too_deep`, `invalid_time`, `vendor` or `export`. Causes that
-    /// lost nothing are left out, and later releases may add others.
+    /// Splits `dropped` by cause: `pool_full`, `too_deep`, `invalid_time`, `vendor`, `export` or
+    /// `interrupted`. Causes that lost nothing are left out, and later releases may add others.
     pub fn dropped_by_cause(&self) -> impl Iterator<Item = (&str, u64)> {
         self.causes.iter().copied()
     }

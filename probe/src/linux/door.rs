@@ -1,0 +1,75 @@
+//! A listening socket of an engine.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::held::{self, Held};
+use super::{owner, socket};
+
+/// The [`label`] of each open door, or zero.
+static OPEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
+
+/// A socket's number and inode.
+fn label(fd: RawFd) -> u64 {
+    held::identity(fd).map_or(0, |(_, inode)| (fd as u64) << 32 | u64::from(inode as u32))
+}
+
+/// For a forked child, which would else take connections that nobody serves.
+pub(super) fn close_inherited() {
+    for open in OPEN.iter().map(|open| open.swap(0, Relaxed)).filter(|open| *open != 0) {
+        let fd = (open >> 32) as RawFd;
+        if label(fd) == open {
+            // SAFETY: its owner is the engine's thread, which does not exist in the child.
+            unsafe { libc::close(fd) };
+        }
+    }
+}
+
+/// An abstract Unix socket that lets in only processes of the same user, and never waits. If the
+/// program closes it, it opens again.
+pub struct Door {
+    name: String,
+    socket: Held<UnixListener>,
+    label: u64,
+}
+
+impl Door {
+    /// Listens under this name.
+    pub fn open(name: &str) -> io::Result<Self> {
+        owner::watch_forks();
+        let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        socket.set_nonblocking(true)?;
+        let socket = Held::aside(socket);
+        let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
+        OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
+        Ok(Self { name: name.to_owned(), socket, label })
+    }
+
+    /// The next caller and its process id, or why it was not let in. `None` if nobody waits.
+    pub fn accept(&mut self) -> Option<io::Result<(UnixStream, u32)>> {
+        let Some(socket) = self.socket.get() else {
+            *self = Self::open(&self.name).ok()?;
+            return None;
+        };
+        // An `accept` that finds nobody has made a socket by then, which is most of an idle pass.
+        if !socket::is_readable(socket) {
+            return None;
+        }
+        Some(socket.accept().and_then(|(stream, _)| {
+            let refusal = |_| io::Error::other("it runs as another user");
+            let pid = socket::trusted_peer(&stream).map_err(refusal)?;
+            stream.set_nonblocking(true)?;
+            Ok((stream, pid))
+        }))
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        OPEN.iter().find(|open| open.compare_exchange(self.label, 0, Relaxed, Relaxed).is_ok());
+    }
+}
