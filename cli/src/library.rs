@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use kernspan_probe::os;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-/// The file names and contents of `libkernspan.so`, and of the small library that is preloaded.
+/// The file names and contents of the injected library, and of the small library that is preloaded.
 const FILES: [(&str, &[u8]); 2] = [
     (concat!("libkernspan-", env!("LIBRARY_HASH"), ".so"), include_bytes!(env!("LIBRARY_FILE"))),
     (
@@ -17,6 +17,8 @@ const FILES: [(&str, &[u8]); 2] = [
         include_bytes!(env!("PRELOAD_FILE")),
     ),
 ];
+
+const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 pub struct Library {
     paths: [PathBuf; 2],
@@ -31,14 +33,8 @@ impl Library {
             .filter(|cache| cache.is_absolute());
         let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let temporary = std::env::temp_dir().join(format!("kernspan-{}", os::user_id()));
-        let folders = cache.map(|cache| cache.join("kernspan")).into_iter().chain([temporary]);
-        // These would split the lists in LD_PRELOAD and OPENCL_LAYERS, or be expanded there.
-        let can_be_listed = |folder: &PathBuf| {
-            folder.is_absolute() && !folder.to_string_lossy().contains([' ', ':', '$'])
-        };
-        if let Some(paths) =
-            folders.filter(can_be_listed).find_map(|folder| unpack_in(&folder).ok())
-        {
+        let mut folders = cache.map(|cache| cache.join("kernspan")).into_iter().chain([temporary]);
+        if let Some(paths) = folders.find_map(|folder| unpack_in(&folder).ok()) {
             return Ok(Self { paths, _in_memory: Vec::new() });
         }
         let mut files = Vec::new();
@@ -61,17 +57,42 @@ impl Library {
     }
 }
 
-fn unpack_in(folder: &Path) -> io::Result<[PathBuf; 2]> {
-    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-    // Whoever can write there can run code in the traced program.
-    let status = fs::symlink_metadata(folder)?;
-    let only_ours = status.is_dir() && status.uid() == os::user_id() && status.mode() & 0o022 == 0;
-    if !only_ours || statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-        return Err(io::ErrorKind::PermissionDenied.into());
+/// Whoever can replace a folder on the way to the library can run code in the traced program.
+fn is_safe_way(folder: &Path) -> bool {
+    const STICKY: u32 = 0o1000;
+    folder.ancestors().all(|step| {
+        fs::symlink_metadata(step).is_ok_and(|status| {
+            [0, os::user_id()].contains(&status.uid())
+                && (status.mode() & WRITABLE_BY_OTHERS == 0 || status.mode() & STICKY != 0)
+        })
+    })
+}
+
+fn is_only_ours(path: &Path) -> bool {
+    let status = fs::symlink_metadata(path);
+    // A link's own mode lets everyone write, so none passes.
+    status.is_ok_and(|it| it.uid() == os::user_id() && it.mode() & WRITABLE_BY_OTHERS == 0)
+}
+
+/// Makes `wanted`, and gives its path with no links. Under `sudo`, it leaves the user's home alone.
+fn own_folder(wanted: &Path) -> Option<PathBuf> {
+    let parent = wanted.parent().filter(|parent| parent.is_absolute())?;
+    let (existing, real) = parent.ancestors().find_map(|it| Some((it, it.canonicalize().ok()?)))?;
+    let folder = real.join(wanted.strip_prefix(existing).ok()?);
+    // These would split the lists in LD_PRELOAD and OPENCL_LAYERS, or be expanded there.
+    if folder.to_string_lossy().contains([' ', ':', '$']) || !is_safe_way(&real) {
+        return None;
     }
+    DirBuilder::new().recursive(true).mode(0o755).create(&folder).ok()?;
+    let allows_code = !statvfs(&folder).ok()?.f_flag.contains(StatVfsMountFlags::NOEXEC);
+    (allows_code && is_safe_way(&folder) && is_only_ours(&folder)).then_some(folder)
+}
+
+fn unpack_in(folder: &Path) -> io::Result<[PathBuf; 2]> {
+    let folder = &own_folder(folder).ok_or(io::ErrorKind::PermissionDenied)?;
     for (name, bytes) in FILES {
         let path = folder.join(name);
-        if !fs::read(&path).is_ok_and(|found| found == bytes) {
+        if !is_only_ours(&path) || !fs::read(&path).is_ok_and(|found| found == bytes) {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(bytes)?;
             file.as_file().set_permissions(Permissions::from_mode(0o644))?;

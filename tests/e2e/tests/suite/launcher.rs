@@ -149,6 +149,24 @@ fn the_library_is_never_taken_from_a_folder_that_others_can_write() {
 }
 
 #[test]
+fn a_library_that_others_could_have_replaced_is_not_used() {
+    let program = Program::external(["sh", "-c", "echo library=$KERNSPAN_LIBRARY"]);
+    let library = || std::path::PathBuf::from(program.run_launched().printed("library"));
+    let set_mode = |path: &_, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode));
+    let (first, cache) = (library(), program.folder().join("cache"));
+    set_mode(&first, 0o666).unwrap();
+    assert_eq!(library().metadata().unwrap().permissions().mode() & 0o777, 0o644);
+
+    let program = program.clone().env("TMPDIR", &cache);
+    for (mode, is_used) in [(0o1777, true), (0o777, false), (0o775, false)] {
+        set_mode(&cache, mode).unwrap();
+        let is_there =
+            program.run_launched().printed("library").starts_with(cache.to_str().unwrap());
+        assert_eq!(is_there, is_used, "{mode:o}");
+    }
+}
+
+#[test]
 fn a_launcher_that_dies_leaves_the_program_running() {
     let program = Program::new(|| {
         drop(task!(OPS, "before"));
