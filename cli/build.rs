@@ -1,8 +1,9 @@
-//! Builds `libkernspan.so` and the library to preload, which the command carries inside it.
+//! Builds the libraries that the command carries inside it: the one that it injects, the one that it
+//! preloads, and the one that C programs link.
 //!
-//! Stable cargo cannot depend on a shared library, so this runs a second cargo on a wrapper around
-//! `kernspan-inject`. That crate is also a build dependency, which tells us where the sources are,
-//! has them downloaded, and runs this script again when they change.
+//! Stable cargo cannot depend on a shared library, so this runs a second cargo on wrappers around
+//! `kernspan-inject` and `kernspan-c`. Those crates are also build dependencies, which tells us where
+//! the sources are, has them downloaded, and runs this script again when they change.
 
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
@@ -10,14 +11,22 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+const SONAME: &str = "libkernspan.so.0";
+
+/// A package has only one library, but any number of examples.
 const MANIFEST: &str = r#"
 [package]
-name = "libkernspan"
+name = "kernspan-libraries"
 edition = "2024"
 
-[lib]
-name = "kernspan"
-path = "lib.rs"
+[[example]]
+name = "inject"
+path = "inject.rs"
+crate-type = ["cdylib"]
+
+[[example]]
+name = "c"
+path = "c.rs"
 crate-type = ["cdylib"]
 
 [profile.release]
@@ -28,48 +37,17 @@ strip = true
 [workspace]
 "#;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Outcome<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-    let target = env::var("TARGET")?;
+    write_wrappers(&folder)?;
+    announce("LIBRARY", &build(&folder, "inject", &[])?)?;
 
-    let sources = kernspan_inject::sources();
-    let (inject, its_dependencies) = sources.split_first().ok_or("no sources")?;
-    let mut manifest =
-        format!("{MANIFEST}[dependencies]\n{} = {{ path = {:?} }}\n", inject.0, inject.1);
-    // Published crates name each other by version, and must still find these very sources.
-    manifest.push_str("[patch.crates-io]\n");
-    for (name, path) in its_dependencies {
-        writeln!(manifest, "{name} = {{ path = {path:?} }}")?;
-    }
-    fs::write(folder.join("Cargo.toml"), manifest)?;
-    fs::write(folder.join("lib.rs"), "extern crate kernspan_inject;\n")?;
-    // An old lock file could name versions that are no longer downloaded.
-    let _ = fs::remove_file(folder.join("Cargo.lock"));
-
-    let status = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?)
-        .args([
-            "rustc",
-            "--release",
-            "--offline",
-            "--quiet",
-            "--target",
-            &target,
-            "--target-dir=target",
-        ])
-        // ITT and the vendors' libraries keep pointers into the library.
-        .args(["--", "-Clink-arg=-Wl,-z,nodelete"])
-        .current_dir(&folder)
-        // The outer build's clippy, and a build folder whose lock it holds, are not for this one.
-        .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env("CARGO_BUILD_BUILD_DIR", folder.join("target"))
-        .env("CARGO_PROFILE_RELEASE_PANIC", "unwind")
-        .status()?;
-    if !status.success() {
-        return Err("libkernspan.so did not build".into());
-    }
-
-    announce("LIBRARY", &folder.join("target").join(target).join("release/libkernspan.so"))?;
+    announce("C_LIBRARY", &build(&folder, "c", &[&format!("-Clink-arg=-Wl,-soname,{SONAME}")])?)?;
+    println!("cargo::rustc-env=C_LIBRARY_SONAME={SONAME}");
+    println!("cargo::rustc-env=C_HEADER_FILE={}/include/kernspan.h", kernspan_c::SOURCES[0].1);
 
     println!("cargo::rerun-if-changed=src/preload.c");
     let preload = folder.join("preload.so");
@@ -81,7 +59,50 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     announce("PRELOAD", &preload)
 }
 
-fn announce(name: &str, file: &Path) -> Result<(), Box<dyn std::error::Error>> {
+fn write_wrappers(folder: &Path) -> Outcome<()> {
+    let (mut direct, mut patches) = (String::new(), String::new());
+    for (sources, wrapper) in
+        [(&kernspan_inject::sources()[..], "inject"), (&kernspan_c::SOURCES, "c")]
+    {
+        let ((name, path), its_dependencies) = sources.split_first().ok_or("no sources")?;
+        writeln!(direct, "{name} = {{ path = {path:?} }}")?;
+        // Published crates name each other by version, and must still find these very sources.
+        for (name, path) in its_dependencies {
+            writeln!(patches, "{name} = {{ path = {path:?} }}")?;
+        }
+        fs::write(
+            folder.join(format!("{wrapper}.rs")),
+            format!("extern crate kernspan_{wrapper};\n"),
+        )?;
+    }
+    let manifest = format!("{MANIFEST}[dependencies]\n{direct}[patch.crates-io]\n{patches}");
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    // An old lock file could name versions that are no longer downloaded.
+    let _ = fs::remove_file(folder.join("Cargo.lock"));
+    Ok(())
+}
+
+fn build(folder: &Path, wrapper: &str, options: &[&str]) -> Outcome<PathBuf> {
+    let target = env::var("TARGET")?;
+    let status = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?)
+        .args(["rustc", "--release", "--offline", "--quiet", "--target-dir=target"])
+        .args(["--target", &target, "--example", wrapper])
+        // ITT, the vendors' libraries and other copies of the probe keep pointers into the library.
+        .args(["--", "-Clink-arg=-Wl,-z,nodelete"])
+        .args(options)
+        .current_dir(folder)
+        // The outer build's clippy, and a build folder whose lock it holds, are not for this one.
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env("CARGO_BUILD_BUILD_DIR", folder.join("target"))
+        .env("CARGO_PROFILE_RELEASE_PANIC", "unwind")
+        .status()?;
+    if !status.success() {
+        return Err(format!("kernspan-{wrapper} did not build as a shared library").into());
+    }
+    Ok(folder.join(format!("target/{target}/release/examples/lib{wrapper}.so")))
+}
+
+fn announce(name: &str, file: &Path) -> Outcome<()> {
     let mut hasher = DefaultHasher::new();
     hasher.write(&fs::read(file)?);
     println!("cargo::rustc-env={name}_FILE={}", file.display());

@@ -1,7 +1,5 @@
 //! `kernspan convert` and `kernspan view`: a trace file in another format.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -10,6 +8,7 @@ use kernspan_exporter::read::TraceFile;
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::{printable, warn};
 
+use crate::draft::Draft;
 use crate::{Failure, terminal};
 
 /// Write a trace file in another format
@@ -98,22 +97,12 @@ impl View {
 fn convert(input: &Path, output: &Path, settings: &Settings) -> Result<u64, Failure> {
     let cannot = |why: &dyn std::fmt::Display| format!("cannot write {}: {why}", output.display());
     let file = TraceFile::open(input)?;
-    // Through a link, it is the file behind it that is replaced.
-    let target = output.canonicalize().unwrap_or_else(|_| output.to_owned());
-    if file.paths().any(|path| path.canonicalize().is_ok_and(|path| path == target)) {
+    let target = output.canonicalize().ok();
+    if target.is_some() && file.paths().any(|path| path.canonicalize().ok() == target) {
         return Err(cannot(&"it is the file that is being read").into());
     }
-    if target.exists() && !target.is_file() {
-        return Err(cannot(&"it is not a regular file").into());
-    }
-    let permissions =
-        target.metadata().map_or(Permissions::from_mode(0o666), |it| it.permissions());
-    let draft = tempfile::Builder::new()
-        .prefix(".kernspan-")
-        .permissions(permissions)
-        .tempfile_in(target.parent().unwrap_or(Path::new(".")))
-        .map_err(|error| cannot(&error.kind()))?;
-    let handle = draft.as_file().try_clone().map_err(|error| cannot(&error))?;
+    let draft = Draft::of(output).map_err(|error| cannot(&error))?;
+    let handle = draft.file().try_clone().map_err(|error| cannot(&error))?;
     let mut sink = settings.open_conversion(output, handle)?;
 
     let progress = terminal::progress(file.size());
@@ -123,6 +112,6 @@ fn convert(input: &Path, output: &Path, settings: &Settings) -> Result<u64, Fail
     if sink.lost() > 0 {
         return Err(cannot(&"not all spans could be written").into());
     }
-    draft.persist(&target).map_err(|error| cannot(&error.error))?;
+    draft.finish().map_err(|error| cannot(&error))?;
     Ok(contents.counts.exported - sink.folded())
 }

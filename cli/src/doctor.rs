@@ -19,6 +19,9 @@ type Finding = Result<String, String>;
 /// Run it in the environment of the program to trace. It fails only if nothing could be traced, or
 /// if the endpoint takes no spans: few machines have every kind of GPU.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kernspan doctor
+  kernspan doctor --endpoint http://localhost:4318")]
 pub struct Doctor {
     /// Check this OTLP receiver [env: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL")]
@@ -63,7 +66,7 @@ fn clock() -> Finding {
 fn itt() -> Finding {
     let cure = "set XDG_CACHE_HOME to a folder of your own from which programs may run";
     let library = Library::place()
-        .map_err(|error| format!("cannot unpack libkernspan.so: {error}; {cure}"))?;
+        .map_err(|error| format!("cannot unpack the injected library: {error}; {cure}"))?;
     let path = CString::new(library.path().as_os_str().as_encoded_bytes()).unwrap_or_default();
     dynamic::Library::open(&path).map_err(|reason| format!("{reason}; {cure}"))?;
     let other =

@@ -4,12 +4,17 @@
 
 #![deny(unsafe_code)]
 
+mod completions;
 mod convert;
 mod ctl;
 mod diff;
 mod doctor;
+mod draft;
 mod explain;
+mod install_c;
 mod library;
+mod markers;
+mod names;
 mod report;
 mod reread;
 mod run;
@@ -27,6 +32,10 @@ pub use signals::note_inherited_signals;
 /// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans
 #[derive(Parser)]
 #[command(name = "kernspan", version)]
+#[command(after_help = "Examples:
+  kernspan run -o trace.otlp -- python infer.py
+  kernspan report trace.otlp
+  kernspan help run")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -43,6 +52,9 @@ enum Command {
     Send(send::Send),
     Ctl(ctl::Ctl),
     Doctor(doctor::Doctor),
+    Markers(markers::Markers),
+    InstallC(install_c::InstallC),
+    Completions(completions::Completions),
 }
 
 /// Ends the command with a message.
@@ -70,6 +82,9 @@ pub fn main(words: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Send(send) => send.execute(),
         Command::Ctl(ctl) => ctl.execute(),
         Command::Doctor(doctor) => doctor.execute(),
+        Command::Markers(markers) => markers.execute(),
+        Command::InstallC(install) => install.execute(),
+        Command::Completions(completions) => completions.execute(),
     };
     outcome.unwrap_or_else(|Failure { message, status }| {
         kernspan_probe::warn(message);

@@ -1,6 +1,6 @@
 /* The library that `kernspan run` preloads into every process. It sees the Level Zero and OpenCL
  * loaders start, because each then reads a variable, however it was linked or opened. Only then is
- * libkernspan.so loaded.
+ * the injected library loaded.
  *
  * It names no C library, so that it loads with whichever the process has. */
 
@@ -41,7 +41,7 @@ __attribute__((constructor)) static void find_next(void) {
     dlerror();
 }
 
-/* Calls a function of libkernspan.so. Gives zero if that cannot be loaded. */
+/* Calls a function of the injected library. Gives zero if that cannot be loaded. */
 static int tell(const char *symbol, void *caller) {
     const char *path = early_getenv("KERNSPAN_LIBRARY");
     if (!path || !dlopen || !dlsym || !dlerror) return 0;

@@ -128,8 +128,8 @@ impl Run {
             return Err("--slow-over and --size-field need --keep slow".into());
         }
         let prefers_replays = retention.is_some() && os::variable(cuda::GRAPHS_VARIABLE).is_none();
-        let library =
-            Library::place().map_err(|error| format!("cannot unpack libkernspan.so: {error}"))?;
+        let library = Library::place()
+            .map_err(|error| format!("cannot unpack the injected library: {error}"))?;
         let signals =
             Forwarder::install().map_err(|error| format!("cannot handle signals: {error}"))?;
         let mut sinks = plan.open()?;

@@ -1,5 +1,5 @@
-//! The entry points of `libkernspan.so`, which `kernspan run` has programs load. The build script
-//! of `kernspan-cli` turns this crate into that library.
+//! The entry points of the library that `kernspan run` has programs load. The build script of
+//! `kernspan-cli` turns this crate into that library.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 

@@ -13,6 +13,7 @@ mod device;
 pub mod domains;
 pub mod handoff;
 mod ids;
+pub mod listing;
 mod loss;
 mod names;
 pub mod process;

@@ -75,7 +75,12 @@ impl NameSite {
     /// other travels inline, so that no number of names can fill the table.
     #[inline]
     pub fn varying<'a>(&self, text: &'a str) -> Name<'a> {
-        let text = text.as_bytes();
+        self.varying_bytes(text.as_bytes())
+    }
+
+    /// [`varying`](Self::varying) for C, whose text need not be UTF-8.
+    #[inline]
+    pub fn varying_bytes<'a>(&self, text: &'a [u8]) -> Name<'a> {
         // SAFETY: the pointer is null, or a box that `register_first` leaked and nobody changes.
         match unsafe { self.first.load(Ordering::Acquire).as_ref() } {
             Some((id, first)) if **first == *text => Name { id: *id, text },

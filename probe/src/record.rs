@@ -119,7 +119,7 @@ pub(crate) fn clip_and_count(text: &[u8]) -> &[u8] {
 
 /// Cuts `text` to [`MAX_TEXT`](crate::MAX_TEXT) bytes, not inside a UTF-8 character.
 #[inline]
-pub(crate) fn clip(text: &[u8]) -> &[u8] {
+pub(crate) const fn clip(text: &[u8]) -> &[u8] {
     let mut end = crate::MAX_TEXT;
     if text.len() <= end {
         return text;
@@ -127,5 +127,5 @@ pub(crate) fn clip(text: &[u8]) -> &[u8] {
     while end > crate::MAX_TEXT - 3 && text[end] & 0xc0 == 0x80 {
         end -= 1;
     }
-    &text[..end]
+    text.split_at(end).0
 }

@@ -3,16 +3,17 @@
 #[cfg(feature = "opentelemetry")]
 pub(crate) use with_opentelemetry::*;
 
+/// A plugin or the C library has no OpenTelemetry of its own, but the program that loads it may.
 #[cfg(not(feature = "opentelemetry"))]
 #[inline(always)]
 pub(crate) fn current() -> Option<kernspan_probe::SpanContext> {
-    None
+    kernspan_probe::process::ambient()
 }
 
 #[cfg(not(feature = "opentelemetry"))]
 #[inline(always)]
 pub(crate) fn current_id() -> Option<u64> {
-    Some(0)
+    Some(current().map_or(0, |context| context.span))
 }
 
 #[cfg(feature = "opentelemetry")]

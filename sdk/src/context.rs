@@ -125,6 +125,11 @@ pub fn parent_context(parent: &impl Parent) -> probe::SpanContext {
     parent.parent_context().map_or(probe::SpanContext::NONE, |context| context.0)
 }
 
+/// The reverse, for bindings.
+pub fn context_from(context: probe::SpanContext) -> Option<SpanContext> {
+    context.valid().map(SpanContext)
+}
+
 impl Sealed for SpanContext {
     fn parent_context(&self) -> Option<SpanContext> {
         Some(*self)

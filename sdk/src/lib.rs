@@ -41,6 +41,7 @@ mod field;
 mod future;
 #[cfg(feature = "tracing")]
 mod layer;
+mod listing;
 mod macros;
 mod mirror;
 pub mod names;
@@ -88,7 +89,9 @@ pub use kernspan_macros::instrument;
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use kernspan_probe::NameSite;
+    #[cfg(feature = "macros")]
+    pub use kernspan_macros::if_constant;
+    pub use kernspan_probe::{NameSite, listing};
 
     pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
@@ -101,6 +104,13 @@ pub mod __private {
     pub use crate::task::{
         OFF as TASK_OFF, begin as begin_task, event, skip as skip_task, skip_event,
     };
+
+    pub use crate::{
+        context::context_from, span::annotate as annotate_span, task::annotate as annotate_task,
+    };
+
+    /// Where this crate's source lies, for the build of the C library.
+    pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));
 
     /// Makes a closure `FnOnce`, so that it may return what it borrows mutably.
     #[inline(always)]

@@ -12,7 +12,10 @@
 macro_rules! domain {
     ($(#[$attribute:meta])* $visibility:vis $static:ident = $name:expr $(,)?) => {
         $(#[$attribute])*
-        $visibility static $static: $crate::Domain = $crate::__private::new_domain($name);
+        $visibility static $static: $crate::Domain = {
+            $crate::__list!(domain $name);
+            $crate::__private::new_domain($name)
+        };
     };
 }
 
@@ -34,7 +37,7 @@ macro_rules! domain {
 #[macro_export]
 macro_rules! task {
     ($($arguments:tt)*) => {
-        $crate::__marker!([begin_task, $crate::__private::skip_task], $crate::__private::TASK_OFF, $($arguments)*)
+        $crate::__marker!([MARKER, begin_task, $crate::__private::skip_task], $crate::__private::TASK_OFF, $($arguments)*)
     };
 }
 
@@ -52,7 +55,7 @@ macro_rules! task {
 #[macro_export]
 macro_rules! span {
     ($($arguments:tt)*) => {
-        $crate::__marker!([begin_span, $crate::__private::skip_span], $crate::__private::SPAN_OFF, $($arguments)*)
+        $crate::__marker!([MARKER, begin_span, $crate::__private::skip_span], $crate::__private::SPAN_OFF, $($arguments)*)
     };
 }
 
@@ -74,7 +77,7 @@ macro_rules! span {
 #[macro_export]
 macro_rules! handoff {
     ($($arguments:tt)*) => {
-        $crate::__marker!([begin_handoff, $crate::__private::skip_handoff], $crate::__private::SPAN_OFF, $($arguments)*)
+        $crate::__marker!([MARKER, begin_handoff, $crate::__private::skip_handoff], $crate::__private::SPAN_OFF, $($arguments)*)
     };
 }
 
@@ -116,6 +119,7 @@ macro_rules! batch {
 macro_rules! counter {
     ($domain:path, $name:expr, $value:expr $(,)?) => {
         if $crate::__private::is_on() && $crate::__private::is_wanted(&$domain) {
+            $crate::__list!(COUNTER $domain, $name);
             $crate::__private::sample(&$domain, $crate::__name!($name), $value)
         }
     };
@@ -133,7 +137,7 @@ macro_rules! counter {
 #[macro_export]
 macro_rules! event {
     ($($arguments:tt)*) => {
-        $crate::__marker!([event, $crate::__private::skip_event], (), $($arguments)*)
+        $crate::__marker!([EVENT, event, $crate::__private::skip_event], (), $($arguments)*)
     };
 }
 
@@ -149,11 +153,12 @@ macro_rules! __marker {
     ($begin:tt, $off:expr, $($rest:tt)*) => {
         $crate::__marker!(@ $begin, $off, ::core::option::Option::None, $($rest)*)
     };
-    (@ [$begin:ident, $skip:expr], $off:expr, $parent:expr, $domain:path, $name:expr
+    (@ [$kind:ident, $begin:ident, $skip:expr], $off:expr, $parent:expr, $domain:path, $name:expr
         $(, $($key:tt).+ $(= $value:expr)?)* $(,)?) => {
         if !$crate::__private::is_on() {
             $off
         } else if $crate::__private::is_wanted(&$domain) {
+            $crate::__list!($kind $domain, $name);
             $crate::__private::$begin(
                 &$domain,
                 $crate::__name!($name),

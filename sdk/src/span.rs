@@ -62,6 +62,11 @@ pub fn skip_handoff(parent: Option<&probe::SpanContext>) -> Span {
     offer(skip(parent))
 }
 
+/// For bindings, whose fields come as a list.
+pub fn annotate(span: &Span, annotation: Annotation<'_>) {
+    span.annotate(annotation);
+}
+
 fn offer(span: Span) -> Span {
     let offer = || Offer::new(span.context().map(|context| context.0), current());
     Span { offer: process::is_recording().then(offer), ..span }

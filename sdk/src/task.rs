@@ -106,6 +106,11 @@ fn enter_parent(parent: Option<&probe::SpanContext>) -> Token {
     }
 }
 
+/// For bindings, whose fields come as a list.
+pub fn annotate(task: &Task, annotation: Annotation<'_>) {
+    task.annotate(annotation);
+}
+
 /// What `event!` calls while its domain is off.
 #[inline(always)]
 pub fn skip_event(_: Option<&probe::SpanContext>) {}

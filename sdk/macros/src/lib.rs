@@ -1,6 +1,8 @@
-//! The attribute macro of kernspan. Use it as `kernspan::instrument`.
+//! The procedural macros of kernspan. Use the attribute as `kernspan::instrument`.
 
 #![forbid(unsafe_code)]
+
+mod constant;
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
@@ -55,6 +57,12 @@ pub fn instrument(
     // Keeping the item beside an error avoids a second error at each of its callers.
     let with_item = |error: Error| [error.into_compile_error(), item.clone()].into_iter().collect();
     expand(options.into(), item.clone()).unwrap_or_else(with_item).into()
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn if_constant(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    constant::choose(input.into()).into()
 }
 
 fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {

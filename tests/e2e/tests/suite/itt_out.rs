@@ -19,7 +19,7 @@ fn with_collector(program: Program, source: PathBuf) -> Program {
 }
 
 /// Takes the task and metadata lines out of the reference collector's log.
-fn take_reference_log(program: &Program) -> Vec<String> {
+pub fn take_reference_log(program: &Program) -> Vec<String> {
     let files = fs::read_dir(program.folder()).unwrap().map(|entry| entry.unwrap().path());
     let log =
         files.into_iter().find(|path| path.extension().is_some_and(|end| end == "log")).unwrap();
@@ -63,7 +63,7 @@ fn intels_reference_collector_sees_markers_with_and_without_init() {
     }
 }
 
-fn with_reference_collector(program: Program) -> Program {
+pub fn with_reference_collector(program: Program) -> Program {
     with_collector(program, ITT.join("src/ittnotify_refcol/itt_refcol_impl.c"))
 }
 

@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod batches;
+mod c_api;
 mod c_programs;
 mod ctl;
 mod cuda;
@@ -11,6 +12,7 @@ mod device_calls;
 mod doctor;
 mod explain;
 mod handoff;
+mod help;
 mod itt_api;
 mod itt_in;
 mod itt_out;
@@ -33,6 +35,7 @@ mod processes;
 mod profile;
 mod report;
 mod session;
+mod stable_names;
 mod switches;
 mod tracing_layer;
 mod viewing;

@@ -1,0 +1,371 @@
+/* kernspan: markers for C99 and C++17. Build with `pkg-config --cflags --libs kernspan`.
+ *
+ * Under `kernspan run`, each marker becomes an OpenTelemetry span, with the GPU work that it
+ * launched as its children. Markers also reach VTune and Nsight. Otherwise they do nothing.
+ *
+ * No function fails, throws or changes errno, and each takes NULL for any pointer. Text is read
+ * during the call, and need not last. Later releases only add to this interface.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0 */
+
+#ifndef KERNSPAN_H
+#define KERNSPAN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The standard names of phases. Dashboards and tools look for these, so prefer them to your own. */
+#define KERNSPAN_NAME_LOAD "load"
+#define KERNSPAN_NAME_COMPILE "compile"
+#define KERNSPAN_NAME_QUEUE "queue"
+#define KERNSPAN_NAME_PREPROCESS "preprocess"
+#define KERNSPAN_NAME_INFERENCE "inference"
+#define KERNSPAN_NAME_PREFILL "prefill"
+#define KERNSPAN_NAME_DECODE "decode"
+#define KERNSPAN_NAME_POSTPROCESS "postprocess"
+#define KERNSPAN_NAME_OPERATOR_PREPARATION "operator preparation"
+#define KERNSPAN_NAME_OPERATOR_SUBMISSION "operator submission"
+
+/* A group of markers. Its name must last as long as it does, and it cannot be const:
+ *
+ *     static kernspan_domain OPS = KERNSPAN_DOMAIN("llm::op::gpu"); */
+typedef struct kernspan_domain {
+    const char *name;
+    void *private_;
+} kernspan_domain;
+
+#define KERNSPAN_DOMAIN(name) {(name), NULL}
+
+/* Room for a marker, so that none is allocated. It is empty while private_[0] is zero, and an empty
+ * one ignores every call. It may be moved with memcpy, after which only the copy is used. */
+typedef struct kernspan_marker {
+    uint64_t private_[32];
+} kernspan_marker;
+
+/* What a child needs to know of its parent. The ids are in the byte order of W3C and OpenTelemetry.
+ * All zeros stand for no span. */
+typedef struct kernspan_context {
+    uint8_t trace_id[16];
+    uint8_t span_id[8];
+    bool sampled;
+    bool remote;
+} kernspan_context;
+
+enum { KERNSPAN_BOOL = 0, KERNSPAN_INT = 1, KERNSPAN_UINT = 2, KERNSPAN_FLOAT = 3, KERNSPAN_TEXT = 4 };
+
+/* A key and its value. The functions below make them. */
+typedef struct kernspan_field {
+    const char *key;
+    int type;
+    union {
+        int64_t signed_;
+        uint64_t unsigned_;
+        double float_;
+        const char *text;
+    } value;
+    size_t length;
+} kernspan_field;
+
+static inline kernspan_field kernspan_bool(const char *key, bool value) {
+    kernspan_field field = {key, KERNSPAN_BOOL, {value}, 0};
+    return field;
+}
+
+static inline kernspan_field kernspan_int(const char *key, int64_t value) {
+    kernspan_field field = {key, KERNSPAN_INT, {value}, 0};
+    return field;
+}
+
+static inline kernspan_field kernspan_uint(const char *key, uint64_t value) {
+    kernspan_field field = {key, KERNSPAN_UINT, {0}, 0};
+    field.value.unsigned_ = value;
+    return field;
+}
+
+static inline kernspan_field kernspan_float(const char *key, double value) {
+    kernspan_field field = {key, KERNSPAN_FLOAT, {0}, 0};
+    field.value.float_ = value;
+    return field;
+}
+
+/* For text with no NUL at its end, set the length afterwards: SIZE_MAX means up to the NUL. */
+static inline kernspan_field kernspan_text(const char *key, const char *value) {
+    kernspan_field field = {key, KERNSPAN_TEXT, {0}, SIZE_MAX};
+    field.value.text = value;
+    return field;
+}
+
+/* The kinds of marker. */
+enum {
+    /* Current on this thread until it ends, which it must do here too. */
+    KERNSPAN_TASK = 0,
+    /* For work that moves between threads. It is current only where it is entered. */
+    KERNSPAN_SPAN = 1,
+    /* A span that adopts the inference which OpenVINO next starts on a thread of its own. */
+    KERNSPAN_HANDOFF = 2
+};
+
+/* Whether a marker of this domain would go anywhere. Ask before making a costly name or field. */
+bool kernspan_is_on(kernspan_domain *domain);
+
+/* Begins a marker in room that may be uninitialised. With a NULL parent it goes under the current
+ * span, and with a parent of all zeros it starts a new trace. */
+void kernspan_begin(kernspan_marker *marker, int kind, kernspan_domain *domain, const char *name,
+                    const kernspan_context *parent);
+
+/* Ends whatever is in the room, and leaves it empty. It suits __attribute__((cleanup)). */
+void kernspan_end(kernspan_marker *marker);
+
+/* Adds fields, or replaces those of the same keys. */
+void kernspan_record(const kernspan_marker *marker, const kernspan_field *fields, size_t count);
+
+/* Gives a marker an error status. A hand-off then waits for no inference. */
+void kernspan_fail(const kernspan_marker *marker, const char *message);
+
+/* Adds an event to the current marker. With none, it is a span of no length. */
+void kernspan_event(kernspan_domain *domain, const char *name, const kernspan_field *fields,
+                    size_t count);
+
+/* Records the number that the counter named by the field's key has from now on. */
+void kernspan_counter(kernspan_domain *domain, kernspan_field sample);
+
+/* These make a span the parent of markers and kernels on this thread, until `entered` ends here. */
+void kernspan_enter(kernspan_marker *entered, const kernspan_marker *span);
+void kernspan_enter_context(kernspan_marker *entered, kernspan_context context);
+
+/* A marker's identity, or for NULL the current span's. All zeros while nothing is recorded. */
+kernspan_context kernspan_context_of(const kernspan_marker *marker);
+
+/* Reads a W3C traceparent of this length, or with SIZE_MAX up to its NUL. A missing or invalid one
+ * gives all zeros. */
+kernspan_context kernspan_parse_traceparent(const char *text, size_t length);
+
+/* Writes a traceparent and a NUL. For all zeros it writes only the NUL, and gives false. */
+#define KERNSPAN_TRACEPARENT_SIZE 56
+bool kernspan_format_traceparent(kernspan_context context, char text[KERNSPAN_TRACEPARENT_SIZE]);
+
+/* Makes a request ready to join batches, and begins its wait, a marker named "queue". Its first
+ * step ends the wait. End the member, on any thread, when the request leaves the batches. */
+void kernspan_queue(kernspan_marker *member, kernspan_domain *domain, kernspan_context request);
+
+/* Begins a task that serves many requests at once. It is a trace of its own, with its kernels, and
+ * each member's trace gets a span that links to it. */
+void kernspan_begin_batch(kernspan_marker *step, kernspan_domain *domain, const char *name,
+                          const kernspan_marker *const *members, size_t count);
+
+/* Under --keep slow, has a marker's request kept whole, or for NULL the current request. */
+void kernspan_keep(const kernspan_marker *marker);
+
+/* While paused, nothing that begins in the process is recorded. Pauses do not nest. */
+void kernspan_set_paused(bool paused);
+
+/* Gives the calling thread's outermost markers the attribute thread.name. */
+void kernspan_name_thread(const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#if defined(__cplusplus) && __cplusplus >= 201703L
+
+/* Some programs put every C header in an extern "C" block. */
+extern "C++" {
+
+#include <climits>
+#include <exception>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+/* A guard with no name would end at once. */
+#if __has_cpp_attribute(nodiscard) >= 201907
+#define KERNSPAN_GUARD_ [[nodiscard]]
+#else
+#define KERNSPAN_GUARD_
+#endif
+
+namespace kernspan {
+
+namespace detail {
+struct Text {
+    Text(const char *text) noexcept : data(text) {}
+    Text(const std::string &text) noexcept : data(text.c_str()) {}
+    const char *data;
+};
+} // namespace detail
+
+/* A key with a bool, a number or a string, as in {"rows", 16}. It borrows both. */
+struct Field {
+    template <class T> Field(detail::Text key, const T &value) noexcept {
+        if constexpr (std::is_same_v<T, bool>) {
+            raw = kernspan_bool(key.data, value);
+        } else if constexpr (std::is_floating_point_v<T>) {
+            raw = kernspan_float(key.data, static_cast<double>(value));
+        } else if constexpr (std::is_unsigned_v<T>) {
+            raw = kernspan_uint(key.data, value);
+        } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+            raw = kernspan_int(key.data, static_cast<int64_t>(value));
+        } else if constexpr (std::is_convertible_v<const T &, const char *>) {
+            raw = kernspan_text(key.data, value);
+        } else {
+            std::string_view text = value;
+            raw = kernspan_text(key.data, text.data());
+            raw.length = text.size();
+        }
+    }
+    kernspan_field raw;
+};
+
+using Fields = std::initializer_list<Field>;
+
+/* A kernspan_context. The default is no span, which as a parent starts a new trace. */
+struct Context : kernspan_context {
+    Context(const kernspan_context &raw = {}) noexcept : kernspan_context(raw) {}
+    static Context current() noexcept { return kernspan_context_of(nullptr); }
+    static Context parse(std::string_view traceparent) noexcept {
+        return kernspan_parse_traceparent(traceparent.data(), traceparent.size());
+    }
+    /* Empty for no span. */
+    std::string traceparent() const {
+        char text[KERNSPAN_TRACEPARENT_SIZE];
+        kernspan_format_traceparent(*this, text);
+        return text;
+    }
+};
+
+namespace detail {
+
+inline const kernspan_field *raw(Fields fields) noexcept {
+    return reinterpret_cast<const kernspan_field *>(fields.begin());
+}
+
+/* Owns what is in a kernspan_marker. */
+class Room {
+  public:
+    Room() noexcept : raw_() {}
+    Room(Room &&other) noexcept : raw_(other.raw_) { other.raw_.private_[0] = 0; }
+    Room &operator=(Room &&other) noexcept {
+        if (this != &other) {
+            end();
+            raw_ = other.raw_;
+            other.raw_.private_[0] = 0;
+        }
+        return *this;
+    }
+    ~Room() { end(); }
+    /* Ends it before its scope does. */
+    void end() noexcept {
+        if (raw_.private_[0]) kernspan_end(&raw_);
+    }
+    /* For the C functions. */
+    const kernspan_marker *get() const noexcept { return &raw_; }
+
+  protected:
+    struct Uninitialised {};
+    explicit Room(Uninitialised) noexcept {}
+    kernspan_marker raw_;
+};
+
+template <int Kind> class Marker : public Room {
+  public:
+    Marker() = default;
+    KERNSPAN_GUARD_ Marker(kernspan_domain &domain, Text name, Fields fields = {}) noexcept
+        : Marker(nullptr, domain, name, fields) {}
+    KERNSPAN_GUARD_ Marker(const Context &parent, kernspan_domain &domain, Text name,
+                           Fields fields = {}) noexcept
+        : Marker(&parent, domain, name, fields) {}
+    Marker(Marker &&) = default;
+    Marker &operator=(Marker &&) = default;
+    ~Marker() {
+        if (raw_.private_[0] && std::uncaught_exceptions() > exceptions_) fail("exception");
+    }
+
+    void record(Fields fields) const noexcept { kernspan_record(&raw_, raw(fields), fields.size()); }
+    void fail(Text message) noexcept {
+        exceptions_ = INT_MAX;
+        kernspan_fail(&raw_, message.data);
+    }
+    void keep() const noexcept { kernspan_keep(&raw_); }
+    Context context() const noexcept { return kernspan_context_of(&raw_); }
+
+  protected:
+    explicit Marker(Uninitialised tag) noexcept : Room(tag) {}
+    void after_begin(Fields fields) noexcept {
+        if (!raw_.private_[0]) return;
+        exceptions_ = std::uncaught_exceptions();
+        if (fields.size()) record(fields);
+    }
+
+  private:
+    Marker(const Context *parent, kernspan_domain &domain, Text name, Fields fields) noexcept
+        : Room(Uninitialised()) {
+        kernspan_begin(&raw_, Kind, &domain, name.data, parent);
+        after_begin(fields);
+    }
+    int exceptions_ = 0;
+};
+
+} // namespace detail
+
+/* Each takes an optional parent, a domain, a name and optional fields, and ends with its scope. One
+ * that an exception ends gets an error status. A Task must not live across a co_await. */
+using Task = detail::Marker<KERNSPAN_TASK>;
+using Span = detail::Marker<KERNSPAN_SPAN>;
+using Handoff = detail::Marker<KERNSPAN_HANDOFF>;
+
+/* Keeps a span or a context current on this thread. */
+struct Entered : detail::Room {
+    KERNSPAN_GUARD_ explicit Entered(const detail::Room &span) noexcept : Room(Uninitialised()) {
+        kernspan_enter(&raw_, span.get());
+    }
+    KERNSPAN_GUARD_ explicit Entered(const Context &context) noexcept : Room(Uninitialised()) {
+        kernspan_enter_context(&raw_, context);
+    }
+    Entered(Entered &&) = delete;
+};
+
+/* A request that waits for batches; see kernspan_queue. */
+struct Member : detail::Room {
+    Member() = default;
+    Member(kernspan_domain &domain, const Context &request) noexcept : Room(Uninitialised()) {
+        kernspan_queue(&raw_, &domain, request);
+    }
+};
+
+/* One step that serves many requests. */
+struct Batch : Task {
+    KERNSPAN_GUARD_ Batch(const std::vector<const Member *> &members, kernspan_domain &domain,
+                          detail::Text name, Fields fields = {}) noexcept
+        : Task(Uninitialised()) {
+        static_assert(std::is_standard_layout_v<Member>, "a member begins with its room");
+        auto rooms = reinterpret_cast<const kernspan_marker *const *>(members.data());
+        kernspan_begin_batch(&raw_, &domain, name.data, rooms, members.size());
+        after_begin(fields);
+    }
+};
+
+inline void event(kernspan_domain &domain, detail::Text name, Fields fields = {}) noexcept {
+    kernspan_event(&domain, name.data, detail::raw(fields), fields.size());
+}
+
+template <class T> void counter(kernspan_domain &domain, detail::Text name, T value) noexcept {
+    static_assert(std::is_arithmetic_v<T> && !std::is_same_v<T, bool>, "a counter is a number");
+    kernspan_counter(&domain, Field(name, value).raw);
+}
+
+} // namespace kernspan
+
+#undef KERNSPAN_GUARD_
+
+} // extern "C++"
+
+#endif
+
+#endif

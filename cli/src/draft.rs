@@ -1,0 +1,40 @@
+//! Replaces a file only once its successor is whole.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+pub struct Draft {
+    file: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// Through a link, it is the file behind it that is replaced.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if target.exists() && !target.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let permissions =
+            target.metadata().map_or(Permissions::from_mode(0o666), |it| it.permissions());
+        let file = tempfile::Builder::new()
+            .prefix(".kernspan-")
+            .permissions(permissions)
+            .tempfile_in(target.parent().unwrap_or(Path::new(".")))
+            // The draft's own name would only confuse.
+            .map_err(|error| error.kind())?;
+        Ok(Self { file, target })
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.file.persist(self.target).map(drop).map_err(|error| error.error)
+    }
+}
