@@ -48,6 +48,21 @@ fn sum(request: &Request, name: &str, label: &str) -> f64 {
 }
 
 #[test]
+fn they_count_what_keep_slow_leaves_out() {
+    let receiver = Receiver::start();
+    let program = crate::in_session(|| {
+        let _request = kernspan::task!(crate::PHASES, "request");
+        (0..500).for_each(|_| drop(kernspan::task!(crate::OPS, "op")));
+    });
+    let program = crate::keep::keeping_nothing(program).env("KERNSPAN_METRICS", "true");
+    program.env(ENDPOINT, receiver.url()).run().succeeded();
+    let last = receiver.metrics().pop().unwrap();
+    assert_eq!(durations(&last, "op").next().unwrap().count, 500);
+    assert_eq!(sum(&last, "kernspan.spans.folded", ""), 500.0);
+    assert_eq!(receiver.trace().shape(), "request");
+}
+
+#[test]
 fn histograms_agree_with_the_file_over_each_protocol() {
     let program = varied_program(500).env("KERNSPAN_METRICS", "true");
     for protocol in PROTOCOLS {
