@@ -70,10 +70,11 @@ pub(crate) enum Blemish {
     Unnamed,
     TooManyOpen,
     TurnedAway,
+    Handoff,
 }
 
 impl Blemish {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Detail,
         Self::Unmatched,
         Self::Unfinished,
@@ -83,6 +84,7 @@ impl Blemish {
         Self::Unnamed,
         Self::TooManyOpen,
         Self::TurnedAway,
+        Self::Handoff,
     ];
 
     fn explanation(self) -> &'static str {
@@ -96,6 +98,7 @@ impl Blemish {
             Self::Unnamed => "ITT or NVTX names past the limit of distinct ones",
             Self::TooManyOpen => "spans ended early because too many were open",
             Self::TurnedAway => "processes that were not traced",
+            Self::Handoff => "hand-offs forgotten because too many were waiting",
         }
     }
 }

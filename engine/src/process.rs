@@ -180,6 +180,7 @@ impl Process {
         counts[Cause::TooDeep] = self.reader.losses(Loss::TooDeep);
         counts[Cause::Vendor] = self.reader.losses(Loss::Vendor);
         counts[Cause::Interrupted] = self.reader.losses(Loss::Interrupted);
+        counts[Blemish::Handoff] = self.reader.losses(Loss::Handoff);
         counts[Blemish::Cut] = self.reader.losses(Loss::Cut);
         counts[Blemish::Unnamed] = self.reader.losses(Loss::Unnamed);
         counts[Blemish::Garbled] = self.reader.broken_chains();

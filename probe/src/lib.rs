@@ -40,7 +40,7 @@ mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
 pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
-pub use host::{thread_is_ending, warn};
+pub use host::{keeping_errno, thread_is_ending, warn};
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
@@ -50,7 +50,7 @@ pub use value::{Field, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any
 /// of their layouts changes.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

@@ -19,11 +19,13 @@ pub enum Loss {
     Cut,
     /// An ITT or NVTX name found its table full.
     Unnamed,
+    /// A hand-off was forgotten, because too many were waiting.
+    Handoff,
 }
 
 impl Loss {
     /// Every cause, in the order of the counters.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::PoolFull,
         Self::TooDeep,
         Self::Detail,
@@ -32,6 +34,7 @@ impl Loss {
         Self::Interrupted,
         Self::Cut,
         Self::Unnamed,
+        Self::Handoff,
     ];
 }
 

@@ -66,7 +66,8 @@ pub(crate) fn elect() -> &'static Table {
     &TABLE
 }
 
-pub(crate) fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
+/// Runs `work`.
+pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 

@@ -70,7 +70,7 @@ mod with_opentelemetry {
     fn first_look() -> Option<SpanContext> {
         THEIRS.set(Theirs::Destroyed);
         // Theirs may be gone already, and only a panic would tell.
-        if kernspan_probe::thread_is_ending() {
+        if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
             return None;
         }
         let span = std::panic::catch_unwind(|| Context::map_current(span_of)).ok()?;

@@ -20,7 +20,7 @@ pub(crate) fn is_active() -> bool {
     match TOOLS.load(Ordering::Acquire) {
         ABSENT => false,
         PRESENT => true,
-        _ => look_for_tools(),
+        _ => kernspan_probe::keeping_errno(look_for_tools),
     }
 }
 

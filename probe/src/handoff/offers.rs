@@ -42,6 +42,7 @@ impl Offers {
 
     pub fn offer(&mut self, span: SpanContext, thread: usize, caller: u64) -> u64 {
         if self.entries.len() == MAX_OFFERS {
+            crate::process::count_loss(crate::Loss::Handoff, 1);
             self.remove(0);
         }
         self.last_ticket += 1;

@@ -13,8 +13,7 @@ pub(crate) mod socket;
 
 pub(crate) use election::elect;
 pub use ending::thread_is_ending;
-pub(crate) use os::keeping_errno;
-pub use os::{monotonic_ns, warn};
+pub use os::{keeping_errno, monotonic_ns, warn};
 pub(crate) use owner::TABLE;
 
 /// Turns the `-1` of a C call into its error.

@@ -58,7 +58,9 @@ pub struct Manner {
     /// How long it takes for each request.
     pub latency: Duration,
     /// When, from its start, it answers 503.
-    pub outage: Range<Duration>,
+    pub outages: Vec<Range<Duration>>,
+    /// Sees each request that it accepts.
+    pub inspect: Option<fn(&[u8])>,
 }
 
 /// Starts an OTLP/HTTP receiver on loopback. Gives its URL and its count.
@@ -74,8 +76,10 @@ pub fn over_http(manner: Manner) -> (String, Arc<AtomicU64>) {
                 body.clear();
                 let is_whole = request.as_reader().read_to_end(&mut body).is_ok();
                 std::thread::sleep(manner.latency);
-                let accepts = is_whole && !manner.outage.contains(&started.elapsed());
+                let now = started.elapsed();
+                let accepts = is_whole && !manner.outages.iter().any(|it| it.contains(&now));
                 if accepts {
+                    manner.inspect.inspect(|inspect| inspect(&body));
                     count.fetch_add(spans(&body).count() as u64, Ordering::SeqCst);
                 }
                 let _ =

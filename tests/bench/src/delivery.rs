@@ -40,7 +40,7 @@ pub fn paced(subject: &str, rate: u64, seconds: u64) -> Vec<f64> {
 pub fn report() {
     let slow = Some(Manner { latency: Duration::from_millis(5), ..Manner::default() });
     let away = Some(Manner {
-        outage: Duration::from_secs(2)..Duration::from_secs(12),
+        outages: [Duration::from_secs(2)..Duration::from_secs(12)].into(),
         ..Manner::default()
     });
     let hung = Some(Manner { latency: Duration::from_secs(3600), ..Manner::default() });

@@ -4,8 +4,10 @@
 
 mod count;
 mod delivery;
+mod idle;
 mod keep;
 mod measure;
+mod soak;
 mod subjects;
 
 use std::collections::BTreeMap;
@@ -78,6 +80,13 @@ fn main() {
         [part] if part == "delivery" => return delivery::report(),
         [part] if part == "keep" => return keep::report(),
         [part, _] if part == "keep" => keep::serve(),
+        [part] if part == "soak" => return soak::report(20),
+        [part, minutes] if part == "soak" => {
+            return soak::report(minutes.parse().expect("minutes"));
+        }
+        [part, minutes] if part == "soaking" => soak::record(minutes.parse().expect("minutes")),
+        [part] if part == "idle" => return idle::report(),
+        [part] if part == "idling" => idle::sit(),
         [part, subject, rate, seconds] if part == "paced" => {
             let number = |text: &str| text.parse().expect("a number");
             delivery::paced(subject, number(rate), number(seconds))
@@ -85,7 +94,9 @@ fn main() {
         [subject, _] if subject == "burst" => measure::burst(),
         [subject, _] if subject == "launches" => measure::launches(),
         [subject, variant] => measure::steady(subject, variant == "fields"),
-        _ => panic!("the benchmark takes no argument, `delivery` or `keep`"),
+        _ => panic!(
+            "the benchmark takes no argument, `delivery`, `soak [MINUTES]`, `idle` or `keep`"
+        ),
     };
     println!("{}", figures.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
 }

@@ -105,11 +105,16 @@ pub fn burst() -> Vec<f64> {
 
 /// The most memory that this process has had resident.
 pub fn peak_mib() -> f64 {
+    status_mib("VmHWM:")
+}
+
+/// A size in this process's status.
+pub fn status_mib(key: &str) -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").expect("/proc is mounted");
-    let peak = status.lines().find_map(|line| {
-        line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<f64>().ok()
-    });
-    peak.expect("Linux reports it") / 1024.0
+    let size = status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_suffix("kB")?.trim().parse::<f64>().ok());
+    size.expect("Linux reports it") / 1024.0
 }
 
 /// Writes the records of CUDA launches, a marker, a call and a kernel each, in the bursts in which

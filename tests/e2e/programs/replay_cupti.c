@@ -30,6 +30,14 @@ void replay(const uint8_t *records, size_t used, size_t also_dropped) {
     pthread_mutex_unlock(&lock);
 }
 
+/* Takes a buffer the first time, and never returns it. Each call writes all over it. */
+void write_to_kept_buffer(void) {
+    static uint8_t *buffer;
+    static size_t size, max_records;
+    if (!buffer) request(&buffer, &size, &max_records);
+    memset(buffer, 0xab, size);
+}
+
 uint64_t enabled_kinds(void) { return kinds; }
 int is_untouched(void) { return !kinds && !calls && !system_thread_ids; }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, ExitStatus, Output};
 use std::sync::Arc;
 use std::{env, thread};
 
@@ -99,12 +99,17 @@ impl Program {
 
     /// Runs it under `kernspan run`.
     pub fn run_launched(&self) -> Outcome {
-        let launcher = crate::built("kernspan");
-        let options = ["run", "--no-report", "-o", "launched.jsonl", "--"].map(OsStr::new);
         self.finish(
-            &mut self.command(&[&[launcher.as_os_str()], &options[..]].concat()),
+            &mut self.launcher(&[], &["--no-report", "-o", "launched.jsonl"]),
             "launched.jsonl",
         )
+    }
+
+    /// The command under `kernspan run` with these options, which is itself run by `wrapper`.
+    pub fn launcher(&self, wrapper: &[&str], options: &[&str]) -> Command {
+        let launcher = crate::built("kernspan");
+        let words = [wrapper, &[launcher.to_str().unwrap(), "run"], options, &["--"]].concat();
+        self.command(&words.into_iter().map(OsStr::new).collect::<Vec<_>>())
     }
 
     /// Runs it both ways.
@@ -112,8 +117,13 @@ impl Program {
         [self.run_alone(), self.run_launched()]
     }
 
-    fn finish(&self, command: &mut Command, file: &str) -> Outcome {
-        let output = command.output().unwrap();
+    /// Runs one of its commands, which writes its trace to `file`.
+    pub fn finish(&self, command: &mut Command, file: &str) -> Outcome {
+        self.outcome(command.output().unwrap(), file)
+    }
+
+    /// The same for one that has ended.
+    pub fn outcome(&self, output: Output, file: &str) -> Outcome {
         let stderr = String::from_utf8_lossy(&output.stderr);
         let (start_lines, rest): (Vec<_>, Vec<_>) = stderr
             .split_inclusive('\n')

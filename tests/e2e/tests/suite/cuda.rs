@@ -33,16 +33,16 @@ pub fn with_cuda(traced: Program) -> Program {
     with_cuda_in(traced, "lib")
 }
 
-fn call(library: &CStr, name: &CStr) -> u64 {
+pub fn call(library: &CStr, name: &CStr) -> u64 {
     // SAFETY: the stand-ins' functions that are named here ignore any arguments.
     unsafe { function::<extern "C" fn() -> u64>(library, name)() }
 }
 
-fn start_cuda() {
+pub fn start_cuda() {
     call(c"libcuda.so.1", c"cuInit");
 }
 
-fn reenacted(name: &str) -> Recording {
+pub fn reenacted(name: &str) -> Recording {
     let mut recording = Recording::read(name);
     recording.reenact();
     recording

@@ -15,9 +15,7 @@ fn shell(script: &str) -> Program {
 }
 
 fn launcher(program: &Program, options: &[&str]) -> Command {
-    let launcher = built("kernspan");
-    let words = ["run"].iter().chain(options).chain(&["--"]).map(AsRef::as_ref);
-    program.command(&[launcher.as_os_str()].into_iter().chain(words).collect::<Vec<_>>())
+    program.launcher(&[], options)
 }
 
 #[test]
@@ -164,16 +162,4 @@ fn a_library_that_others_could_have_replaced_is_not_used() {
             program.run_launched().printed("library").starts_with(cache.to_str().unwrap());
         assert_eq!(is_there, is_used, "{mode:o}");
     }
-}
-
-#[test]
-fn a_launcher_that_dies_leaves_the_program_running() {
-    let program = Program::new(|| {
-        drop(task!(OPS, "before"));
-        // SAFETY: the calls take no pointers.
-        unsafe { libc::kill(libc::getppid(), libc::SIGKILL) };
-        (0..100_000).for_each(|_| drop(task!(OPS, "unread")));
-        println!("finished=yes");
-    });
-    assert_eq!(program.env("KERNSPAN_POOL_MIB", "1").run_launched().printed("finished"), "yes");
 }

@@ -55,24 +55,92 @@ fn markers_past_the_depth_limit_are_counted() {
     }
     let program = Program::new(|| {
         let session = kernspan::init().unwrap();
-        recurse(1_000);
-        drop(task!(OPS, "after"));
-        assert_eq!(session.shutdown().dropped_by_cause().collect::<Vec<_>>(), [("too_deep", 800)]);
+        let deep = std::thread::Builder::new().stack_size(512 << 20).spawn(|| {
+            recurse(100_000);
+            drop(task!(OPS, "after"));
+        });
+        deep.unwrap().join().unwrap();
+        let totals = session.shutdown();
+        assert_eq!(totals.dropped_by_cause().collect::<Vec<_>>(), [("too_deep", 99_800)]);
     });
     let outcome = program.run_alone();
-    let trace = outcome.trace();
+    let trace = outcome
+        .said_once("201 of 100001 spans exported; 99800 lost: they were nested too deep")
+        .trace();
     assert_eq!((trace.named("level").count(), trace.one("after").parent), (200, 0));
-    assert!(outcome.stderr.contains("800 lost: they were nested too deep"), "{}", outcome.stderr);
 }
 
 #[test]
-fn long_text_is_cut_between_characters() {
+fn long_text_is_cut_between_characters_and_counted() {
     let program = in_session(|| {
-        let long = "€".repeat(1 << 20);
-        drop(task!(OPS, long, text = long));
+        let long = "€".repeat(10_000_000 / 3);
+        for _ in 0..2 {
+            drop(task!(OPS, long, text = long));
+        }
+        drop(task!(OPS, "fits", text = "x".repeat(4096)));
     });
     let cut = "€".repeat(4096 / 3);
-    assert_eq!(program.run_alone().trace().one(&cut).attributes["text"], cut);
+    for outcome in program.run_both() {
+        let trace = outcome.said_once("names or values cut to their limit: 4").trace();
+        assert_eq!(trace.named(&cut).filter(|span| span.attributes["text"] == cut).count(), 2);
+    }
+}
+
+#[test]
+fn spans_past_the_limit_of_open_ones_end_at_once_and_are_counted() {
+    let program = Program::new(|| {
+        let open: Vec<_> = (0..200_003).map(|_| span!(OPS, "open")).collect();
+        flush_launcher();
+        drop(open);
+        flush_launcher();
+    });
+    let launched = &mut program.launcher(&[], &["--no-report", "-o", "t.otlp"]);
+    let summary =
+        "200003 of 200003 spans exported; spans ended early because too many were open: 3";
+    program.finish(launched, "t.otlp").succeeded().said_once(summary);
+}
+
+#[test]
+fn itt_names_past_the_limit_share_a_placeholder_and_are_counted() {
+    let program = Program::new(|| {
+        let domain = ittapi::Domain::new("rust::op");
+        (0..4_200).for_each(|n| drop(ittapi::Task::begin(&domain, &*format!("{n:04000}"))));
+    });
+    let outcome =
+        program.finish(&mut program.launcher(&[], &["--no-report", "-o", "t.otlp"]), "t.otlp");
+    let trace = outcome.trace();
+    let unnamed = trace.named("(too many ITT names)").count();
+    assert!(trace.spans.len() == 4_200 && (1..200).contains(&unnamed), "{unnamed}");
+    outcome.said_once(&format!("past the limit of distinct ones: {unnamed}"));
+}
+
+#[test]
+fn hand_offs_past_the_limit_are_counted() {
+    let program =
+        in_session(|| (0..4_100).for_each(|_| drop(kernspan::handoff!(PHASES, "submit"))));
+    program.run_alone().succeeded().said_once("because too many were waiting: 4");
+}
+
+#[test]
+fn any_number_of_distinct_names_takes_bounded_memory() {
+    let names = crate::harm::scaled(100_000, 10_000_000);
+    let program = Program::new(|| {
+        for batch in 0..names / 100_000 {
+            let _request = task!(PHASES, "request");
+            (0..100_000).for_each(|n| drop(task!(OPS, format!("name {batch} {n}"))));
+            flush_launcher();
+        }
+        let launcher = std::os::unix::process::parent_id();
+        let peaks = [std::process::id(), launcher].map(|pid| crate::harm::mib(pid, "VmHWM"));
+        println!("peaks={peaks:?}");
+        assert!(peaks[0] < 64 && peaks[1] < 512, "{peaks:?}");
+        let totals = flush_launcher();
+        assert_eq!((totals.recorded, totals.dropped), (names + names / 100_000, 0));
+    });
+    let program = program.env("KERNSPAN_OUTPUT_MIB", "64").env("KERNSPAN_SHUTDOWN_TIMEOUT", "5m");
+    let launched = &mut program.launcher(&[], &["-o", "t.otlp", "-o", "t.pftrace", "-o", "t.html"]);
+    let outcome = program.finish(launched, "t.otlp");
+    println!("peak MiB of the program and the launcher: {}", outcome.succeeded().printed("peaks"));
 }
 
 #[test]
@@ -100,32 +168,4 @@ fn a_bad_pool_size_is_named() {
         r#"KERNSPAN_POOL_MIB must be a whole number from 1 to 4096, not "lots\u{1b}[2J""#,
     );
     assert_eq!(outcome.trace().shape(), "op");
-}
-
-#[test]
-fn garbage_in_the_segment_does_not_stop_the_launcher() {
-    let program = Program::new(|| {
-        drop(task!(OPS, "before"));
-        flush_launcher();
-        crate::processes::forked(|| {
-            (0..5_000).for_each(|_| drop(task!(OPS, "doomed", text = "some text")));
-            let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-            // The child's own segment is mapped below the one that it inherited.
-            let line = maps.lines().find(|line| line.contains("memfd:kernspan ")).unwrap();
-            let [start, end] = [0, 1].map(|n| {
-                usize::from_str_radix(line.split(['-', ' ']).nth(n).unwrap(), 16).unwrap()
-            });
-            let mut noise = 0x9e37_79b9_7f4a_7c15_u64;
-            for address in (start..end).step_by(8) {
-                noise = noise.rotate_left(17).wrapping_mul(5).wrapping_add(1);
-                // Small numbers pass more of the reader's checks.
-                // SAFETY: the range is mapped and writable, and holds only atomics.
-                unsafe { (address as *mut u64).write_volatile(noise & 0x0000_001f_0000_001f) };
-            }
-        });
-        drop(task!(OPS, "after"));
-    });
-    let outcome = program.env("KERNSPAN_POOL_MIB", "1").run_launched();
-    assert!(!outcome.succeeded().stderr.contains("panicked"), "{}", outcome.stderr);
-    assert!(outcome.text().contains(r#""name":"after""#));
 }

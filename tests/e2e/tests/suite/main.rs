@@ -12,6 +12,7 @@ mod device_calls;
 mod doctor;
 mod explain;
 mod handoff;
+mod harm;
 mod help;
 mod itt_api;
 mod itt_in;
