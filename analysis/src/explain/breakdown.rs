@@ -67,6 +67,7 @@ pub(crate) struct Phase {
     pub wall: f64,
     /// Whether it is the batch steps of one name.
     pub is_step: bool,
+    pub has_folded: bool,
     pub sums: Sums,
 }
 

@@ -83,7 +83,7 @@ fn off_device(request: &Breakdown, phase: &Text, [own, usual]: [&Phase; 2], extr
         Key::Wait(call, marker) => finding(Kind::Sync, &format!("{call} in {marker}")),
         _ if phase == QUEUE_PHASE => finding(Kind::Queue, phase),
         // With no device work and no steps, nothing but the host can have taken the time.
-        _ if !has_device && !own.is_step && request.is_folded => finding(Kind::Host, phase),
+        _ if !has_device && !own.is_step && own.has_folded => finding(Kind::Host, phase),
         _ => finding(Kind::Unaccounted, phase),
     }
     .about(&key)

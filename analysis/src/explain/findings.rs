@@ -44,6 +44,11 @@ impl Finding {
         })
     }
 
+    /// As `kernspan.slow.cause` has it.
+    pub fn summary(&self, blames: &[Blame]) -> String {
+        format!("{}: {}", self.kind.name(), self.title(blames))
+    }
+
     /// Its name. For other work, that is the culprit's.
     pub fn title(&self, blames: &[Blame]) -> String {
         match (&self.owner, culprit(self.blames(blames))) {

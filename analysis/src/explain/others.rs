@@ -13,6 +13,8 @@ pub(super) enum Lane {
     Device(u64),
     Process(u32),
     Everywhere,
+    /// Only what `--keep slow` noted.
+    Noted,
 }
 
 impl Lane {
@@ -25,6 +27,7 @@ impl Lane {
                 Self::Device(device) => work.device == device,
                 Self::Process(process) => node.process == process,
                 Self::Everywhere => true,
+                Self::Noted => false,
             }
     }
 }

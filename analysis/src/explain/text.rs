@@ -71,6 +71,11 @@ impl Explanation {
         }
     }
 
+    /// Those that do not round to 0%.
+    pub fn visible_causes(&self) -> impl Iterator<Item = &Cause> {
+        self.causes.iter().filter(|cause| cause.extra_ns >= self.extra_ns.unsigned_abs() / 200)
+    }
+
     /// The verdict, the causes, a waterfall and the notes.
     pub fn render(&self, style: &Style) -> String {
         let (mut out, plain) = (String::new(), anstyle::Style::new());
@@ -82,7 +87,7 @@ impl Explanation {
         style.paragraph(&mut out, plain.bold(), &head);
         style.paragraph(&mut out, plain, &self.verdict());
 
-        for (index, cause) in self.causes.iter().enumerate() {
+        for (index, cause) in self.visible_causes().enumerate() {
             let percent = 100.0 * cause.extra_ns as f64 / self.extra_ns as f64;
             let extra = format!("+{}", duration(cause.extra_ns));
             let figures = format!("{:>2}. {extra:>FIGURE_WIDTH$} {percent:>3.0}%  ", index + 1);
@@ -137,7 +142,7 @@ impl Explanation {
         for track in &self.waterfall {
             row(plain, &format!("  {}", track.label), &track.times, duration(track.total_ns));
         }
-        let causes = self.causes.iter().zip(1..).take(DRAWN_CAUSES);
+        let causes = self.visible_causes().zip(1..).take(DRAWN_CAUSES);
         for (cause, number) in causes.filter(|(cause, _)| !cause.times.is_empty()) {
             let (label, extra) = (format!("{number}. {}", cause.name), duration(cause.extra_ns));
             row(AnsiColor::Yellow.on_default(), &label, &cause.times, format!("+{extra}"));

@@ -74,7 +74,7 @@ fn phases(peers: &[&Breakdown], size: Option<u64>) -> FxHashMap<Text, Phase> {
             bytes: usual(|it| it.sums.bytes),
             top_kernels: tops.collect::<FxHashSet<_>>().into_iter().cloned().collect(),
         };
-        (name.clone(), Phase { wall: usual(|it| it.wall), is_step: false, sums })
+        (name.clone(), Phase { wall: usual(|it| it.wall), sums, ..Phase::default() })
     };
     names.into_iter().map(phase).collect()
 }

@@ -2,6 +2,7 @@
 //!
 //! Only slow requests and a few ordinary ones are unpacked for that, within a budget.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -127,11 +128,11 @@ impl Causes {
         }
         let findings = causes((&breakdown, &timeline), typical, extra);
         let Some(top) = findings.first() else { return };
-        let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
-        let cause = self.of_steps(top, request).unwrap_or_else(own);
+        let cause = self.of_steps(top, request).unwrap_or_else(|| top.summary(&timeline.blames));
         set_attribute(&mut root.attributes, (SLOW_CAUSE.into(), Value::Text(cause.clone().into())));
-        root.events
-            .extend(events(findings.iter().flat_map(|it| it.blames(&timeline.blames)).collect()));
+        root.events.extend(events(
+            findings.iter().flat_map(|it| worth_noting(it, &timeline.blames)).collect(),
+        ));
         if self.steps.new_len() >= REMEMBERED_STEPS {
             self.steps.age(drop);
         }
@@ -189,6 +190,22 @@ impl Causes {
         // No member has its steps here, so all compare alike.
         Some((Breakdown { is_folded: false, ..breakdown }, timeline))
     }
+}
+
+/// All that the request waited behind, but only so much of what shared the device with it as is
+/// unusual. The file will not show how much is usual.
+fn worth_noting<'a>(finding: &'a Finding, all: &'a [Blame]) -> Vec<&'a Blame> {
+    let mut blames: Vec<_> = finding.blames(all).collect();
+    blames.sort_by_key(|blame| Reverse(blame.time.1 - blame.time.0));
+    let mut left = finding.extra;
+    blames.retain(|blame| {
+        let is_sharing = matches!(blame.victim, Key::Kernel(_) | Key::Copy(_));
+        let length = (blame.time.1 - blame.time.0) as f64;
+        let is_wanted = !is_sharing || left > length / 2.0;
+        left -= if is_wanted { length } else { 0.0 };
+        is_wanted
+    });
+    blames
 }
 
 /// The work that was in the way, for `kernspan explain`, in few stretches: they part at the widest

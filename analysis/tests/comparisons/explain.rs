@@ -265,6 +265,7 @@ fn among_folded_requests_a_baseline_gives_the_detail_and_else_the_phases_do() {
             Fault::More,
             ["more_kernels norm 4.0", "more_kernels norm 4.0", "more_kernels forward 4.0"],
         ),
+        (Fault::Unmarked, ["unaccounted request 5.0"; 3]),
         (Fault::Copy, ["copy copy H2D 5.0", "copy copy H2D 5.0", "copy forward 5.0"]),
     ];
     let found = cases.map(|(fault, _)| {

@@ -73,6 +73,23 @@ fn a_slow_request_has_its_cause_and_explain_agrees_though_its_neighbour_is_folde
 }
 
 #[test]
+fn a_neighbour_that_is_always_there_is_not_blamed_where_only_some_of_its_work_is_kept() {
+    let mut it = after_neighbours();
+    let mut request = |kernel: u64, neighbour: u64| {
+        it.neighbour(1, neighbour);
+        it.root("request", |it| (it.kernel("gemm", kernel), it.synchronize()).1)
+    };
+    (0..10).for_each(|_| _ = request(1000, 1002));
+    let trace = request(20_000, 20_002);
+    assert_eq!(summary(&it.explain(&trace)), "kernel gemm 19.0");
+    let kept = keep_slow(it, None);
+    assert_eq!(
+        [cause(&kept, &trace), summary(&kept.explain(&trace))],
+        ["kernel: gemm", "kernel gemm 19.0"]
+    );
+}
+
+#[test]
 fn a_long_neighbour_outlasts_a_flood_of_short_work_and_many_make_few_events() {
     let mut it = after_neighbours();
     let request =

@@ -1,7 +1,7 @@
 // Why the chosen request was slow. The waterfall shades the times of one cause.
 
 function topCause({ why }) {
-  return why?.unusual && why.causes.length ? data.texts[why.causes[0].title] : "";
+  return why?.unusual && why.causes.length ? data.texts[why.causes[0].summary] : "";
 }
 
 function showCauses(why, waterfall) {

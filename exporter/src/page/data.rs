@@ -60,6 +60,8 @@ struct WhyData {
 
 #[derive(Serialize)]
 struct CauseData {
+    /// As `kernspan.slow.cause` has it.
+    summary: TextId,
     title: TextId,
     evidence: TextId,
     extra_ns: u64,
@@ -137,7 +139,8 @@ fn group(group: &Group, explanations: &Explanations, texts: &mut Texts) -> Group
 }
 
 fn why(explanation: &Explanation, texts: &mut Texts) -> WhyData {
-    let causes = explanation.causes.iter().map(|cause| CauseData {
+    let causes = explanation.visible_causes().map(|cause| CauseData {
+        summary: texts.id(&format!("{}: {}", cause.kind.name(), cause.name)),
         title: texts.id(&cause.title()),
         evidence: texts.id(&cause.evidence()),
         extra_ns: cause.extra_ns,

@@ -81,14 +81,12 @@ function requestRow(request, index) {
   const own = pairs.filter(([key]) => !/^(thread\.|kernspan\.async|event at|link$)/.test(key)).map((pair) => pair.join("="));
   const tags = [index === group.typical && group.calls > 2 && "typical", kind === "failed" && "failed"].filter(Boolean);
   const row = tableRow([
-    [...tags.map((tag) => `[${tag}]`), ...own].join("  ") || `trace ${request.trace_id}`,
-    topCause(request),
+    [...tags.map((tag) => `[${tag}]`), ...own, topCause(request)].filter(Boolean).join("  ") || `trace ${request.trace_id}`,
     new Date(request.start_ms).toISOString().slice(11, 23),
     count(request.spans.length + request.left_out),
     `${(lengthOf(request) / Math.max(1, group.p50_ns)).toFixed(1)}×`,
     duration(lengthOf(request)),
   ]);
-  Object.assign(row.cells[1], { className: "cause", title: topCause(request) });
   row.tabIndex = 0;
   row.onclick = () => showRequest(request);
   row.onkeydown = (event) => event.key === "Enter" && showRequest(request);
@@ -101,8 +99,7 @@ function showGroup(index) {
   byId("percentiles").textContent = [`${count(group.calls)} ${group.calls === 1 ? "request" : "requests"}`, ...figures].join(" · ");
   const more = group.calls - group.requests.length;
   byId("choice").textContent = more ? `With a typical one. The other ${count(more)} are counted, but left out of this page.` : "All of them are on this page.";
-  byId("list").replaceChildren(table(["Request", "Largest cause", "Start, UTC", "Spans", "Of p50", "Duration"], group.requests.map(requestRow)));
-  byId("list").querySelector("th + th").className = "cause";
+  byId("list").replaceChildren(table(["Request", "Start, UTC", "Spans", "Of p50", "Duration"], group.requests.map(requestRow)));
   showRequest(group.requests[0]);
 }
 

@@ -126,7 +126,8 @@ impl<'a> Walk<'a> {
             ..Entry::default()
         };
         let phase = self.phase(index);
-        let Phase { sums, is_step, .. } = self.breakdown.phases.entry(phase).or_default();
+        let Phase { sums, is_step, has_folded, .. } =
+            self.breakdown.phases.entry(phase).or_default();
         *is_step |= matches!(node.part, Part::StandIn(_));
         match &node.part {
             Part::Work(work) => {
@@ -134,7 +135,11 @@ impl<'a> Walk<'a> {
                 sums.kernels += f64::from(!work.is_copy);
                 sums.bytes += if work.is_copy { work.size as f64 } else { 0.0 };
                 entry.size = count * work.size as f64;
-                let pieces = self.others.during(Lane::Engine(work.device, work.is_copy), time);
+                // What is usual for sharing was known then, and has been folded since.
+                let was_judged = root.notes().is_some_and(|notes| notes.cause.is_some());
+                let lane =
+                    if was_judged { Lane::Noted } else { Lane::Engine(work.device, work.is_copy) };
+                let pieces = self.others.during(lane, time);
                 entry.shared = covered(&pieces) as f64;
                 pieces.into_iter().for_each(|piece| self.blame(key.clone(), piece));
                 self.timeline.device.push(node.time());
@@ -143,6 +148,7 @@ impl<'a> Walk<'a> {
                 sums.device_ns += notes.folded.device_ns;
                 sums.kernels += notes.folded.kernels;
                 sums.bytes += notes.folded.bytes;
+                *has_folded |= node.has_folded();
                 sums.top_kernels.extend(notes.folded.top_kernels.iter().cloned());
                 self.breakdown.is_folded |= node.has_folded() && root.kept().is_none();
             }

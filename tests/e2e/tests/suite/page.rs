@@ -62,7 +62,7 @@ fn it_shows_the_slowest_request_and_names_stay_text() {
     let cause = seen["causes"][0].as_str().unwrap();
     assert!(text("verdict").ends_with("This is 8.50 ms more, 17.9 times as long."), "{seen}");
     assert!(cause.starts_with("+8.50 ms\n100%\nNot accounted for: request"), "{seen}");
-    assert!(rows[0].contains("Not accounted for: request") && !rows[20].contains("Not accounted"));
+    assert!(rows[0].contains("unaccounted: request") && !rows[20].contains("unaccounted"));
     assert_eq!(seen["shaded"], json!([[[0, 10_000], [300_000, 9_000_000]], []]));
     assert!(
         text("last_verdict").starts_with("It is not unusual.")

@@ -2,7 +2,7 @@
 
 use kernspan_tests::{Outcome, Program};
 
-use super::planted::{self, CASE, KINDS};
+use super::planted::{self, CASE, KINDS, SLOWER, WARM_UP};
 use super::{json_explanation, top_cause};
 use crate::in_session;
 use crate::viewing::kernspan;
@@ -44,45 +44,64 @@ fn a_large_fault_is_named_first_and_on_the_span_that_is_kept() {
 
 #[test]
 #[ignore = "a benchmark: run scripts/bench-explain"]
-fn benchmark() {
+fn benchmark_explain() {
     let program = model();
     let setting = |name, default: &str| std::env::var(name).unwrap_or(default.to_owned());
-    let (keep, first) =
-        (setting("KEEP", "all"), setting("FIRST_SEED", "0").parse::<usize>().unwrap());
-    let (mut right, mut cases, mut ordinary) = ([0; KINDS.len()], [0; KINDS.len()], 0);
-    let (mut kept, mut recorded) = (0, 0);
-    for seed in first..first + 100 {
+    let (keep, seeds) = (setting("KEEP", "all"), setting("SEEDS", "100..200"));
+    let bounds: Vec<usize> = seeds.split("..").map(|bound| bound.parse().unwrap()).collect();
+    // Until it has a p99, `--keep slow` keeps only what takes twice the median.
+    let program = program.env(WARM_UP, if keep == "slow" { "100" } else { "0" });
+    let (mut right, mut cases) = ([0; KINDS.len()], [0; KINDS.len()]);
+    let (mut ordinary, mut recorded) = (0, 0);
+    for seed in bounds[0]..bounds[1] {
         let outcome = run(&program, &seed.to_string(), &keep);
         let [faulty, cause] = ["faulty", "cause"].map(|key| outcome.printed(key));
         let text = |trace| kernspan(program.folder(), &["explain", "alone.otlp", trace]).stdout;
-        let is_right = top_cause(&json_explanation(program.folder(), &["alone.otlp", faulty]))
-            .starts_with(cause);
+        let found = top_cause(&json_explanation(program.folder(), &["alone.otlp", faulty]));
         cases[seed % KINDS.len()] += 1;
-        right[seed % KINDS.len()] += usize::from(is_right);
-        let on_span = recorded_cause(&outcome);
-        kept += usize::from(!on_span.is_empty());
-        recorded += usize::from(on_span.starts_with(cause));
-        if !is_right {
+        right[seed % KINDS.len()] += usize::from(found.starts_with(cause));
+        recorded += usize::from(keep == "slow" && recorded_cause(&outcome).starts_with(cause));
+        if !found.starts_with(cause) {
             println!("seed {seed} had {cause}\n{}", text(faulty));
         }
         match text(outcome.printed("ordinary")) {
             text if text.contains("It is not unusual.") => ordinary += 1,
-            text => println!(
-                "seed {seed} had no fault here: {}",
-                text.lines().take(4).collect::<Vec<_>>().join(" ")
-            ),
+            text => println!("seed {seed} had no fault in this one\n{text}"),
         }
     }
     println!("\n--keep {keep}");
     for ((kind, right), cases) in KINDS.iter().zip(right).zip(cases) {
         println!("{kind:>14}: {right} of {cases}");
     }
-    let right: usize = right.iter().sum();
-    println!(
-        "named first: {right} of 100\nrequests with no fault that are not unusual: {ordinary} of 100"
-    );
+    let [right, cases] = [right, cases].map(|counts| counts.iter().sum::<usize>());
+    println!("named first: {right} of {cases}\nwith no fault, and not unusual: {ordinary}");
     if keep == "slow" {
-        println!("kernspan.slow.cause is right: {recorded} of the {kept} that were judged slow");
+        println!("named in kernspan.slow.cause: {recorded}");
     }
-    assert!(right >= 95);
+    assert!(100 * right >= 95 * cases);
+}
+
+#[test]
+#[ignore = "a benchmark: run scripts/bench-explain"]
+fn benchmark_diff() {
+    let program = model().env(WARM_UP, "50");
+    let (mut alarms, mut noticed, mut found) = (0, 0, 0);
+    for seed in (0..20).map(|seed| seed.to_string()) {
+        run(&program, &seed, "all");
+        std::fs::rename(program.folder().join("alone.otlp"), program.folder().join("a.otlp"))
+            .unwrap();
+        let [same, slower] = ["0", "20"].map(|percent| {
+            run(&program.clone().env(SLOWER, percent), &seed, "all");
+            kernspan(program.folder(), &["diff", "a.otlp", "alone.otlp", "--fail-over", "10"])
+        });
+        alarms += usize::from(!same.status.success());
+        noticed += usize::from(!same.stdout.starts_with("No change"));
+        found += usize::from(slower.stderr.contains("kernel spin_attention is"));
+        if !same.stdout.starts_with("No change") {
+            println!("seed {seed} had no change\n{}{}", same.stdout, same.stderr);
+        }
+    }
+    println!("\nof 20 pairs of the same code, {noticed} show a change and {alarms} fail over 10%");
+    println!("of 20 pairs with a kernel 20% slower, {found} fail with its name");
+    assert!(found > 0);
 }

@@ -11,6 +11,10 @@ use crate::{OPS, PHASES};
 
 /// A case's seed, and optionally how many microseconds its fault adds.
 pub const CASE: &str = "PLANTED_CASE";
+/// How many ordinary requests come before the thirty that have the faulty one among them.
+pub const WARM_UP: &str = "PLANTED_WARM_UP";
+/// Makes it another run of the same model, whose kernel `spin_attention` is so many percent slower.
+pub const SLOWER: &str = "PLANTED_SLOWER";
 pub const KINDS: [&str; 7] =
     ["host", "queue", "kernel", "more_kernels", "copy", "sync", "unaccounted"];
 const OPERATORS: [&str; 3] = ["attention", "mlp", "norm"];
@@ -136,6 +140,10 @@ pub fn run() {
         kernels,
         random,
     };
+    if let Ok(percent) = std::env::var(SLOWER) {
+        model.kernels[0] += model.kernels[0] * percent.parse::<u64>().unwrap() / 100;
+        model.random = Random(!seed);
+    }
     let copies = (0..5).map(|_| {
         let start = Instant::now();
         model.copy();
@@ -145,7 +153,7 @@ pub fn run() {
     model.copy = copies.min().unwrap().max(1);
 
     let (faulty, has_bystander) = (model.random.within(10..20), model.random.within(0..2) == 0);
-    let ordinary = (faulty + model.random.within(1..10) - 10) % 10 + 20;
+    let ordinary = model.random.within(20..30);
     let (is_over, mut other_stream) = (AtomicBool::new(false), gpu.stream().unwrap());
     let traces: Vec<_> = std::thread::scope(|scope| {
         // Its work overlaps every request, and delays none.
@@ -156,6 +164,8 @@ pub fn run() {
                 other_stream.synchronize().unwrap();
             }
         });
+        let warm_up = std::env::var(WARM_UP).map_or(0, |number| number.parse().unwrap());
+        (0..warm_up).for_each(|_| _ = model.serve(""));
         let traces =
             (0..30).map(|number| model.serve(if number == faulty { kind } else { "" })).collect();
         is_over.store(true, Ordering::Relaxed);
