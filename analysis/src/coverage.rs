@@ -18,6 +18,12 @@ impl Coverage {
         self.recent.len()
     }
 
+    /// Forgets all, but keeps its memory.
+    pub fn clear(&mut self) {
+        self.recent.clear();
+        (self.folded, self.floor) = (0, 0);
+    }
+
     /// False if some of the interval came too late to be compared with the others.
     #[inline]
     pub fn add(&mut self, (start, end): Interval) -> bool {

@@ -169,6 +169,32 @@ fn a_small_window_loses_nothing_of_a_long_run() {
 }
 
 #[test]
+fn a_gap_between_requests_is_not_blamed_on_them() {
+    let request = |trace: u64, at: u64| {
+        [
+            span([trace, 1, 0], "d", "request", [at, at + 100]),
+            work([trace, 2, 1], "k", [at + 10, at + 20], 0),
+            work([trace, 3, 1], "k", [at + 60, at + 90], 0),
+        ]
+    };
+    let gaps = report(&[request(1, 0), request(2, 5000)].concat()).idle_gaps;
+    let hosts: Vec<_> =
+        gaps.iter().map(|gap| (gap.duration_ns / 1000, gap.host.as_deref())).collect();
+    assert_eq!(hosts, [(4920, None), (40, Some("request")), (40, Some("request"))]);
+}
+
+#[test]
+fn unmarked_device_work_is_listed_after_all_requests() {
+    let unmarked = |trace| span([trace, 1, 0], "kernspan.gpu", "unmarked device work", [0, 900]);
+    let groups =
+        choice(&[unmarked(1), unmarked(2), span([3, 1, 0], "d", "request", [0, 9])]).groups;
+    assert_eq!(
+        Vec::from_iter(groups.iter().map(|it| &it.name)),
+        ["request", "unmarked device work"]
+    );
+}
+
+#[test]
 fn spans_further_apart_than_the_window_are_told_of() {
     let mut spans = long_run(1000);
     spans.sort_by_key(|span| (span.is_device_work(), span.context.span % 7));

@@ -39,8 +39,10 @@ pub const KEPT: &str = "kernspan.kept";
 pub const SIZE: &str = "kernspan.size";
 
 /// Whether markers of this domain are the phases of a request.
+#[inline]
 pub fn is_phase(scope: &str) -> bool {
-    scope.contains("::phases")
+    // One word is compared at each place, which for a short text beats setting up a search.
+    scope.as_bytes().windows(8).any(|part| part.first_chunk() == Some(b"::phases"))
 }
 
 /// Whether markers of this domain are operators.

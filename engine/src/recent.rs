@@ -30,10 +30,10 @@ impl<K: Hash + Eq, V> Recent<K, V> {
     }
 
     /// Removes `key` from both.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let old = if self.old.is_empty() { None } else { self.old.remove(key) };
-        self.new.remove(key).or(old)
+        if self.new.is_empty() { old } else { self.new.remove(key).or(old) }
     }
 
     /// How many were inserted since the last [`age`](Self::age), and are still there.

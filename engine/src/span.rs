@@ -195,6 +195,12 @@ impl Span {
         self.end.saturating_sub(self.start)
     }
 
+    /// Whether it has no attributes but `thread.id`, and no events, links or error, like most.
+    #[inline(always)]
+    pub fn is_bare(&self) -> bool {
+        self.attributes.len() | self.events.len() | self.links.len() == 0 && self.error.is_none()
+    }
+
     /// Whether it is work that a device did, rather than the root of such work.
     #[inline]
     pub fn is_device_work(&self) -> bool {

@@ -60,7 +60,7 @@ impl<F> Default for MessageBuilder<F> {
 
 impl<F: Format> MessageBuilder<F> {
     /// Encodes a span, and gives its size.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, span: &Span) -> usize {
         let same_as_last = |(scope, _): &(Scope, _)| {
             std::ptr::eq::<str>(&*scope.name, &*span.scope)
@@ -73,9 +73,10 @@ impl<F: Format> MessageBuilder<F> {
         let list = &mut self.scopes[self.last].1;
         let before = list.len();
         F::span(list, span);
-        self.bytes += list.len() - before;
+        let bytes = list.len() - before;
+        self.bytes += bytes;
         self.spans += 1;
-        list.len() - before
+        bytes
     }
 
     /// Undoes the last [`push`](Self::push), which gave `bytes`.
@@ -86,6 +87,7 @@ impl<F: Format> MessageBuilder<F> {
         self.spans -= 1;
     }
 
+    #[inline(never)]
     fn list_of(&mut self, name: &Text, version: &Text) -> usize {
         let is_it = |(known, _): &(Scope, _)| known.name == *name && known.version == *version;
         self.scopes[..self.used].iter().position(is_it).unwrap_or_else(|| {

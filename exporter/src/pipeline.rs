@@ -74,6 +74,7 @@ impl<F: Format> Pipeline<F> {
         self.send();
     }
 
+    #[inline(never)]
     fn send(&mut self) {
         if let Some((resource, _)) = self.pending.take() {
             let queue = &self.delivery.queue;
@@ -97,7 +98,6 @@ impl<F: Format> Pipeline<F> {
 }
 
 impl<F: Format> Outflow for Pipeline<F> {
-    #[inline]
     fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
         if !self.pending.as_ref().is_some_and(|(pending, _)| Arc::ptr_eq(pending, resource)) {
             self.begin_message(resource);

@@ -1,6 +1,8 @@
 //! OTLP protobuf, written straight into the buffer. Going through generated structs costs twenty
 //! times as much.
 
+use std::ops::Range;
+
 use kernspan_engine::{Attribute, Event, Parentage, Resource, Span, Value};
 
 use crate::message::{Format, Scope, flags};
@@ -26,35 +28,31 @@ const fn fixed32_tag(field: u8) -> u8 {
 
 /// Field 16 of a span, a fixed32.
 const FLAGS_TAG: [u8; 2] = [0x85, 0x01];
+/// The tag and the length before a span.
+const SPAN_PREFIX: usize = 3;
+/// OpenTelemetry's own exporters write it too.
+const UNSET_STATUS: [u8; 2] = [bytes_tag(15), 0];
 const STATUS_OK: u8 = 1;
 const STATUS_ERROR: u8 = 2;
 
 impl Format for Protobuf {
-    #[inline]
+    #[inline(always)]
     fn span(list: &mut Vec<u8>, span: &Span) {
-        nested(list, 2, |out| {
-            out.extend_from_slice(&fixed_part(span));
-            if span.parent != 0 {
-                let mut parent = [bytes_tag(4), 8, 0, 0, 0, 0, 0, 0, 0, 0];
-                parent[2..].copy_from_slice(&span.parent.to_be_bytes());
-                out.extend_from_slice(&parent);
-            }
-            bytes(out, 5, span.name.as_bytes());
-            if span.thread != 0 {
-                thread_id(out, span.thread);
-            }
-            attributes(out, 9, &span.attributes);
-            if span.events.is_empty()
-                && span.links.is_empty()
-                && span.error.is_none()
-                && span.extras.is_none()
-            {
-                // An unset status, which OpenTelemetry's own exporters write too.
-                out.extend_from_slice(&[bytes_tag(15), 0]);
-            } else {
-                rare_part(out, span);
-            }
-        });
+        let body = list.len() + SPAN_PREFIX;
+        head(list, span);
+        bytes(list, 5, span.name.as_bytes());
+        if span.is_bare() && span.extras.is_none() {
+            list.extend_from_slice(&UNSET_STATUS);
+        } else {
+            tail(list, span);
+        }
+        let len = list.len() - body;
+        if len < 1 << 14 {
+            list[body - 2..body].copy_from_slice(&padded_varint::<2>(len as u32));
+        } else {
+            list.remove(body - 1);
+            widen_length(list, body - 1, len);
+        }
     }
 
     fn request<'a>(
@@ -84,22 +82,81 @@ impl Format for Protobuf {
     }
 }
 
-/// The fields that every span has, at the same size: ids, kind, times and flags.
+/// A varint may be longer than it need be. One of a fixed size keeps what follows it in its place.
 #[inline(always)]
-fn fixed_part(span: &Span) -> [u8; 54] {
-    let mut part = [0; 54];
-    part[..2].copy_from_slice(&[bytes_tag(1), 16]);
-    part[2..18].copy_from_slice(&span.context.trace_id().to_be_bytes());
-    part[18..20].copy_from_slice(&[bytes_tag(2), 8]);
-    part[20..28].copy_from_slice(&span.context.span.to_be_bytes());
-    part[28..31].copy_from_slice(&[varint_tag(6), span.extras().kind & 0x7f, fixed64_tag(7)]);
-    part[31..39].copy_from_slice(&span.start.to_le_bytes());
-    part[39] = fixed64_tag(8);
-    part[40..48].copy_from_slice(&span.end.to_le_bytes());
-    part[48..50].copy_from_slice(&FLAGS_TAG);
+fn padded_varint<const N: usize>(value: u32) -> [u8; N] {
+    let digit = |index: usize| {
+        (value << index) & (0x7f << (8 * index)) | u32::from(index + 1 < N) << (8 * index + 7)
+    };
+    let word: u32 = (0..N).fold(0, |word, index| word | digit(index));
+    std::array::from_fn(|index| word.to_le_bytes()[index])
+}
+
+/// The room for a span's length, and the fields of a fixed size: ids, kind, times, flags and thread.
+#[inline(always)]
+fn head(out: &mut Vec<u8>, span: &Span) {
+    const PARENT: usize = 57;
+    const THREAD: usize = 67;
+    const TEMPLATE: [u8; 87] = {
+        let mut head = [0; 87];
+        head[0] = bytes_tag(2);
+        (head[3], head[4]) = (bytes_tag(1), 16);
+        (head[21], head[22]) = (bytes_tag(2), 8);
+        (head[31], head[33], head[42]) = (varint_tag(6), fixed64_tag(7), fixed64_tag(8));
+        [head[51], head[52]] = FLAGS_TAG;
+        (head[PARENT], head[PARENT + 1]) = (bytes_tag(4), 8);
+        // Field 9, with the key as field 1 and, inside field 2, an integer as field 3.
+        head.split_at_mut(THREAD)
+            .1
+            .copy_from_slice(b"\x4a\x12\x0a\x09thread.id\x12\x05\x18\0\0\0\0");
+        head
+    };
+    // It is filled in where it lies: a copy of bytes that have just been written would stall.
+    let start = out.len();
+    out.extend_from_slice(&TEMPLATE);
+    let head = &mut out[start..][..TEMPLATE.len()];
+    head[5..21].copy_from_slice(&span.context.trace_id().to_be_bytes());
+    head[23..31].copy_from_slice(&span.context.span.to_be_bytes());
+    head[32] = span.extras().kind & 0x7f;
+    head[34..42].copy_from_slice(&span.start.to_le_bytes());
+    head[43..51].copy_from_slice(&span.end.to_le_bytes());
     let is_remote = span.parentage == Parentage::Remote;
-    part[50..].copy_from_slice(&flags(span.context.sampled, is_remote).to_le_bytes());
-    part
+    head[53..PARENT].copy_from_slice(&flags(span.context.sampled, is_remote).to_le_bytes());
+    head[PARENT + 2..THREAD].copy_from_slice(&span.parent.to_be_bytes());
+    head[THREAD + 16..].copy_from_slice(&padded_varint::<4>(span.thread));
+    if !(1..1 << 28).contains(&span.thread) {
+        out.truncate(start + THREAD);
+        if span.thread != 0 {
+            large_thread_id(out, span.thread);
+        }
+    }
+    if span.parent == 0 {
+        cut_out(out, start + PARENT..start + THREAD);
+    }
+}
+
+#[cold]
+fn large_thread_id(out: &mut Vec<u8>, thread: u32) {
+    attribute_list(out, 9, &[("thread.id".into(), Value::Int(thread.into()))]);
+}
+
+#[inline(never)]
+fn cut_out(out: &mut Vec<u8>, range: Range<usize>) {
+    out.drain(range);
+}
+
+#[inline(never)]
+fn tail(out: &mut Vec<u8>, span: &Span) {
+    attribute_list(out, 9, &span.attributes);
+    if span.events.is_empty()
+        && span.links.is_empty()
+        && span.error.is_none()
+        && span.extras.is_none()
+    {
+        out.extend_from_slice(&UNSET_STATUS);
+    } else {
+        rare_part(out, span);
+    }
 }
 
 #[inline(never)]
@@ -151,34 +208,22 @@ fn count_if_any(out: &mut Vec<u8>, field: u8, count: u32) {
     }
 }
 
-/// [`attributes`], for where it is not worth inlining, or cannot be.
 #[inline(never)]
-fn attribute_list(out: &mut Vec<u8>, field: u8, list: &[Attribute]) {
-    attributes(out, field, list);
-}
-
-/// The attribute that nearly every span has, from a template.
-#[inline(always)]
-fn thread_id(out: &mut Vec<u8>, thread: u32) {
-    let len = varint_len(thread.into());
-    let digit =
-        |index: usize| (thread >> (7 * index)) as u8 & 0x7f | u8::from(index + 1 < len) << 7;
-    let mut field = [0; 21];
-    field[..4].copy_from_slice(&[bytes_tag(9), 14 + len as u8, bytes_tag(1), 9]);
-    field[4..13].copy_from_slice(b"thread.id");
-    field[13..16].copy_from_slice(&[bytes_tag(2), 1 + len as u8, varint_tag(3)]);
-    field[16..].copy_from_slice(&[0, 1, 2, 3, 4].map(digit));
-    out.extend_from_slice(&field);
-    out.truncate(out.len() - (5 - len));
-}
-
-#[inline(always)]
-fn attributes(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
+fn attribute_list(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
     for (key, value) in attributes {
-        nested(out, field, |out| {
+        // Only text is often long, and its lengths are known beforehand.
+        if let Value::Text(text) = value {
+            let value_len = field_len(text.len());
+            length_prefix(out, field, field_len(key.len()) + field_len(value_len));
             bytes(out, 1, key.as_bytes());
-            nested(out, 2, |out| any_value(out, value));
-        });
+            length_prefix(out, 2, value_len);
+            bytes(out, 1, text.as_bytes());
+        } else {
+            nested(out, field, |out| {
+                bytes(out, 1, key.as_bytes());
+                nested(out, 2, |out| any_value(out, value));
+            });
+        }
     }
 }
 
@@ -266,6 +311,7 @@ fn varint_len(value: u64) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
 }
 
+#[inline(always)]
 fn field_len(body: usize) -> usize {
-    1 + varint_len(body as u64) + body
+    if body < 0x80 { 2 + body } else { 1 + varint_len(body as u64) + body }
 }

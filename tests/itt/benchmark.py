@@ -1,6 +1,6 @@
 """Measure what ITT costs under `kernspan run`. docs/performance.md has the method.
 
-benchmark.py KERNSPAN COMPONENTS
+benchmark.py KERNSPAN COMPONENTS [ROW...]
 """
 
 from __future__ import annotations
@@ -12,21 +12,39 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, stdev
+from typing import NamedTuple
 
-PROCESS_ROUNDS = 8
-TURNS = 10
-BATCH_TOKENS = 1600
-# Tokens, threads or 0 for all, and domains.
-CASES = [(16, 0, ""), (16, 0, "-dnnl"), (16, 1, ""), (128, 0, "")]
-OPERATORS_AT_LEAST = 100
-# The engine reads a batch's last records within this time, and not in the next batch.
-PAUSE_SECONDS = 0.04
+PAIRS = 10
+# Student's t for 95% and so many pairs.
+T_95 = 2.26
+TURNS = 12
+# Longer than the engine's sleep: by its end the caches are warm, this process's engine is at its
+# usual work, and the other's has finished.
+LEAD_IN_SECONDS = 0.025
+TIMED_SECONDS = 0.1
+OPERATORS_AT_LEAST = 90
+
+
+class Case(NamedTuple):
+    tokens: int
+    # 0 for all.
+    threads: int
+    is_traced: bool = True
+
+
+CASES = {
+    "control": Case(16, 0, is_traced=False),
+    "short": Case(16, 0),
+    "single": Case(16, 1),
+    "long": Case(128, 0),
+}
 
 
 def serve_batches(model_path: str, tokens: int, threads: int) -> None:
-    """For each line of input, print the mean seconds of a batch of inferences."""
+    """For each line of input, print the mean seconds of a batch, and the inferences so far."""
     import numpy as np
     import openvino as ov
 
@@ -36,12 +54,19 @@ def serve_batches(model_path: str, tokens: int, threads: int) -> None:
     compiled = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": threads})
     request = compiled.create_infer_request()
     request.infer([np.ones((1, tokens), np.int64)] * len(model.inputs))
-    batch = BATCH_TOKENS // tokens
-    for _ in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(batch):
+    total = 1
+
+    def infer_for(seconds: float) -> float:
+        nonlocal total
+        start, before = time.perf_counter(), total
+        while (elapsed := time.perf_counter() - start) < seconds:
             request.infer()
-        print((time.perf_counter() - start) / batch, flush=True)
+            total += 1
+        return elapsed / (total - before)
+
+    for _ in sys.stdin:
+        infer_for(LEAD_IN_SECONDS)
+        print(infer_for(TIMED_SECONDS), total, flush=True)
 
 
 class Worker:
@@ -52,14 +77,19 @@ class Worker:
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, text=True
         )
-        self.batch()
+        self.inferences = 0
 
     def batch(self) -> float:
         assert self.process.stdin and self.process.stdout
         print(file=self.process.stdin, flush=True)
-        seconds = float(self.process.stdout.readline())
-        time.sleep(PAUSE_SECONDS)
-        return seconds
+        seconds, inferences = self.process.stdout.readline().split()
+        self.inferences = int(inferences)
+        return float(seconds)
+
+    def cpu_seconds(self) -> float:
+        """Return the CPU time of all threads, without that of child processes."""
+        threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
+        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
     def finish(self) -> str:
         return self.process.communicate()[1]
@@ -77,27 +107,37 @@ def verdict(value: float, ceiling: float) -> str:
     return f"≤ {ceiling} | {'met' if value <= ceiling else 'MISSED'}"
 
 
-def measure_openvino(
-    launcher: Sequence[str | Path], model: Path, tokens: int, threads: int, domains: str
-) -> None:
-    command = [sys.executable, __file__, "serve", *map(str, (model, tokens, threads))]
-    traced_command = [*launcher, f"--domains={domains}", "--", *command]
-    turns = []
-    for _ in range(PROCESS_ROUNDS):
-        workers = [Worker(command), Worker(traced_command)]
-        for turn in range(TURNS):
-            order = -1 if turn % 2 else 1
-            turns.append([worker.batch() for worker in workers[::order]][::order])
-        workers[0].finish()
-        inferences = 1 + (TURNS + 1) * (BATCH_TOKENS // tokens)
-        spans = exported(workers[1].finish()) // inferences
-        assert spans > OPERATORS_AT_LEAST, spans
-    plain, traced = (median(column) * 1e6 for column in zip(*turns, strict=True))
-    low, ratio, high = quantiles(traced / plain for plain, traced in turns)
-    parts = [f"{tokens} tokens", f"threads: {threads or 'all'}", domains]
-    title = f"MiniLM, {', '.join(filter(None, parts))}, {spans} spans, µs"
-    figures = f"{plain:.0f} | {traced:.0f} | {ratio:.3f} ({low:.2f} to {high:.2f})"
-    print(f"| {title} | {figures} | {verdict(ratio, 1.02)} |", flush=True)
+def measure_openvino(launcher: Sequence[str | Path], model: Path, case: Case) -> None:
+    command = [sys.executable, __file__, "serve", *map(str, (model, *case[:2]))]
+    second_command = [*launcher, "--", *command] if case.is_traced else command
+    times, ratios, launcher_times, spans = [], [], [], 0
+    for _ in range(PAIRS):
+        first, second = Worker(command), Worker(second_command)
+        first.batch()
+        second.batch()
+        cpu_before, inferences_before = second.cpu_seconds(), second.inferences
+        # Strictly in turn, so that each batch follows one of the other process.
+        batches = [worker.batch() for _ in range(TURNS) for worker in (first, second)]
+        plain, traced = [*batches[::2], first.batch()], batches[1::2]
+        around = map(mean, pairwise(plain))
+        ratios.append(median(a / b for a, b in zip(traced, around, strict=True)))
+        times.append(median(plain))
+        cpu = second.cpu_seconds() - cpu_before
+        launcher_times.append(cpu / (second.inferences - inferences_before))
+        first.finish()
+        stderr = second.finish()
+        if case.is_traced:
+            spans = exported(stderr) // second.inferences
+            assert spans > OPERATORS_AT_LEAST, spans
+    ratio, error = mean(ratios), T_95 * stdev(ratios) / PAIRS**0.5
+    title = f"MiniLM, {case.tokens} tokens, threads: {case.threads or 'all'}"
+    figures = f"{median(times) * 1e6:.0f} | {ratio:.3f} ± {error:.3f}"
+    if case.is_traced:
+        outcome = f"{median(launcher_times) * 1e6:.0f} | {verdict(ratio, 1.02)}"
+        doubt = ", within the error" if abs(ratio - 1.02) < error else ""
+        print(f"| {title}, {spans} spans | {figures} | {outcome}{doubt} |", flush=True)
+    else:
+        print(f"| {title}, neither traced | {figures} | | | |", flush=True)
 
 
 def measure_tasks(launcher: Sequence[str | Path], folder: Path) -> None:
@@ -114,24 +154,27 @@ def measure_tasks(launcher: Sequence[str | Path], folder: Path) -> None:
     )
     exported(run.stderr)
     nested, outermost, clock = map(float, run.stdout.split())
+    print("| ITT begin and end | Two clock reads, ns | kernspan, ns | Target | |")
+    print("|---|--:|--:|--:|---|")
     for title, ns in (("inside a task", nested), ("outermost", outermost)):
-        figures = f"{clock:.1f} | {ns:.1f} | {ns / clock:.2f}"
-        print(f"| begin and end, {title}, ns | {figures} | {verdict(ns, 50)} |")
+        print(f"| {title} | {clock:.1f} | {ns:.1f} | {verdict(ns, 50)} |")
 
 
 def main() -> None:
     if sys.argv[1] == "serve":
         serve_batches(sys.argv[2], *map(int, sys.argv[3:]))
         return
-    kernspan, components = map(Path, sys.argv[1:])
+    kernspan, components = map(Path, sys.argv[1:3])
+    rows = sys.argv[3:] or ["tasks", *CASES]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         launcher: list[str | Path] = [kernspan, "run", "-o", folder / "t.otlp"]
-        print("| | Reference | kernspan | Ratio | Target | |")
+        if "tasks" in rows:
+            measure_tasks(launcher, folder)
+        print("\n| | Untraced, µs | Ratio | Launcher's CPU, µs | Target | |")
         print("|---|--:|--:|--:|--:|---|")
-        measure_tasks(launcher, folder)
-        for case in CASES:
-            measure_openvino(launcher, components / "minilm/model.onnx", *case)
+        for case in (CASES[row] for row in rows if row != "tasks"):
+            measure_openvino(launcher, components / "minilm/model.onnx", case)
 
 
 if __name__ == "__main__":

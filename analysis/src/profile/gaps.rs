@@ -40,7 +40,12 @@ impl Candidate {
     }
 
     /// What the host was doing, and for how long. Shorter spans are taken to lie inside longer ones.
+    /// `None` if they leave most of the gap empty, as when a server waits for a request.
     pub fn host(&self) -> Option<(Doer, u64)> {
+        let at_most = self.tallies.values().map(|tally| tally.inside).fold(0, u64::saturating_add);
+        if at_most < self.len() / 2 {
+            return None;
+        }
         let typical_length = |tally: &Tally| (tally.weighted / tally.inside as f64) as u64;
         let best = self.tallies.iter().min_by_key(|(doer, tally)| {
             let short_of_half = self.len().div_ceil(2).saturating_sub(tally.inside);

@@ -1,38 +1,68 @@
 //! The recent markers, so that children and parents find each other whichever comes first.
 //!
-//! They are kept in two generations. When the young one is full, the old one is retired.
+//! They are listed in two generations. When the young one is full, the old one is retired. An engine
+//! gives children first, so few wait at a time, and a marker touches no memory that is out of the cache.
 
 use kernspan_engine::Span;
 use rustc_hash::FxHashMap;
 
 use super::gaps::Activity;
 use super::rows::Row;
-use crate::coverage::Coverage;
+use crate::coverage::{Coverage, Interval, overlap};
 
 /// A marker with more children than this keeps only the sum of the earlier half.
 const MAX_CHILDREN: usize = 8192;
 /// Ends the walk to the root in a file whose parents form a circle.
 const MAX_DEPTH: usize = 256;
-/// In place of a row: only children of the marker have come so far.
-const AWAITED: u32 = u32::MAX;
 /// In place of a row: it is the root of unmarked device work.
-pub(super) const NO_ROW: u32 = u32::MAX - 1;
+pub(super) const NO_ROW: u32 = u32::MAX;
 
-struct Node {
+struct Marker {
+    key: u64,
+    parent: u64,
     row: u32,
     process: u32,
-    parent: u64,
-    /// Of an awaited marker, `end` is the generation in which it last got a child.
-    start: u64,
-    end: u64,
-    below: Option<Box<Below>>,
+    time: Interval,
+    /// How many of its generation's `children` are its own.
+    children: usize,
 }
 
 #[derive(Default)]
+struct Generation {
+    markers: Vec<Marker>,
+    /// The times of the children that came before each marker, which later ones may overlap.
+    children: Vec<Interval>,
+    /// Only device work looks markers up, so only it brings this up to date.
+    places: FxHashMap<u64, usize>,
+    placed: usize,
+}
+
+impl Generation {
+    #[inline]
+    fn find(&mut self, key: u64) -> Option<&Marker> {
+        for (place, marker) in self.markers.iter().enumerate().skip(self.placed) {
+            self.places.insert(marker.key, place);
+        }
+        self.placed = self.markers.len();
+        self.markers.get(*self.places.get(&key)?)
+    }
+
+    fn clear(&mut self) {
+        self.markers.clear();
+        self.children.clear();
+        self.places.clear();
+        self.placed = 0;
+    }
+}
+
+/// What waits for a marker: until it comes or, if it came first, until it is retired.
+#[derive(Default)]
 struct Below {
     children: Coverage,
-    /// Device time that waits for this marker to come.
     device: u64,
+    /// The generations in which it began to wait, and last grew.
+    since: u64,
+    touched: u64,
 }
 
 /// Some writers number the spans of each trace from one.
@@ -42,9 +72,15 @@ fn key(span: &Span, id: u64) -> u64 {
     if id == 0 { 0 } else { id ^ (high.rotate_left(32) ^ low).wrapping_mul(0x9e37_79b9_7f4a_7c15) }
 }
 
+#[derive(Default)]
 pub(super) struct Tree {
-    young: FxHashMap<u64, Node>,
-    old: FxHashMap<u64, Node>,
+    young: Generation,
+    old: Generation,
+    waiting: FxHashMap<u64, Box<Below>>,
+    /// How many waited when the young generation began.
+    waited: usize,
+    /// Kept for its memory.
+    spare: Option<Box<Below>>,
     capacity: usize,
     generation: u64,
     /// Whether a parent was waited for in vain, after some had been retired.
@@ -53,29 +89,38 @@ pub(super) struct Tree {
 
 impl Tree {
     pub fn new(capacity: usize) -> Self {
-        let (young, old) = Default::default();
-        Self { young, old, capacity, generation: 0, may_have_missed: false }
+        Self { capacity, ..Self::default() }
     }
 
-    /// Leaves room for one marker and its parent, so that the table does not double.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.young.len() + 2 > self.capacity
+        let began_to_wait = self.waiting.len().saturating_sub(self.waited);
+        self.young.markers.len().max(began_to_wait) >= self.capacity
     }
 
     #[inline]
     pub fn add_marker(&mut self, span: &Span, row: u32, process: u32, rows: &mut [Row]) {
-        let (own, parent) = (key(span, span.context.span), key(span, span.parent));
-        let node = self.node(own);
-        let device = node.below.as_mut().map_or(0, |below| std::mem::take(&mut below.device));
-        (node.row, node.process, node.parent) = (row, process, parent);
-        (node.start, node.end) = (span.start, span.end);
+        let (key, parent) = (key(span, span.context.span), key(span, span.parent));
+        let time = (span.start, span.end);
+        let mut marker = Marker { key, parent, row, process, time, children: 0 };
+        let mut device = 0;
+        if let Some(mut below) = self.waiting.remove(&key) {
+            if let Some(row) = rows.get_mut(row as usize) {
+                row.in_children = row.in_children.saturating_add(below.children.within(time));
+                marker.children = below.children.len();
+                self.young.children.extend(below.children.merged());
+            }
+            device = std::mem::take(&mut below.device);
+            below.children.clear();
+            self.spare = Some(below);
+        }
+        self.young.markers.push(marker);
         if device > 0 {
-            self.credit(own, device, rows);
+            self.credit(key, device, rows);
         }
         if parent != 0 {
             let children = &mut self.below(parent).children;
-            children.add((span.start, span.end));
+            children.add(time);
             if children.len() >= MAX_CHILDREN {
                 children.fold(MAX_CHILDREN / 2);
             }
@@ -93,73 +138,68 @@ impl Tree {
             if key == 0 {
                 return;
             }
-            let node = self.node(key);
-            if node.row == AWAITED {
+            let Some(marker) = self.young.find(key).or_else(|| self.old.find(key)) else {
                 let below = self.below(key);
                 return below.device = below.device.saturating_add(ns);
-            }
-            if let Some(row) = rows.get_mut(node.row as usize) {
+            };
+            if let Some(row) = rows.get_mut(marker.row as usize) {
                 row.device = row.device.saturating_add(ns);
             }
-            key = node.parent;
+            key = marker.parent;
         }
-    }
-
-    #[inline]
-    fn node(&mut self, key: u64) -> &mut Node {
-        self.old.get_mut(&key).unwrap_or_else(|| {
-            let awaited =
-                Node { row: AWAITED, process: 0, parent: 0, start: 0, end: 0, below: None };
-            self.young.entry(key).or_insert(awaited)
-        })
     }
 
     #[inline]
     fn below(&mut self, key: u64) -> &mut Below {
-        let generation = self.generation;
-        let node = self.node(key);
-        if node.row == AWAITED {
-            node.end = generation;
-        }
-        node.below.get_or_insert_default()
+        let below = self.waiting.entry(key).or_insert_with(|| {
+            let mut below = self.spare.take().unwrap_or_default();
+            below.since = self.generation;
+            below
+        });
+        below.touched = self.generation;
+        below
     }
 
     /// Retires the old generation, and tells `retired` of each of its markers.
-    pub fn age(&mut self, rows: &mut [Row], mut retired: impl FnMut(Activity)) {
-        let mut awaited = Vec::new();
-        for (key, mut node) in self.old.drain() {
-            if node.row == AWAITED {
-                awaited.push((key, node));
-            } else if let Some(row) = rows.get_mut(node.row as usize) {
-                let time = (node.start, node.end);
-                let covered = node.below.as_mut().map_or(0, |below| below.children.within(time));
-                row.in_children = row.in_children.saturating_add(covered);
-                retired(Activity { is_call: false, row: node.row, process: node.process, time });
-            }
-        }
-        std::mem::swap(&mut self.young, &mut self.old);
-        self.generation += 1;
+    pub fn age(&mut self, rows: &mut [Row], retired: impl FnMut(Activity)) {
+        self.retire_old(rows, retired);
 
         // A slow request may outlast many generations, but another SDK's span never comes.
+        let generation = self.generation;
+        let mut overdue: Vec<_> = self.waiting.extract_if(|_, it| it.since < generation).collect();
         let room = self.capacity / 4;
-        if awaited.len() > room {
-            awaited.select_nth_unstable_by_key(room, |(_, node)| std::cmp::Reverse(node.end));
-            awaited.truncate(room);
+        if overdue.len() > room {
+            overdue.select_nth_unstable_by_key(room, |(_, it)| std::cmp::Reverse(it.touched));
+            overdue.truncate(room);
             self.may_have_missed = true;
         }
-        for (key, mut node) in awaited {
-            node.below.iter_mut().for_each(|below| below.children.fold(4));
-            self.young.insert(key, node);
+        overdue.iter_mut().for_each(|(_, below)| below.children.fold(4));
+        self.waiting.extend(overdue);
+        (self.waited, self.generation) = (self.waiting.len(), generation + 1);
+    }
+
+    fn retire_old(&mut self, rows: &mut [Row], mut retired: impl FnMut(Activity)) {
+        let mut children = &self.old.children[..];
+        for &Marker { key, row, process, time, children: count, .. } in &self.old.markers {
+            let early = children.split_off(..count).unwrap_or_default();
+            let late = self.waiting.remove(&key);
+            let Some(sums) = rows.get_mut(row as usize) else { continue };
+            if let Some(mut late) = late {
+                let counted: u64 = early.iter().map(|child| overlap(*child, time)).sum();
+                early.iter().for_each(|child| _ = late.children.add(*child));
+                let more = late.children.within(time).saturating_sub(counted);
+                sums.in_children = sums.in_children.saturating_add(more);
+            }
+            retired(Activity { is_call: false, row, process, time });
         }
+        self.old.clear();
+        std::mem::swap(&mut self.young, &mut self.old);
     }
 
     /// Retires all. True if some child and its parent may have been too far apart to meet.
     pub fn finish(mut self, rows: &mut [Row], mut retired: impl FnMut(Activity)) -> bool {
-        let (has_retired, capacity) = (self.generation >= 2, self.capacity);
-        let missed_before = self.may_have_missed;
-        self.capacity = capacity.max(4 * (self.young.len() + self.old.len()));
-        self.age(rows, &mut retired);
-        self.age(rows, &mut retired);
-        missed_before || has_retired && !(self.young.is_empty() && self.old.is_empty())
+        self.retire_old(rows, &mut retired);
+        self.retire_old(rows, &mut retired);
+        self.may_have_missed || self.generation >= 2 && !self.waiting.is_empty()
     }
 }

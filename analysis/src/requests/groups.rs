@@ -1,5 +1,6 @@
 //! Chooses among the requests of each name.
 
+use kernspan_engine::conventions::GPU_SCOPE;
 use kernspan_engine::{Span, Text};
 use rustc_hash::FxHashMap;
 
@@ -31,7 +32,8 @@ pub struct Group {
 /// What [`Requests`](crate::Requests) found.
 #[derive(Debug)]
 pub struct Choice {
-    /// Names that repeat come first, and among them the one with the most time.
+    /// Names that repeat come first, and among them the one with the most time. Unmarked device work
+    /// comes last.
     pub groups: Vec<Group>,
 }
 
@@ -163,7 +165,8 @@ impl Groups {
         });
         let mut groups: Vec<_> = groups.collect();
         groups.sort_by_cached_key(|it| {
-            (it.durations.count() == 1, !it.durations.total(), it.name.clone())
+            let is_unmarked = it.requests.iter().all(|it| it.root.span.scope == GPU_SCOPE);
+            (is_unmarked, it.durations.count() == 1, !it.durations.total(), it.name.clone())
         });
         Choice { groups }
     }

@@ -9,13 +9,13 @@ mod stand_ins;
 mod thread;
 
 use kernspan_probe::clock::monotonic_ns;
-use kernspan_probe::reader::{Beginning, Garbled, Reader, Record, Records, Run, Subject};
+use kernspan_probe::reader::{Beginning, Garbled, Leaf, Reader, Record, Records, Run, Subject};
 use kernspan_probe::writer::Keyed;
-use kernspan_probe::{MAX_DEPTH, Seed, SpanContext};
+use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
 
 use crate::counts::Blemish;
 use crate::names::Names;
-use crate::timeline::Timeline;
+use crate::timeline::{TickScale, Timeline};
 use crate::{Attribute, Link, Parentage, Text, Value, conventions};
 use counters::Counters;
 use device::{DeviceJoin, View};
@@ -114,6 +114,9 @@ impl Assembler {
                         Some(ticks) => {
                             let ns = thread.before_leaving(scale.ns(ticks), &partial.span.context);
                             self.output.end(partial, ns);
+                            if records.clone().leaf().is_some() {
+                                self.read_leaves(thread, records, scale, timeline);
+                            }
                         }
                         None => thread.push(Frame::Span(partial)),
                     }
@@ -217,6 +220,38 @@ impl Assembler {
             }
         }
         Ok(())
+    }
+
+    /// Takes the operators that follow one another, with what they share worked out once.
+    #[inline(never)]
+    fn read_leaves(
+        &mut self,
+        thread: &mut Thread,
+        records: &mut Records<'_>,
+        scale: TickScale,
+        timeline: &Timeline,
+    ) {
+        let Some(&parent) = thread.current().filter(|_| thread.name_for(false).is_none()) else {
+            return;
+        };
+        let parentage = parentage(&self.seed, &parent, self.serial);
+        for _ in 0..self.output.room_in_batch() {
+            let Some(Leaf { serial, names: [domain, name], ticks: [start, end] }) = records.leaf()
+            else {
+                return;
+            };
+            let context = self.seed.context(serial, Some(&parent));
+            let start_ns = thread.before_change(scale.ns(start));
+            let end_ns = thread.before_leaving(scale.ns(end), &context);
+            let mut span = self.output.blank();
+            (span.context, span.parent, span.parentage) = (context, parent.span, parentage);
+            self.names.assign(&mut span.scope, Name { id: domain, text: &[] });
+            self.names.assign(&mut span.name, Name { id: name, text: &[] });
+            span.start = timeline.wall(start_ns);
+            span.end = span.start.saturating_add(end_ns - start_ns);
+            (span.thread, self.serial) = (thread.id, serial);
+            self.output.push(span);
+        }
     }
 
     fn open(

@@ -88,11 +88,17 @@ impl Output {
     /// A span with no attributes, events, links or error. The caller overwrites the rest.
     #[inline(always)]
     pub(super) fn blank(&mut self) -> Box<Span> {
+        #[inline(never)]
+        fn clear(span: &mut Span) {
+            span.attributes.clear();
+            span.events.clear();
+            span.links.clear();
+            span.error = None;
+        }
         let mut span = self.spare.pop().unwrap_or_default();
-        span.attributes.clear();
-        span.events.clear();
-        span.links.clear();
-        span.error = None;
+        if !span.is_bare() {
+            clear(&mut span);
+        }
         span
     }
 
@@ -102,7 +108,12 @@ impl Output {
 
     #[inline(always)]
     pub(super) fn has_batch(&self) -> bool {
-        self.sampled.len() + self.unsampled.len() >= BATCH_SPANS
+        self.room_in_batch() == 0
+    }
+
+    #[inline(always)]
+    pub(super) fn room_in_batch(&self) -> usize {
+        BATCH_SPANS.saturating_sub(self.sampled.len() + self.unsampled.len())
     }
 
     /// Hands the finished spans to the sinks, and keeps their memory.

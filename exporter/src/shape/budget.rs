@@ -33,6 +33,12 @@ struct Small {
 }
 
 impl Small {
+    #[inline(always)]
+    fn add(&mut self, span: &Span, weight: usize) {
+        self.log.push([span.context.span, span.parent]);
+        self.weight += weight;
+    }
+
     /// Whether it has a root after its children, and no span that still waits for its parent.
     fn is_whole_tree(&self) -> bool {
         let mut lacking = Vec::new();
@@ -119,13 +125,11 @@ impl<N: Outflow> Budget<N> {
         }
         self.large.insert(trace, Parts::new(resource, span, &small.log, small.weight, shared));
     }
-}
 
-impl<N: Outflow> Outflow for Budget<N> {
-    #[inline]
-    fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
-        let Some(shared) = &mut self.shared else { return self.next.put(resource, span, origin) };
-        shared.expects_late_leaves |= is_leaf(span);
+    /// For a span that changes the trace, may end it, or makes it large.
+    #[inline(never)]
+    fn put_at_boundary(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        let Some(shared) = &mut self.shared else { return };
         let (trace, follow_at, is_final) =
             (span.context.trace, shared.half, !shared.expects_late_leaves);
         if self.current.as_ref().is_none_or(|(current, _)| *current != trace) {
@@ -136,8 +140,7 @@ impl<N: Outflow> Outflow for Budget<N> {
         }
         self.next.put(resource, span, origin);
         let Some((_, small)) = &mut self.current else { return };
-        small.log.push([span.context.span, span.parent]);
-        small.weight += weight(span);
+        small.add(span, weight(span));
         if small.weight >= follow_at {
             self.follow_current(resource, span);
         } else if span.parent == 0
@@ -153,9 +156,34 @@ impl<N: Outflow> Outflow for Budget<N> {
     }
 }
 
+impl<N: Outflow> Outflow for Budget<N> {
+    #[inline(always)]
+    fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        if let Some(shared) = &mut self.shared {
+            shared.expects_late_leaves |= is_leaf(span);
+            let weight = weight(span);
+            match &mut self.current {
+                Some((trace, small))
+                    if *trace == span.context.trace
+                        && span.parent != 0
+                        && small.weight + weight < shared.half =>
+                {
+                    small.add(span, weight)
+                }
+                _ => return self.put_at_boundary(resource, span, origin),
+            }
+        }
+        self.next.put(resource, span, origin);
+    }
+}
+
 /// How many spans it counts as.
-#[inline]
+#[inline(always)]
 pub(super) fn weight(span: &Span) -> usize {
+    if span.is_bare() && span.name.len() <= SPAN_BYTES / 2 { 1 } else { weight_by_size(span) }
+}
+
+fn weight_by_size(span: &Span) -> usize {
     let events =
         span.events.iter().map(|event| 16 + event.name.len() + list_bytes(&event.attributes));
     let links = span.links.iter().map(|link| 40 + list_bytes(&link.attributes));

@@ -16,6 +16,8 @@ use super::{Ids, Origin, Outflow};
 const SECOND_NS: u64 = 1_000_000_000;
 /// So many seconds' worth of detail may come at once.
 const BURST_SECONDS: f64 = 2.0;
+/// A bucket that still has tokens is refilled only so often.
+const REFILL_NS: u64 = SECOND_NS / 1000;
 /// No span is this late, so the clock must have been set back.
 const CLOCK_STEP_NS: u64 = 30 * SECOND_NS;
 /// How long sums wait for the span that they belong on, before they get a span of their own.
@@ -35,7 +37,12 @@ struct Bucket {
 }
 
 impl Bucket {
-    #[inline]
+    /// True only if [`is_open_at`](Self::is_open_at) is, and that need not be asked yet.
+    #[inline(always)]
+    fn has_token_at(&self, ns: u64) -> bool {
+        self.is_open && self.tokens >= 1.0 && ns.abs_diff(self.now) < REFILL_NS
+    }
+
     fn is_open_at(&mut self, ns: u64) -> bool {
         if ns > self.now {
             let earned = (ns - self.now) as f64 * 1e-9 * self.rate;
@@ -68,7 +75,8 @@ pub(super) struct Folder<N> {
     bucket: Option<Bucket>,
     /// The parents of spans that were sent, each with a child's start.
     needed: Recent<u64, u64>,
-    last_needed: u64,
+    /// The newest of them, which is kept out of the map until another comes. Its id may be zero.
+    last_needed: (u64, u64),
     /// A span that started before this may be needed, though that has been forgotten.
     needed_before: u64,
     /// The parent and the end of each folded span that could have children.
@@ -93,7 +101,7 @@ impl<N: Outflow> Folder<N> {
                 is_open: true,
             }),
             needed: Recent::default(),
-            last_needed: 0,
+            last_needed: (0, 0),
             needed_before: 0,
             gone: Recent::default(),
             doubtful_before: 0,
@@ -135,19 +143,38 @@ impl<N: Outflow> Folder<N> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
-        if span.parent != self.last_needed && span.parent != 0 {
-            self.last_needed = span.parent;
-            self.needed.insert(span.parent, span.start);
-            if self.needed.new_len() >= REMEMBERED {
-                // A device's clock can put a child a little before its parent.
-                let before = &mut self.needed_before;
-                self.needed
-                    .age(|start| *before = start.saturating_add(SECOND_NS / 100).max(*before));
-            }
+        if span.parent != self.last_needed.0 && span.parent != 0 {
+            self.need_parent_of(span);
         }
         self.next.put(resource, span, origin);
+    }
+
+    #[inline(never)]
+    fn need_parent_of(&mut self, span: &Span) {
+        let (id @ 1.., start) = std::mem::replace(&mut self.last_needed, (span.parent, span.start))
+        else {
+            return;
+        };
+        self.needed.insert(id, start);
+        if self.needed.new_len() >= REMEMBERED {
+            // A device's clock can put a child a little before its parent.
+            let before = &mut self.needed_before;
+            self.needed.age(|start| *before = start.saturating_add(SECOND_NS / 100).max(*before));
+        }
+    }
+
+    /// Whether a child of `span` may have been sent. It is asked once.
+    #[inline(always)]
+    fn take_need_of(&mut self, span: &Span) -> bool {
+        let is_last = self.last_needed.0 == span.context.span;
+        if is_last {
+            self.last_needed.0 = 0;
+        }
+        self.needed.remove(&span.context.span).is_some()
+            || is_last
+            || span.start < self.needed_before && !is_leaf(span)
     }
 
     fn fold(
@@ -198,10 +225,9 @@ impl<N: Outflow> Folder<N> {
         id
     }
 
+    #[inline(never)]
     fn put_capped(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
-        let id = span.context.span;
-        let is_needed =
-            self.needed.remove(&id).is_some() || span.start < self.needed_before && !is_leaf(span);
+        let (id, is_needed) = (span.context.span, self.take_need_of(span));
         let has_folded = self.folded > 0;
         let parent = if has_folded { self.surviving(span.parent) } else { span.parent };
         let below =
@@ -212,6 +238,7 @@ impl<N: Outflow> Folder<N> {
             let is_doubtful = has_folded
                 && span.parentage == Parentage::Own
                 && begun_at(span) < self.doubtful_before
+                && parent != self.last_needed.0
                 && self.needed.get(&parent).is_none();
             let may_go = bucket.is_open_at(span.end) && parent == span.parent && !is_doubtful;
             let has_links = !span.links.is_empty() && span.scope != BATCH_SCOPE;
@@ -230,12 +257,19 @@ impl<N: Outflow> Folder<N> {
 }
 
 impl<N: Outflow> Outflow for Folder<N> {
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
-        match self.bucket {
-            Some(_) => self.put_capped(resource, span, origin),
-            None => self.next.put(resource, span, origin),
+        if let Some(bucket) = &mut self.bucket {
+            if self.folded > 0 || !bucket.has_token_at(span.end) {
+                return self.put_capped(resource, span, origin);
+            }
+            if is_detail(span) {
+                bucket.tokens -= 1.0;
+            }
+            self.take_need_of(span);
+            return self.send(resource, span, origin);
         }
+        self.next.put(resource, span, origin);
     }
 }
 
@@ -247,7 +281,7 @@ pub(super) fn is_leaf(span: &Span) -> bool {
 
 /// Roots and phases are what a request is found and read by. So is our outermost span under another
 /// SDK's, unless it is an operator.
-#[inline]
+#[inline(always)]
 fn is_detail(span: &Span) -> bool {
     let is_inner = span.parentage == Parentage::Own
         || is_leaf(span)

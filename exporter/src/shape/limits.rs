@@ -44,8 +44,12 @@ impl Limits {
     }
 
     /// Whether [`apply`](Self::apply) is sure to change nothing.
-    #[inline]
+    #[inline(always)]
     pub fn allow(&self, span: &Span) -> bool {
+        span.is_bare() && self.attributes > 0 || self.allow_lists(span)
+    }
+
+    fn allow_lists(&self, span: &Span) -> bool {
         let fit = |list: &[Attribute], count| {
             list.len() <= count
                 && (self.value_length == Self::NONE

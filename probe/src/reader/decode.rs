@@ -92,7 +92,19 @@ pub enum Record<'a> {
     Call(DeviceCall, Name<'a>),
 }
 
+/// A child of the innermost frame that has interned names, and nothing between its beginning and end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leaf {
+    /// As in [`Beginning`].
+    pub serial: u64,
+    /// The ids of its domain and its name.
+    pub names: [u32; 2],
+    /// Its start and its end.
+    pub ticks: [u64; 2],
+}
+
 /// A cursor over records.
+#[derive(Clone)]
 pub struct Records<'a> {
     rest: &'a [Words],
     /// The serial after the last record.
@@ -160,6 +172,22 @@ impl<'a> Records<'a> {
             _ => return Err(Garbled),
         };
         Ok((ticks, record))
+    }
+
+    /// Takes the next two records if they are a leaf's.
+    #[inline(always)]
+    pub fn leaf(&mut self) -> Option<Leaf> {
+        let (&[[begin, start], [end, finish]], rest) = self.rest.split_first_chunk()?;
+        let Head { tag: tag::BEGIN, flags: 0, a: domain @ 1.., b: name @ 1.. } =
+            Head::unpack(begin)
+        else {
+            return None;
+        };
+        (end == Head::pack(tag::END, 0, 0, 0)).then(|| {
+            let serial = self.end_serial.wrapping_sub(self.rest.len() as u64);
+            self.rest = rest;
+            Leaf { serial, names: [domain, name], ticks: [start, finish] }
+        })
     }
 
     /// Takes the next record if it is `End(0)`, and gives its ticks.

@@ -15,7 +15,7 @@ use crate::linux::socket::{self, Hello};
 use crate::record::Words;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
-pub use decode::{Beginning, Garbled, Key, Record, Records, Subject};
+pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
 pub use listener::Listener;
 
 /// How many chunks beyond those in use are kept faulted in, at most. A process that writes little

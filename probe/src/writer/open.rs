@@ -47,7 +47,7 @@ impl OpenSpan {
         self.context.filter(|_| self.epoch == Some(process::epoch())).map(|context| context.span)
     }
 
-    /// Makes it current on this thread, until [`end`] is given the token.
+    /// Makes it current on this thread, until [`end`](super::end) is given the token.
     pub fn enter(&self, ambient: Option<&SpanContext>) -> Token {
         let enter = |writer: &mut ThreadWriter| match self.context.filter(|_| self.epoch.is_some())
         {

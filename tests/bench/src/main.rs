@@ -164,7 +164,7 @@ fn report(figures: &Figures) {
     let against_fastrace = |variant| figures.ratio(["fastrace", "kernspan"], variant, 0);
     println!("\n| Figure | Measured | Target | |\n|---|--:|--:|---|");
     for (title, value, is_ceiling, target) in [
-        ("marker ÷ two clock reads", figures.ratio(["kernspan", "clock"], "plain", 0), true, 1.5),
+        ("marker ÷ two clock reads", figures.ratio(["kernspan", "clock"], "plain", 0), true, 1.25),
         ("allocations per marker, worst round", allocations, true, 0.0),
         ("fastrace ÷ marker", against_fastrace("plain"), false, 2.0),
         ("fastrace ÷ marker, two fields", against_fastrace("fields"), false, 2.0),
@@ -173,7 +173,7 @@ fn report(figures: &Figures) {
             "process CPU, OpenTelemetry SDK ÷ kernspan",
             figures.ratio(["opentelemetry", "kernspan"], "plain", 2),
             false,
-            7.0,
+            10.0,
         ),
         ("peak MiB in a burst of 1,000,000 with none lost, worst round", peak, true, 128.0),
     ] {
