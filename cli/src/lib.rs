@@ -14,7 +14,6 @@ mod explain;
 mod install_c;
 mod library;
 mod markers;
-mod names;
 mod report;
 mod reread;
 mod run;

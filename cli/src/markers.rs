@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use kernspan_exporter::read::TraceFile;
+use kernspan_names::{Names, binary, lock, trace};
 use kernspan_probe::warn;
 
 use crate::draft::Draft;
-use crate::names::{Names, binary, lock, trace};
 use crate::{Failure, terminal};
 
 const MAX_LOCK_BYTES: u64 = 256 << 20;

@@ -19,6 +19,7 @@ mod process;
 mod recent;
 mod retention;
 mod span;
+mod stepping;
 mod switchboard;
 mod timeline;
 
@@ -33,4 +34,5 @@ pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value,
     set_attribute,
 };
+pub use stepping::step_through;
 pub use switchboard::SWITCHBOARD_SUFFIX;

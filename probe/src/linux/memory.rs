@@ -17,7 +17,7 @@ const REUSE_AFTER_NS: u64 = 5_000_000_000;
 /// The segments of earlier sessions, and when each ended. A thread may be in the middle of a record,
 /// so none is ever unmapped. Later segments take their places instead, or a program with many sessions
 /// would run out of mappings.
-pub(super) struct Retired(VecDeque<(Segment, u64)>);
+pub(crate) struct Retired(VecDeque<(Segment, u64)>);
 
 impl Retired {
     pub const fn new() -> Self {
@@ -37,7 +37,7 @@ impl Retired {
 }
 
 /// Makes a segment whose size can never change, so that no access to it can fault.
-pub(super) fn create(chunks: u32, retired: &mut Retired) -> io::Result<(Segment, File)> {
+pub(crate) fn create(chunks: u32, retired: &mut Retired) -> io::Result<(Segment, File)> {
     let bytes = Segment::bytes(chunks) as u64;
     let file = os::memory_file(c"kernspan", bytes)?;
     // SAFETY: `fcntl` on a descriptor that we own.

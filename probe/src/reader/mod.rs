@@ -2,6 +2,8 @@
 
 mod decode;
 mod listener;
+#[cfg(not(test))]
+mod scribbler;
 
 use std::fs::File;
 use std::io;
@@ -17,6 +19,8 @@ use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segme
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
 pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
 pub use listener::Listener;
+#[cfg(not(test))]
+pub use scribbler::Scribbler;
 
 /// How many chunks beyond those in use are kept faulted in, at most. A process that writes little
 /// gets fewer, since there may be thousands of them.

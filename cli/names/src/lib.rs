@@ -1,4 +1,8 @@
 //! The names that a program gives its markers, events and counters, wherever they are read from.
+//!
+//! This crate is internal and has no stable interface.
+
+#![forbid(unsafe_code)]
 
 pub mod binary;
 pub mod lock;
@@ -13,19 +17,24 @@ use kernspan_probe::printable;
 const MAX_BYTES: usize = 64 << 20;
 const BYTES_PER_NAME: usize = 64;
 
+/// What has a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A span.
     Marker,
+    /// A counter.
     Counter,
+    /// An event in a span.
     Event,
 }
 
+/// One of [`Names`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Name<'a> {
-    pub kind: Kind,
+    kind: Kind,
     /// Empty for an event, since a trace does not keep its domain.
-    pub domain: &'a str,
-    pub text: &'a str,
+    domain: &'a str,
+    text: &'a str,
 }
 
 impl Name<'_> {
@@ -62,6 +71,7 @@ pub struct Names {
 }
 
 impl Names {
+    /// Fails once the set is too large.
     pub fn add(&mut self, kind: Kind, domain: &str, text: &str) -> Result<(), String> {
         let domain = if kind == Kind::Event { "" } else { domain };
         if self.contains(Name { kind, domain, text }) {
@@ -75,6 +85,7 @@ impl Names {
         Ok(())
     }
 
+    /// By kind, then domain, then name.
     pub fn iter(&self) -> impl Iterator<Item = Name<'_>> {
         self.by_kind.iter().flat_map(|(&kind, domains)| {
             domains.iter().flat_map(move |(domain, texts)| {

@@ -78,6 +78,7 @@ impl<'de> Visitor<'de> for Domains {
     }
 }
 
+/// The error names the cause, and the line if there is one.
 pub fn read(bytes: &[u8]) -> Result<Names, String> {
     let text = decode(bytes).ok_or("it is not text in UTF-8 or UTF-16")?;
     if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {

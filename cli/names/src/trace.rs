@@ -5,6 +5,7 @@ use kernspan_engine::{Span, Value};
 
 use super::{Kind, Names};
 
+/// Adds the names of a span and its events.
 pub fn add(span: &Span, names: &mut Names) -> Result<(), String> {
     if span.scope == COUNTER_SCOPE {
         let domain = span.attribute(COUNTER_DOMAIN).and_then(Value::as_text);

@@ -13,6 +13,7 @@ const WINDOW_BYTES: usize = 1 << 20;
 /// What a scan saw beside the names.
 #[derive(Debug, Default, PartialEq)]
 pub struct Scan {
+    /// Whether the binary has a list at all.
     pub has_entries: bool,
     /// Whether a call site gets its name or its domain at run time.
     pub has_unknown: bool,
@@ -23,6 +24,7 @@ pub fn is_binary(head: &[u8]) -> bool {
     head.starts_with(b"\x7fELF") || head.starts_with(b"!<arch>\n")
 }
 
+/// Adds the names of a binary of any size.
 pub fn read(input: impl Read, names: &mut Names) -> Result<Scan, String> {
     let (mut domains, mut sites, mut scan) = (HashMap::new(), BTreeSet::new(), Scan::default());
     for_each_entry(input, |entry| {

@@ -1,0 +1,70 @@
+//! Shared memory, through the reader and the assembler.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::Instant;
+
+use kernspan_engine::{Resource, Sink, Span, step_through};
+use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::reader::Scribbler;
+
+use crate::consumers::{self, Batch};
+use crate::dice::Dice;
+
+struct Collector(Sender<Batch>);
+
+impl Sink for Collector {
+    fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
+        self.0.send((Arc::clone(resource), spans.to_vec())).unwrap();
+    }
+
+    fn close(&mut self, _: Instant) {}
+}
+
+/// Whatever a process writes, the engine ends, counts each span that it exports, and exports only
+/// spans that OTLP allows.
+pub fn segment(input: &[u8]) {
+    let (mut scribbler, reader) = Scribbler::new().unwrap();
+    let (seed, base) = (reader.seed(), monotonic_ns().saturating_sub(30_000_000_000));
+    let (mut dice, mut thread, mut ids) = (Dice(input), 0, vec![0]);
+    let write = || {
+        while !dice.is_empty() {
+            match dice.byte() {
+                tag @ 0..0x80 => {
+                    let [flags, a, b] = [16, 4, 8].map(|limit| dice.below(limit) as u64);
+                    let head = u64::from(tag % 18) | flags << 8 | a << 16 | b << 40;
+                    let serial = scribbler.write(thread, [head, dice.number(base)]);
+                    ids.extend(serial.map(|serial| seed.context(serial, None).span));
+                }
+                0x80..0xc0 => drop(scribbler.write(thread, [dice.number(base), dice.number(base)])),
+                0xc0..0xd0 => drop(scribbler.write(thread, [dice.pick(&ids), dice.number(base)])),
+                0xd0..0xe0 => {
+                    let name = dice.name();
+                    scribbler.add_name_word(name.len() as u64);
+                    for part in name.chunks(8) {
+                        let word = part.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
+                        scribbler.add_name_word(word);
+                    }
+                }
+                choice @ 0xe0..0xe8 => thread = choice.into(),
+                0xe8..0xec => scribbler.next_chunk(thread, dice.number(base)),
+                0xec..0xee => scribbler.end_thread(thread),
+                0xee => scribbler.add_name_word(dice.number(base)),
+                0xef..0xf8 => {
+                    scribbler.overwrite(dice.below(256), dice.byte().into(), dice.number(base))
+                }
+                _ => return Some(base + (u64::from(dice.byte()) << 27)),
+            }
+        }
+        None
+    };
+    let (sender, batches) = mpsc::channel();
+    let counts = step_through(reader, Box::new(Collector(sender)), write);
+    let batches = Vec::from_iter(batches);
+    let spans = || batches.iter().flat_map(|(_, spans)| spans);
+    assert_eq!(spans().count() as u64, counts.exported, "{counts}");
+    for span in spans() {
+        assert!(span.context.valid().is_some() && span.start <= span.end, "{span:?}");
+    }
+    consumers::check(&batches, &counts, input.len());
+}
