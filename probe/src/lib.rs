@@ -50,7 +50,7 @@ pub use value::{Field, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any
 /// of their layouts changes.
-pub const WIRE_VERSION: u32 = 4;
+pub const WIRE_VERSION: u32 = 5;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

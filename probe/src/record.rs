@@ -58,6 +58,9 @@ pub(crate) const EXPLICIT: u8 = 1;
 /// The flag of an `END` that the program did not ask for.
 pub(crate) const CUT: u8 = 1;
 
+/// The flag of an `END` whose span goes on, as if `OPEN` had begun it.
+pub(crate) const UNTIED: u8 = 2;
+
 /// The flags of records for a span that is known by its caller's key.
 pub(crate) struct KeyedFlags;
 

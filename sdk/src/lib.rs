@@ -86,6 +86,16 @@ pub use task::Task;
 #[cfg(feature = "macros")]
 pub use kernspan_macros::instrument;
 
+/// What the Python wheel needs beside the macros' functions. It may change in any release.
+#[doc(hidden)]
+pub mod __python {
+    pub use crate::context::span_context;
+    #[cfg(all(feature = "session", target_os = "linux"))]
+    pub use crate::session::{engine_address, start_collectors};
+    pub use crate::span::{annotate as annotate_span, enter};
+    pub use crate::task::{annotate as annotate_task, untie};
+}
+
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {

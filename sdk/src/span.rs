@@ -76,11 +76,26 @@ fn current() -> Option<probe::SpanContext> {
     writer::current(ambient::current().as_ref())
 }
 
+/// [`Span::enter`] with no borrow. A span that has ended is still a parent.
+#[inline]
+pub fn enter(span: &Span) -> Entered<'static> {
+    Entered::new(|ambient| span.open.as_ref().map_or(Token::NONE, |open| open.enter(ambient)))
+}
+
+/// Adds anything to a span.
+pub fn annotate(span: &Span, annotation: Annotation<'_>) {
+    span.annotate(annotation);
+}
+
 impl Span {
+    pub(crate) fn untied(open: Option<OpenSpan>, mirror: Option<Mirror<true>>) -> Self {
+        Self { offer: None, open, mirror }
+    }
+
     /// Makes it the parent of markers and kernels on this thread, until the guard is dropped.
     #[inline]
     pub fn enter(&self) -> Entered<'_> {
-        Entered::new(|ambient| self.open.as_ref().map_or(Token::NONE, |open| open.enter(ambient)))
+        enter(self)
     }
 
     /// Adds a field, or replaces the one of this key.

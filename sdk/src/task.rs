@@ -9,7 +9,7 @@ use kernspan_probe::{self as probe, Field, Name, process};
 
 use crate::field::field;
 use crate::mirror::{self, Mirror};
-use crate::{Domain, FieldValue, SpanContext, ambient};
+use crate::{Domain, FieldValue, Span, SpanContext, ambient};
 
 /// A marker that is current on its thread, and ends when dropped. [`task!`](crate::task!) makes one.
 ///
@@ -132,6 +132,19 @@ pub fn event(
             ambient: ambient::current().as_ref(),
         });
     }
+}
+
+/// For Python, where a task turns out to cross an `await` only once it has begun. ITT and NVTX see
+/// it end, and an overlapped task of its name begin.
+pub fn untie(mut task: Task, domain: &Domain, name: Name<'_>) -> Span {
+    let open = writer::untie(std::mem::replace(&mut task.token, Token::NONE));
+    drop(task);
+    Span::untied(open, Mirror::begin(domain.interned(), name, &[]))
+}
+
+/// Adds anything to a task.
+pub fn annotate(task: &Task, annotation: Annotation<'_>) {
+    task.annotate(annotation);
 }
 
 impl Task {

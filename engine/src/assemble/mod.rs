@@ -134,6 +134,14 @@ impl Assembler {
                         self.output.end_unfinished(partial, ns);
                     }
                 }
+                Record::Untie(above) => {
+                    thread.before_change(ns);
+                    if let Frame::Span(mut partial) = thread.remove(above).ok_or(Garbled)? {
+                        let attribute = (conventions::ASYNC.into(), Value::Bool(true));
+                        partial.span.attributes.push(attribute);
+                        self.opened.open(partial, &mut self.output);
+                    }
+                }
                 Record::Rename(name, former_key) => {
                     let partial = thread.span_mut(0).ok_or(Garbled)?;
                     partial.rename(self.names.text(name), self.names.by_id(former_key));

@@ -1,6 +1,8 @@
 //! Parses a private copy of records. Any bytes give either records or [`Garbled`].
 
-use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, RECORD_BYTES, Words, tag, value_type};
+use crate::record::{
+    CUT, EXPLICIT, Head, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
+};
 use crate::writer::Keyed;
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
@@ -57,6 +59,8 @@ pub enum Record<'a> {
     End(usize),
     /// The same, but its span never got its own end.
     Cut(usize),
+    /// The same, but its span stays open, tied to no thread.
+    Untie(usize),
     /// A span that is tied to no thread begins. With no parent named, it is a root.
     Open(Beginning<'a>),
     /// The same, for one that is known by a key.
@@ -130,6 +134,7 @@ impl<'a> Records<'a> {
         let head = Head::unpack(head);
         let record = match head.tag {
             tag::BEGIN => Record::Begin(self.beginning(head, serial)?),
+            tag::END if head.flags & UNTIED != 0 => Record::Untie(head.a as usize),
             tag::END if head.flags & CUT == 0 => Record::End(head.a as usize),
             tag::END => Record::Cut(head.a as usize),
             tag::OPEN if head.flags & KeyedFlags::KEYED != 0 => Record::OpenKeyed(

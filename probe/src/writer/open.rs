@@ -3,7 +3,7 @@
 use super::slot::{begin_with_writer, with_writer};
 use super::stack::Origin;
 use super::thread::{Target, ThreadWriter};
-use super::{Annotation, Marker, Start, Token};
+use super::{Annotation, Marker, Pick, Start, Token};
 use crate::{SpanContext, process};
 
 /// An epoch that no process reaches.
@@ -29,6 +29,20 @@ pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
         let context = writer.open(marker, parent, ticks, None);
         OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }
     })
+}
+
+/// Takes a frame off this thread's stack, and lets its span go on as if [`open`] had begun it.
+pub fn untie(token: Token) -> Option<OpenSpan> {
+    with_writer(|writer| {
+        if token == Token::REFUSED {
+            writer.end_refused_frame();
+            return Some(OpenSpan { context: writer.current(None), epoch: None });
+        }
+        let (above, &frame) = writer.find(Pick::Token(token)).ok()?;
+        writer.untie(above);
+        let epoch = if frame.origin == Origin::Here { process::epoch() } else { NO_EPOCH };
+        Some(OpenSpan { context: Some(frame.context), epoch: Some(epoch) })
+    })?
 }
 
 impl OpenSpan {

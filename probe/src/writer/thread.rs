@@ -9,7 +9,7 @@ use super::stack::{Frame, Identity, Origin, Stack};
 use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
 use super::{Annotation, Keyed, Kind, Marker, Nested, Pick, Token};
 use crate::process::{Binding, Inherited};
-use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, Words, tag};
+use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, UNTIED, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
 
@@ -336,6 +336,13 @@ impl ThreadWriter {
             above -= 1;
         }
         remove(&mut self.stack, above, 0);
+    }
+
+    /// Removes the frame with so many above it, and leaves its span open.
+    pub fn untie(&mut self, above: usize) {
+        let now = self.stream.now();
+        self.stream.write(|group| group.raw([Head::pack(tag::END, UNTIED, above as u32, 0), now]));
+        self.stack.remove(above);
     }
 
     /// The frame that `pick` means, or else the place of the skipped one.

@@ -96,11 +96,8 @@ impl Options {
 
     /// See [`profile()`].
     pub fn profile<R>(self, work: impl FnOnce() -> R) -> (R, Report) {
-        self.measure(Recording::prepare(self.external), |recording| {
-            let result = work();
-            recording.wait_for_devices();
-            result
-        })
+        let measurement = self.begin();
+        (work(), measurement.end())
     }
 
     /// See [`bench_profile`].
@@ -109,33 +106,48 @@ impl Options {
         let recording = Recording::prepare(self.external);
         (0..self.warm_up).for_each(|_| drop(std::hint::black_box(work())));
         let mut durations = Durations::default();
-        let (result, mut report) = self.measure(recording, |recording| {
-            let began = Instant::now();
-            loop {
-                let call_began = Instant::now();
-                let result = std::hint::black_box(work());
-                recording.wait_for_devices();
-                durations.add(call_began.elapsed().as_nanos() as u64);
-                if durations.count() >= self.calls && began.elapsed() >= self.duration {
-                    return result;
-                }
+        let measurement = Measurement::begin(recording, self.raw);
+        let result = loop {
+            let call_began = Instant::now();
+            let result = std::hint::black_box(work());
+            measurement.recording.wait_for_devices();
+            durations.add(call_began.elapsed().as_nanos() as u64);
+            if durations.count() >= self.calls && measurement.began.elapsed() >= self.duration {
+                break result;
             }
-        });
+        };
+        let mut report = measurement.end();
         report.per_call = Some(durations.times());
         (result, report)
     }
 
-    fn measure<R>(
-        self,
-        mut recording: Recording,
-        run: impl FnOnce(&Recording) -> R,
-    ) -> (R, Report) {
+    /// The two halves of [`profile`](Self::profile), for Python's `with`.
+    #[doc(hidden)]
+    pub fn begin(self) -> Measurement {
+        Measurement::begin(Recording::prepare(self.external), self.raw)
+    }
+}
+
+/// A profile that has begun.
+#[doc(hidden)]
+pub struct Measurement {
+    recording: Recording,
+    began: Instant,
+    raw: bool,
+}
+
+impl Measurement {
+    fn begin(mut recording: Recording, raw: bool) -> Self {
         recording.begin();
-        let began = Instant::now();
-        let result = run(&recording);
-        let wall = began.elapsed();
-        let mut report = recording.end(self.raw);
+        Self { recording, began: Instant::now(), raw }
+    }
+
+    /// Waits for the devices, and reports.
+    pub fn end(self) -> Report {
+        self.recording.wait_for_devices();
+        let wall = self.began.elapsed();
+        let mut report = self.recording.end(self.raw);
         report.wall_ns = wall.as_nanos() as u64;
-        (result, report)
+        report
     }
 }

@@ -40,6 +40,11 @@ pub(super) fn detach() {
     *lock(&ADDRESS) = None;
 }
 
+/// Where other processes can join the engine that this one started.
+pub fn engine_address() -> Option<String> {
+    lock(&ADDRESS).clone()
+}
+
 /// Whether a profile's own engine reads this process, which a session must then not join.
 pub(super) fn is_lent() -> bool {
     lock(&SPARE).strong_count() > 0
@@ -82,7 +87,7 @@ impl Lease {
             return Ok(Self { address, spare: Some(spare) });
         }
         start_collectors();
-        let address = lock(&ADDRESS).clone().or_else(os::launcher_address);
+        let address = engine_address().or_else(os::launcher_address);
         let address = address.ok_or("another copy of kernspan in this process has the session")?;
         Ok(Self { address, spare: shared.upgrade() })
     }

@@ -16,6 +16,8 @@ use opentelemetry_sdk::trace::SpanExporter;
 #[cfg(target_os = "linux")]
 pub(crate) use lease::Lease;
 pub use totals::Totals;
+#[cfg(target_os = "linux")]
+pub use {lease::engine_address, running::start_collectors};
 
 /// Starts recording, to the destinations that the environment names. Call it first in `main`.
 ///

@@ -142,7 +142,8 @@ fn start_engine(
     Ok(Some(engine))
 }
 
-pub(super) fn start_collectors() {
+/// Records ITT, NVTX and device work from now on.
+pub fn start_collectors() {
     #[cfg(feature = "opentelemetry")]
     {
         extern "C" fn current() -> kernspan_probe::SpanContext {
