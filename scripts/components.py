@@ -378,6 +378,42 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
             )
         ),
     ),
+    # What the Python package is tested with, and what `torch.compile` needs.
+    "python": (
+        PipTarget(("pytest==9.2.0", "iniconfig==2.3.1", "pluggy==1.7.0")),
+        PipTarget(("packaging==26.4", "pygments==2.21.1", "uvloop==0.24.0")),
+        PipTarget(
+            (
+                "opentelemetry-api==1.46.1",
+                "opentelemetry-sdk==1.46.1",
+                "opentelemetry-semantic-conventions==0.67b1",
+                "opentelemetry-instrumentation==0.67b1",
+                "opentelemetry-instrumentation-asgi==0.67b1",
+                "opentelemetry-instrumentation-fastapi==0.67b1",
+                "opentelemetry-util-http==0.67b1",
+                "asgiref==3.14.0",
+                "wrapt==2.5.2",
+            )
+        ),
+        PipTarget(
+            (
+                "fastapi==0.168.4",
+                "starlette==1.11.2",
+                "uvicorn==0.58.0",
+                "annotated-doc==0.0.7",
+                "annotated-types==0.8.0",
+                "anyio==4.16.0",
+                "click==8.5.1",
+                "h11==0.16.0",
+                "idna==3.22",
+                "pydantic==2.14.4",
+                "pydantic-core==2.50.5",
+                "typing-inspection==0.4.5",
+            )
+        ),
+        PipTarget(("sympy==1.14.0", "mpmath==1.3.0", "networkx==3.6.1")),
+        PipTarget(("filelock==4.7.0", "jinja2==3.1.6", "markupsafe==3.0.4")),
+    ),
     # Google's Perfetto protos, and a browser with its driver.
     "viewers": (
         SystemPackages(("chromium", "fonts-dejavu-core"), ("/usr/bin/chromium",)),

@@ -34,6 +34,11 @@ impl Member {
     }
 }
 
+/// A member with no wait to end.
+pub fn unqueued_member(request: Option<SpanContext>) -> Member {
+    Member { request, wait: Mutex::new(None) }
+}
+
 impl Sealed for Member {
     fn parent_context(&self) -> Option<SpanContext> {
         self.request

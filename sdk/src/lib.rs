@@ -86,17 +86,7 @@ pub use task::Task;
 #[cfg(feature = "macros")]
 pub use kernspan_macros::instrument;
 
-/// What the Python wheel needs beside the macros' functions. It may change in any release.
-#[doc(hidden)]
-pub mod __python {
-    pub use crate::context::span_context;
-    #[cfg(all(feature = "session", target_os = "linux"))]
-    pub use crate::session::{engine_address, start_collectors};
-    pub use crate::span::{annotate as annotate_span, enter};
-    pub use crate::task::{annotate as annotate_task, untie};
-}
-
-/// What the macros expand to. It may change in any release.
+/// What the macros expand to, and what the bindings for C and Python call. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     #[cfg(feature = "macros")]
@@ -115,9 +105,12 @@ pub mod __private {
         OFF as TASK_OFF, begin as begin_task, event, skip as skip_task, skip_event,
     };
 
-    pub use crate::{
-        context::context_from, span::annotate as annotate_span, task::annotate as annotate_task,
-    };
+    pub use crate::batch::unqueued_member;
+    pub use crate::context::context_from;
+    #[cfg(all(feature = "session", target_os = "linux"))]
+    pub use crate::session::{engine_address, start_collectors};
+    pub use crate::span::{annotate as annotate_span, enter};
+    pub use crate::task::{annotate as annotate_task, untie};
 
     /// Where this crate's source lies, for the build of the C library.
     pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));

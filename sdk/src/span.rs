@@ -82,11 +82,6 @@ pub fn enter(span: &Span) -> Entered<'static> {
     Entered::new(|ambient| span.open.as_ref().map_or(Token::NONE, |open| open.enter(ambient)))
 }
 
-/// Adds anything to a span.
-pub fn annotate(span: &Span, annotation: Annotation<'_>) {
-    span.annotate(annotation);
-}
-
 impl Span {
     pub(crate) fn untied(open: Option<OpenSpan>, mirror: Option<Mirror<true>>) -> Self {
         Self { offer: None, open, mirror }

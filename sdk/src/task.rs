@@ -142,11 +142,6 @@ pub fn untie(mut task: Task, domain: &Domain, name: Name<'_>) -> Span {
     Span::untied(open, Mirror::begin(domain.interned(), name, &[]))
 }
 
-/// Adds anything to a task.
-pub fn annotate(task: &Task, annotation: Annotation<'_>) {
-    task.annotate(annotation);
-}
-
 impl Task {
     /// Adds a field, or replaces the one of this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {

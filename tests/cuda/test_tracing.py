@@ -7,9 +7,10 @@ import subprocess
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from conftest import Trace
+from conftest import HERE, Trace
 
 GAVE_WAY = "another"
 MIXED = {
@@ -201,6 +202,39 @@ def test_gpt2_matches_torch_profiler(rig, report):
             assert Counter(pairs) == Counter(
                 (operator, kind(kernel)) for operator, kernel in theirs["operators"]
             )
+
+
+@pytest.mark.parametrize("how", ["init", "launcher"])
+def test_a_python_server_shows_each_kernel_under_its_own_request(rig, report, how):
+    server = ["python3", HERE / "server.py"]
+    done, trace = rig.trace_alone(server) if how == "init" else rig.trace(server)
+    printed = json.loads(done.stdout)
+    requests = printed["requests"]
+    assert len(requests) == 48 and printed["dropped"] == 0, done.stderr
+
+    def kernels(work):
+        found = [s for s in work if s.attributes["gpu.op"] == "kernel"]
+        return Counter((s.name, s.attributes["gpu.stream.id"]) for s in found)
+
+    alone = {s.attributes["client"]: s for s in trace.named("alone")}
+    expected = {client: kernels(trace.work_under(s)) for client, s in alone.items()}
+    streams = [{stream for _, stream in counts} for counts in expected.values()]
+    assert len(set.union(*streams)) == sum(map(len, streams)) == len(alone)
+    for request in requests:
+        span = SimpleNamespace(id=request["span_id"])
+        work = list(trace.work_under(span))
+        assert kernels(work) == expected[request["client"]]
+        assert {s.trace_id for s in work} == {request["trace_id"]}
+
+    # None is left over.
+    first = min(request["time"][0] for request in requests)
+    late = [s for s in trace.spans if "gpu.op" in s.attributes and s.start > first]
+    total = sum(expected[request["client"]].total() for request in requests)
+    assert kernels(late).total() == total > 10_000
+    times = [request["time"] for request in requests]
+    at_once = max(sum(a <= start < b for a, b in times) for start, _ in times)
+    assert at_once >= 6
+    report(f"Python server ({how}): {total} kernels of 48 requests, {at_once} at once")
 
 
 @pytest.mark.parametrize("order", [[], ["profiler first"]])

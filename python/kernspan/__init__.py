@@ -1,0 +1,61 @@
+"""Markers for inference code, with the GPU kernels that they launched under them.
+
+    OPS = kernspan.Domain("llm::op::gpu")
+
+    kernspan.init(output="trace.jsonl")
+    with OPS.task("matmul", n=3):
+        ...
+
+Nothing is recorded until the program calls `init()` or runs under `kernspan run`.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from . import _core, _hooks, _task, names
+from ._core import (
+    Domain,
+    Member,
+    Task,
+    __version__,
+    keep,
+    name_thread,
+    pause,
+    resume,
+    traceparent,
+)
+from ._profile import Profile, profile
+from ._session import Session, Totals, init
+
+__all__ = [
+    "Domain",
+    "Member",
+    "Profile",
+    "Session",
+    "Task",
+    "Totals",
+    "__version__",
+    "init",
+    "keep",
+    "name_thread",
+    "names",
+    "pause",
+    "profile",
+    "resume",
+    "traceparent",
+]
+
+if TYPE_CHECKING:
+    from . import torch as torch  # noqa: PLC0414
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        if name == "torch":
+            return importlib.import_module("kernspan.torch")
+        raise AttributeError(f"module 'kernspan' has no attribute {name!r}")
+
+
+_task.complete()
+_core.join()
+_hooks.install_if_on()

@@ -1,0 +1,133 @@
+import os
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
+from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, final
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+class _OpenTelemetryContext(Protocol):
+    @property
+    def trace_id(self) -> int: ...
+    @property
+    def span_id(self) -> int: ...
+
+class _OpenTelemetrySpan(Protocol):
+    def get_span_context(self) -> Any: ...
+
+_Parent: TypeAlias = (
+    Task | Member | str | _OpenTelemetrySpan | _OpenTelemetryContext | None
+)
+
+__version__: str
+
+@final
+class Domain:
+    """A group of markers, such as "llm::phases" or "llm::op::gpu"."""
+
+    def __new__(cls, name: str, /) -> Domain: ...
+    @property
+    def name(self) -> str: ...
+    def task(self, name: str, /, *, parent: _Parent = ..., **fields: object) -> Task:
+        """Makes a marker, for `with` or as a decorator."""
+
+    def event(self, name: str, /, **fields: object) -> None:
+        """Adds an event to the current marker."""
+
+    def counter(self, name: str, value: SupportsFloat, /) -> None:
+        """Records the value that a counter has from now on."""
+
+    def queued(self, *, parent: _Parent = ...) -> Member:
+        """Begins a request's wait for a batch. Its first step ends that."""
+
+    def batch(self, name: str, members: Iterable[_Parent], /, **fields: object) -> Task:
+        """Makes the task of one step that serves many requests."""
+
+@final
+class Task:
+    """A marker. Use it in `with`, once, or as a decorator."""
+
+    def __enter__(self) -> Task: ...
+    def __exit__(
+        self,
+        _kind: type[BaseException] | None,
+        error: BaseException | None,
+        _traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+    def __call__(self, function: _Function) -> _Function: ...
+    def record(self, /, **fields: object) -> None:
+        """Adds fields, or replaces those of these keys."""
+
+    def fail(self, error: str | BaseException, /) -> None:
+        """Gives the marker an error status."""
+
+    @property
+    def traceparent(self) -> str | None:
+        """Its W3C traceparent, or None while nothing is recorded."""
+
+@final
+class Member:
+    """A request that waits for a batch step. `Domain.queued()` makes one."""
+
+def keep() -> None:
+    """Under `--keep slow`, has the current request kept whole."""
+
+def traceparent() -> str | None:
+    """The W3C traceparent of the current marker or OpenTelemetry span."""
+
+def pause() -> None:
+    """Records nothing that begins from now on, until `resume()`."""
+
+def resume() -> None:
+    """Ends a `pause()`."""
+
+def name_thread(name: str, /) -> None:
+    """Gives the calling thread's outermost markers the attribute `thread.name`."""
+
+# The rest is for the package itself.
+
+@final
+class Session:
+    def __new__(
+        cls,
+        outputs: Sequence[str | os.PathLike[str]],
+        endpoint: str | None,
+        resource: Sequence[tuple[str, str]],
+        settings: Sequence[tuple[str, str]],
+    ) -> Session: ...
+    @staticmethod
+    def address() -> str | None: ...
+    def shutdown(self) -> tuple[list[int], bool, list[tuple[str, int]], str] | None: ...
+
+@final
+class Measurement:
+    def __new__(cls, external: bool | None, raw: bool) -> Measurement: ...
+    def end(self) -> Report | None: ...
+
+@final
+class Report:
+    def text(self, width: int) -> str: ...
+    def json(self) -> str: ...
+
+@final
+class Step:
+    def __new__(cls, callback: Callable[..., object], /) -> Step: ...
+    def __call__(self, *arguments: object) -> object: ...
+
+def adopt() -> None: ...
+def again(task: Task, /) -> Task: ...
+def carry(work: _Function, /) -> _Function: ...
+def command(words: Sequence[str]) -> int: ...
+def drain() -> None: ...
+def fail(task: Task, error: str | BaseException) -> None: ...
+def follow() -> None: ...
+def innermost() -> Task | None: ...
+def is_on() -> bool: ...
+def join() -> None: ...
+def publish() -> None: ...
+def publish_always() -> None: ...
+def record(task: Task, fields: dict[str, object]) -> None: ...
+def rejoin() -> None: ...
+def switch(task: Task | None, outermost: Task | None = None, /) -> Task | None: ...
+def traceparent_of(task: Task) -> str | None: ...
+def watch_opentelemetry(source: object, describe: Callable[[Any], object]) -> None: ...

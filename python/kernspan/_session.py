@@ -1,0 +1,113 @@
+"""Starting and stopping the recording."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from . import _core, _hooks
+
+_ENGINE_VARIABLE = "KERNSPAN_ENGINE"
+
+Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What became of a session's spans: recorded = exported + folded + dropped."""
+
+    recorded: int
+    exported: int
+    folded: int
+    dropped: int
+    complete: bool
+    """False if the engine did not answer in time. The counts are then unknown."""
+    dropped_by_cause: Mapping[str, int]
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class Session:
+    """A recording, which `init()` gives. It ends with the process, if not before."""
+
+    def __init__(self, session: _core.Session) -> None:
+        self._session = session
+        self._totals: Totals | None = None
+        # Workers that are spawned join our engine, as they would the launcher's.
+        self._former_engine = os.environ.get(_ENGINE_VARIABLE)
+        if address := session.address():
+            os.environ[_ENGINE_VARIABLE] = address
+
+    def shutdown(self) -> Totals:
+        """Stops recording, delivers what is left, and says what became of it all."""
+        if ended := self._session.shutdown():
+            (recorded, exported, folded, dropped), complete, causes, text = ended
+            self._totals = Totals(
+                recorded, exported, folded, dropped, complete, dict(causes), text
+            )
+            if self._former_engine is not None:
+                os.environ[_ENGINE_VARIABLE] = self._former_engine
+            elif not self._session.address():
+                os.environ.pop(_ENGINE_VARIABLE, None)
+        if self._totals is None:
+            raise RuntimeError("another thread is shutting the session down")
+        return self._totals
+
+    def __enter__(self) -> Session:  # noqa: PYI034
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+
+def init(
+    *,
+    output: Path | Iterable[Path] = (),
+    endpoint: str | None = None,
+    service_name: str | None = None,
+    resource: Mapping[str, object] | None = None,
+    keep: Literal["all", "slow"] | None = None,
+    settings: Mapping[str, object] | None = None,
+) -> Session:
+    """Starts recording. Call it before the program first uses a GPU.
+
+    Each argument replaces its environment variable, and `settings` any other that is
+    about export. Under `kernspan run`, and in a worker of a process that has a
+    session, it joins that one.
+
+    Raises RuntimeError if a setting is invalid, a file cannot be written, or a session
+    is running already.
+    """
+    outputs = [output] if isinstance(output, (str, os.PathLike)) else list(output)
+    attributes = {**_opentelemetry_service(), **(resource or {})}
+    if service_name is not None:
+        attributes["service.name"] = service_name
+    variables = {**(settings or {}), **({"KERNSPAN_KEEP": keep} if keep else {})}
+    session = Session(
+        _core.Session(outputs, endpoint, _pairs(attributes), _pairs(variables))
+    )
+    _hooks.install_if_on()
+    return session
+
+
+def _pairs(mapping: Mapping[str, object]) -> list[tuple[str, str]]:
+    return [(key, str(value)) for key, value in mapping.items()]
+
+
+def _opentelemetry_service() -> dict[str, object]:
+    """Our spans belong to the same service as those of the program's own SDK."""
+    if "opentelemetry.sdk.trace" not in sys.modules:
+        return {}
+    provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
+    attributes = getattr(getattr(provider, "resource", None), "attributes", {})
+    return {
+        key: value
+        for key, value in attributes.items()
+        if key.startswith(("service.", "deployment."))
+        and not str(value).startswith("unknown_service")
+    }

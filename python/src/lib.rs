@@ -1,0 +1,54 @@
+//! `kernspan._core`, the compiled half of the Python package. `_core.pyi` has its types.
+
+mod arguments;
+mod batch;
+mod carry;
+mod domain;
+mod fields;
+mod gil;
+mod names;
+mod object;
+mod parent;
+mod session;
+mod task;
+mod thread;
+mod variables;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+mod _core {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::batch::Member;
+    #[pymodule_export]
+    use crate::carry::{
+        Step, adopt, carry, follow, innermost, publish, publish_always, rejoin, switch,
+    };
+    #[pymodule_export]
+    use crate::domain::Domain;
+    #[pymodule_export]
+    use crate::parent::{keep, traceparent};
+    #[pymodule_export]
+    use crate::session::{
+        Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
+    };
+    #[pymodule_export]
+    use crate::task::{again, fail, record, traceparent_of};
+    #[pymodule_export]
+    use crate::variables::watch_opentelemetry;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+        module.add("Task", crate::object::task_class(module.py())?)?;
+        crate::variables::create(module.py())?;
+        crate::domain::add_task_method(module.py())
+    }
+}
+
+/// A function of the package's `_support` module.
+fn support<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    py.import("kernspan._support")?.getattr(name)
+}

@@ -1,0 +1,54 @@
+//! The current parent, and parents that the program names.
+
+use std::sync::Once;
+
+use kernspan::__private as sdk;
+use kernspan_probe::{SpanContext, process, warn, writer};
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::batch::Member;
+use crate::object::TaskRef;
+use crate::{thread, variables};
+
+/// The parent that a marker begun here would get.
+pub fn current(py: Python<'_>) -> Option<SpanContext> {
+    let ours = thread::with(py, |now| now.target().context())?;
+    ours.or_else(|| process::is_recording().then(|| writer::current(None))?)
+}
+
+/// Reads a `parent=`. [`SpanContext::NONE`] starts a new trace.
+pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
+    let py = parent.py();
+    let context = if parent.is_none() {
+        None
+    } else if let Some(task) = TaskRef::of(parent) {
+        task.context()
+    } else if let Ok(member) = parent.cast::<Member>() {
+        Some(sdk::parent_context(&member.get().0))
+    } else if let Ok(header) = parent.cast::<PyString>() {
+        // A client chooses the header, so a bad one must not fail the request. W3C says the same.
+        static WARNED: Once = Once::new();
+        let complain = |error: &_| {
+            if process::is_recording() {
+                WARNED.call_once(|| warn(format_args!("a parent is ignored: {error}")));
+            }
+        };
+        header.to_string_lossy().parse().inspect_err(complain).ok()
+    } else {
+        variables::from_ids(&crate::support(py, "ids_of")?.call1((parent,))?)
+    };
+    Ok(context.unwrap_or(SpanContext::NONE))
+}
+
+/// The W3C traceparent of the current marker or OpenTelemetry span, or None.
+#[pyfunction]
+pub fn traceparent(py: Python<'_>) -> Option<String> {
+    current(py).map(|context| context.to_string())
+}
+
+/// Under `--keep slow`, has the current request kept whole, however fast it is.
+#[pyfunction]
+pub fn keep(py: Python<'_>) {
+    thread::with(py, |now| now.under_target(kernspan::keep));
+}

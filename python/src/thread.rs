@@ -1,0 +1,458 @@
+//! Keeps a thread's stack in the probe in step with Python's contexts.
+//!
+//! The stack decides the parent of each kernel, so it must show the asyncio task that is running.
+//! Writing a context variable costs more than all the rest of a task. So the innermost task is
+//! kept here, and is *published* to the variable only where the context is left or copied.
+
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use kernspan::__private as sdk;
+use kernspan_probe::writer::Annotation;
+use kernspan_probe::{SpanContext, process};
+use pyo3::prelude::*;
+
+use crate::object::{TaskRef, with_pyo3};
+use crate::variables;
+
+/// With more frames, contexts are being switched behind our back. The probe takes 200.
+const MAX_FRAMES: usize = 150;
+
+/// For schedulers that we have no hooks in.
+pub static PUBLISHES_ALWAYS: AtomicBool = AtomicBool::new(false);
+
+pub type Link = Option<TaskRef>;
+
+#[inline(always)]
+fn address(link: &Link) -> usize {
+    link.as_ref().map_or(0, TaskRef::address)
+}
+
+/// Skips tasks that are abandoned.
+#[inline(always)]
+fn resolve(mut link: Link) -> Link {
+    while let Some(task) = link.as_ref().filter(|task| task.is_abandoned.get()) {
+        link = task.copy_of_previous();
+    }
+    link
+}
+
+/// What we know of a context.
+#[derive(Clone, Default)]
+pub struct Place {
+    /// Its innermost task.
+    pub current: Link,
+    /// What its variable holds.
+    pub stored: Link,
+}
+
+/// What markers and kernels are to be children of.
+pub enum Target {
+    Nobody,
+    Task(TaskRef),
+    OpenTelemetry(SpanContext),
+}
+
+impl Target {
+    #[inline(always)]
+    fn key(&self) -> u64 {
+        match self {
+            Self::Nobody => 0,
+            Self::Task(task) => task.address() as u64,
+            Self::OpenTelemetry(context) => context.span,
+        }
+    }
+
+    pub fn context(&self) -> Option<SpanContext> {
+        match self {
+            Self::Nobody => None,
+            Self::Task(task) => task.context(),
+            Self::OpenTelemetry(context) => Some(*context),
+        }
+    }
+
+    fn enter(&self) -> Option<kernspan::Entered<'static>> {
+        let own = if let Self::Task(task) = self { task.enter_untied() } else { None };
+        own.or_else(|| Some(sdk::context_from(self.context()?)?.enter()))
+    }
+}
+
+/// One of our frames on the probe's stack, where those of ITT and NVTX may lie between them.
+struct Frame {
+    /// That of its [`Target`].
+    key: u64,
+    task: Link,
+    hold: Hold,
+}
+
+enum Hold {
+    /// The task began here. If that was in a context that we did not see entered, this also has
+    /// the place to go back to.
+    Begun(kernspan::Task, Option<Box<Place>>),
+    Entered {
+        _guard: Option<kernspan::Entered<'static>>,
+    },
+}
+
+/// No Python code may run while this is borrowed, since that code may use markers.
+#[derive(Default)]
+pub struct Thread {
+    frames: Vec<Frame>,
+    place: Place,
+    /// In a pool's job: its parent, and what copies of its submitter's context hold.
+    job: Option<Place>,
+    in_event_loop: bool,
+    opentelemetry_context: Option<Py<PyAny>>,
+    opentelemetry_span: Option<SpanContext>,
+}
+
+impl Drop for Thread {
+    /// The GIL is gone by now. There is something to leak only if a task was left open, and the
+    /// probe marks that one as unfinished.
+    fn drop(&mut self) {
+        self.frames.drain(..).for_each(std::mem::forget);
+        std::mem::forget((std::mem::take(&mut self.place), self.job.take()));
+    }
+}
+
+impl Thread {
+    #[inline(always)]
+    fn has_seen(&self, theirs: &Option<Bound<'_, PyAny>>) -> bool {
+        self.opentelemetry_context.as_ref().map(Py::as_ptr) == theirs.as_ref().map(Bound::as_ptr)
+    }
+
+    /// The id of OpenTelemetry's current span, or zero.
+    #[inline(always)]
+    fn ambient(&self) -> u64 {
+        self.opentelemetry_span.as_ref().map_or(0, |span| span.span)
+    }
+
+    /// Whether a task can begin with nothing more to do than to push it.
+    #[inline(always)]
+    fn is_settled(&self) -> bool {
+        let key = match &self.place.current {
+            Some(task) if task.is_abandoned.get() => return false,
+            Some(task) if self.ambient() == 0 || task.ambient.get() == self.ambient() => {
+                task.address() as u64
+            }
+            _ => self.ambient(),
+        };
+        self.frames.last().map_or(0, |frame| frame.key) == key
+            && !(key == 0 && self.in_event_loop)
+            && !PUBLISHES_ALWAYS.load(Ordering::Relaxed)
+    }
+}
+
+thread_local!(static THREAD: RefCell<Thread> = RefCell::default());
+
+/// Begins `task` and makes it current. `begin` gets the parent to name, unless that is the
+/// innermost frame.
+#[inline(always)]
+pub fn begin(
+    py: Python<'_>,
+    task: &TaskRef,
+    named: Option<SpanContext>,
+    begin: impl FnOnce(Option<&SpanContext>) -> kernspan::Task,
+) {
+    let (theirs, stored) = (variables::opentelemetry_context(py), variables::stored(py));
+    let _ = THREAD.try_with(|cell| match cell.try_borrow_mut() {
+        Ok(mut thread)
+            if named.is_none()
+                && thread.has_seen(&theirs)
+                && address(&stored) == address(&thread.place.stored)
+                && thread.is_settled() =>
+        {
+            let guard = begin(None);
+            task.note_begun(&guard, thread.place.current.replace(task.clone()), thread.ambient());
+            thread.frames.push(Frame::begun(task, guard, None));
+        }
+        borrowed => {
+            drop(borrowed);
+            with(py, |now| now.begin(task, named, begin));
+        }
+    });
+}
+
+/// Takes `task` out of the context and off the stack. True if that ended its span.
+#[inline(always)]
+pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
+    // A task that is current and was never published is known to no context.
+    let end_unpublished = |cell: &RefCell<Thread>| {
+        let thread = &mut *cell.try_borrow_mut().ok()?;
+        let Frame { key, hold: Hold::Begun(guard, None), .. } = thread.frames.last()? else {
+            return None;
+        };
+        let is_published =
+            |stored: &TaskRef| stored.address() == task.address() || stored.is_abandoned.get();
+        if *key != task.address() as u64
+            || address(&thread.place.current) != task.address()
+            || thread.place.stored.as_ref().is_some_and(is_published)
+        {
+            return None;
+        }
+        task.add_late(guard);
+        thread.place.current = task.previous.take();
+        thread.frames.truncate(thread.frames.len() - 1);
+        Some(())
+    };
+    THREAD.try_with(end_unpublished) == Ok(Some(())) || with(py, |now| now.end(task)) == Some(true)
+}
+
+/// The calling thread, with what the running context holds.
+pub struct Now<'a> {
+    thread: &'a mut Thread,
+    stored: Link,
+    must_store: bool,
+}
+
+/// Runs `work`, which must run no Python code. `None` while the thread is ending.
+#[inline(never)]
+pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R> {
+    let run = |cell: &RefCell<Thread>| {
+        let theirs = variables::opentelemetry_context(py);
+        if !cell.try_borrow().ok()?.has_seen(&theirs) {
+            with_pyo3(py, || note_opentelemetry(cell, theirs));
+        }
+        let mut thread = cell.try_borrow_mut().ok()?;
+        let mut now = Now { thread: &mut thread, stored: variables::stored(py), must_store: false };
+        let result = work(&mut now);
+        if now.must_store {
+            let stored = now.stored;
+            drop(thread);
+            variables::store(py, stored);
+        }
+        Some(result)
+    };
+    THREAD.try_with(run).ok()?
+}
+
+fn note_opentelemetry(cell: &RefCell<Thread>, context: Option<Bound<'_, PyAny>>) {
+    let span = context.as_ref().and_then(variables::span_in);
+    let mut thread = cell.borrow_mut();
+    thread.opentelemetry_span = span;
+    let former = std::mem::replace(&mut thread.opentelemetry_context, context.map(Bound::unbind));
+    drop(thread);
+    drop(former);
+}
+
+impl Now<'_> {
+    /// False in a context that was entered with no hook, as by `Context.run`.
+    #[inline(always)]
+    fn is_known(&self) -> bool {
+        address(&self.stored) == address(&self.thread.place.stored)
+    }
+
+    #[inline(always)]
+    pub fn current(&self) -> Link {
+        let link = match &self.thread.job {
+            _ if self.is_known() => &self.thread.place.current,
+            Some(job) if address(&job.stored) == address(&self.stored) => &job.current,
+            _ => &self.stored,
+        };
+        resolve(link.clone())
+    }
+
+    /// The id of OpenTelemetry's current span, or zero.
+    #[inline(always)]
+    pub fn ambient(&self) -> u64 {
+        self.thread.ambient()
+    }
+
+    /// Of our task and OpenTelemetry's span, the one that became current later.
+    #[inline(always)]
+    pub fn target(&self) -> Target {
+        match (self.current(), self.thread.opentelemetry_span) {
+            (Some(task), Some(span)) if task.ambient.get() == span.span => Target::Task(task),
+            (_, Some(span)) => Target::OpenTelemetry(span),
+            (task, None) => task.map_or(Target::Nobody, Target::Task),
+        }
+    }
+
+    #[inline(always)]
+    fn shows(&self, target: &Target) -> bool {
+        self.thread.frames.last().map_or(0, |frame| frame.key) == target.key()
+    }
+
+    fn store(&mut self, link: Link) {
+        self.must_store |= address(&link) != address(&self.stored);
+        self.stored = link;
+    }
+
+    /// Writes the innermost task to the variable, for whoever copies or resumes the context.
+    pub fn publish(&mut self) {
+        if self.is_known() {
+            self.thread.place.stored = self.thread.place.current.clone();
+            self.store(self.thread.place.current.clone());
+        }
+    }
+
+    /// Takes the running context for the one that we know.
+    pub fn adopt(&mut self) {
+        self.thread.place = Place { current: self.stored(), stored: self.stored() };
+        self.follow();
+    }
+
+    /// Has the probe's stack show the target.
+    pub fn follow(&mut self) {
+        let target = self.target();
+        let frames = &self.thread.frames;
+        match frames.iter().rposition(|frame| frame.key == target.key()) {
+            Some(index) => self.leave_all_but(index + 1),
+            None if target.key() == 0 || !process::is_recording() => self.leave_all_but(0),
+            None => {
+                self.make_room();
+                let hold = Hold::Entered { _guard: target.enter() };
+                let key = target.key();
+                let task = if let Target::Task(task) = target { Some(task) } else { None };
+                self.thread.frames.push(Frame { key, task, hold });
+            }
+        }
+    }
+
+    fn make_room(&mut self) {
+        let is_stale = |top: &mut Frame| top.task.as_ref().is_some_and(|it| it.is_abandoned.get());
+        while let Some(frame) = self.thread.frames.pop_if(is_stale) {
+            frame.leave();
+        }
+        if self.thread.frames.len() >= MAX_FRAMES {
+            self.leave_all_but(0);
+        }
+    }
+
+    fn leave_all_but(&mut self, count: usize) {
+        self.thread.frames.drain(count..).rev().for_each(Frame::leave);
+    }
+
+    pub fn begin_step(&mut self) {
+        self.thread.in_event_loop = true;
+        self.adopt();
+    }
+
+    pub fn end_step(&mut self) {
+        self.publish();
+        self.leave_all_but(0);
+        self.thread.in_event_loop = false;
+        self.thread.place = Place::default();
+    }
+
+    pub fn stored(&self) -> Link {
+        self.stored.clone()
+    }
+
+    pub fn begin_job(&mut self, job: Place) {
+        self.thread.place = Place { current: job.current.clone(), stored: self.stored() };
+        self.thread.job = Some(job);
+        self.follow();
+    }
+
+    /// `stored` is what the worker's own context held before.
+    pub fn end_job(&mut self, stored: Link) {
+        self.store(stored);
+        self.leave_all_but(0);
+        (self.thread.place, self.thread.job) = (Place::default(), None);
+    }
+
+    /// Makes `link` the innermost task, and gives the one that was.
+    pub fn switch(&mut self, link: Link) -> Link {
+        let former = self.current();
+        if self.is_known() {
+            self.thread.place.current = link;
+            self.publish();
+        } else {
+            self.store(link);
+        }
+        self.follow();
+        former
+    }
+
+    /// Runs `work` with the target on the stack, and leaves the stack as it was.
+    pub fn under_target(&self, work: impl FnOnce()) {
+        let target = self.target();
+        let _entered = (!self.shows(&target)).then(|| target.enter());
+        work();
+    }
+
+    fn begin(
+        &mut self,
+        task: &TaskRef,
+        named: Option<SpanContext>,
+        begin: impl FnOnce(Option<&SpanContext>) -> kernspan::Task,
+    ) {
+        let target = self.target();
+        let parent = if named.is_none() && self.shows(&target) {
+            None
+        } else {
+            self.make_room();
+            named.or_else(|| target.context()).or(Some(SpanContext::NONE))
+        };
+        let guard = begin(parent.as_ref());
+        task.note_begun(&guard, self.current(), self.ambient());
+
+        let is_known = self.is_known();
+        let place = Place { current: Some(task.clone()), stored: self.stored() };
+        let former = std::mem::replace(&mut self.thread.place, place);
+        // A copy of the context that we do not see made must still be of the right request.
+        let is_request = named.is_some() || matches!(target, Target::Nobody);
+        if !is_known
+            || is_request && self.thread.in_event_loop
+            || PUBLISHES_ALWAYS.load(Ordering::Relaxed)
+        {
+            self.publish();
+        }
+        self.thread.frames.push(Frame::begun(task, guard, (!is_known).then(|| Box::new(former))));
+    }
+
+    fn end(&mut self, task: &TaskRef) -> bool {
+        if address(&self.current()) != task.address() {
+            task.is_abandoned.set(true);
+        } else if self.is_known() {
+            self.thread.place.current = task.previous.take();
+            if address(&resolve(self.stored())) == task.address() {
+                self.publish();
+            }
+        } else {
+            self.store(task.previous.take());
+        }
+        let key = task.address() as u64;
+        let is_its_own = |top: &mut Frame| top.key == key && matches!(top.hold, Hold::Begun(..));
+        if let Some(Frame { hold: Hold::Begun(guard, former), .. }) =
+            self.thread.frames.pop_if(is_its_own)
+        {
+            task.add_late(&guard);
+            if let Some(place) = former {
+                self.thread.place = *place;
+            }
+            return true;
+        }
+        self.thread.frames.extract_if(.., |frame| frame.key == key).for_each(Frame::leave);
+        self.follow();
+        false
+    }
+
+    /// False if the task is not tied to this thread.
+    pub fn annotate(&self, task: &TaskRef, annotation: Annotation<'_>) -> bool {
+        let guard = self.thread.frames.iter().rev().find_map(|frame| match &frame.hold {
+            Hold::Begun(guard, _) if address(&frame.task) == task.address() => Some(guard),
+            _ => None,
+        });
+        guard.map(|guard| sdk::annotate_task(guard, annotation)).is_some()
+    }
+}
+
+impl Frame {
+    #[inline(always)]
+    fn begun(task: &TaskRef, guard: kernspan::Task, former: Option<Box<Place>>) -> Self {
+        Self {
+            key: task.address() as u64,
+            task: Some(task.clone()),
+            hold: Hold::Begun(guard, former),
+        }
+    }
+
+    /// Takes it off the probe's stack. A task that began in it stays open.
+    fn leave(self) {
+        if let Self { task: Some(task), hold: Hold::Begun(guard, _), .. } = self {
+            task.untie(guard);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The two context variables that decide a parent: ours, and OpenTelemetry's.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::OnceLock;
+
+use kernspan_probe::SpanContext;
+use kernspan_probe::dynamic::Library;
+use pyo3::exceptions::PyImportError;
+use pyo3::ffi::PyObject;
+use pyo3::intern;
+use pyo3::prelude::*;
+
+use crate::gil::UnderGil;
+use crate::object::TaskRef;
+use crate::thread::Link;
+
+type Get = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut *mut PyObject) -> c_int;
+
+struct Ours {
+    variable: Py<PyAny>,
+    /// `PyContextVar_Get` is public and several times faster than the method. It is not in the
+    /// stable ABI, so it is looked up rather than linked.
+    get: Get,
+}
+
+struct Theirs {
+    /// A `ContextVar`, or else a function that gives the context.
+    source: Py<PyAny>,
+    is_variable: bool,
+    describe: Py<PyAny>,
+}
+
+static OURS: OnceLock<Ours> = OnceLock::new();
+static THEIRS: UnderGil<Cell<Option<&'static Theirs>>> = UnderGil::new(Cell::new(None));
+
+fn variable_type(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+    py.import("contextvars")?.getattr("ContextVar")
+}
+
+pub fn create(py: Python<'_>) -> PyResult<()> {
+    // SAFETY: that has been its signature since Python 3.7.
+    let get = unsafe { Library::GLOBAL.symbol::<Get>(c"PyContextVar_Get") };
+    let variable = variable_type(py)?.call1(("kernspan",))?.unbind();
+    let _ = OURS.set(Ours { variable, get: get.map_err(PyImportError::new_err)? });
+    Ok(())
+}
+
+/// `describe` turns one of OpenTelemetry's contexts into its span's ids.
+#[pyfunction]
+pub fn watch_opentelemetry(source: Bound<'_, PyAny>, describe: Py<PyAny>) -> PyResult<()> {
+    let py = source.py();
+    let is_variable = source.is_exact_instance(&variable_type(py)?);
+    let theirs = Theirs { source: source.unbind(), is_variable, describe };
+    THEIRS.get(py).set(Some(Box::leak(Box::new(theirs))));
+    Ok(())
+}
+
+/// `variable` must be a `ContextVar`, so that this cannot fail.
+#[inline(always)]
+fn read<'py>(py: Python<'py>, variable: &Py<PyAny>) -> Option<Bound<'py, PyAny>> {
+    let mut value = ptr::null_mut();
+    // SAFETY: the thread is attached, and the function stores null or a new reference.
+    unsafe {
+        (OURS.get()?.get)(variable.as_ptr(), ptr::null_mut(), &mut value);
+        Bound::from_owned_ptr_or_opt(py, value)
+    }
+}
+
+/// The task that the running context holds.
+#[inline(always)]
+pub fn stored(py: Python<'_>) -> Link {
+    TaskRef::of(&read(py, &OURS.get()?.variable)?)
+}
+
+/// It allocates, so a collection may run any code meanwhile.
+pub fn store(py: Python<'_>, task: Link) {
+    if let Some(ours) = OURS.get() {
+        let _ = ours.variable.bind(py).call_method1(intern!(py, "set"), (task,));
+    }
+}
+
+/// OpenTelemetry's current context. Those never change, so its identity stands for its span.
+#[inline(always)]
+pub fn opentelemetry_context(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    let theirs = THEIRS.get(py).get()?;
+    if theirs.is_variable { read(py, &theirs.source) } else { theirs.source.bind(py).call0().ok() }
+}
+
+pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
+    let theirs = THEIRS.get(context.py()).get()?;
+    from_ids(&theirs.describe.bind(context.py()).call1((context,)).ok()?)
+}
+
+/// Reads what `_support.ids_of` gives.
+pub fn from_ids(ids: &Bound<'_, PyAny>) -> Option<SpanContext> {
+    let (high, low, span, sampled, remote) = ids.extract().ok()?;
+    SpanContext { trace: [high, low], span, sampled, remote }.valid()
+}
