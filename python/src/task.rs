@@ -211,7 +211,7 @@ impl TaskRef {
             drop(sdk::begin_step(members, || sdk::TASK_OFF));
             match arguments.parent {
                 None => self.skip(py),
-                Some(SpanContext::NONE) => {}
+                Some(parent) if parent.valid().is_none() => {}
                 parent => thread::begin(py, self, parent, sdk::skip_task),
             }
             return;

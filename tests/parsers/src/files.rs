@@ -57,7 +57,7 @@ fn span(dice: &mut Dice<'_>) -> Span {
     };
     // The readers keep this one apart.
     span.attributes.retain(|(key, _)| key != "thread.id");
-    first.into_iter().for_each(|it| set_attribute(&mut span.attributes, it));
+    first.into_iter().for_each(|it| _ = set_attribute(&mut span.attributes, it));
     for _ in 0..dice.below(3) {
         match dice.below(3) {
             0 => span.error = Some(name(dice)),
