@@ -49,7 +49,8 @@ impl FileFormat {
 
 /// The files that sessions have written, by [`identity`]. They stay open, and so locked, between
 /// sessions.
-static WRITTEN: Mutex<VecDeque<((u32, PathBuf), Held<File>)>> = Mutex::new(VecDeque::new());
+static WRITTEN: Mutex<VecDeque<Written>> = Mutex::new(VecDeque::new());
+type Written = ((u32, PathBuf), Held<File>);
 /// A program that gives each session a new file must not run out of descriptors.
 const REMEMBERED_FILES: usize = 16;
 

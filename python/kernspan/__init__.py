@@ -47,7 +47,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from . import torch as torch  # noqa: PLC0414
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -24,7 +24,7 @@ _is_installed = False
 
 def install_if_on() -> None:
     """A program that records nothing keeps its libraries as they are."""
-    global _is_installed  # noqa: PLW0603
+    global _is_installed
     if not _core.is_on():
         return
     if not _is_installed:

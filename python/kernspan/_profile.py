@@ -32,7 +32,7 @@ class Profile:
     @property
     def report(self) -> dict[str, Any]:
         """The data, as `kernspan report --json` prints it."""
-        import json  # noqa: PLC0415  It would double the time to import kernspan.
+        import json  # It would double the time to import kernspan.
 
         if self._report is None:
             raise RuntimeError("a profile has its report only after its `with` block")
@@ -48,7 +48,7 @@ class Profile:
         return self._text(shutil.get_terminal_size((_NOTEBOOK_COLUMNS, 0)).columns)
 
     def _repr_html_(self) -> str:
-        import html  # noqa: PLC0415
+        import html
 
         # Notebooks wrap lines, which would tear the tables apart, and typeset `$…$`.
         style = "white-space: pre; overflow-x: auto; line-height: 1.35"

@@ -12,7 +12,9 @@ def record(self: Task, /, **fields: object) -> None:
 def fail(self: Task, error: str | BaseException, /) -> None:
     """Gives the marker an error status, from a message or an exception."""
     if not isinstance(error, (str, BaseException)):
-        raise TypeError(f"fail() takes a str or an exception, not {type(error).__name__}")
+        raise TypeError(
+            f"fail() takes a str or an exception, not {type(error).__name__}"
+        )
     _core.fail(self, error)
 
 

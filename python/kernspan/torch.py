@@ -80,7 +80,9 @@ def annotate(
     `torch.compile` has compiled has no markers inside, and they break no graph.
     """
     if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"annotate() takes a torch.nn.Module, not {type(model).__name__}")
+        raise TypeError(
+            f"annotate() takes a torch.nn.Module, not {type(model).__name__}"
+        )
     markers, handles = Domain(domain), []
     for path, module in _modules(model, depth):
         marker = _Marker(markers, path or type(_source(model)).__name__)

@@ -161,7 +161,11 @@ def main() -> None:
     for subject, each in found.items():
         median = statistics.median(each)
         ratio = statistics.median(found[PEER]) / median
-        cheaper = f"{ratio:6.0f} times cheaper" if ratio > 1.5 and "step" not in subject else ""
+        cheaper = (
+            f"{ratio:6.0f} times cheaper"
+            if ratio > 1.5 and "step" not in subject
+            else ""
+        )
         print(f"{subject:36}{median:8.0f} ns{cheaper}")
 
 

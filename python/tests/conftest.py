@@ -13,14 +13,18 @@ from support import Trace
 def finish(tmp_path):
     """Starts a session. The function that it gives ends it, and gives its trace."""
     path = tmp_path / "trace.jsonl"
-    with kernspan.init(output=path, settings={"KERNSPAN_SHUTDOWN_TIMEOUT": "60s"}) as it:
+    with kernspan.init(
+        output=path, settings={"KERNSPAN_SHUTDOWN_TIMEOUT": "60s"}
+    ) as it:
 
         def finish():
             assert kernspan.traceparent() is None, "a span is still current"
             totals = it.shutdown()
             assert totals.complete and totals.dropped == 0, totals
             trace = Trace(path)
-            assert not [s.name for s in trace.spans if "kernspan.unfinished" in s.fields]
+            assert not [
+                s.name for s in trace.spans if "kernspan.unfinished" in s.fields
+            ]
             return trace
 
         yield finish

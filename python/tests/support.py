@@ -95,7 +95,7 @@ class Trace:
 
 @functools.cache
 def _device():
-    import pyopencl as cl  # noqa: PLC0415  It must come after init().
+    import pyopencl as cl  # It must come after init().
 
     (platform,) = [it for it in cl.get_platforms() if "Portable" in it.name]
     context = cl.Context(platform.get_devices())

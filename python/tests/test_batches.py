@@ -36,7 +36,10 @@ def test_a_step_is_a_trace_that_each_member_links_to(finish, run_async):
     each = ["", "/detokenize", "/queue"]
     assert trace.paths() == [*(name + it for name in "ab" for it in each), "decode"]
     (step,) = [it for it in trace.named("decode") if it.scope == "llm::phases"]
-    assert (step.fields["size"], links(step)) == (2, sorted([trace["a"].id, trace["b"].id]))
+    assert (step.fields["size"], links(step)) == (
+        2,
+        sorted([trace["a"].id, trace["b"].id]),
+    )
     stand_ins = [it for it in trace.named("decode") if it is not step]
     assert sorted(trace.path(it) for it in stand_ins) == ["a/", "b/"]
     assert all(links(it) == [step.id] for it in stand_ins)

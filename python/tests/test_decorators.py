@@ -112,7 +112,10 @@ def test_a_generator_that_is_dropped_or_fails(finish):
             failing.throw(ValueError("bad"))
         launch(1)
     trace = finish()
-    assert [trace.kernels()[n] for n in (1, 13, 23)] == ["other request", *["tokens"] * 2]
+    assert [trace.kernels()[n] for n in (1, 13, 23)] == [
+        "other request",
+        *["tokens"] * 2,
+    ]
     assert [span.error for span in trace.named("tokens")] == [None, "ValueError: bad"]
 
 
@@ -143,7 +146,10 @@ def test_async_generators_that_interleave(finish, run_async):
     trace = finish()
     for number, path in trace.kernels().items():
         assert path == ("request" if number > 100 else "request/stream")
-    traces = [{s.trace for s in trace.named("tag") if s.fields["gpu.grid"][0] // 10 % 10 == n} for n in (1, 2)]
+    traces = [
+        {s.trace for s in trace.named("tag") if s.fields["gpu.grid"][0] // 10 % 10 == n}
+        for n in (1, 2)
+    ]
     assert len(trace.kernels()) == 14
     assert traces == [{span.trace} for span in trace.named("request")]
 

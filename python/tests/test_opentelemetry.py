@@ -40,7 +40,10 @@ def test_the_span_that_became_current_last_is_the_parent(finish, tracer, exporte
 
 
 def test_a_span_that_was_current_before_init(tmp_path, tracer, exporter):
-    with tracer.start_as_current_span("job"), kernspan.init(output=tmp_path / "t.jsonl"):
+    with (
+        tracer.start_as_current_span("job"),
+        kernspan.init(output=tmp_path / "t.jsonl"),
+    ):
         launch(1)
     assert Trace(tmp_path / "t.jsonl").with_spans_of(exporter).kernels() == {1: "job"}
 
@@ -50,7 +53,11 @@ def test_a_span_or_its_context_as_a_named_parent(finish, tracer, exporter):
         for parent in (span, span.get_span_context(), otel.INVALID_SPAN):
             with OPS.task("op", parent=parent):
                 pass
-    assert finish().with_spans_of(exporter).paths() == ["op", "request/op", "request/op"]
+    assert finish().with_spans_of(exporter).paths() == [
+        "op",
+        "request/op",
+        "request/op",
+    ]
 
 
 def test_a_request_that_is_not_sampled_has_no_markers_or_kernels(finish):
@@ -124,7 +131,9 @@ def test_concurrent_requests_to_fastapi(finish, run_async, provider, exporter, r
     async def get(address, number):
         reader, writer = await asyncio.open_connection(*address)
         head = f"GET /{route}/{number} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n"
-        writer.write(f"{head}traceparent: 00-{number:032x}-{1:016x}-01\r\n\r\n".encode())
+        writer.write(
+            f"{head}traceparent: 00-{number:032x}-{1:016x}-01\r\n\r\n".encode()
+        )
         assert b"200 OK" in await reader.read()
         writer.close()
 

@@ -55,7 +55,9 @@ def test_libraries_that_are_imported_later_and_no_shutdown(tmp_path, launcher):
         uvloop.run(main())
 
     done = run([*launcher, *as_program(program, tmp_path)], tmp_path)
-    assert Trace(tmp_path / "t.jsonl").kernels() == dict(enumerate(done.stdout.split(), 1))
+    assert Trace(tmp_path / "t.jsonl").kernels() == dict(
+        enumerate(done.stdout.split(), 1)
+    )
 
 
 @pytest.mark.parametrize("launcher", [[], LAUNCHER], ids=["init", "launcher"])
@@ -193,12 +195,20 @@ def test_a_bad_setting_is_named_and_a_second_session_refused(tmp_path):
             kernspan.init()
         with OPS.task("op"):
             pass
-    assert str(session.shutdown()) == "1 spans recorded: 1 exported, 0 folded, 0 dropped"
+    assert (
+        str(session.shutdown()) == "1 spans recorded: 1 exported, 0 folded, 0 dropped"
+    )
 
 
 def test_the_command_has_its_own_name_and_gives_the_programs_status(tmp_path):
-    assert run([*COMMAND, "--version"], tmp_path).stdout == f"kernspan {kernspan.__version__}\n"
-    assert "missing.otlp" in run([*COMMAND, "report", "missing.otlp"], tmp_path, 125).stderr
+    assert (
+        run([*COMMAND, "--version"], tmp_path).stdout
+        == f"kernspan {kernspan.__version__}\n"
+    )
+    assert (
+        "missing.otlp"
+        in run([*COMMAND, "report", "missing.otlp"], tmp_path, 125).stderr
+    )
     run([*LAUNCHER, "sh", "-c", "exit 7"], tmp_path, 7)
 
 
@@ -209,7 +219,9 @@ def test_the_command_passes_signals_on_and_ignores_none_for_the_program(tmp_path
     assert len({int(mask, 16) % (1 << 31) for mask in masks}) == 1
     wait = "import signal, sys; signal.signal(15, lambda *_: sys.exit(9)); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*LAUNCHER, sys.executable, "-c", wait], cwd=tmp_path, **pipes) as it:
+    with subprocess.Popen(
+        [*LAUNCHER, sys.executable, "-c", wait], cwd=tmp_path, **pipes
+    ) as it:
         it.stdout.readline()
         it.send_signal(signal.SIGTERM)
         assert it.wait(60) == 9

@@ -19,7 +19,10 @@ def test_a_profile_needs_no_session(monkeypatch):
         for number in (1, 2):
             with OPS.task("matmul"):
                 launch(number)
-    assert (calls(profile, "markers"), calls(profile, "operations")) == ({"matmul": 2}, {"tag": 2})
+    assert (calls(profile, "markers"), calls(profile, "operations")) == (
+        {"matmul": 2},
+        {"tag": 2},
+    )
     assert profile.report["markers"][0]["device_ns"] > 0
     assert not profile.report["incomplete"]
     for columns in (60, 140):
@@ -40,7 +43,11 @@ def test_a_profile_in_a_session_a_loop_and_a_failure(finish, run_async):
     async def main():
         with OPS.task("before"):
             pass
-        with pytest.raises(ValueError), kernspan.profile() as profile, OPS.task("inside"):
+        with (
+            pytest.raises(ValueError),
+            kernspan.profile() as profile,
+            OPS.task("inside"),
+        ):
             await asyncio.sleep(0)
             raise ValueError
         return profile

@@ -89,7 +89,10 @@ def test_an_exception_is_recorded_and_passes_unchanged(finish):
     trace = finish()
     assert trace["request"].error == trace["op"].error == "KeyError: 'weights'"
     event = trace["op"].events["exception"]
-    assert (event["exception.type"], event["exception.message"]) == ("KeyError", "'weights'")
+    assert (event["exception.type"], event["exception.message"]) == (
+        "KeyError",
+        "'weights'",
+    )
     assert "raise error" in event["exception.stacktrace"]
 
 
@@ -235,7 +238,10 @@ def test_a_task_keeps_nothing_alive(finish):
 
     def use():
         for number in range(1000):
-            with PHASES.task("a", parent=None), OPS.task("b", n=1000 + number, s=f"{number}"):
+            with (
+                PHASES.task("a", parent=None),
+                OPS.task("b", n=1000 + number, s=f"{number}"),
+            ):
                 pass
 
     value = Tensor()

@@ -35,7 +35,9 @@ def compiled_graphs(model, **options):
     graphs = []
 
     def backend(graph, _):
-        graphs.append([str(n.target) for n in graph.graph.nodes if n.op.startswith("call")])
+        graphs.append(
+            [str(n.target) for n in graph.graph.nodes if n.op.startswith("call")]
+        )
         return graph.forward
 
     torch.compiler.reset()
@@ -53,7 +55,10 @@ def test_each_module_has_one_marker_until_removed(finish):
     assert torch.equal(model(x), annotated)
     trace = finish()
     assert trace.paths() == EAGER
-    assert (trace["body.1"].scope, trace["body.1"].fields["module"]) == ("torch::op", "ReLU")
+    assert (trace["body.1"].scope, trace["body.1"].fields["module"]) == (
+        "torch::op",
+        "ReLU",
+    )
 
 
 def test_depth_and_domain(finish):
@@ -61,7 +66,10 @@ def test_depth_and_domain(finish):
     kernspan.torch.annotate(model, domain="bert::op", depth=1)
     model(torch.ones(4))
     trace = finish()
-    assert (trace.paths(), trace["Net"].scope) == (["Net", "Net/body", "Net/head"], "bert::op")
+    assert (trace.paths(), trace["Net"].scope) == (
+        ["Net", "Net/body", "Net/head"],
+        "bert::op",
+    )
     with pytest.raises(TypeError, match="not str"):
         kernspan.torch.annotate("model")
 
@@ -83,7 +91,10 @@ def test_the_next_call_after_an_interrupt_starts_afresh(finish):
 
     model = Net()
     kernspan.torch.annotate(model, depth=1)
-    with model.head.register_forward_pre_hook(interrupt), pytest.raises(KeyboardInterrupt):
+    with (
+        model.head.register_forward_pre_hook(interrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
         model(torch.ones(4))
     model(torch.ones(4))
     assert finish().paths() == sorted(["Net", "Net/body", "Net/head"] * 2)
@@ -105,7 +116,9 @@ def test_a_fused_layer_stays_fused(finish):
     kernspan.torch.annotate(model)
     with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
         fused = []
-        patch.setattr(torch, "_transformer_encoder_layer_fwd", lambda x, *_: fused.append(1) or x)
+        patch.setattr(
+            torch, "_transformer_encoder_layer_fwd", lambda x, *_: fused.append(1) or x
+        )
         model(torch.ones(1, 3, 4))
     assert fused == [1]
     assert finish().paths() == [path for path in EAGER if not path.endswith(".1")]

@@ -116,7 +116,7 @@ impl Options {
                 break result;
             }
         };
-        let mut report = measurement.end();
+        let mut report = measurement.report();
         report.per_call = Some(durations.times());
         (result, report)
     }
@@ -145,6 +145,10 @@ impl Measurement {
     /// Waits for the devices, and reports.
     pub fn end(self) -> Report {
         self.recording.wait_for_devices();
+        self.report()
+    }
+
+    fn report(self) -> Report {
         let wall = self.began.elapsed();
         let mut report = self.recording.end(self.raw);
         report.wall_ns = wall.as_nanos() as u64;

@@ -30,7 +30,10 @@ def browse(page, seen):
     seen["colours"] = page.evaluate(DRAWN)
 
     causes = page.locator("#causes button")
-    seen["verdict"], seen["causes"] = page.inner_text("#verdict"), causes.all_inner_texts()
+    seen["verdict"], seen["causes"] = (
+        page.inner_text("#verdict"),
+        causes.all_inner_texts(),
+    )
     seen["shaded"] = [page.evaluate("waterfall.shaded")]
     causes.first.click()
     seen["shaded"].append(page.evaluate("waterfall.shaded"))

@@ -17,7 +17,6 @@ use kernspan_probe::setting::FOREVER;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 
-#[expect(clippy::vec_box, reason = "sinks take them so")]
 pub type Batch = (Arc<Resource>, Vec<Box<Span>>);
 
 const CONSUMERS: [fn(&[Batch], &Counts); 9] = [

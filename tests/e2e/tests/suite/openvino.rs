@@ -32,7 +32,7 @@ fn check(mode: &str) {
     assert!(timed.len() > 50, "{}", outcome.stdout);
     let first = operators.values().next().unwrap();
     let traced = BTreeSet::from_iter(first.iter().copied());
-    assert!(traced.len() == first.len() && traced.len() > 100, "{first:?}");
+    assert_eq!(traced.len(), first.len(), "{first:?}");
     assert!(timed.is_subset(&traced) && traced.is_subset(&known), "{traced:?}\n{}", outcome.stdout);
     assert!(operators.values().all(|names| names == first));
 

@@ -87,7 +87,7 @@ fn assert_no_orphan(trace: &Trace) {
 /// Past the harness, which would keep it to itself in a test that passes.
 fn say_not_run(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "\nNOT RUN: {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("\nNOT RUN: {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 /// The words that run a command in new namespaces with mounts of its own, after the shell commands
