@@ -6,6 +6,8 @@ use kernspan::task;
 use kernspan_gpu_client::Gpu;
 use kernspan_tests::{Program, Trace, built, clean_command};
 
+use crate::cuda::{call, reenacted, start_cuda, with_cuda};
+use crate::cuda_recording::CUPTI;
 use crate::keep::keeping_nothing;
 use crate::processes::forked;
 use crate::{OPS, PHASES, in_session, this_test_again};
@@ -142,4 +144,29 @@ fn a_process_that_cannot_be_reached_is_named() {
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(status) && said.contains(complaint), "{said}");
     }
+}
+
+#[test]
+fn a_pause_switches_cupti_off_and_it_is_back_when_a_resume_returns() {
+    let program = with_cuda(Program::new(|| {
+        start_cuda();
+        let kinds = || call(CUPTI, c"enabled_kinds");
+        for order in ["resume", "capture 3600"] {
+            while kinds() != 0 {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            ctl(order);
+            assert_ne!(kinds(), 0, "{order}");
+            reenacted("kernels").deliver(0);
+            ctl("pause");
+        }
+    }));
+    let trace = launched_paused(
+        &program
+            .env("KERNSPAN_KEEP", "slow")
+            .env("KERNSPAN_SLOW_OVER", "0")
+            .env("KERNSPAN_CUDA_GRAPHS", "kernels"),
+    );
+    let parents = trace.named("demo::scale").map(|kernel| &trace.parent(kernel).unwrap().name);
+    assert_eq!(Vec::from_iter(parents), ["compute"; 2]);
 }
