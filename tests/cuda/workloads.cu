@@ -176,6 +176,10 @@ static void graph_server(int clients) {
 
 // For each line of input, instantiates one more graph, and replays all in a range of that name.
 static void growing_graphs() {
+    // A pause then takes hold between CUDA's start and its first context.
+    int devices;
+    CHECK(cudaGetDeviceCount(&devices));
+    usleep(500000);
     cudaStream_t stream = new_stream();
     std::vector<cudaGraphExec_t> graphs;
     for (char name[32]; scanf("%31s", name) == 1; fflush(stdout)) {

@@ -151,19 +151,15 @@ impl Cupti {
         enable_all().inspect_err(|_| self.disable())
     }
 
-    /// Switches all off or on again but whole graphs: to trace a graph that was instantiated while
-    /// that was off crashes its next replay.
+    /// Switches the records of kernels, copies and fills off or on again. The rest cannot come back:
+    ///
+    /// - To trace a graph that was instantiated while that was off crashes its next replay.
+    /// - Calls that go off before the first context is made stay off. If they go off during a call,
+    ///   the driver calls inside it are recorded too from then on.
     pub fn set_idle(&self, is_idle: bool) {
-        // Calls are on whenever work is, so that no work lacks its launch.
-        if !is_idle {
-            self.switch_calls(true);
-        }
         for kind in WORK_KINDS {
             // SAFETY: they take no pointers.
             unsafe { (if is_idle { self.disable } else { self.enable })(kind) };
-        }
-        if is_idle {
-            self.switch_calls(false);
         }
     }
 

@@ -39,6 +39,7 @@ void write_to_kept_buffer(void) {
 }
 
 uint64_t enabled_kinds(void) { return kinds; }
+uint64_t enabled_calls(void) { return calls; }
 int is_untouched(void) { return !kinds && !calls && !system_thread_ids; }
 
 int cuptiActivityFlushAll(uint32_t flags) {

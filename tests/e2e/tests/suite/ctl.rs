@@ -147,7 +147,7 @@ fn a_process_that_cannot_be_reached_is_named() {
 }
 
 #[test]
-fn a_pause_switches_cupti_off_and_it_is_back_when_a_resume_returns() {
+fn a_pause_switches_cuptis_work_off_and_it_is_back_when_a_resume_returns() {
     let program = with_cuda(Program::new(|| {
         start_cuda();
         let kinds = || call(CUPTI, c"enabled_kinds");
@@ -155,6 +155,7 @@ fn a_pause_switches_cupti_off_and_it_is_back_when_a_resume_returns() {
             while kinds() != 0 {
                 std::thread::sleep(Duration::from_millis(10));
             }
+            assert_ne!(call(CUPTI, c"enabled_calls"), 0, "the real CUPTI may not bring them back");
             ctl(order);
             assert_ne!(kinds(), 0, "{order}");
             reenacted("kernels").deliver(0);
