@@ -4,6 +4,7 @@
 //! of it in the fields that ITT reserves for the collector, which are zero in a new one.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::num::NonZeroU32;
 use std::ptr;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
@@ -126,11 +127,20 @@ impl StringHandle {
     #[inline(always)]
     pub fn name(handle: Option<&Self>) -> Name<'_> {
         let handle = handle.unwrap_or(&UNNAMED);
-        let offset = ptr::from_ref(handle).addr().wrapping_sub(BY_ID.as_ptr().addr());
-        match offset < size_of_val(&BY_ID) {
-            true => Name { id: (offset / size_of::<Self>()) as u32, text: &[] },
-            false => handle.as_name(),
+        match handle.known_id() {
+            Some(id) => Name { id: id.get(), text: &[] },
+            None => handle.as_name(),
         }
+    }
+
+    /// Its name's id, if its address or its memo tells that.
+    #[inline(always)]
+    pub fn known_id(&self) -> Option<NonZeroU32> {
+        let offset = ptr::from_ref(self).addr().wrapping_sub(BY_ID.as_ptr().addr());
+        NonZeroU32::new(match offset < size_of_val(&BY_ID) {
+            true => (offset / size_of::<Self>()) as u32,
+            false => self.memo.load(Ordering::Acquire) & ID_MASK,
+        })
     }
 
     #[inline(always)]
@@ -194,10 +204,24 @@ impl Domain {
         Role::from_number((self.name.memo() & !KNOWN) >> ROLE_SHIFT)
     }
 
+    /// Its id, if it has been used and no rule is about it.
+    #[inline(always)]
+    pub fn id_if_plain(&self) -> Option<NonZeroU32> {
+        let memo = self.name.memo.load(Ordering::Acquire);
+        let is_plain = memo & !ID_MASK == KNOWN | (Role::Plain as u32) << ROLE_SHIFT;
+        NonZeroU32::new(memo & ID_MASK).filter(|_| is_plain)
+    }
+
+    /// Whether its switch was on when last asked, and nothing has changed since.
+    #[inline(always)]
+    pub fn is_known_on(&self) -> bool {
+        self.name.extra.is_known_on()
+    }
+
     /// Whether what begins in it now is recorded.
     #[inline(always)]
     pub fn is_on(&self) -> bool {
-        process::is_recording() && (self.name.extra.is_known_on() || self.ask_switch())
+        process::is_recording() && (self.is_known_on() || self.ask_switch())
     }
 
     /// A disabled domain makes no calls, so the others look whether new patterns want it back. None

@@ -51,8 +51,17 @@ impl Role {
     /// The inverse of `as u32`.
     #[inline(always)]
     pub fn from_number(number: u32) -> Self {
-        use Role::*;
-        [Plain, Noise, Stage, Work, Inner, Operator, Node, Primitive][number as usize % 8]
+        // This compiles to nothing, but a table would be built on the stack each time.
+        match number % 8 {
+            0 => Self::Plain,
+            1 => Self::Noise,
+            2 => Self::Stage,
+            3 => Self::Work,
+            4 => Self::Inner,
+            5 => Self::Operator,
+            6 => Self::Node,
+            _ => Self::Primitive,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::num::NonZeroU32;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
 use kernspan_probe::{Loss, Name, SpanContext, process};
 
 use super::handles::{Domain, StringHandle, c_text};
@@ -56,15 +56,18 @@ pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kin
         writer::skip(domain.id(), kind, id.key());
         return false;
     }
-    let begin_nested = || {
-        let (domain, name) = (NonZeroU32::new(domain.id())?, NonZeroU32::new(name.id)?);
-        let ambient = process::ambient().map_or(0, |ambient| ambient.span);
-        writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
-    };
-    if !(id.is_null() && parent.is_null()) || begin_nested().is_none() {
+    let ids = NonZeroU32::new(domain.id()).zip(NonZeroU32::new(name.id));
+    let ids = ids.filter(|_| id.is_null() && parent.is_null());
+    if ids.and_then(|(domain, name)| try_begin(domain, name, kind)).is_none() {
         begin_slowly(domain, [id, parent], name, kind);
     }
     true
+}
+
+#[inline(always)]
+fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
+    let ambient = process::ambient().map_or(0, |ambient| ambient.span);
+    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
 }
 
 #[inline(never)]
@@ -77,24 +80,45 @@ fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: K
 
 #[inline(always)]
 pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Option<&StringHandle>) {
-    let Some(domain) = heard(domain) else { return };
+    // Nearly all tasks have no ids. To copy those that the caller has just pushed would stall.
+    if !(id.is_null() && parent.is_null()) {
+        return begin_by_role(domain, [id, parent].each_ref(), name);
+    }
+    let plain = domain.filter(|domain| domain.is_known_on()).and_then(Domain::id_if_plain);
+    let ids = plain.zip(name.and_then(StringHandle::known_id));
+    if ids.and_then(|(domain, name)| try_begin(domain, name, Kind::IttTask)).is_none() {
+        begin_by_role(domain, [&Id::NULL; 2], name);
+    }
+}
+
+#[inline(never)]
+fn begin_by_role(domain: Option<&Domain>, ids: [&Id; 2], name: Option<&StringHandle>) {
+    let Some(domain) = domain else { return unmatched() };
     match domain.role() {
+        Role::Noise => {}
         Role::Plain | Role::Stage => {
-            begin(domain, [&id, &parent], StringHandle::name(name), Kind::IttTask);
+            _ = begin(domain, ids, StringHandle::name(name), Kind::IttTask)
         }
-        _ => inference::begin_task(domain, [&id, &parent], name),
+        _ => inference::begin_task(domain, ids, name),
     }
 }
 
 /// Ends do not ask whether the domain is on: a task may outlast a session, or straddle a pause.
 #[inline(always)]
 pub(super) fn task_end(domain: Option<&Domain>) {
-    let Some(domain) = heard(domain) else { return };
-    if !writer::end(Pick::IttTask(domain.id())) {
-        unmatched();
+    #[inline(never)]
+    fn slowly(domain: Option<&Domain>) {
+        let Some(domain) = heard(domain) else { return };
+        if !writer::end(Pick::IttTask(domain.id())) {
+            unmatched();
+        }
+        if matches!(domain.role(), Role::Work | Role::Operator) {
+            inference::end_task(domain.role());
+        }
     }
-    if matches!(domain.role(), Role::Work | Role::Operator) {
-        inference::end_task(domain.role());
+    let plain = domain.and_then(Domain::id_if_plain);
+    if !plain.is_some_and(|id| writer::try_end(Pick::IttTask(id.get()))) {
+        slowly(domain);
     }
 }
 

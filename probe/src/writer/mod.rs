@@ -192,8 +192,9 @@ pub fn end_token(token: Token) {
     }
 }
 
+/// The fast path of [`end`]. On false it has done nothing, and the caller goes there.
 #[inline(always)]
-fn try_end(pick: Pick) -> bool {
+pub fn try_end(pick: Pick) -> bool {
     with_fast_writer(|writer| writer.end_innermost(pick)).is_some()
 }
 
