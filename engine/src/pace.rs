@@ -10,11 +10,12 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 /// A pass over more runs than this, which is 512 KiB at most, makes the next come sooner.
 const BUSY_RUNS: usize = 32;
 
-/// In a virtual machine, to wake at all takes some 30 µs. So an engine with nothing to read dozes.
-const DOZE: Duration = Duration::from_millis(100);
+/// In a virtual machine, to wake at all takes up to 100 µs. So an engine with nothing to read dozes,
+/// for a tenth of the time that it has been so.
 const DOZE_AFTER: Duration = Duration::from_secs(1);
-/// A pool that holds a doze's worth of records at any rate that the engine could keep up with.
-const POOL_FOR_DOZE: usize = 32 << 20;
+const LONGEST_DOZE: Duration = Duration::from_millis(250);
+/// So long a MiB of the pool lasts, at any rate that the engine could keep up with.
+const DOZE_PER_MIB: Duration = Duration::from_millis(4);
 
 pub(crate) struct Pace {
     sleep: Duration,
@@ -33,11 +34,12 @@ impl Pace {
         if runs > 0 {
             self.last_work = Instant::now();
         }
-        let can_wait = |process: &Process| process.pool_bytes() >= POOL_FOR_DOZE;
+        let quiet = self.last_work.elapsed();
         if processes.iter().any(Process::awaits_flush) {
             SHORTEST_SLEEP
-        } else if self.last_work.elapsed() > DOZE_AFTER && processes.iter().all(can_wait) {
-            DOZE
+        } else if quiet > DOZE_AFTER {
+            let pools = processes.iter().map(|it| DOZE_PER_MIB * (it.pool_bytes() >> 20) as u32);
+            pools.fold(LONGEST_DOZE.min(quiet / 10), Duration::min).max(self.sleep)
         } else {
             self.sleep
         }

@@ -24,7 +24,7 @@ from opentelemetry.sdk.trace.export import (
     SpanExportResult,
 )
 
-ROUNDS, BATCHES, BATCH = 3, 15, 2000
+ROUNDS, BATCHES, BATCH = 9, 40, 2000
 OPS = kernspan.Domain("llm::op::gpu")
 PEER = "start_as_current_span"
 

@@ -140,10 +140,6 @@ pub fn run() {
         kernels,
         random,
     };
-    if let Ok(percent) = std::env::var(SLOWER) {
-        model.kernels[0] += model.kernels[0] * percent.parse::<u64>().unwrap() / 100;
-        model.random = Random(!seed);
-    }
     let copies = (0..5).map(|_| {
         let start = Instant::now();
         model.copy();
@@ -154,6 +150,10 @@ pub fn run() {
 
     let (faulty, has_bystander) = (model.random.within(10..20), model.random.within(0..2) == 0);
     let ordinary = model.random.within(20..30);
+    if let Ok(percent) = std::env::var(SLOWER) {
+        model.kernels[0] += model.kernels[0] * percent.parse::<u64>().unwrap() / 100;
+        model.random = Random(!seed);
+    }
     let (is_over, mut other_stream) = (AtomicBool::new(false), gpu.stream().unwrap());
     let traces: Vec<_> = std::thread::scope(|scope| {
         // Its work overlaps every request, and delays none.
