@@ -62,9 +62,11 @@ impl Diff {
         let over: Vec<_> = diff.over(limit).collect();
         for row in over.iter().take(self.top.get()) {
             let change = row.change_percent.unwrap_or_default();
+            // The name of a copy says what it is.
+            let kind = if row.kind == "copy" { String::new() } else { format!("{} ", row.kind) };
             warn(format_args!(
-                "{} {} is {change:.1}% slower, over the limit of {limit}%",
-                row.kind, row.name
+                "{kind}{} is {change:.1}% slower, over the limit of {limit}%",
+                row.name
             ));
         }
         Ok(u8::from(!over.is_empty()))
