@@ -237,6 +237,36 @@ def test_a_python_server_shows_each_kernel_under_its_own_request(rig, report, ho
     report(f"Python server ({how}): {total} kernels of 48 requests, {at_once} at once")
 
 
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_a_profile_waits_for_its_own_work_and_has_no_other(rig, is_launched):
+    launcher = rig.launcher("t.jsonl") if is_launched else []
+    done = rig.run([*launcher, "python3", HERE / "profiled.py"])
+    for launches, found in zip((3, 5), json.loads(done.stdout), strict=True):
+        assert not found["incomplete"], found["notes"]
+        (kernel,), (marker,) = found["operations"], found["markers"]
+        assert kernel["calls"] == launches
+        assert marker["device_ns"] == kernel["total_ns"] > 10_000_000 * launches
+        assert kernel["total_ns"] <= found["wall_ns"]
+
+
+def test_the_markers_of_the_c_header_get_their_kernels(rig):
+    prefix = rig.folder / "prefix"
+    rig.run([rig.kernspan, "install-c", prefix])
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Xlinker=-rpath={prefix}/lib"]
+    source = ["-std=c++17", "-arch=native", HERE / "markers.cu"]
+    rig.run(["nvcc", *source, *flags, "-lkernspan", "-o", "markers"])
+    done, trace = rig.trace(["./markers"])
+    assert_clean(done)
+    grids = {
+        request.attributes["number"]: [
+            [kernel.attributes["gpu.grid"][0] for kernel in trace.work_under(op)]
+            for op in trace.children[request.id]
+        ]
+        for request in trace.named("request")
+    }
+    assert grids == {number: [[number]] * number for number in range(1, 9)}
+
+
 @pytest.mark.parametrize("order", [[], ["profiler first"]])
 def test_torch_profiler_works_as_it_would_without_us(rig, report, order):
     command = [*rig.gpt2, "profile", *order]
