@@ -24,4 +24,13 @@ for launches in (3, 5):
     assert torch.cuda.current_stream().query()
     reports.append(profile.report)
     spin(2)
+
+# The next client of CUPTI must get every kind of call, and not only those that kernspan asks for.
+with torch.profiler.profile() as theirs:
+    spin(2)
+    torch.cuda.current_stream().synchronize()
+    torch.cuda.Event().record()
+names = [event.name for event in theirs.events()]
+assert names.count("cudaLaunchKernel") == 2, names
+assert any(name.startswith("cudaEventRecord") for name in names), names
 print(json.dumps(reports))

@@ -11,11 +11,16 @@ use kernspan_probe::{CallRole, Name};
 /// Above the highest callback id of either API.
 const MAX_CALLS: u32 = 2048;
 
-/// The role and the name of each traced call of one API, by callback id.
-pub(super) struct Calls(Vec<Option<(CallRole, Name<'static>)>>);
+/// The calls of one API.
+pub(super) struct Calls {
+    /// The role and the name, by callback id.
+    traced: Vec<Option<(CallRole, Name<'static>)>>,
+    pub other_ids: Vec<u32>,
+}
 
 impl Calls {
     pub fn of(domain: u32, get_name: cupti::GetCallbackName) -> Self {
+        let mut other_ids = Vec::new();
         let call = |id| {
             let mut name = ptr::null();
             // SAFETY: the pointer is to a live local. Names are static strings of a library that
@@ -26,13 +31,17 @@ impl Calls {
             };
             // Suffixes such as `_v2` and `_ptsz` are not in the program's source.
             let name = name.split('_').next()?;
-            role(name).map(|role| (role, Name::shared(name.as_bytes())))
+            let traced = role(name).map(|role| (role, Name::shared(name.as_bytes())));
+            if traced.is_none() {
+                other_ids.push(id);
+            }
+            traced
         };
-        Self((0..MAX_CALLS).map(call).collect())
+        Self { traced: (0..MAX_CALLS).map(call).collect(), other_ids }
     }
 
     pub fn get(&self, id: u32) -> Option<(CallRole, Name<'static>)> {
-        *self.0.get(id as usize)?
+        *self.traced.get(id as usize)?
     }
 
     pub fn ids(&self) -> impl Iterator<Item = u32> {

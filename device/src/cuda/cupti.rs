@@ -31,6 +31,8 @@ pub(super) struct Api {
 pub(super) struct Cupti {
     pub library: Library,
     pub apis: [Api; 2],
+    /// Whether CUDA was running before it.
+    is_late: bool,
     pub next_record: sys::ActivityGetNextRecord,
     register_callbacks: sys::ActivityRegisterCallbacks,
     register_clock: sys::ActivityRegisterTimestampCallback,
@@ -53,7 +55,7 @@ extern "C" fn now() -> u64 {
 
 impl Cupti {
     /// Looks up every symbol, and switches nothing on.
-    pub fn load(library: Library) -> Result<Self, String> {
+    pub fn load(library: Library, is_late: bool) -> Result<Self, String> {
         // SAFETY: each symbol has the type of the field or variable that takes it.
         unsafe {
             let mut version = 0;
@@ -69,6 +71,7 @@ impl Cupti {
             };
             Ok(Self {
                 library,
+                is_late,
                 next_record: library.symbol(c"cuptiActivityGetNextRecord")?,
                 register_callbacks: library.symbol(c"cuptiActivityRegisterCallbacks")?,
                 register_clock: library.symbol(c"cuptiActivityRegisterTimestampCallback")?,
@@ -168,11 +171,18 @@ impl Cupti {
         // SAFETY: these take no pointers.
         let switch = |api: &Api| unsafe {
             match api.enable_one {
-                Some(enable_one) => {
+                Some(enable_one) if !self.is_late => {
                     api.calls.ids().map(|id| enable_one(id, on.into())).max().unwrap_or(SUCCESS)
                 }
-                None if on => (self.enable)(api.kind),
-                None => (self.disable)(api.kind),
+                // Once there is a context, CUPTI ignores a call that is switched on by itself.
+                enable_one if on => {
+                    let status = (self.enable)(api.kind);
+                    if let Some(enable_one) = enable_one {
+                        api.calls.other_ids.iter().for_each(|&id| _ = enable_one(id, 0));
+                    }
+                    status
+                }
+                _ => (self.disable)(api.kind),
             }
         };
         self.apis.iter().map(switch).max().unwrap_or(SUCCESS)

@@ -70,7 +70,7 @@ fn start(late: bool) {
 }
 
 fn try_start(late: bool) -> Result<(), String> {
-    let loaded = Cupti::load(find::cupti()?)?;
+    let loaded = Cupti::load(find::cupti()?, late)?;
     let cupti = CUPTI.get_or_init(|| loaded);
     process::expect_device_work();
     cupti.enable(span_per_replay(late))?;
@@ -85,7 +85,7 @@ fn try_start(late: bool) -> Result<(), String> {
 pub fn survey() -> Result<String, String> {
     Library::open(c"libcuda.so.1")
         .map_err(|reason| format!("{reason}; install NVIDIA's driver"))?;
-    let cupti = Cupti::load(find::cupti()?)?;
+    let cupti = Cupti::load(find::cupti()?, false)?;
     Ok(cupti.library.path().unwrap_or_default().display().to_string())
 }
 

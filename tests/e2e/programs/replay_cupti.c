@@ -15,7 +15,10 @@ static struct { uint8_t *buffer; size_t size, used; } filled[16];
 static int filled_count;
 static size_t dropped;
 static uint64_t kinds;
-static int calls, system_thread_ids;
+static int system_thread_ids;
+
+enum { DRIVER = 4, RUNTIME = 5, MAX_CALLS = 2048 };
+static uint8_t calls[RUNTIME + 1][MAX_CALLS];
 
 static void *real(const char *name) { return dlsym(dlopen(getenv("REAL_CUPTI"), RTLD_NOW), name); }
 
@@ -39,8 +42,29 @@ void write_to_kept_buffer(void) {
 }
 
 uint64_t enabled_kinds(void) { return kinds; }
-uint64_t enabled_calls(void) { return calls; }
-int is_untouched(void) { return !kinds && !calls && !system_thread_ids; }
+
+uint64_t enabled_calls(void) {
+    uint64_t count = 0;
+    for (int id = 0; id < MAX_CALLS; id++) count += calls[DRIVER][id] + calls[RUNTIME][id];
+    return count;
+}
+
+int is_untouched(void) { return !kinds && !enabled_calls() && !system_thread_ids; }
+
+static int switch_kind(uint32_t kind, int on) {
+    kinds = (kinds & ~(1ull << kind)) | (uint64_t)on << kind;
+    if (kind != DRIVER && kind != RUNTIME) return 0;
+    int (*get_name)(uint32_t, uint32_t, const char **) = real("cuptiGetCallbackName");
+    const char *name;
+    for (int id = 0; id < MAX_CALLS; id++) calls[kind][id] = on && !get_name(kind == DRIVER ? 1 : 2, id, &name) && name;
+    return 0;
+}
+
+/* As in the real one, a call does not go on by itself once CUDA has a context, which LATE stands for. */
+static int switch_call(uint32_t kind, uint32_t id, int on) {
+    calls[kind][id] = on && (!getenv("LATE") || kinds >> kind & 1);
+    return 0;
+}
 
 int cuptiActivityFlushAll(uint32_t flags) {
     while (flags && getenv("FLUSH_HANGS")) pause();
@@ -59,10 +83,10 @@ int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *co
 
 int cuptiActivityRegisterCallbacks(void *requested, void *completed) { return request = requested, complete = completed, 0; }
 int cuptiActivityRegisterTimestampCallback(void *clock) { return 0; }
-int cuptiActivityEnable(uint32_t kind) { return kinds |= 1ull << kind, 0; }
-int cuptiActivityDisable(uint32_t kind) { return kinds &= ~(1ull << kind), 0; }
-int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) { return calls += on ? 1 : -1, 0; }
-int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return calls += on ? 1 : -1, 0; }
+int cuptiActivityEnable(uint32_t kind) { return switch_kind(kind, 1); }
+int cuptiActivityDisable(uint32_t kind) { return switch_kind(kind, 0); }
+int cuptiActivityEnableDriverApi(uint32_t id, uint8_t on) { return switch_call(DRIVER, id, on); }
+int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return switch_call(RUNTIME, id, on); }
 int cuptiSetThreadIdType(uint32_t type) { return system_thread_ids = type, 0; }
 int cuptiSubscribe(void **subscriber, void *callback, void *user) { return getenv("ALREADY_SUBSCRIBED") ? 39 : 0; }
 int cuptiUnsubscribe(void *subscriber) { return 0; }

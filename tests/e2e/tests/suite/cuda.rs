@@ -131,6 +131,19 @@ fn a_replay_is_one_span_on_request_but_not_after_a_late_start() {
 }
 
 #[test]
+fn a_late_start_traces_the_same_calls_as_an_early_one() {
+    let program = with_cuda(Program::new(|| {
+        std::env::var_os("LATE").inspect(|_| start_cuda());
+        let _session = kernspan::init().unwrap();
+        start_cuda();
+        println!("\ncalls={}", call(CUPTI, c"enabled_calls"));
+    }));
+    let (early, late) = (program.run_alone(), program.env("LATE", "1").run_alone());
+    assert_ne!(early.printed("calls"), "0");
+    assert_eq!(late.printed("calls"), early.printed("calls"));
+}
+
+#[test]
 fn an_exit_takes_the_last_records_with_no_sdk_session() {
     let program = with_cuda(Program::new(|| {
         start_cuda();
