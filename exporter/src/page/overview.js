@@ -107,7 +107,8 @@ function profileTable({ title, columns, rows }) {
   const visible = (text) => text.replace(/\p{Cc}/gu, (control) => `\\u{${control.codePointAt(0).toString(16)}}`);
   const wide = (className, text) => element("tr", { className }, element("td", { colSpan: columns.length }, visible(text)));
   const row = (it) => (it.cells ? tableRow(it.cells.map(visible)) : wide(...Object.entries(it)[0]));
-  return element("section", {}, table([title, ...columns.slice(1).map((column) => column.title)], rows.map(row)));
+  const className = columns.length > 7 ? "wide" : "";
+  return element("section", { className }, table([title, ...columns.slice(1).map((column) => column.title)], rows.map(row)));
 }
 
 document.title = `${data.title} · kernspan`;

@@ -2,6 +2,9 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+/// Entry points that run the kernel in their template argument. By their own name, all GEMMs would be one.
+const WRAPPERS: [&str; 3] = ["cutlass::Kernel<", "cutlass::Kernel2<", "cutlass::device_kernel<"];
+
 /// Demangles a symbol, and leaves out its return type, template arguments and parameters.
 pub(super) fn short_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
@@ -13,6 +16,10 @@ pub(super) fn short_name(symbol: &str) -> String {
     if !full.contains(['<', '(']) && demangled.is_none() {
         return symbol.to_owned();
     }
+
+    let declared = full.strip_prefix("void ").unwrap_or(full);
+    let wrapped = WRAPPERS.iter().find_map(|wrapper| declared.strip_prefix(wrapper));
+    let full = wrapped.unwrap_or(full);
 
     let mut short = String::new();
     let mut depth = 0usize;
@@ -64,6 +71,9 @@ mod tests {
             ("_ZTSZ4mainE9VectorAdd", "main::VectorAdd"),
             ("void llm::gemm<float, 16>(float*, int)", "llm::gemm"),
             ("_ZN2at12_GLOBAL__N_16reduceILi4EN3cut", "at::reduce"),
+            ("_ZN7cutlass7Kernel2I15cutlass_80_gemmEEvNT_6ParamsE", "cutlass_80_gemm"),
+            ("void cutlass::device_kernel<flash::Forward<float, 4> >(Params)", "flash::Forward"),
+            ("cutlass::Kernel<", "cutlass::Kernel<"),
             ("_Z", "_Z"),
             ("<>", "<>"),
         ] {
