@@ -124,9 +124,8 @@ impl<T: Transport> Courier<T> {
     fn deliver_all(mut self) {
         // What the transport traces of itself must not become more spans to deliver.
         let _suppressed = opentelemetry::Context::enter_telemetry_suppressed_scope();
-        while let Some(message) = self.queue.pop(self.lane) {
-            let request = Bytes::from(message.bytes);
-            let lost = self.deliver(&request, message.spans);
+        while let Some((request, spans)) = self.queue.pop(self.lane) {
+            let lost = self.deliver(&request, spans);
             let buffer = request.try_into_mut().ok().map(Vec::from);
             self.queue.done(self.lane, lost, self.transport.take_deleted(), buffer);
         }

@@ -4,6 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use memmap2::MmapMut;
+
 use crate::Message;
 use crate::delivery::Policy;
 
@@ -11,6 +14,8 @@ use crate::delivery::Policy;
 const MAX_SPARES: usize = 4;
 /// While a destination works, a backlog is better left in the pool, where it is a third the size.
 const PAUSE_BYTES: usize = 24 << 20;
+/// Smaller messages are not worth a mapping of their own.
+const MIN_MAPPED_BYTES: usize = 64 << 10;
 /// A destination that takes longer than this for one message is treated as if it were down.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// A shutdown has no time for a long backoff.
@@ -18,6 +23,14 @@ const CLOSING_BACKOFF: Duration = Duration::from_millis(250);
 /// A receiver that asks for a longer pause is asked again after this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A message that waits.
+struct Waiting {
+    request: Bytes,
+    /// Its memory.
+    bytes: usize,
+    spans: u64,
+}
 
 /// A message that is being delivered.
 #[derive(Clone, Copy)]
@@ -29,7 +42,7 @@ struct Flight {
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Message>,
+    waiting: VecDeque<Waiting>,
     /// What each thread is delivering.
     lanes: Vec<Option<Flight>>,
     /// The memory of what waits and of what is being delivered.
@@ -65,9 +78,32 @@ impl State {
         self.waiting.is_empty() && !self.is_in_flight()
     }
 
+    fn keep_spare(&mut self, buffer: Option<Vec<u8>>) {
+        if self.spares.len() < MAX_SPARES {
+            self.spares.extend(buffer);
+        }
+    }
+
+    /// An outage's backlog gets pages of its own, which go back to the system once it is delivered.
+    /// The allocator would keep them, and grow with each outage.
+    fn hold(&mut self, Message { bytes: mut buffer, spans }: Message) -> Waiting {
+        if self.is_stuck()
+            && buffer.len() >= MIN_MAPPED_BYTES
+            && let Ok(mut pages) = MmapMut::map_anon(buffer.len())
+        {
+            pages.copy_from_slice(&buffer);
+            self.keep_spare(Some(buffer));
+            return Waiting { bytes: pages.len(), request: Bytes::from_owner(pages), spans };
+        }
+        if buffer.capacity() > 2 * buffer.len() && !self.is_idle() {
+            buffer.shrink_to_fit();
+        }
+        Waiting { bytes: buffer.capacity(), request: buffer.into(), spans }
+    }
+
     fn drop_waiting(&mut self) {
         for message in std::mem::take(&mut self.waiting) {
-            self.bytes -= message.bytes.capacity();
+            self.bytes -= message.bytes;
             self.spans -= message.spans;
             self.lost += message.spans;
         }
@@ -135,7 +171,7 @@ impl Queue {
         self.state().spares.pop().unwrap_or_default()
     }
 
-    pub fn push(&self, mut message: Message) {
+    pub fn push(&self, message: Message) {
         let mut state = self.state();
         let is_full =
             state.bytes >= self.policy.queue_bytes || state.spans >= self.policy.queue_spans;
@@ -144,20 +180,18 @@ impl Queue {
         let has_no_room = is_full && state.is_stuck() || is_overfull;
         if has_no_room && !self.policy.is_upload || state.abandoned {
             state.lost += message.spans;
-            return;
+            return state.keep_spare(Some(message.bytes));
         }
-        if message.bytes.capacity() > 2 * message.bytes.len() && !state.is_idle() {
-            message.bytes.shrink_to_fit();
-        }
-        state.bytes += message.bytes.capacity();
+        let message = state.hold(message);
+        state.bytes += message.bytes;
         state.spans += message.spans;
         state.waiting.push_back(message);
         self.changed.notify_all();
     }
 
-    /// Waits for the next message. `None` once the queue is closed. A lane is used only while those
-    /// before it are busy, so that a trickle needs one connection.
-    pub fn pop(&self, lane: usize) -> Option<Message> {
+    /// Waits for the next request and its count of spans. `None` once the queue is closed. A lane is
+    /// used only while those before it are busy, so that a trickle needs one connection.
+    pub fn pop(&self, lane: usize) -> Option<(Bytes, u64)> {
         let mut state = self.state();
         while !state.closed {
             if state.waiting.is_empty() || state.lanes[..lane].iter().any(Option::is_none) {
@@ -165,13 +199,12 @@ impl Queue {
             } else if let Some(at) = state.not_before.filter(|at| *at > Instant::now()) {
                 state = self.wait_until(state, at, |state| state.closed);
             } else {
-                let message = state.waiting.pop_front()?;
-                let (bytes, spans) = (message.bytes.capacity(), message.spans);
+                let Waiting { request, bytes, spans } = state.waiting.pop_front()?;
                 state.lanes[lane] = Some(Flight { since: Instant::now(), bytes, spans });
                 if !state.waiting.is_empty() {
                     self.changed.notify_all();
                 }
-                return Some(message);
+                return Some((request, spans));
             }
         }
         None
@@ -186,9 +219,7 @@ impl Queue {
         state.lost += lost.min(spans);
         state.deleted += deleted;
         state.failing &= lost == u64::MAX;
-        if state.spares.len() < MAX_SPARES {
-            state.spares.extend(buffer);
-        }
+        state.keep_spare(buffer);
         if state.deadline.is_some() {
             self.changed.notify_all();
         }

@@ -8,6 +8,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 use prost::Message;
 
 use super::*;
+use crate::harm::{mib, wait_until};
 
 fn first_then_accept(first: Vec<Answer>) -> Receiver {
     Receiver::answering(move |number| {
@@ -200,6 +201,29 @@ fn the_queue_rides_out_an_outage_up_to_its_cap() {
             "{variable}"
         );
     }
+}
+
+#[test]
+fn the_memory_of_an_outage_is_given_back_though_the_allocator_keeps_all_that_it_gets() {
+    let program = Program::new(|| {
+        let session = kernspan::builder().shutdown_timeout(PATIENT).init().unwrap();
+        let (text, heap) = ("x".repeat(4_000), || mib(std::process::id(), "RssAnon"));
+        let before = heap();
+        (0..24_000).for_each(|_| drop(task!(OPS, "op", text)));
+        wait_until("all is queued", || heap() > before + 80);
+        std::fs::write("over", "").unwrap();
+        wait_until("the memory is given back", || heap() < before + 60);
+        assert_eq!(session.shutdown().dropped, 0);
+    });
+    let over = program.folder().join("over");
+    let receiver = Receiver::answering(move |_| match over.exists() {
+        true => Answer::Accept(Vec::new()),
+        false => Answer::Refuse(503),
+    });
+    let hoarding = "glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=1073741824";
+    let program = program.env(ENDPOINT, receiver.url()).env("KERNSPAN_POOL_MIB", "128");
+    program.env("GLIBC_TUNABLES", hoarding).run().succeeded();
+    assert_eq!(receiver.trace().spans.len(), 24_000);
 }
 
 #[test]
