@@ -100,6 +100,12 @@ impl<N: Outflow> Budget<N> {
                 _ => small.log.len() + TRACE_OVERHEAD,
             };
             small.counted = (small.log.len(), self.generation);
+            // It may have had the spare log of a far larger trace.
+            if small.log.capacity() > 2 * small.log.len() + 4 {
+                let fitted = small.log.clone();
+                self.spare_log = std::mem::replace(&mut small.log, fitted);
+                self.spare_log.clear();
+            }
             self.small.insert(trace, small);
         }
         let known = self.small.remove(&trace);
@@ -205,5 +211,30 @@ fn value_bytes(value: &Value) -> usize {
         Value::Map(entries) => list_bytes(entries),
         Value::Triple(_) => 20,
         _ => 9,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernspan_probe::SpanContext;
+
+    use super::*;
+
+    #[test]
+    fn a_lone_span_is_not_remembered_in_the_memory_of_the_request_before_it() {
+        let (mut budget, resource) = (Budget::new(Some(5_000), Vec::new()), Arc::default());
+        let mut put = |trace, id, parent| {
+            let context = SpanContext::new(trace, id, true);
+            budget.put(&resource, &Span { context, parent, ..Span::default() }, Origin::Recorded);
+        };
+        for round in 1..=10 {
+            (2..200).for_each(|id| put(round, id, 1));
+            put(round, 1, 0);
+            put(100 + round, 1, 0);
+        }
+        for round in 1..10 {
+            let lone = budget.small.get(&SpanContext::new(100 + round, 1, true).trace).unwrap();
+            assert!(lone.log.len() == 1 && lone.log.capacity() <= 4, "{}", lone.log.capacity());
+        }
     }
 }
