@@ -1,7 +1,6 @@
 //! What holds of the host's calls, whichever the GPU's interface.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use kernspan_tests::Trace;
 
@@ -31,12 +30,4 @@ pub fn assert_spin(trace: &Trace, count: u64) {
     let elapsed = spins.last().unwrap().end - spins[0].start;
     assert!(spins.len() as u64 <= 2 + elapsed / 100_000, "{} in {elapsed} ns", spins.len());
     assert!(spins.len() as u64 <= 1 + count / 2, "{} for {count}", spins.len());
-}
-
-pub fn wait_until(is_done: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !is_done() {
-        assert!(start.elapsed() < Duration::from_secs(60), "waited for a minute");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
