@@ -405,7 +405,7 @@ fn an_idle_program_s_last_kernels_arrive_with_no_flush() {
             stream.synchronize().unwrap();
             let arrived =
                 || std::fs::read_to_string("launched.jsonl").unwrap().matches("\"last\"").count();
-            crate::harm::wait_until("all three have arrived", || arrived() == 3);
+            crate::wait_within(crate::PATIENT, "all three have arrived", || arrived() == 3);
         })
         .on_soft_gpu()
     };

@@ -41,8 +41,12 @@ mod switches;
 mod tracing_layer;
 mod viewing;
 
+use std::time::{Duration, Instant};
+
 kernspan::domain!(PHASES = "test::phases");
 kernspan::domain!(OPS = "test::op");
+
+const PATIENT: Duration = Duration::from_secs(60);
 
 const TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
 const UNSAMPLED_TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
@@ -59,13 +63,18 @@ fn in_session(main: impl FnOnce()) -> kernspan_tests::Program {
     })
 }
 
+#[track_caller]
+fn wait_within(limit: Duration, what: &str, is_so: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < limit, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
 /// Waits until the launcher has delivered all that this process has recorded.
 fn flush_launcher() -> kernspan::Totals {
-    kernspan::builder()
-        .shutdown_timeout(std::time::Duration::from_secs(60))
-        .init()
-        .unwrap()
-        .shutdown()
+    kernspan::builder().shutdown_timeout(PATIENT).init().unwrap().shutdown()
 }
 
 /// Runs `body` while the launcher is stopped, so that nothing is drained.

@@ -11,8 +11,7 @@ use serde_json::json;
 use crate::c_programs::{compile_library, function, program};
 use crate::cuda_layouts::assert_compiles;
 use crate::device_calls::{API, GPU, assert_each_work_has_its_call, assert_spin};
-use crate::harm::wait_until;
-use crate::{OPS, in_session};
+use crate::{OPS, PATIENT, in_session, wait_within};
 
 pub fn compile_client(output: &Path) {
     compile_library(&[program("opencl_client.c"), "-lOpenCL".into()], output);
@@ -154,7 +153,7 @@ fn a_spin_of_polls_is_few_spans_and_an_idle_program_s_work_arrives() {
     let program = on_pocl(Program::new(|| {
         steps("start enqueue_behind_gate");
         println!("polls={}", (task!(OPS, "spin"), call(c"poll_around_gate")).1);
-        wait_until("the fill has arrived", || {
+        wait_within(PATIENT, "the fill has arrived", || {
             fs::read_to_string("launched.jsonl").unwrap().contains("\"fill\"")
         });
     }));

@@ -13,7 +13,7 @@ mod threads;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kernspan_tests::{Outcome, Program, Trace};
 
@@ -34,11 +34,7 @@ pub fn mib(pid: u32, key: &str) -> u64 {
 
 #[track_caller]
 pub fn wait_until(what: &str, is_so: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
+    crate::wait_within(Duration::from_secs(120), what, is_so);
 }
 
 /// Waits until the engine, wherever it is, has delivered all that this process has recorded.

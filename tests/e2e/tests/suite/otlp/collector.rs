@@ -2,11 +2,11 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
-use std::time::Instant;
 
 use kernspan_tests::{Certificates, Receiver, clean_command, in_repository};
 
 use super::*;
+use crate::wait_within;
 
 fn otelcol() -> Command {
     clean_command(std::env::var_os("OTELCOL").expect("run scripts/test-collector"))
@@ -18,14 +18,6 @@ fn free_ports<const N: usize>() -> [u16; N] {
         .map(|listener| listener.local_addr().unwrap().port())
 }
 
-fn wait_for(what: &str, condition: impl Fn() -> bool) {
-    let started = Instant::now();
-    while !condition() {
-        assert!(started.elapsed() < PATIENT, "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
 /// It runs until it is dropped.
 struct Collector(Child);
 
@@ -34,7 +26,7 @@ impl Collector {
         let quiet =
             "--config=yaml:service: {telemetry: {metrics: {level: none}, logs: {level: fatal}}}";
         let collector = Self(command.arg(quiet).spawn().unwrap());
-        wait_for("the Collector", || {
+        wait_within(PATIENT, "the Collector listens", || {
             ports.iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
         });
         collector
@@ -144,7 +136,7 @@ fn a_restart_of_the_collector_loses_nothing() {
             .env(PROTOCOL, protocol);
         let running =
             std::thread::spawn(move || program.env("KERNSPAN_SHUTDOWN_TIMEOUT", "1m").run());
-        wait_for("the first spans", || !receiver.heard().is_empty());
+        wait_within(PATIENT, "the first spans have arrived", || !receiver.heard().is_empty());
         drop(first);
         std::thread::sleep(Duration::from_secs(2));
         let _second = Collector::forwarding(&receiver, ports, "");
@@ -169,7 +161,7 @@ fn our_configuration_fans_out_to_both_backends() {
         .envs([("JAEGER", jaeger.address().to_string()), ("TEMPO", tempo.address().to_string())]);
     let _collector = Collector::start(&mut command, &[grpc, http]);
     let recorded = program.env(ENDPOINT, format!("127.0.0.1:{http}")).run_alone().trace();
-    wait_for("both backends", || {
+    wait_within(PATIENT, "both backends have the spans", || {
         [&jaeger, &tempo].iter().all(|backend| backend.trace().spans == recorded.spans)
     });
 }

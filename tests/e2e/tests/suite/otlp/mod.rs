@@ -15,13 +15,12 @@ use std::time::Duration;
 use kernspan::task;
 use kernspan_tests::{Program, built};
 
-use crate::{OPS, PHASES, in_session};
+use crate::{OPS, PATIENT, PHASES, in_session};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 const PROTOCOL: &str = "OTEL_EXPORTER_OTLP_PROTOCOL";
 const PROTOCOLS: [&str; 3] = ["http/protobuf", "http/json", "grpc"];
 
-const PATIENT: Duration = Duration::from_secs(60);
 const ALL_SENT: &str = "10 spans recorded: 10 exported, 0 folded, 0 dropped";
 const ALL_LOST: &str = "10 spans recorded: 0 exported, 0 folded, 10 dropped (export: 10)";
 
