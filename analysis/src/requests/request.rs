@@ -11,15 +11,15 @@ use crate::ProcessKey;
 pub struct Member {
     /// Its process.
     pub process: Arc<ProcessKey>,
-    /// The span.
-    pub span: Span,
+    /// The span. Lists of whole spans would be so large that thinning them fragments the heap.
+    pub span: Box<Span>,
     /// About how much memory it holds.
     pub(super) bytes: usize,
 }
 
 impl Member {
     pub(super) fn new(process: &Arc<ProcessKey>, span: &Span) -> Self {
-        Self { process: Arc::clone(process), span: span.clone(), bytes: span.bytes() }
+        Self { process: Arc::clone(process), span: Box::new(span.clone()), bytes: span.bytes() }
     }
 }
 
