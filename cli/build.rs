@@ -1,5 +1,5 @@
 //! Builds the libraries that the command carries inside it: the one that it injects, the one that it
-//! preloads, and the one that C programs link.
+//! preloads, and the one that C programs link. It carries the signal witness too.
 //!
 //! Stable cargo cannot depend on a shared library, so this runs a second cargo on wrappers around
 //! `kernspan-inject` and `kernspan-c`. Those crates are also build dependencies, which tells us where
@@ -49,14 +49,20 @@ fn main() -> Outcome<()> {
     println!("cargo::rustc-env=C_LIBRARY_SONAME={SONAME}");
     println!("cargo::rustc-env=C_HEADER_FILE={}/include/kernspan.h", kernspan_c::SOURCES[0].1);
 
-    println!("cargo::rerun-if-changed=src/preload.c");
-    let preload = folder.join("preload.so");
+    let shared = ["-shared", "-nostdlib", "-fno-stack-protector"];
+    announce("PRELOAD", &compile(&folder, "preload", &shared)?)?;
+    announce("WITNESS", &compile(&folder, "witness", &[])?)
+}
+
+fn compile(folder: &Path, name: &str, options: &[&str]) -> Outcome<PathBuf> {
+    let (source, output) = (format!("src/{name}.c"), folder.join(name));
+    println!("cargo::rerun-if-changed={source}");
     let compiler = cc::Build::new().debug(false).opt_level(2).warnings(false).try_get_compiler()?;
-    let options = ["-shared", "-nostdlib", "-fno-stack-protector", "-s", "src/preload.c", "-o"];
-    if !compiler.to_command().args(options).arg(&preload).status()?.success() {
-        return Err("the library to preload did not compile".into());
+    let mut command = compiler.to_command();
+    if !command.args(options).args(["-s", &source, "-o"]).arg(&output).status()?.success() {
+        return Err(format!("{source} did not compile").into());
     }
-    announce("PRELOAD", &preload)
+    Ok(output)
 }
 
 fn write_wrappers(folder: &Path) -> Outcome<()> {

@@ -95,7 +95,7 @@ fn connect(pid: u32) -> Result<UnixStream, &'static str> {
     let named = environment
         .split('\0')
         .filter_map(|entry| entry.strip_prefix(ENGINE_VARIABLE)?.strip_prefix('='));
-    let ancestors = std::iter::successors(parent_of(pid), |pid| parent_of(*pid));
+    let ancestors = os::ancestors(pid);
     let addresses =
         (own.into_iter().chain(named.map(|engine| format!("{engine}{SWITCHBOARD_SUFFIX}"))))
             .chain(ancestors.flat_map(|pid| switchboards_in(pid).unwrap_or_default()));
@@ -104,16 +104,7 @@ fn connect(pid: u32) -> Result<UnixStream, &'static str> {
     });
     let stream =
         streams.next().ok_or("is not traced by kernspan, or is in another network namespace")?;
-    os::trusted_peer(&stream).map_err(|_| "is traced by another user")?;
-    Ok(stream)
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
-        .filter(|pid| *pid > 0)
+    os::is_same_user(&stream).then_some(stream).ok_or("is traced by another user")
 }
 
 /// The addresses of the switchboards that a process has open.

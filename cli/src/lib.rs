@@ -14,6 +14,7 @@ mod explain;
 mod install_c;
 mod library;
 mod markers;
+mod program;
 mod report;
 mod reread;
 mod run;
@@ -21,12 +22,13 @@ mod send;
 mod signals;
 mod terminal;
 mod tools;
+mod witness;
 
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 
-pub use signals::note_inherited_signals;
+pub use program::note_inherited_state;
 
 /// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans
 #[derive(Parser)]

@@ -1,4 +1,4 @@
-//! Puts the libraries that the command carries where programs can load them.
+//! Puts the libraries and the program that the command carries where they can be loaded.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -9,20 +9,25 @@ use std::path::{Path, PathBuf};
 use kernspan_probe::os;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-/// The file names and contents of the injected library, and of the small library that is preloaded.
-const FILES: [(&str, &[u8]); 2] = [
+/// The file names and contents of the injected library, the preloaded one, and the signal witness.
+const FILES: [(&str, &[u8]); 3] = [
     (concat!("libkernspan-", env!("LIBRARY_HASH"), ".so"), include_bytes!(env!("LIBRARY_FILE"))),
     (
         concat!("libkernspan-preload-", env!("PRELOAD_HASH"), ".so"),
         include_bytes!(env!("PRELOAD_FILE")),
     ),
+    (concat!("signal-witness-", env!("WITNESS_HASH")), include_bytes!(env!("WITNESS_FILE"))),
 ];
 
 const WRITABLE_BY_OTHERS: u32 = 0o022;
+const USABLE_BY_ALL: u32 = 0o755;
+
+type Paths = [PathBuf; FILES.len()];
 
 pub struct Library {
-    paths: [PathBuf; 2],
-    _in_memory: Vec<File>,
+    paths: Paths,
+    /// The files in memory, or else the folder, whose lock keeps systemd's cleaner out of it.
+    _open: Vec<File>,
 }
 
 impl Library {
@@ -33,10 +38,37 @@ impl Library {
             .filter(|cache| cache.is_absolute());
         let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let temporary = std::env::temp_dir().join(format!("kernspan-{}", os::user_id()));
-        let mut folders = cache.map(|cache| cache.join("kernspan")).into_iter().chain([temporary]);
-        if let Some(paths) = folders.find_map(|folder| unpack_in(&folder).ok()) {
-            return Ok(Self { paths, _in_memory: Vec::new() });
+        let folders = cache.map(|cache| cache.join("kernspan")).into_iter().chain([temporary]);
+        let folders = folders.filter_map(|folder| own_folder(&folder));
+        // Root's programs may become any user, for whom a library in root's home would not load.
+        let mut closed = Vec::new();
+        for folder in folders {
+            if os::user_id() == 0 && !is_open_to_all(&folder) {
+                closed.push(folder);
+            } else if let Ok(library) = Self::unpack_in(&folder) {
+                return Ok(library);
+            }
         }
+        closed.iter().find_map(|it| Self::unpack_in(it).ok()).map_or_else(Self::in_memory, Ok)
+    }
+
+    fn unpack_in(folder: &Path) -> io::Result<Self> {
+        for (name, bytes) in FILES {
+            let path = folder.join(name);
+            let is_usable = path.metadata().is_ok_and(|it| it.mode() & 0o7777 == USABLE_BY_ALL);
+            if !is_usable || !is_only_ours(&path) || !fs::read(&path).is_ok_and(|it| it == bytes) {
+                let mut file = tempfile::NamedTempFile::new_in(folder)?;
+                file.write_all(bytes)?;
+                file.as_file().set_permissions(Permissions::from_mode(USABLE_BY_ALL))?;
+                // Closed first, since a program that is open for writing cannot be run.
+                file.into_temp_path().persist(&path)?;
+            }
+        }
+        let locked = File::open(folder).ok().filter(|folder| folder.try_lock_shared().is_ok());
+        Ok(Self { paths: FILES.map(|(name, _)| folder.join(name)), _open: Vec::from_iter(locked) })
+    }
+
+    fn in_memory() -> io::Result<Self> {
         let mut files = Vec::new();
         for (_, bytes) in FILES {
             let mut file = os::memory_file(c"libkernspan", bytes.len() as u64)?;
@@ -45,7 +77,7 @@ impl Library {
         }
         let path =
             |index: usize| format!("/proc/{}/fd/{}", std::process::id(), files[index].as_raw_fd());
-        Ok(Self { paths: [0, 1].map(|index| path(index).into()), _in_memory: files })
+        Ok(Self { paths: std::array::from_fn(|index| path(index).into()), _open: files })
     }
 
     pub fn path(&self) -> &Path {
@@ -55,6 +87,14 @@ impl Library {
     pub fn preload_path(&self) -> &Path {
         &self.paths[1]
     }
+
+    pub fn witness_path(&self) -> &Path {
+        &self.paths[2]
+    }
+}
+
+fn is_open_to_all(folder: &Path) -> bool {
+    folder.ancestors().all(|step| step.metadata().is_ok_and(|status| status.mode() & 0o001 != 0))
 }
 
 /// Whoever can replace a folder on the way to the library can run code in the traced program.
@@ -83,21 +123,12 @@ fn own_folder(wanted: &Path) -> Option<PathBuf> {
     if folder.to_string_lossy().contains([' ', ':', '$']) || !is_safe_way(&real) {
         return None;
     }
-    DirBuilder::new().recursive(true).mode(0o755).create(&folder).ok()?;
+    DirBuilder::new().recursive(true).mode(USABLE_BY_ALL).create(&folder).ok()?;
     let allows_code = !statvfs(&folder).ok()?.f_flag.contains(StatVfsMountFlags::NOEXEC);
-    (allows_code && is_safe_way(&folder) && is_only_ours(&folder)).then_some(folder)
-}
-
-fn unpack_in(folder: &Path) -> io::Result<[PathBuf; 2]> {
-    let folder = &own_folder(folder).ok_or(io::ErrorKind::PermissionDenied)?;
-    for (name, bytes) in FILES {
-        let path = folder.join(name);
-        if !is_only_ours(&path) || !fs::read(&path).is_ok_and(|found| found == bytes) {
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(bytes)?;
-            file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-            file.persist(&path)?;
-        }
+    if !(allows_code && is_safe_way(&folder) && is_only_ours(&folder)) {
+        return None;
     }
-    Ok(FILES.map(|(name, _)| folder.join(name)))
+    // The umask may have kept other users out.
+    let _ = fs::set_permissions(&folder, Permissions::from_mode(USABLE_BY_ALL));
+    Some(folder)
 }

@@ -2,9 +2,9 @@
 
 /// The loader calls it before Rust's runtime starts.
 #[used]
-// SAFETY: the section holds pointers to such functions, and this one only reads a setting.
+// SAFETY: the section holds pointers to such functions, and this one only reads settings.
 #[unsafe(link_section = ".init_array")]
-static BEFORE_THE_RUNTIME: extern "C" fn() = kernspan_cli::note_inherited_signals;
+static BEFORE_THE_RUNTIME: extern "C" fn() = kernspan_cli::note_inherited_state;
 
 fn main() -> std::process::ExitCode {
     kernspan_cli::main(std::env::args_os()).into()

@@ -1,7 +1,6 @@
 //! `kernspan run`: the engine, with a program beneath it.
 
 use std::ffi::OsString;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
@@ -10,14 +9,14 @@ use kernspan_analysis::{Profiler, Window};
 use kernspan_device::cuda;
 use kernspan_engine::{Engine, Options};
 use kernspan_exporter::{Settings, Taps};
-use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::{contain_panic, domains, os, warn};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Failure;
 use crate::convert::PerfettoOptions;
 use crate::library::Library;
-use crate::signals::{Forwarder, hand_down_ignored};
+use crate::program::{self, Program};
+use crate::signals::{self, Forwarder};
 
 /// Run a program, and trace it and its child processes
 ///
@@ -97,10 +96,10 @@ impl Run {
         }
 
         let mut command = Command::new(program);
-        hand_down_ignored(command.args(arguments));
+        command.args(arguments);
         if kernspan_probe::is_disabled() {
             warn("OTEL_SDK_DISABLED is true, so the program runs untraced");
-            return Err(cannot_run(program, command.exec()));
+            return Err(cannot_run(program, program::exec(command)));
         }
 
         let mut settings =
@@ -118,11 +117,6 @@ impl Run {
             .extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
         let (resource, timeout) = (settings.resource()?, settings.shutdown_timeout()?);
         let mut plan = settings.plan()?;
-        let mut destinations = plan.destinations();
-        // Its final name has the program's process id, which is not known yet.
-        let default_file =
-            destinations.is_empty().then(|| default_file_name(program, std::process::id()));
-        plan.files.extend(default_file.clone());
         let (announce, retention) = (plan.announcer(), plan.retention());
         if tunes_keeping && retention.is_none() {
             return Err("--slow-over and --size-field need --keep slow".into());
@@ -130,16 +124,6 @@ impl Run {
         let prefers_replays = retention.is_some() && os::variable(cuda::GRAPHS_VARIABLE).is_none();
         let library = Library::place()
             .map_err(|error| format!("cannot unpack the injected library: {error}"))?;
-        let signals =
-            Forwarder::install().map_err(|error| format!("cannot handle signals: {error}"))?;
-        let mut sinks = plan.open()?;
-        sinks.push(Box::new(Taps::default()));
-        let (profiler, profile) = Profiler::sink(Window::LIVE);
-        sinks.extend((!self.no_report).then_some(profiler));
-        let engine = Engine::start(sinks, Options { retention, resource, is_paused: self.paused })
-            .map_err(|error| format!("cannot start the engine: {error}"))?;
-
-        command.env(ENGINE_VARIABLE, engine.address());
         if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
@@ -147,37 +131,42 @@ impl Run {
             command.env(domains::VARIABLE, patterns);
         }
         crate::tools::inject(&mut command, program, &library);
-        if default_file.is_none() {
-            announce(&destinations);
+        let mut child = Program::fork(command).map_err(|error| cannot_run(program, error))?;
+        allow_many_processes();
+
+        let default_file =
+            plan.destinations().is_empty().then(|| default_file_name(program, child.pid()));
+        plan.files.extend(default_file.clone());
+        let destinations = plan.destinations();
+        let mut sinks = plan.open()?;
+        sinks.push(Box::new(Taps::default()));
+        let (profiler, profile) = Profiler::sink(Window::LIVE);
+        sinks.extend((!self.no_report).then_some(profiler));
+        let engine = Engine::start(sinks, Options { retention, resource, is_paused: self.paused })
+            .map_err(|error| format!("cannot start the engine: {error}"))?;
+
+        // After the files are open, since a name may be a link to /dev/stdout.
+        program::release_inherited();
+        let signals = Forwarder::install(child.pid(), library.witness_path(), &self.command)
+            .map_err(|error| format!("cannot handle signals: {error}"))?;
+        announce(&destinations);
+        if self.paused {
+            warn(format_args!("paused until `kernspan ctl {} resume`", child.pid()));
         }
-        let child = command.spawn().map_err(|error| {
+        child.start(engine.address()).map_err(|error| {
             default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
             cannot_run(program, error)
         })?;
-        allow_many_processes();
-        if let Some(first_name) = default_file {
-            let name = default_file_name(program, child.id());
-            let name = if !name.exists() && fs::rename(&first_name, &name).is_ok() {
-                name
-            } else {
-                first_name
-            };
-            destinations.push(name.display().to_string());
-            announce(&destinations);
-        }
 
-        if self.paused {
-            warn(format_args!("paused until `kernspan ctl {} resume`", child.id()));
-        }
-
-        let status = signals.forward_until_exit(&child);
+        let status = signals.forward_until_exit();
+        child.report_survivors();
         if let Some(counts) = engine.stop(timeout) {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
             warn(format_args!("{}: {counts}", destinations.join(", ")));
         }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;
-        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+        Ok(signals::end_as(status))
     }
 }
 
@@ -187,7 +176,7 @@ fn allow_many_processes() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-fn default_file_name(program: &Path, pid: u32) -> PathBuf {
+fn default_file_name(program: &Path, pid: Pid) -> PathBuf {
     format!("kernspan-{:.60}-{pid}.otlp", program.file_name().unwrap_or_default().to_string_lossy())
         .into()
 }

@@ -1,111 +1,214 @@
-//! Stands between the program and whoever started the launcher, so that neither notices: passes
-//! signals on, keeps their inherited settings, and reaps orphans as the first process of a container.
+//! Stands between the program and whoever started the launcher, so that neither notices. The
+//! program gets each signal once, and the launcher stops, goes on and dies as the program does.
 
 #![expect(
     unsafe_code,
-    reason = "the standard library cannot read or restore how signals are handled"
+    reason = "the standard library cannot read or change how signals are handled"
 )]
 
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
-use libc::{SIGABRT, SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGPWR, SIGQUIT};
-use libc::{SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, c_int};
-use rustix::process::{Pid, WaitOptions, wait};
-use signal_hook::iterator::SignalsInfo;
+use kernspan_probe::{sudden_exit, warn};
+use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGSYS};
+use libc::{SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGXCPU, c_int, siginfo_t};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior, wait};
+use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-/// A terminal sends these to its whole foreground group.
-const FROM_TERMINAL: [c_int; 3] = [SIGINT, SIGQUIT, SIGWINCH];
+use crate::witness::{Sent, Witness};
 
-static INHERITED_IGNORED_SIGPIPE: AtomicBool = AtomicBool::new(false);
+/// These cannot be caught, or tell of a fault in the launcher itself.
+const NOT_CAUGHT: [c_int; 8] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS];
+/// A terminal sends these to a whole process group.
+const FROM_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
+/// How long a sender may take to get from one process of a service to the others. A signal is held
+/// for that long before it is forwarded.
+const SENDING_TIME: Duration = Duration::from_millis(100);
+/// The kernel merges a signal with one that is still pending. `timeout` relies on that: it signals
+/// its child, and then at once its group.
+const MERGING_TIME: Duration = Duration::from_millis(2);
 
-fn forwarded() -> impl Iterator<Item = c_int> {
-    let others = [SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGABRT, SIGPWR];
-    FROM_TERMINAL.into_iter().chain(others).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+struct HeldSignal {
+    since: Instant,
+    sent: Sent,
+    /// What `sigqueue` sent with it.
+    value: Option<libc::sigval>,
 }
 
-fn is_ignored(signal: c_int) -> bool {
-    // SAFETY: zero is valid for all its fields, and with no new action the call only fills it.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction == libc::SIG_IGN
-    }
+pub struct Forwarder {
+    program: Pid,
+    signals: SignalDelivery<UnixStream, WithRawSiginfo>,
+    held: VecDeque<HeldSignal>,
+    /// The one in our process group, and the one outside it.
+    witnesses: Option<[Witness; 2]>,
 }
-
-/// To be run before Rust's runtime, which ignores SIGPIPE for itself and resets it for children.
-/// systemd starts services with it ignored, and a server may depend on that.
-pub extern "C" fn note_inherited_signals() {
-    INHERITED_IGNORED_SIGPIPE.store(is_ignored(SIGPIPE), Ordering::Relaxed);
-}
-
-/// Has the program ignore what it would have without us. Call it before [`Forwarder::install`].
-pub fn hand_down_ignored(command: &mut Command) -> &mut Command {
-    let ignored = [
-        INHERITED_IGNORED_SIGPIPE.load(Ordering::Relaxed).then_some(SIGPIPE),
-        is_ignored(SIGCHLD).then_some(SIGCHLD),
-    ];
-    let ignore = move || {
-        // SAFETY: the call takes no pointers.
-        ignored.into_iter().flatten().for_each(|it| _ = unsafe { libc::signal(it, libc::SIG_IGN) });
-        Ok(())
-    };
-    // A hook costs the quicker way of starting a process.
-    if ignored != [None; 2] {
-        // SAFETY: `signal` may be called between `fork` and `exec`.
-        unsafe { command.pre_exec(ignore) };
-    }
-    command
-}
-
-pub struct Forwarder(SignalsInfo<WithRawSiginfo>);
 
 impl Forwarder {
     /// Call it before the program starts, so that no signal is missed.
-    pub fn install() -> io::Result<Self> {
-        // A handler would undo the ignoring, by `nohup` for one, that the program is to inherit.
-        SignalsInfo::new(forwarded().filter(|signal| !is_ignored(*signal)).chain([SIGCHLD]))
-            .map(Self)
+    pub fn install(program: Pid, witness: &Path, words: &[OsString]) -> io::Result<Self> {
+        let start = |in_own_group| Witness::start(witness, words, in_own_group);
+        let witnesses = start(false).and_then(|inside| Ok([inside, start(true)?]));
+        let witnesses = witnesses.inspect_err(|error| {
+            warn(format_args!(
+                "a signal to the process group will reach the program twice: cannot run {}: {error}",
+                witness.display()
+            ));
+        });
+        let caught = (1..32).filter(|it| !NOT_CAUGHT.contains(it));
+        let caught = caught.chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+        let (read, write) = UnixStream::pair()?;
+        let signals = SignalDelivery::with_pipe(read, write, WithRawSiginfo, caught)?;
+        // The program may catch what it inherited as blocked.
+        // SAFETY: a zeroed set is the empty one.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut()) };
+        Ok(Self { program, signals, held: VecDeque::new(), witnesses: witnesses.ok() })
     }
 
-    pub fn forward_until_exit(mut self, child: &Child) -> io::Result<ExitStatus> {
-        let program = Pid::from_child(child);
-        // The program has its mask by now. It may catch what it inherited as ignored or blocked.
-        forwarded().try_for_each(|signal| self.0.add_signal(signal))?;
-        unblock_all();
+    /// It also reaps orphans.
+    pub fn forward_until_exit(mut self) -> io::Result<ExitStatus> {
+        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        let mut stopped_by = None;
         loop {
+            self.signals.pending().for_each(|info| self.receive(&info));
             // The program is reaped only here, so its id cannot be another process's below.
-            while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
-                if ended == program {
-                    return Ok(ExitStatus::from_raw(status.as_raw()));
+            while let Some((child, status)) = wait(changes)? {
+                let has_ended = status.exited() || status.signaled();
+                match (child == self.program, has_ended) {
+                    (true, true) => return Ok(ExitStatus::from_raw(status.as_raw())),
+                    (true, false) => stopped_by = status.stopping_signal(),
+                    (false, true) => self.witnesses().for_each(|it| it.note_reaped(child)),
+                    (false, false) => {}
                 }
             }
-            for info in self.0.wait().filter(|info| is_for_program(info, program)) {
-                // SAFETY: the call takes no pointers.
-                unsafe { libc::kill(program.as_raw_pid(), info.si_signo) };
+            self.forward_due();
+            match stopped_by.take_if(|_| self.held.is_empty()) {
+                Some(signal) => self.stop(signal),
+                None => self.sleep(),
             }
         }
     }
-}
 
-fn is_for_program(info: &libc::siginfo_t, program: Pid) -> bool {
-    match info.si_signo {
-        SIGCHLD => false,
-        // What the program sends to its parent or its group must not come back to it.
+    fn witnesses(&mut self) -> impl Iterator<Item = &mut Witness> {
+        self.witnesses.iter_mut().flatten()
+    }
+
+    fn is_program_in_our_group(&self) -> bool {
+        // SAFETY: the calls take no pointers. In a container both may give zero.
+        unsafe { libc::getpgid(self.program.as_raw_pid()) == libc::getpgrp() }
+    }
+
+    fn receive(&mut self, info: &siginfo_t) {
+        let (signal, is_from_kernel) = (info.si_signo, info.si_code > 0);
         // SAFETY: a signal that a process has sent has a sender.
-        _ if info.si_code <= 0 => program.as_raw_pid() != unsafe { info.si_pid() },
-        signal if FROM_TERMINAL.contains(&signal) => {
-            // SAFETY: the calls take no pointers. In a container both may give zero.
-            unsafe { libc::getpgid(program.as_raw_pid()) != libc::getpgrp() }
+        let sent =
+            Sent { signal, sender: if is_from_kernel { 0 } else { unsafe { info.si_pid() } } };
+        // What the program sends to its parent or its group must not come back to it.
+        let ours = [self.program, rustix::process::getpid()].into_iter();
+        let mut ours = ours.chain(self.witnesses.iter().flatten().map(Witness::pid));
+        let is_merged =
+            |held: &HeldSignal| held.sent == sent && held.since.elapsed() < MERGING_TIME;
+        if signal == SIGCHLD
+            || is_from_kernel && signal == SIGXCPU
+            || ours.any(|pid| pid.as_raw_pid() == sent.sender)
+            || signal < libc::SIGRTMIN() && self.held.iter().any(is_merged)
+        {
+            return;
         }
-        _ => true,
+        // SAFETY: a signal with this code has a value.
+        let value = (info.si_code == libc::SI_QUEUE).then(|| unsafe { info.si_value() });
+        let held = HeldSignal { since: Instant::now(), sent, value };
+        if !(is_from_kernel && FROM_TERMINAL.contains(&signal)) {
+            self.held.push_back(held);
+        } else if !self.is_program_in_our_group() {
+            self.forward(&held);
+        }
+    }
+
+    fn forward_due(&mut self) {
+        loop {
+            let oldest = self.held.front().map_or_else(Instant::now, |held| held.since);
+            self.witnesses().for_each(|witness| witness.forget(oldest, SENDING_TIME));
+            if oldest.elapsed() < SENDING_TIME {
+                return;
+            }
+            let Some(held) = self.held.pop_front() else { return };
+            let seen = self.witnesses.as_mut().map(|witnesses| {
+                witnesses.each_mut().map(|witness| {
+                    witness.catch_up();
+                    witness.take(held.sent)
+                })
+            });
+            let [went_to_group, went_to_all] = seen.unwrap_or_default();
+            if !(went_to_all || went_to_group && self.is_program_in_our_group()) {
+                self.forward(&held);
+            }
+        }
+    }
+
+    fn forward(&self, held: &HeldSignal) {
+        let (program, signal) = (self.program.as_raw_pid(), held.sent.signal);
+        // SAFETY: the calls follow no pointers.
+        unsafe {
+            match held.value {
+                Some(value) => libc::sigqueue(program, signal, value),
+                None => libc::kill(program, signal),
+            }
+        };
+    }
+
+    /// Until a signal comes, a witness speaks, or a held signal is due.
+    fn sleep(&mut self) {
+        let due = self.held.front().map(|held| SENDING_TIME.saturating_sub(held.since.elapsed()));
+        let sockets = self.witnesses.iter().flatten().filter_map(Witness::socket);
+        let sockets = sockets.chain([self.signals.get_read()]);
+        let mut sources: Vec<_> = sockets.map(|it| PollFd::new(it, PollFlags::IN)).collect();
+        let _ = poll(&mut sources, due.and_then(|due| due.try_into().ok()).as_ref());
+        let ready: Vec<_> = sources.iter().map(|source| !source.revents().is_empty()).collect();
+        let listening = self.witnesses().filter(|witness| witness.socket().is_some());
+        listening.zip(ready).filter(|(_, is_ready)| *is_ready).for_each(|(it, _)| _ = it.hear());
+    }
+
+    /// A shell takes its terminal back only when its own child, the launcher, stops.
+    fn stop(&mut self, signal: c_int) {
+        let program = self.program;
+        // Whoever has stopped the program alone will also continue it alone.
+        let will_wake = self.witnesses().last().is_some_and(|it| it.wake_us_with(program));
+        if will_wake || signal != SIGSTOP {
+            // SAFETY: zero is valid for all their fields, and is the default action.
+            unsafe {
+                let (default, mut ours): (libc::sigaction, libc::sigaction) = mem::zeroed();
+                libc::sigaction(signal, &default, &mut ours);
+                libc::raise(signal);
+                libc::sigaction(signal, &ours, ptr::null_mut());
+            }
+        }
+        self.witnesses().last().into_iter().for_each(Witness::catch_up);
     }
 }
 
-fn unblock_all() {
-    // SAFETY: a zeroed set is the empty one.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut()) };
+impl Drop for Forwarder {
+    /// A terminal may answer a write from the background with SIGTTOU, again and again if caught.
+    fn drop(&mut self) {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::signal(SIGTTOU, libc::SIG_IGN) };
+    }
+}
+
+/// Dies by the signal that killed the program, which shells and service managers tell from an exit.
+/// Gives the status to exit with if it exited, or if we are a container's first process and cannot.
+pub fn end_as(status: ExitStatus) -> u8 {
+    if let Some(signal) = status.signal() {
+        // Our core would replace the program's.
+        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        sudden_exit::die_by(signal);
+    }
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }

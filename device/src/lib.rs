@@ -17,7 +17,6 @@ pub mod level_zero;
 mod numbering;
 pub mod nvtx;
 pub mod opencl;
-mod rebind;
 mod rivals;
 mod search;
 

@@ -11,8 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kernspan_probe::contain_panic;
 use kernspan_probe::dynamic::Library;
-
-use crate::rebind;
+use kernspan_probe::got_patch::{self, Patch};
 
 /// All of these take at most four integers or pointers, so one type can pass them on.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
@@ -53,16 +52,19 @@ pub(crate) fn watch<W: Watched>(library: Library) {
         hook::<W, 5>,
         hook::<W, 6>,
     ];
-    let mut changes = Vec::new();
+    let mut patches = Vec::new();
     for ((name, hook), original) in W::FIRST_CALLS.iter().zip(hooks).zip(&W::state().originals) {
         // SAFETY: the symbol is a function's address, which fits a `usize`.
         if let Ok(address) = unsafe { library.symbol::<usize>(name) } {
             original.store(address, Ordering::Release);
-            changes.push(rebind::Change { from: address, to: hook as usize });
+            patches.push(Patch { name: None, from: address, to: hook as usize });
         }
     }
-    // SAFETY: each hook can stand for its original, and stays loaded.
-    unsafe { rebind::apply(&changes) };
+    // SAFETY: each hook can stand for its original, and both stay loaded.
+    unsafe {
+        got_patch::patch_definitions(&patches);
+        got_patch::patch_callers(&patches, |_| true);
+    }
 }
 
 unsafe extern "C" fn hook<W: Watched, const INDEX: usize>(

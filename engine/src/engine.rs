@@ -76,7 +76,7 @@ impl Engine {
         // What is left after the deadline, up to the process's exit, has to fit in as well.
         let margin = (timeout / 20).min(Duration::from_millis(150));
         self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER) - margin);
-        self.thread.thread().unpark();
+        Listener::wake(&self.address);
         let counts = self.thread.join().ok().flatten();
         if counts.is_none() {
             warn("the engine failed, so the trace is incomplete and its counts are unknown");
@@ -124,7 +124,7 @@ impl Worker {
             self.outlet.observe_counts(&counts);
             self.report_losses(&counts);
             self.serve_switchboard(&counts);
-            std::thread::park_timeout(pace.sleep_after(runs, &self.processes));
+            self.listener.wait(pace.sleep_after(runs, &self.processes));
         };
         // Only those that wait by now: workers that linger could bring new ones without end.
         self.accept();

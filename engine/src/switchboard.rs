@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use kernspan_probe::control::{Control, PAUSE_SIGN_SUFFIX};
-use kernspan_probe::os::Door;
+use kernspan_probe::os::{Admission, Door};
 use kernspan_probe::setting::{self, FOREVER};
 
 /// What follows the engine's address in that of its switchboard.
@@ -50,7 +50,7 @@ impl Switchboard {
     pub fn new(engine: &str, is_paused: bool) -> Self {
         let mut switchboard = Self {
             engine: engine.to_owned(),
-            door: Door::open(&format!("{engine}{SWITCHBOARD_SUFFIX}")).ok(),
+            door: Door::open(&format!("{engine}{SWITCHBOARD_SUFFIX}"), Admission::SameUser).ok(),
             callers: Vec::new(),
             state: if is_paused { State::Paused } else { State::Recording },
             pause_sign: None,
@@ -82,8 +82,8 @@ impl Switchboard {
     fn tend_pause_sign(&mut self) {
         let sign = self.pause_sign.take();
         if self.state != State::Recording {
-            self.pause_sign =
-                sign.or_else(|| Door::open(&format!("{}{PAUSE_SIGN_SUFFIX}", self.engine)).ok());
+            let name = || format!("{}{PAUSE_SIGN_SUFFIX}", self.engine);
+            self.pause_sign = sign.or_else(|| Door::open(&name(), Admission::SameUser).ok());
         }
         let visitors = std::iter::from_fn(|| self.pause_sign.as_mut()?.accept());
         visitors.take(MAX_VISITORS).for_each(drop);

@@ -32,7 +32,7 @@ pub mod reader;
 #[cfg(target_os = "linux")]
 use linux as host;
 #[cfg(target_os = "linux")]
-pub use linux::{dynamic, environment::is_disabled, os};
+pub use linux::{dynamic, environment::is_disabled, got_patch, os, sudden_exit};
 
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]

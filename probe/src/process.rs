@@ -18,6 +18,10 @@ use crate::{FlushReport, Loss, SpanContext, host};
 /// Names the launcher's engine in the environment of the processes that it serves.
 pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
 
+/// For messages about a process that lives longer than its engine.
+pub const CURE_FOR_DAEMONS: &str =
+    "keep a daemon in the foreground, or have it call init() after it has detached";
+
 /// The epoch while nothing is recorded.
 pub(crate) const OFF: u64 = 0;
 /// The epoch before the first look for an engine, and again in a forked child.

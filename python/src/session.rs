@@ -1,7 +1,9 @@
 //! Sessions, profiles and the command.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,15 +33,20 @@ impl Session {
         resource: Vec<(String, String)>,
         settings: Vec<(String, String)>,
     ) -> PyResult<Self> {
-        let start = || {
-            let mut builder = outputs.into_iter().fold(kernspan::builder(), |it, to| it.output(to));
-            builder = endpoint.into_iter().fold(builder, |it, url| it.endpoint(url));
-            for (key, value) in resource {
-                builder = builder.resource_attribute(key, value);
-            }
-            settings.into_iter().fold(builder, |it, (name, value)| it.setting(&name, value)).init()
-        };
-        let session = py.detach(start).map_err(|it| PyRuntimeError::new_err(it.to_string()))?;
+        // To open a pipe waits for its reader, which may be a thread that needs the GIL.
+        let pipes =
+            outputs.iter().filter(|it| it.metadata().is_ok_and(|it| it.file_type().is_fifo()));
+        let _opened: Vec<_> =
+            py.detach(|| pipes.map(|it| File::options().write(true).open(it)).collect());
+
+        let mut builder = outputs.into_iter().fold(kernspan::builder(), |it, to| it.output(to));
+        builder = endpoint.into_iter().fold(builder, |it, url| it.endpoint(url));
+        for (key, value) in resource {
+            builder = builder.resource_attribute(key, value);
+        }
+        builder = settings.into_iter().fold(builder, |it, (name, value)| it.setting(&name, value));
+        // With the GIL held, so that no thread changes `os.environ` while the environment is read.
+        let session = builder.init().map_err(|it| PyRuntimeError::new_err(it.to_string()))?;
         Ok(Self(Mutex::new(Some(session))))
     }
 
@@ -74,7 +81,9 @@ impl Measurement {
     fn new(py: Python<'_>, external: Option<bool>, raw: bool) -> Self {
         let options = profile::Options::new().raw(raw);
         let options = external.map_or(options, |external| options.external(external));
-        Self(Mutex::new(Some(py.detach(|| options.begin()))))
+        // It reads the environment, so it holds the GIL as `Session::new` does.
+        let measurement = options.prepare();
+        Self(Mutex::new(Some(py.detach(|| measurement.begin()))))
     }
 
     fn end(&self, py: Python<'_>) -> Option<Report> {

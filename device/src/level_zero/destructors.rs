@@ -5,9 +5,9 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use kernspan_probe::dynamic::Library;
+use kernspan_probe::got_patch::{self, Patch};
 
 use crate::fork::Process;
-use crate::rebind;
 
 type Destructor = unsafe extern "C" fn(object: *mut c_void);
 
@@ -26,15 +26,14 @@ pub(super) fn keep_from_forks(pti: Library) {
     type NameOf = unsafe extern "C" fn(u32) -> *const c_char;
     // SAFETY: the symbol has this type. It starts nothing, but has PTI load its core library.
     let _ = unsafe { pti.symbol::<NameOf>(c"ptiViewMemoryTypeToString").map(|name_of| name_of(0)) };
-    let change = rebind::Change {
+    let patch = Patch {
+        name: Some(c"__cxa_atexit"),
         from: __cxa_atexit as *const () as usize,
         to: register as *const () as usize,
     };
     let is_core = |path: &CStr| path.to_bytes().ends_with(b"/libpti.so");
-    for core in rebind::loaded_names().filter(|path| is_core(path)) {
-        // SAFETY: `register` has the type and the effect of the function that it stands for.
-        unsafe { rebind::apply_to_caller(&core, &change) };
-    }
+    // SAFETY: `register` has the type and the effect of the function that it stands for.
+    unsafe { got_patch::patch_callers(&[patch], is_core) };
 }
 
 unsafe extern "C" fn register(

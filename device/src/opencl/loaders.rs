@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, mem};
 
 use kernspan_probe::dynamic::{Library, is_our_collector};
-use kernspan_probe::{os, process, warn};
+use kernspan_probe::{got_patch, os, process, warn};
 
 use super::{LAYERS_VARIABLE, next};
-use crate::rebind;
 
 /// Whether the line has been said, or is another's to say.
 static SETTLED: AtomicBool = AtomicBool::new(false);
@@ -35,7 +34,7 @@ fn is_loader(name: &CStr) -> bool {
 
 /// The paths of the loaders in this process.
 pub(super) fn all() -> impl Iterator<Item = CString> {
-    rebind::loaded_names().filter(|name| is_loader(name))
+    got_patch::loaded_names().filter(|name| is_loader(name))
 }
 
 /// Why the loader in this file will not call us, if it will not.
@@ -87,13 +86,13 @@ pub(crate) fn report_missed_start() {
     let is_vendor = |name: CString| {
         // SAFETY: the symbol is only looked for.
         let find =
-            |library: Library| unsafe { library.symbol(c"clGetExtensionFunctionAddress") }.ok();
-        Library::if_loaded(&name)
-            .and_then(find)
+            |library: &Library| unsafe { library.symbol(c"clGetExtensionFunctionAddress") }.ok();
+        Library::while_loaded(&name, find)
+            .flatten()
             .and_then(library_of)
             .is_some_and(|owner| !is_loader(&owner))
     };
-    if let Some(loader) = all().next().filter(|_| rebind::loaded_names().any(is_vendor)) {
+    if let Some(loader) = all().next().filter(|_| got_patch::loaded_names().any(is_vendor)) {
         let too_early =
             "OpenCL started before kernspan::init(); call that first, or use `kernspan run`";
         say(obstacle(&loader).as_deref().unwrap_or(too_early));

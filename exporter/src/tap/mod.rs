@@ -31,7 +31,8 @@ impl Tap {
     pub fn open(engine: &str) -> io::Result<Self> {
         let stream =
             UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket_name(engine))?)?;
-        os::trusted_peer(&stream)?;
+        os::trusted_engine(&stream)?;
+        os::await_admission(&stream)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let mut tap = Self(BufReader::new(stream));
         tap.0.read_exact(&mut [0]).map_err(explain)?;

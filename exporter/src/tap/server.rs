@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use kernspan_analysis::{Profiler, Role, Window};
 use kernspan_engine::{Cause, Counts, Resource, Sink, Span, Value};
-use kernspan_probe::os::Door;
+use kernspan_probe::os::{Admission, Door};
 
 /// Later ones wait for their turn.
 const MAX_TAPS: usize = 64;
@@ -95,7 +95,7 @@ impl Taps {
 impl Sink for Taps {
     /// If it cannot listen, those who ask are told so by their `connect`.
     fn listen_beside(&mut self, engine: &str) {
-        self.door = Door::open(&super::socket_name(engine)).ok();
+        self.door = Door::open(&super::socket_name(engine), Admission::Descendants).ok();
     }
 
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {

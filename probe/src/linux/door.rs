@@ -1,13 +1,15 @@
 //! A listening socket of an engine.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::held::{self, Held};
+use super::peer::{Admission, Peer};
 use super::{owner, socket};
 
 /// The [`label`] of each open door, or zero.
@@ -29,42 +31,56 @@ pub(super) fn close_inherited() {
     }
 }
 
-/// An abstract Unix socket that lets in only processes of the same user, and never waits. If the
-/// program closes it, it opens again.
+/// An abstract Unix socket that checks who calls. If the program closes it, it opens again.
 pub struct Door {
     name: String,
+    admission: Admission,
     socket: Held<UnixListener>,
     label: u64,
 }
 
 impl Door {
     /// Listens under this name.
-    pub fn open(name: &str) -> io::Result<Self> {
+    pub fn open(name: &str, admission: Admission) -> io::Result<Self> {
         owner::watch_forks();
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
         let socket = Held::aside(socket);
         let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
         OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
-        Ok(Self { name: name.to_owned(), socket, label })
+        Ok(Self { name: name.to_owned(), admission, socket, label })
     }
 
     /// The next caller and its process id, or why it was not let in. `None` if nobody waits.
     pub fn accept(&mut self) -> Option<io::Result<(UnixStream, u32)>> {
         let Some(socket) = self.socket.get() else {
-            *self = Self::open(&self.name).ok()?;
+            *self = Self::open(&self.name, self.admission).ok()?;
             return None;
         };
         // An `accept` that finds nobody has made a socket by then, which is most of an idle pass.
         if !socket::is_readable(socket) {
             return None;
         }
-        Some(socket.accept().and_then(|(stream, _)| {
-            let refusal = |_| io::Error::other("it runs as another user");
-            let pid = socket::trusted_peer(&stream).map_err(refusal)?;
+        Some(socket.accept().and_then(|(mut stream, _)| {
+            let peer = Peer::of(&stream)?;
+            if !peer.is_admitted(self.admission) {
+                return Err(io::Error::other("it runs as another user, and is no descendant"));
+            }
             stream.set_nonblocking(true)?;
-            Ok((stream, pid))
+            if !peer.is_same_user() {
+                // For `await_admission`, which may have given up.
+                let _ = stream.write(&[0]);
+            }
+            Ok((stream, peer.pid))
         }))
+    }
+
+    /// Sleeps until somebody calls, or for `longest`.
+    pub fn wait(&self, longest: Duration) {
+        match self.socket.get() {
+            Some(socket) => _ = socket::becomes_readable(socket, longest),
+            None => std::thread::sleep(longest),
+        }
     }
 }
 

@@ -49,9 +49,19 @@ impl Library {
         Self::open(&CString::new(path).map_err(|error| error.to_string())?)
     }
 
-    /// The library of this name, if the program has loaded it.
+    /// The library of this name, if the program has loaded it. It then stays loaded for good.
     pub fn if_loaded(name: &CStr) -> Option<Self> {
         Self::with_flags(name, libc::RTLD_NOLOAD).ok()
+    }
+
+    /// Lends the library of this name, if the program has loaded it, and leaves the program free to
+    /// unload it afterwards. It waits for one that another thread is still loading.
+    pub fn while_loaded<R>(name: &CStr, borrow: impl FnOnce(&Self) -> R) -> Option<R> {
+        let library = Self::if_loaded(name)?;
+        let result = borrow(&library);
+        // SAFETY: it gives back the reference that was taken above.
+        unsafe { libc::dlclose(library.0) };
+        Some(result)
     }
 
     /// Adds the library to [`GLOBAL`](Self::GLOBAL).
@@ -67,15 +77,25 @@ impl Library {
         if handle.is_null() { Err(last_error()) } else { Ok(Self(handle)) }
     }
 
-    fn name(self) -> Option<&'static CStr> {
+    fn link_map(self) -> Option<&'static LinkMap> {
         let mut map: *const LinkMap = ptr::null();
         // SAFETY: the handle is open, and this request stores one pointer, to a map that lives as
         // long as the library.
         unsafe {
             let found = !self.0.is_null()
                 && libc::dlinfo(self.0, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) == 0;
-            found.then(|| CStr::from_ptr((*map).name))
+            found.then(|| &*map)
         }
+    }
+
+    fn name(self) -> Option<&'static CStr> {
+        // SAFETY: the map's name is a C string that lives as long as the map.
+        Some(unsafe { CStr::from_ptr(self.link_map()?.name) })
+    }
+
+    /// What the loader has added to the addresses in its file.
+    pub(super) fn base(self) -> Option<usize> {
+        Some(self.link_map()?.address)
     }
 
     /// Its handle, as `dlopen` gave it.

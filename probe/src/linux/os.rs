@@ -1,18 +1,19 @@
 //! Safe wrappers of the system calls that kernspan needs in order to leave its host undisturbed.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::CStr;
 use std::fmt::Display;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::FromRawFd;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{io, mem, ptr, thread};
 
 use super::checked;
 pub use super::door::Door;
 pub use super::environment::launcher_address;
 pub use super::held::Held;
-pub use super::socket::trusted_peer;
+pub use super::peer::{Admission, ancestors, is_same_user, trusted_engine};
+pub use super::setenv::{add_variable, set_variable};
+pub use super::socket::await_admission;
 
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds: the engine's timeline, and that of device records.
 #[inline]
@@ -63,7 +64,7 @@ pub fn random_u64() -> u64 {
 }
 
 /// Runs `work` with all signals blocked on this thread.
-fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
+pub fn with_signals_blocked<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: zeroed signal sets are valid, and the calls only touch these two.
     unsafe {
         let (mut all, mut before) = (mem::zeroed(), mem::zeroed());
@@ -136,40 +137,4 @@ pub fn memory_file(name: &CStr, bytes: u64) -> io::Result<File> {
 /// An environment variable's value, trimmed. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     crate::setting::trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
-}
-
-/// Like [`set_variable`], unless the variable is set already.
-pub fn add_variable(name: &str, value: &str) {
-    if std::env::var_os(name).is_none() {
-        set_variable(name, value.as_ref());
-    }
-}
-
-/// Sets an environment variable, soundly even while other threads read any.
-///
-/// `setenv` may free the array that another thread is walking. This publishes a changed copy with
-/// one atomic store, and frees nothing.
-pub fn set_variable(name: &str, value: &OsStr) {
-    unsafe extern "C" {
-        static mut environ: *mut *const c_char;
-    }
-    let prefix = [name.as_bytes(), b"="].concat();
-    let Ok(entry) = CString::new([&prefix, value.as_encoded_bytes()].concat()) else { return };
-    // SAFETY: `environ` is an aligned pointer that lives as long as the process.
-    let published = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
-    let entry = entry.into_raw().cast_const();
-    let _ = published.fetch_update(Ordering::AcqRel, Ordering::Acquire, |mut next| {
-        let mut entries = Vec::new();
-        // SAFETY: the array is null, or ends with a null. Only `setenv` could change it meanwhile,
-        // whose callers must rule out every concurrent reader.
-        while let Some(&old) = unsafe { next.as_ref() }.filter(|old| !old.is_null()) {
-            // SAFETY: each entry is a C string.
-            if !unsafe { CStr::from_ptr(old) }.to_bytes().starts_with(&prefix) {
-                entries.push(old);
-            }
-            next = next.wrapping_add(1);
-        }
-        entries.extend([entry, ptr::null()]);
-        Some(entries.leak().as_mut_ptr())
-    });
 }

@@ -14,7 +14,7 @@ use super::socket::{self, Hello};
 use super::{door, environment, memory, os, warn};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::handoff::{Match, Offers};
-use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
+use crate::process::{Binding, CURE_FOR_DAEMONS, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
 use crate::segment::{NAME_TABLE_WORDS, Priority, Segment, store};
 use crate::writer::Slot;
 use crate::{SpanContext, WIRE_VERSION, process, record};
@@ -108,6 +108,7 @@ fn detach_control() {
 impl State {
     fn attach(&mut self, address: &[u8]) -> io::Result<()> {
         let socket = socket::connect(address)?;
+        socket::await_admission(&socket)?;
         let chunks = environment::pool_chunks();
         let (sampler, inherited) = (environment::sampler(), environment::inherited());
         let (segment, file) = memory::create(chunks, &mut self.retired)?;
@@ -138,7 +139,7 @@ impl State {
             return Err(error);
         }
         self.engine = Some(address.to_vec());
-        self.engine_pid = socket::trusted_peer(&socket).unwrap_or(0);
+        self.engine_pid = os::trusted_engine(&socket).unwrap_or(0);
         self.set_segment(Some(segment));
         self.offers.clear();
         publish_control(control);
@@ -177,8 +178,14 @@ impl State {
             Some(address) => {
                 if let Err(error) = self.attach(&address) {
                     let pid = std::process::id();
+                    let why = match error.kind() {
+                        io::ErrorKind::ConnectionRefused => format!(
+                            "it has ended, or is in another network namespace; {CURE_FOR_DAEMONS}"
+                        ),
+                        _ => error.to_string(),
+                    };
                     warn(format_args!(
-                        "process {pid} cannot join the engine, and is not traced: {error}"
+                        "process {pid} cannot join the engine, and is not traced: {why}"
                     ));
                     self.detach();
                 }
@@ -223,7 +230,7 @@ extern "C" fn binding() -> Binding {
             memory::abandon(&segment);
             let pid = std::process::id();
             warn(format_args!(
-                "process {pid} has outlived the engine that it joined, and is no longer traced"
+                "process {pid} has outlived the engine that it joined, and is no longer traced; {CURE_FOR_DAEMONS}"
             ));
             state.detach();
         }

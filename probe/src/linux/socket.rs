@@ -1,14 +1,19 @@
 //! The one message from a probe to an engine, which hands over the segment.
 //!
 //! The socket is in the abstract namespace, so it needs no writable folder and leaves nothing
-//! behind. Each end checks that the other runs as the same user.
+//! behind. Each end checks who the other is.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 use std::{io, mem};
 
-use super::{checked, os};
+use super::checked;
+use super::peer::{is_same_user, trusted_engine};
+
+const ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Comes with the segment's descriptor and, where the kernel has them, a pidfd.
 #[repr(C)]
@@ -25,30 +30,28 @@ pub(crate) struct Hello {
 /// Room for the control message of two descriptors, aligned as it must be.
 type Control = [u64; 3];
 
-/// Gives the peer's process id, if it runs as our user.
-pub fn trusted_peer(socket: &UnixStream) -> io::Result<u32> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    // SAFETY: the pointers are to live locals, and `len` is the buffer's size.
-    checked(unsafe {
-        let peer = (&raw mut peer).cast();
-        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, peer, &mut len)
-    })?;
-    if peer.uid != os::user_id() {
-        return Err(io::Error::from_raw_os_error(libc::EACCES));
-    }
-    Ok(peer.pid as u32)
-}
-
 /// Whether a socket has something to give, or the process of a pidfd has ended.
 pub(crate) fn is_readable(source: &impl AsRawFd) -> bool {
+    becomes_readable(source, Duration::ZERO)
+}
+
+pub(super) fn becomes_readable(source: &impl AsRawFd, within: Duration) -> bool {
     let mut wanted = libc::pollfd { fd: source.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer is to one live `pollfd`.
-    unsafe { libc::poll(&mut wanted, 1, 0) == 1 }
+    unsafe { libc::poll(&mut wanted, 1, within.as_millis() as libc::c_int) == 1 }
+}
+
+/// An engine of another user lets us in by our ancestry, which it can see only while we live. So
+/// this waits for its one byte, though not for an engine that is stopped.
+pub fn await_admission(mut socket: &UnixStream) -> io::Result<()> {
+    if is_same_user(socket) || !becomes_readable(socket, ADMISSION_TIMEOUT) {
+        return Ok(());
+    }
+    socket.read_exact(&mut [0]).map_err(|_| io::Error::from_raw_os_error(libc::EACCES))
 }
 
 /// Never blocks, even if the engine is stopped; `UnixStream::connect` could.
-pub(super) fn connect(address: &[u8]) -> io::Result<UnixStream> {
+pub(crate) fn connect(address: &[u8]) -> io::Result<UnixStream> {
     let mut target = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
     let path = target.sun_path.get_mut(1..=address.len());
     let path = path.ok_or(io::Error::from_raw_os_error(libc::ENAMETOOLONG))?;
@@ -59,7 +62,7 @@ pub(super) fn connect(address: &[u8]) -> io::Result<UnixStream> {
     let socket = unsafe { UnixStream::from_raw_fd(checked(libc::socket(libc::AF_UNIX, kind, 0))?) };
     // SAFETY: `len` bytes lie inside `target`.
     checked(unsafe { libc::connect(socket.as_raw_fd(), (&raw const target).cast(), len as _) })?;
-    trusted_peer(&socket)?;
+    trusted_engine(&socket)?;
     Ok(socket)
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::Reader;
-use crate::linux::os::{self, Door};
+use crate::linux::os::{self, Admission, Door};
 use crate::linux::{environment, socket};
 
 /// How long a connection may stay silent. A probe speaks at once, unless it is stopped.
@@ -13,19 +13,22 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// Leaves descriptors for the program when many processes start at once.
 const MAX_ACCEPTED_AT_ONCE: usize = 128;
 
-/// Takes the segments of processes of the same user.
+/// Takes the segments of processes of the same user, and of descendants of any user.
 pub struct Listener {
     door: Door,
     address: String,
     silent: Vec<(UnixStream, u32, Instant)>,
     has_more: bool,
+    /// Whether a caller waits that cannot be accepted, as for lack of descriptors.
+    is_stuck: bool,
 }
 
 impl Listener {
     /// Listens at a new, random address.
     pub fn bind() -> io::Result<Self> {
         let address = format!("{}{:016x}", environment::address_prefix(), os::random_u64());
-        Ok(Self { door: Door::open(&address)?, address, silent: Vec::new(), has_more: false })
+        let door = Door::open(&address, Admission::Descendants)?;
+        Ok(Self { door, address, silent: Vec::new(), has_more: false, is_stuck: false })
     }
 
     /// What [`attach`](crate::process::attach) and the launcher's variable take.
@@ -36,13 +39,16 @@ impl Listener {
     /// Gives processes that have joined, in order, or why one was turned away. It does not wait.
     pub fn accept(&mut self) -> Vec<io::Result<Reader>> {
         let mut joined = Vec::new();
-        self.has_more = false;
+        (self.has_more, self.is_stuck) = (false, false);
         for count in 1..=MAX_ACCEPTED_AT_ONCE {
             match self.door.accept() {
                 Some(Ok((stream, pid))) => self.silent.push((stream, pid, Instant::now())),
                 // The system's own failures, as for lack of descriptors, leave the caller waiting.
                 Some(Err(error)) if error.raw_os_error().is_none() => joined.push(Err(error)),
-                _ => break,
+                failure => {
+                    self.is_stuck = failure.is_some();
+                    break;
+                }
             }
             self.has_more = count == MAX_ACCEPTED_AT_ONCE;
         }
@@ -58,6 +64,16 @@ impl Listener {
             false
         });
         joined
+    }
+
+    /// Sleeps until a process calls, or for `longest`. One of another user waits for its admission.
+    pub fn wait(&self, longest: Duration) {
+        if self.is_stuck { std::thread::sleep(longest) } else { self.door.wait(longest) }
+    }
+
+    /// Ends a [`wait`](Self::wait) of the listener at `address`.
+    pub fn wake(address: &str) {
+        let _ = socket::connect(address.as_bytes());
     }
 
     /// Whether the last [`accept`](Self::accept) may have left some waiting.

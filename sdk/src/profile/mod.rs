@@ -96,23 +96,24 @@ impl Options {
 
     /// See [`profile()`].
     pub fn profile<R>(self, work: impl FnOnce() -> R) -> (R, Report) {
-        let measurement = self.begin();
+        let measurement = self.prepare().begin();
         (work(), measurement.end())
     }
 
     /// See [`bench_profile`].
     pub fn bench_profile<R>(self, mut work: impl FnMut() -> R) -> (R, Report) {
         // First, so that the collectors warm up too.
-        let recording = Recording::prepare(self.external);
-        (0..self.warm_up).for_each(|_| drop(std::hint::black_box(work())));
+        let (calls, duration, warm_up) = (self.calls, self.duration, self.warm_up);
+        let measurement = self.prepare();
+        (0..warm_up).for_each(|_| drop(std::hint::black_box(work())));
         let mut durations = Durations::default();
-        let measurement = Measurement::begin(recording, self.raw);
+        let measurement = measurement.begin();
         let result = loop {
             let call_began = Instant::now();
             let result = std::hint::black_box(work());
             measurement.recording.wait_for_devices();
             durations.add(call_began.elapsed().as_nanos() as u64);
-            if durations.count() >= self.calls && measurement.began.elapsed() >= self.duration {
+            if durations.count() >= calls && measurement.began.elapsed() >= duration {
                 break result;
             }
         };
@@ -121,14 +122,19 @@ impl Options {
         (result, report)
     }
 
-    /// The two halves of [`profile`](Self::profile), for Python's `with`.
+    /// The first step of [`profile`](Self::profile), for Python's `with`. Only this one changes the
+    /// environment, and only the others wait.
     #[doc(hidden)]
-    pub fn begin(self) -> Measurement {
-        Measurement::begin(Recording::prepare(self.external), self.raw)
+    pub fn prepare(self) -> Measurement {
+        Measurement {
+            recording: Recording::prepare(self.external),
+            began: Instant::now(),
+            raw: self.raw,
+        }
     }
 }
 
-/// A profile that has begun.
+/// A profile that is being taken.
 #[doc(hidden)]
 pub struct Measurement {
     recording: Recording,
@@ -137,9 +143,11 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    fn begin(mut recording: Recording, raw: bool) -> Self {
-        recording.begin();
-        Self { recording, began: Instant::now(), raw }
+    /// Waits for the devices, and starts the clock.
+    pub fn begin(mut self) -> Self {
+        self.recording.begin();
+        self.began = Instant::now();
+        self
     }
 
     /// Waits for the devices, and reports.

@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use kernspan_engine::{Cause, Counts, Engine, Options};
 pub(super) use kernspan_exporter::{Adapter, Settings};
-use kernspan_probe::{os, process, warn};
+use kernspan_probe::{os, process, sudden_exit, warn};
 
 use super::{Totals, lease};
+
+/// How long past the shutdown's deadline a program that is dying waits for it.
+const EXIT_MARGIN: Duration = Duration::from_millis(500);
 
 struct Running {
     /// `None` if the launcher's or a parent's engine serves us, or if there is no destination.
@@ -72,6 +75,12 @@ impl Handle {
         let records = process::is_recording();
         if records {
             start_collectors();
+        }
+        // Another process's engine reads on whatever becomes of us.
+        if engine.is_some()
+            && let Err(error) = sudden_exit::watch(|| at_exit(), timeout + EXIT_MARGIN)
+        {
+            warn(format_args!("a fatal signal or _exit will lose the last spans: {error}"));
         }
         *running = Some(Running { engine, timeout });
 
@@ -169,7 +178,11 @@ pub fn start_collectors() {
 /// another thread waits for the delivery.
 fn stop() -> Option<Option<Counts>> {
     let mut running = running()?;
-    let Running { engine, timeout } = running.take()?;
+    let session = running.take()?;
+    sudden_exit::finish(|| deliver(session))
+}
+
+fn deliver(Running { engine, timeout }: Running) -> Option<Option<Counts>> {
     let deadline = Instant::now() + timeout;
     #[cfg(feature = "gpu")]
     kernspan_device::drain(deadline);

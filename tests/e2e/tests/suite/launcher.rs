@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use kernspan::task;
@@ -48,7 +49,7 @@ fn a_signal_is_forwarded_and_shows_in_the_status() {
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     // SAFETY: the call takes no pointers.
     unsafe { libc::kill(child.id() as libc::pid_t, libc::SIGTERM) };
-    assert_eq!(child.wait().unwrap().code(), Some(128 + libc::SIGTERM));
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
 }
 
 #[test]
@@ -76,6 +77,15 @@ fn a_program_that_cannot_run_is_named_and_costs_no_earlier_trace() {
         );
         assert_eq!(outcome.text(), "earlier");
     }
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_is_run_by_sh() {
+    let program = Program::external(["./script", "its word"]);
+    let script = program.folder().join("script");
+    fs::write(&script, "echo \"said=$1\"\n").unwrap();
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(program.run_launched().succeeded().printed("said"), "its word");
 }
 
 #[test]
@@ -153,7 +163,7 @@ fn a_library_that_others_could_have_replaced_is_not_used() {
     let set_mode = |path: &_, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode));
     let (first, cache) = (library(), program.folder().join("cache"));
     set_mode(&first, 0o666).unwrap();
-    assert_eq!(library().metadata().unwrap().permissions().mode() & 0o777, 0o644);
+    assert_eq!(library().metadata().unwrap().permissions().mode() & 0o777, 0o755);
 
     let program = program.clone().env("TMPDIR", &cache);
     for (mode, is_used) in [(0o1777, true), (0o777, false), (0o775, false)] {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
 
 use kernspan::{span, task};
 use kernspan_tests::Program;
@@ -87,7 +88,7 @@ fn under_the_launcher_spans_survive_sigkill() {
     });
     let outcome = program.run_launched();
     let trace = outcome.trace_so_far();
-    assert_eq!((outcome.status.code(), trace.named("op").count()), (Some(137), 5_000));
+    assert_eq!((outcome.status.signal(), trace.named("op").count()), (Some(libc::SIGKILL), 5_000));
     assert_eq!(trace.one("request").attributes["kernspan.unfinished"], true);
     assert_eq!(trace.one("request").end, trace.spans.last().unwrap().end);
 }

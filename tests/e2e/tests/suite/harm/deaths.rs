@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,9 +16,9 @@ use crate::processes::forked;
 use crate::{OPS, PHASES, with_launcher_stopped};
 
 const WRITERS: usize = 2;
-/// The ways to die, and the launcher's status after each.
+/// The ways to die, and the status of both the program and the launcher after each.
 const WAYS: [(&str, i32); 5] =
-    [("_exit", 9), ("abort", 134), ("SIGSEGV", 139), ("SIGKILL", 137), ("exec", 0)];
+    [("_exit", 9 << 8), ("abort", 6), ("SIGSEGV", 11), ("SIGKILL", 9), ("exec", 0)];
 
 fn die(way: &str) {
     // SAFETY: each call ends the process, as is meant.
@@ -109,7 +109,7 @@ fn no_finished_span_is_lost_to_a_death_at_any_moment() {
         fs::write(program.folder().join("finished"), [0; 8 * WRITERS]).unwrap();
         let program = program.clone().env("WAY", way).env("DELAY_US", format!("{delay_us:.0}"));
         let outcome = launch(&program, &[]);
-        assert_eq!(outcome.status.code(), Some(status), "{way}: {}", outcome.stderr);
+        assert_eq!(outcome.status.into_raw(), status, "{way}: {}", outcome.stderr);
         spans += assert_all_finished_spans_arrived(&program, &outcome);
     }
     assert!(spans > 0);

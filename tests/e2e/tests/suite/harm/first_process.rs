@@ -9,23 +9,14 @@ use kernspan::task;
 use kernspan_tests::Program;
 
 use super::{
-    FILE, TO_FILE, count_signal, flush, in_namespaces, launch, send, start_until_ready, wait_until,
+    FILE, TO_FILE, children_of, count_signal, flush, in_namespaces, launch, send,
+    start_until_ready, wait_until,
 };
 use crate::processes::forked;
 use crate::{OPS, PHASES};
 
 fn container() -> Option<Vec<&'static str>> {
     in_namespaces(&["--pid", "--fork", "--kill-child", "--mount-proc"], "")
-}
-
-/// The parent's id of each process that can be seen.
-fn parents() -> Vec<(u32, u32)> {
-    let read = |entry: fs::DirEntry| {
-        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
-        Some((entry.file_name().to_str()?.parse().ok()?, parent))
-    };
-    fs::read_dir("/proc").unwrap().flatten().filter_map(read).collect()
 }
 
 /// Runs `work` in a process whose parent is gone.
@@ -43,8 +34,9 @@ fn orphan(work: impl FnOnce()) {
 fn it_reaps_orphans() {
     let program = Program::new(|| {
         assert_eq!(parent_id(), 1);
+        let before = children_of(1);
         (0..20).for_each(|_| orphan(|| drop(task!(OPS, "orphan"))));
-        wait_until("only the launcher and the program are left", || parents().len() == 2);
+        wait_until("none is left", || children_of(1) == before);
     });
     let Some(container) = container() else { return };
     assert_eq!(launch(&program, &container).trace().named("orphan").count(), 20);
@@ -69,8 +61,7 @@ fn it_forwards_sigterm_once_and_drains_until_the_program_exits() {
     let Some(container) = container() else { return };
     let program = program.env("KERNSPAN_POOL_MIB", "1").env("KERNSPAN_SHUTDOWN_TIMEOUT", "1s");
     let unshare = start_until_ready(&mut program.launcher(&container, &TO_FILE));
-    let (launcher, _) = parents().into_iter().find(|(_, parent)| *parent == unshare.id()).unwrap();
-    send(launcher, libc::SIGTERM);
+    send(children_of(unshare.id())[0], libc::SIGTERM);
     let outcome = program.outcome(unshare.wait_with_output().unwrap(), FILE);
     assert_eq!(outcome.status.code(), Some(3), "{}", outcome.stderr);
     assert_eq!(outcome.trace_so_far().spans.len(), 1_200);

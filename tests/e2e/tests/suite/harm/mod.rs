@@ -3,12 +3,17 @@
 //! `scripts/test-robustness` runs these at their full size.
 
 mod deaths;
+mod descriptors;
 mod first_process;
+mod job_control;
 mod known_faults;
 mod memory;
+mod patches;
 mod signals;
+mod sudden_exits;
 mod surroundings;
 mod threads;
+mod users;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -56,6 +61,17 @@ fn start_until_ready(command: &mut Command) -> Child {
         panic!("it never got ready: {:?}", child.wait_with_output());
     }
     child
+}
+
+/// The id of each process that can be seen, and its parent's.
+fn parents() -> Vec<(u32, u32)> {
+    let pids = std::fs::read_dir("/proc").unwrap().flatten();
+    let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.map(|pid| (pid, kernspan_probe::os::ancestors(pid).next().unwrap_or(0))).collect()
+}
+
+fn children_of(pid: u32) -> Vec<u32> {
+    parents().into_iter().filter(|(_, parent)| *parent == pid).map(|(child, _)| child).collect()
 }
 
 fn send(pid: u32, signal: libc::c_int) {

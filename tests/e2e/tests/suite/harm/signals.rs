@@ -1,9 +1,7 @@
 //! Signals, for the program and inside it.
 
-use std::fs::File;
 use std::io::Write;
-use std::os::fd::FromRawFd;
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, ptr};
@@ -11,32 +9,13 @@ use std::{mem, ptr};
 use kernspan::task;
 use kernspan_tests::Program;
 
+use super::job_control::with_terminal;
 use super::{
-    FILE, TO_FILE, assert_no_orphan, count_signal, flush, launch, send, start_until_ready,
-    wait_until,
+    FILE, TO_FILE, assert_no_orphan, children_of, count_signal, flush, launch, send,
+    start_until_ready, wait_until,
 };
 use crate::processes::forked;
 use crate::{OPS, PHASES, flush_launcher};
-
-/// Gives the command a terminal of its own, and returns its keyboard.
-fn with_terminal(command: &mut Command) -> File {
-    let (mut keyboard, mut terminal) = (0, 0);
-    // SAFETY: the pointers are null or to live locals, and the descriptors are new. The hook makes
-    // only system calls.
-    unsafe {
-        assert_eq!(
-            libc::openpty(&mut keyboard, &mut terminal, ptr::null_mut(), ptr::null(), ptr::null()),
-            0
-        );
-        command.stdin(File::from_raw_fd(terminal)).pre_exec(|| {
-            libc::signal(libc::SIGINT, libc::SIG_DFL);
-            libc::setsid();
-            libc::ioctl(0, libc::TIOCSCTTY, 0);
-            Ok(())
-        });
-        File::from_raw_fd(keyboard)
-    }
-}
 
 #[test]
 fn ctrl_c_reaches_the_program_once_and_costs_no_span() {
@@ -63,22 +42,31 @@ fn ctrl_c_reaches_the_program_once_and_costs_no_span() {
         wait_until("SIGTERM comes", || end() > 0);
         assert_eq!(interrupts.unwrap()(), 1);
     });
-    for (manner, status) in [("dies", 130), ("handles it", 0), ("leaves the group", 0)] {
+    for (manner, status) in [("dies", libc::SIGINT), ("handles it", 0), ("leaves the group", 0)] {
         let mut command = program.launcher(&[], &TO_FILE);
         let mut keyboard = with_terminal(command.env("MANNER", manner));
         let launcher = start_until_ready(&mut command);
         keyboard.write_all(b"\x03").unwrap();
         let outcome = program.outcome(launcher.wait_with_output().unwrap(), FILE);
-        assert_eq!(outcome.status.code(), Some(status), "{manner}: {}", outcome.stderr);
+        assert_eq!(outcome.status.into_raw(), status, "{manner}: {}", outcome.stderr);
         assert_eq!(outcome.trace_so_far().shape(), "request(op)");
     }
 }
 
 #[test]
 fn the_signals_that_servers_are_run_with_are_forwarded_but_not_the_programs_own() {
-    use libc::{SIGABRT, SIGALRM, SIGHUP, SIGPWR, SIGQUIT, SIGUSR2, SIGWINCH};
-    let signals =
-        [SIGHUP, SIGQUIT, SIGUSR2, SIGALRM, SIGABRT, SIGPWR, SIGWINCH, libc::SIGRTMIN() + 3];
+    use libc::{SIGABRT, SIGALRM, SIGHUP, SIGPWR, SIGQUIT, SIGTTIN, SIGUSR2, SIGWINCH};
+    let signals = [
+        SIGHUP,
+        SIGQUIT,
+        SIGUSR2,
+        SIGALRM,
+        SIGABRT,
+        SIGPWR,
+        SIGWINCH,
+        SIGTTIN,
+        libc::SIGRTMIN() + 3,
+    ];
     let program = Program::new(|| {
         let (own, counts) = (count_signal(libc::SIGUSR1), signals.map(count_signal));
         send(parent_id(), libc::SIGUSR1);
@@ -91,6 +79,70 @@ fn the_signals_that_servers_are_run_with_are_forwarded_but_not_the_programs_own(
     let launcher = start_until_ready(&mut program.launcher(&[], &TO_FILE));
     signals.into_iter().for_each(|signal| send(launcher.id(), signal));
     program.outcome(launcher.wait_with_output().unwrap(), FILE).succeeded();
+}
+
+#[test]
+fn a_signal_arrives_once_however_it_is_sent() {
+    // Signals of this kind are queued, so none can hide behind another.
+    let (counted, last) = (libc::SIGRTMIN(), libc::SIGRTMIN() + 1);
+    let program = Program::new(|| {
+        let (count, end) = (count_signal(counted), count_signal(last));
+        if std::env::var("LEAVES").unwrap() == "true" {
+            // SAFETY: the call takes no pointers.
+            assert_ne!(unsafe { libc::setsid() }, -1);
+        }
+        println!("ready");
+        wait_until("the last signal comes", || end() > 0);
+        println!("count={}", count());
+    });
+    let to_group = |launcher: u32| send(launcher.wrapping_neg(), counted);
+    let to_children = |launcher| children_of(launcher).into_iter().for_each(|it| send(it, counted));
+    let ways: [(&str, &dyn Fn(u32), &str); 5] = [
+        ("to the launcher", &|launcher| send(launcher, counted), "1"),
+        ("to the group", &to_group, "1"),
+        ("twice to the group", &|launcher| (0..2).for_each(|_| to_group(launcher)), "2"),
+        ("to the group, and to the launcher", &|it| (to_group(it), send(it, counted)).0, "2"),
+        // With the launcher stopped, a test that is slow to go round looks like one that is quick.
+        (
+            "to each process",
+            &|launcher| {
+                [libc::SIGSTOP, counted].into_iter().for_each(|signal| send(launcher, signal));
+                to_children(launcher);
+                send(launcher, libc::SIGCONT);
+            },
+            "1",
+        ),
+    ];
+    for (way, signal, count) in ways {
+        for leaves in ["false", "true"] {
+            let mut command = program.launcher(&[], &TO_FILE);
+            let launcher = start_until_ready(command.env("LEAVES", leaves).process_group(0));
+            signal(launcher.id());
+            send(launcher.id(), last);
+            let outcome = program.outcome(launcher.wait_with_output().unwrap(), FILE);
+            assert_eq!(outcome.succeeded().printed("count"), count, "{way}; it leaves: {leaves}");
+        }
+    }
+}
+
+#[test]
+fn a_search_by_name_finds_the_witnesses_only_with_the_program() {
+    let program = Program::external(["sh", "-c", "echo ready; read line"]);
+    let mut command = program.launcher(&[], &TO_FILE);
+    let launcher = start_until_ready(command.stdin(std::process::Stdio::piped()));
+    let children = children_of(launcher.id());
+    assert_eq!(children.len(), 3);
+    for child in children {
+        let read = |file| std::fs::read_to_string(format!("/proc/{child}/{file}")).unwrap();
+        let executable = std::fs::read_link(format!("/proc/{child}/exe")).unwrap();
+        let names =
+            [read("comm"), read("cmdline"), executable.file_name().unwrap().display().to_string()];
+        assert!(
+            !names.concat().contains("kernspan") && names[1].contains("read line"),
+            "{names:?}"
+        );
+    }
+    launcher.wait_with_output().unwrap();
 }
 
 #[test]

@@ -1,16 +1,14 @@
-//! Descriptors, disks, clocks and users that are not as one would wish.
+//! Descriptors, disks and clocks that are not as one would wish.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::{Duration, SystemTime};
 
 use kernspan::task;
 use kernspan_tests::{Program, Receiver};
 
-use super::{FILE, flush, in_namespaces, launch, say_not_run};
+use super::{FILE, flush, in_namespaces, launch};
 use crate::c_programs::{self, compile_library, function};
 use crate::processes::forked;
 use crate::{OPS, PHASES, in_session};
@@ -186,44 +184,4 @@ fn where_the_kernel_distrusts_the_tsc_markers_use_its_clock() {
             && op.start + 30_000_000 <= op.end + 100_000
             && op.end < to + 1_000_000
     );
-}
-
-/// Makes this process one of a user who has no account, and so owns nothing.
-fn become_another_user() -> bool {
-    const STRANGER: u32 = 64_321;
-    // SAFETY: the call takes no pointers.
-    unsafe { libc::setresuid(STRANGER, STRANGER, STRANGER) == 0 }
-}
-
-#[test]
-fn a_process_of_another_user_is_turned_away_at_every_socket_and_runs_on() {
-    let program = Program::new(|| {
-        drop(task!(OPS, "ours"));
-        let engine = std::env::var("KERNSPAN_ENGINE").unwrap();
-        forked(|| {
-            if !become_another_user() {
-                return println!("skipped=yes");
-            }
-            drop(task!(OPS, "theirs"));
-            for suffix in ["/ctl", "/profile"] {
-                let address = SocketAddr::from_abstract_name(format!("{engine}{suffix}")).unwrap();
-                let mut stream = UnixStream::connect_addr(&address).unwrap();
-                let _ = stream.write_all(b"pause\n");
-                assert_eq!(std::io::Read::read(&mut stream, &mut [0]).unwrap_or(0), 0);
-            }
-        });
-        drop(task!(OPS, "not paused"));
-        // A server may give up its privileges once it has started.
-        become_another_user();
-        drop(task!(OPS, "with fewer rights"));
-    });
-    let outcome = launch(&program, &[]);
-    if outcome.succeeded().stdout.contains("skipped=yes") {
-        return say_not_run("only root can start a process of another user");
-    }
-    assert_eq!(outcome.trace().shape(), "ours, not paused, with fewer rights");
-    outcome
-        .said_once("a process is not traced: it runs as another user")
-        .said_once("cannot join the engine, and is not traced: Permission denied")
-        .said_once("processes that were not traced: 1");
 }

@@ -1,0 +1,306 @@
+//! Saves a session before an exit that runs no exit handlers: a fatal signal, or `_exit`.
+//!
+//! A signal that would kill the program gets a handler, which has a thread of ours shut the session
+//! down, and then lets the signal kill the program after all. The program is not to notice, and
+//! runtimes that have handled a signal set its default action again before they raise it. So
+//! `sigaction` and `signal` are patched to take our handler for the default action, both ways.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use libc::{SIG_DFL, SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+use super::got_patch::{self, Patch};
+use super::os::{self, monotonic_ns};
+
+/// Those by which programs are told to end. After a crash's signal, no code can be trusted to run.
+const SIGNALS: [c_int; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE];
+/// How long a handler waits before it suspects that its thread holds a lock which the saving needs.
+const LOCK_SUSPECTED_NS: u64 = 100_000_000;
+/// How long that thread then runs on.
+const STEP_NS: i64 = 20_000;
+
+/// The process whose session is watched, or zero. Children of `fork` and `vfork` are not it.
+static WATCHED: AtomicU32 = AtomicU32::new(0);
+static PATIENCE_NS: AtomicU64 = AtomicU64::new(0);
+/// When the program stops waiting for the saving, or zero until it is leaving.
+static DEADLINE_NS: AtomicU64 = AtomicU64::new(0);
+/// The signal that the program is dying by, or zero.
+static FATAL: AtomicI32 = AtomicI32::new(0);
+/// A futex, whose change wakes the thread that saves.
+static WAKE: AtomicU32 = AtomicU32::new(0);
+
+type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+type Signal = unsafe extern "C" fn(c_int, libc::sighandler_t) -> libc::sighandler_t;
+type Exit = unsafe extern "C" fn(c_int) -> !;
+
+/// The C library's functions. Our own calls of them are patched too.
+struct Originals {
+    sigaction: Sigaction,
+    signal: Signal,
+    exit: Exit,
+    quick_exit: Exit,
+}
+
+fn originals() -> &'static Originals {
+    unsafe extern "C" {
+        fn quick_exit(status: c_int) -> !;
+    }
+    static ORIGINALS: OnceLock<Originals> = OnceLock::new();
+    ORIGINALS.get_or_init(|| Originals {
+        sigaction: libc::sigaction,
+        signal: libc::signal,
+        exit: libc::_exit,
+        quick_exit,
+    })
+}
+
+/// Has `save` run on a thread of its own before such an exit, which waits for `patience` at most.
+/// `save` must call [`finish`].
+pub fn watch(save: fn(), patience: Duration) -> io::Result<()> {
+    let Originals { sigaction, signal, exit, quick_exit } = *originals();
+    PATIENCE_NS.store(patience.as_nanos() as u64, SeqCst);
+    DEADLINE_NS.store(0, SeqCst);
+    FATAL.store(0, SeqCst);
+    let asleep = WAKE.load(SeqCst);
+    os::spawn("kernspan-exit", move || {
+        while WAKE.load(SeqCst) == asleep {
+            futex(libc::FUTEX_WAIT, asleep);
+        }
+        if DEADLINE_NS.load(SeqCst) != 0 {
+            save();
+        }
+    })?;
+    WATCHED.store(std::process::id(), SeqCst);
+    let patches = [
+        (c"sigaction", sigaction as usize, patched_sigaction as Sigaction as usize),
+        (c"signal", signal as usize, patched_signal as Signal as usize),
+        (c"_exit", exit as usize, patched_exit as Exit as usize),
+        (c"_Exit", exit as usize, patched_exit as Exit as usize),
+        (c"quick_exit", quick_exit as usize, patched_quick_exit as Exit as usize),
+    ];
+    let patches = patches.map(|(name, from, to)| Patch { name: Some(name), from, to });
+    // SAFETY: each has the type of its original and ends in it. The election has pinned this code.
+    unsafe { got_patch::patch_callers(&patches, |_| true) };
+    for signal in SIGNALS.into_iter().filter(|it| stands_in(*it) && handler_of(*it) == SIG_DFL) {
+        set_action(signal, &our_action());
+    }
+    Ok(())
+}
+
+/// Runs the session's shutdown, and ends the watch. If a fatal signal has come, it never returns.
+pub fn finish<R>(shutdown: impl FnOnce() -> R) -> R {
+    if !is_watched() {
+        return shutdown();
+    }
+    let ours = || SIGNALS.into_iter().filter(|signal| handler_of(*signal) == our_handler());
+    // A handler on this thread would wait for the very shutdown that it has interrupted.
+    let mask = change_mask(libc::SIG_BLOCK, &signal_set(ours()));
+    let result = shutdown();
+    ours().for_each(restore_default);
+    die_if_signalled();
+    WATCHED.store(0, SeqCst);
+    wake_saver();
+    change_mask(libc::SIG_SETMASK, &mask);
+    result
+}
+
+fn is_watched() -> bool {
+    WATCHED.load(SeqCst) == std::process::id()
+}
+
+/// Whether our handler stands for the default action of `signal`. The first process of a container
+/// does not die by that action.
+fn stands_in(signal: c_int) -> bool {
+    SIGNALS.contains(&signal) && is_watched() && std::process::id() != 1
+}
+
+fn futex(operation: c_int, value: u32) {
+    let (operation, no_timeout) = (operation | libc::FUTEX_PRIVATE_FLAG, ptr::null::<c_void>());
+    // SAFETY: the word is a static.
+    unsafe { libc::syscall(libc::SYS_futex, WAKE.as_ptr(), operation, value, no_timeout) };
+}
+
+fn wake_saver() {
+    WAKE.fetch_add(1, SeqCst);
+    futex(libc::FUTEX_WAKE, i32::MAX as u32);
+}
+
+/// Starts the saving and waits for it. Gives false if `until_ns` comes before its end or deadline.
+fn wait_for_saving(until_ns: u64) -> bool {
+    if !is_watched() {
+        return true;
+    }
+    let deadline = monotonic_ns().saturating_add(PATIENCE_NS.load(SeqCst));
+    if DEADLINE_NS.compare_exchange(0, deadline, SeqCst, SeqCst).is_ok() {
+        wake_saver();
+    }
+    while is_watched() && monotonic_ns() < DEADLINE_NS.load(SeqCst) {
+        if monotonic_ns() >= until_ns {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    true
+}
+
+fn die_if_signalled() {
+    match FATAL.load(SeqCst) {
+        0 => {}
+        signal => die_by(signal),
+    }
+}
+
+/// Returns only if the signal is not fatal after all.
+pub fn die_by(signal: c_int) {
+    restore_default(signal);
+    change_mask(libc::SIG_UNBLOCK, &signal_set([signal]));
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::raise(signal) };
+}
+
+extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // A library that was loaded later has seen this handler, and calls it from its own.
+    if ![our_handler(), SIG_DFL].contains(&handler_of(signal)) {
+        return;
+    }
+    os::keeping_errno(|| {
+        if is_watched() {
+            let _ = FATAL.compare_exchange(0, signal, SeqCst, SeqCst);
+        }
+        // The thread may be inside `malloc`. To run on for a moment is no different from a signal
+        // that came later, unless it has raised the signal or a system call has failed by it.
+        // SAFETY: the kernel passes a description of the signal, and the thread's registers.
+        let may_step = unsafe { !is_self_raised(info) && !has_failed_call(context) };
+        let has_ended = may_step && wait_for_saving(monotonic_ns() + LOCK_SUSPECTED_NS);
+        if has_ended || !may_step || !raise_again_soon(signal) {
+            wait_for_saving(u64::MAX);
+            die_by(signal);
+        }
+    });
+}
+
+unsafe fn is_self_raised(info: *mut libc::siginfo_t) -> bool {
+    // SAFETY: the caller passes null or the kernel's, where these codes come with a sender.
+    unsafe {
+        info.as_ref().is_none_or(|info| {
+            [libc::SI_USER, libc::SI_TKILL].contains(&info.si_code)
+                && info.si_pid() as u32 == std::process::id()
+        })
+    }
+}
+
+unsafe fn has_failed_call(context: *mut c_void) -> bool {
+    // SAFETY: the caller passes null or the kernel's.
+    let context = unsafe { context.cast::<libc::ucontext_t>().as_ref() };
+    #[cfg(target_arch = "x86_64")]
+    let result = context.map(|it| it.uc_mcontext.gregs[libc::REG_RAX as usize]);
+    #[cfg(not(target_arch = "x86_64"))]
+    let result = context.and(None::<i64>);
+    result.is_none_or(|result| result == -i64::from(libc::EINTR))
+}
+
+/// Has a timer send the signal to this thread again. The C library's function may allocate.
+fn raise_again_soon(signal: c_int) -> bool {
+    let mut timer: c_int = 0;
+    // SAFETY: zero is valid for all their fields, and the pointers are null or to live locals.
+    unsafe {
+        let (mut event, mut time): (libc::sigevent, libc::itimerspec) = mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+        (event.sigev_notify_thread_id, time.it_value.tv_nsec) = (os::thread_id() as c_int, STEP_NS);
+        libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0
+            && libc::syscall(libc::SYS_timer_settime, timer, 0, &time, ptr::null::<c_void>()) == 0
+    }
+}
+
+fn our_handler() -> libc::sighandler_t {
+    on_signal as *const () as usize
+}
+
+fn default_action() -> libc::sigaction {
+    // SAFETY: zero is valid for all its fields, and is `SIG_DFL`.
+    unsafe { mem::zeroed() }
+}
+
+fn our_action() -> libc::sigaction {
+    let mut action = default_action();
+    action.sa_sigaction = our_handler();
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+    // SAFETY: the pointer is to a live local.
+    unsafe { libc::sigfillset(&mut action.sa_mask) };
+    action
+}
+
+/// Gives the handler from before. A null `action` changes nothing.
+fn set_action(signal: c_int, action: *const libc::sigaction) -> libc::sighandler_t {
+    let mut before = default_action();
+    // SAFETY: callers pass null or a live action.
+    unsafe { (originals().sigaction)(signal, action, &mut before) };
+    before.sa_sigaction
+}
+
+fn handler_of(signal: c_int) -> libc::sighandler_t {
+    set_action(signal, ptr::null())
+}
+
+fn restore_default(signal: c_int) {
+    set_action(signal, &default_action());
+}
+
+fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    let mut set = default_action().sa_mask;
+    // SAFETY: the pointer is to a live local.
+    signals.into_iter().for_each(|signal| _ = unsafe { libc::sigaddset(&mut set, signal) });
+    set
+}
+
+/// Gives this thread's mask from before.
+fn change_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = signal_set([]);
+    // SAFETY: the pointers are to live sets.
+    unsafe { libc::pthread_sigmask(how, set, &mut before) };
+    before
+}
+
+unsafe extern "C" fn patched_sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
+    // SAFETY: the C library would read and write through the same pointers.
+    unsafe {
+        let is_default = new.as_ref().is_some_and(|new| new.sa_sigaction == SIG_DFL);
+        let ours = (is_default && stands_in(signal)).then(our_action);
+        let result = (originals().sigaction)(signal, ours.as_ref().map_or(new, ptr::from_ref), old);
+        if result == 0 && !old.is_null() && (*old).sa_sigaction == our_handler() {
+            *old = default_action();
+        }
+        result
+    }
+}
+
+unsafe extern "C" fn patched_signal(signal: c_int, new: libc::sighandler_t) -> libc::sighandler_t {
+    let old = if new == SIG_DFL && stands_in(signal) {
+        set_action(signal, &our_action())
+    } else {
+        // SAFETY: the caller's arguments are passed on.
+        unsafe { (originals().signal)(signal, new) }
+    };
+    if old == our_handler() { SIG_DFL } else { old }
+}
+
+unsafe extern "C" fn patched_exit(status: c_int) -> ! {
+    wait_for_saving(u64::MAX);
+    // SAFETY: the program has asked for it.
+    unsafe { (originals().exit)(status) }
+}
+
+unsafe extern "C" fn patched_quick_exit(status: c_int) -> ! {
+    wait_for_saving(u64::MAX);
+    // SAFETY: the program has asked for it.
+    unsafe { (originals().quick_exit)(status) }
+}
