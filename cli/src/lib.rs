@@ -14,6 +14,7 @@ mod explain;
 mod install_c;
 mod library;
 mod markers;
+mod notify;
 mod program;
 mod report;
 mod reread;

@@ -15,6 +15,7 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use crate::Failure;
 use crate::convert::PerfettoOptions;
 use crate::library::Library;
+use crate::notify::Relay;
 use crate::program::{self, Program};
 use crate::signals::{self, Forwarder};
 
@@ -131,6 +132,7 @@ impl Run {
             command.env(domains::VARIABLE, patterns);
         }
         crate::tools::inject(&mut command, program, &library);
+        let relay = Relay::bind(&mut command);
         let mut child = Program::fork(command).map_err(|error| cannot_run(program, error))?;
         allow_many_processes();
 
@@ -149,6 +151,8 @@ impl Run {
         program::release_inherited();
         let signals = Forwarder::install(child.pid(), library.witness_path(), &self.command)
             .map_err(|error| format!("cannot handle signals: {error}"))?;
+        let relay = relay.map(|relay| relay.start(child.pid())).transpose();
+        let relay = relay.map_err(|error| format!("cannot relay to systemd: {error}"))?;
         announce(&destinations);
         if self.paused {
             warn(format_args!("paused until `kernspan ctl {} resume`", child.pid()));
@@ -160,6 +164,7 @@ impl Run {
 
         let status = signals.forward_until_exit();
         child.report_survivors();
+        drop(relay);
         if let Some(counts) = engine.stop(timeout) {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
             warn(format_args!("{}: {counts}", destinations.join(", ")));

@@ -11,7 +11,7 @@ use super::checked;
 pub use super::door::Door;
 pub use super::environment::launcher_address;
 pub use super::held::Held;
-pub use super::peer::{Admission, ancestors, is_same_user, trusted_engine};
+pub use super::peer::{Admission, ancestors, descends_from, is_same_user, trusted_engine};
 pub use super::setenv::{add_variable, set_variable};
 pub use super::socket::await_admission;
 

@@ -1,4 +1,4 @@
-//! What the program inherits through the launcher is the program's alone.
+//! What the program inherits through the launcher is the program's alone, and systemd finds it there.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -44,6 +44,33 @@ fn socket_activation_names_the_program_and_its_socket_closes_with_it() {
     let outcome = program.outcome(launcher.wait_with_output().unwrap(), FILE);
     let pids: Vec<_> = outcome.succeeded().printed("pids").split(' ').collect();
     assert_eq!((&pids[..], outcome.printed("other")), (&[pids[0]; 3][..], "1"));
+}
+
+#[test]
+fn systemd_hears_the_programs_notifications_from_the_process_that_it_started() {
+    let program = r#"
+import os, socket, sys
+line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+line.connect(os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
+print(os.environ["NOTIFY_SOCKET"], flush=True)
+sys.stdin.read()
+line.send(b"READY=1\nMAINPID=%d" % os.getpid())
+socket.send_fds(line, [b"FDSTORE=1"], [0])"#;
+    let manager = r#"
+import os, socket, struct, subprocess, sys
+line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+line.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+line.bind("notify")
+os.environ["NOTIFY_SOCKET"] = os.path.abspath("notify")
+service = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+line.sendto(b"STATUS=from a stranger", service.stdout.readline().strip().replace(b"@", b"\0"))
+service.communicate()
+for _ in range(2):
+    text, parts, *_ = line.recvmsg(99, 999, socket.MSG_DONTWAIT)
+    print(text.decode(), struct.unpack_from("i", parts[0][2])[0] == service.pid, len(parts) - 1)"#;
+    let outcome =
+        launch(&Program::external(["python3", "-c", program]), &["python3", "-c", manager]);
+    assert_eq!(outcome.succeeded().stdout, "READY=1 True 0\nFDSTORE=1 True 1\n");
 }
 
 #[test]
