@@ -48,7 +48,8 @@ typedef struct kernspan_marker {
 } kernspan_marker;
 
 /* What a child needs to know of its parent. The ids are in the byte order of W3C and OpenTelemetry.
- * All zeros stand for no span. */
+ * All zeros stand for no span. Its other trace flags and its tracestate are kept in the library,
+ * under its ids, so they follow any copy of it. */
 typedef struct kernspan_context {
     uint8_t trace_id[16];
     uint8_t span_id[8];
@@ -149,6 +150,14 @@ kernspan_context kernspan_parse_traceparent(const char *text, size_t length);
 #define KERNSPAN_TRACEPARENT_SIZE 56
 bool kernspan_format_traceparent(kernspan_context context, char text[KERNSPAN_TRACEPARENT_SIZE]);
 
+/* Gives a context the W3C tracestate that came with its traceparent, in text of this length or with
+ * SIZE_MAX up to its NUL. All that descends from it has that too. */
+kernspan_context kernspan_with_tracestate(kernspan_context context, const char *text, size_t length);
+
+/* Writes a tracestate and a NUL. If there is none it writes only the NUL, and gives false. */
+#define KERNSPAN_TRACESTATE_SIZE 4097
+bool kernspan_format_tracestate(kernspan_context context, char text[KERNSPAN_TRACESTATE_SIZE]);
+
 /* Makes a request ready to join batches, and begins its wait, a marker named "queue". Its first
  * step ends the wait. End the member, on any thread, when the request leaves the batches. */
 void kernspan_queue(kernspan_marker *member, kernspan_domain *domain, kernspan_context request);
@@ -236,6 +245,15 @@ struct Context : kernspan_context {
     std::string traceparent() const {
         char text[KERNSPAN_TRACEPARENT_SIZE];
         kernspan_format_traceparent(*this, text);
+        return text;
+    }
+    Context with_tracestate(std::string_view text) const noexcept {
+        return kernspan_with_tracestate(*this, text.data(), text.size());
+    }
+    /* Empty if there is none. */
+    std::string tracestate() const {
+        char text[KERNSPAN_TRACESTATE_SIZE];
+        kernspan_format_tracestate(*this, text);
         return text;
     }
 };

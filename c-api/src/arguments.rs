@@ -26,14 +26,21 @@ impl Text {
     ///
     /// The text must have `length` bytes, or for `usize::MAX` end in a NUL.
     pub(crate) unsafe fn with_length(&self, length: usize) -> &[u8] {
+        // SAFETY: the caller's promise.
+        unsafe { self.up_to(length, MAX_TEXT + 1) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`with_length`](Self::with_length).
+    pub(crate) unsafe fn up_to(&self, length: usize, limit: usize) -> &[u8] {
         if self.0.is_null() {
             return b"";
         }
         // SAFETY: the caller's promise.
         unsafe {
-            let length =
-                if length == usize::MAX { libc::strnlen(self.0, MAX_TEXT + 1) } else { length };
-            slice::from_raw_parts(self.0.cast(), length.min(MAX_TEXT + 1))
+            let length = if length == usize::MAX { libc::strnlen(self.0, limit) } else { length };
+            slice::from_raw_parts(self.0.cast(), length.min(limit))
         }
     }
 
@@ -83,34 +90,6 @@ impl Domain {
         })?;
         self.resolved.store(ptr::from_ref(domain).cast_mut(), Ordering::Release);
         Some(domain)
-    }
-}
-
-/// `kernspan_context`. Its flags are bytes, since C may leave anything in them.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub struct Context {
-    trace_id: [u8; 16],
-    span_id: [u8; 8],
-    sampled: u8,
-    remote: u8,
-}
-
-impl Context {
-    pub(crate) fn of(context: Option<kernspan::SpanContext>) -> Self {
-        let context = sdk::parent_context(&context);
-        Self {
-            trace_id: context.trace_id().to_be_bytes(),
-            span_id: context.span.to_be_bytes(),
-            sampled: context.sampled.into(),
-            remote: context.remote.into(),
-        }
-    }
-
-    pub(crate) fn get(&self) -> Option<kernspan::SpanContext> {
-        let (trace, span) = (u128::from_be_bytes(self.trace_id), u64::from_be_bytes(self.span_id));
-        let context = probe::SpanContext::new(trace, span, self.sampled != 0);
-        sdk::context_from(probe::SpanContext { remote: self.remote != 0, ..context })
     }
 }
 

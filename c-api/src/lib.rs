@@ -6,6 +6,7 @@
 #![expect(missing_docs, clippy::missing_safety_doc, reason = "the header has both")]
 
 mod arguments;
+mod context;
 mod marker;
 
 use std::ffi::c_int;
@@ -15,9 +16,10 @@ use std::mem::MaybeUninit;
 use kernspan::__private as sdk;
 use kernspan::{Member, SpanContext};
 use kernspan_probe::writer::Annotation;
-use kernspan_probe::{Name, Value, contain_panic};
+use kernspan_probe::{MAX_TEXT, Name, Value, contain_panic};
 
-use arguments::{Context, Domain, Field, Text, list, with_fields};
+use arguments::{Domain, Field, Text, list, with_fields};
+use context::Context;
 use marker::Marker;
 
 /// The name and folder of this crate and of the SDK, for the build of the library.
@@ -166,6 +168,29 @@ pub extern "C" fn kernspan_format_traceparent(
     let Some(text) = text else { return false };
     let mut room = &mut text.write([0; 56])[..55];
     entry(|| context.get().is_some_and(|context| write!(room, "{context}").is_ok()))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kernspan_with_tracestate(
+    context: Context,
+    text: Text,
+    length: usize,
+) -> Context {
+    // SAFETY: the header asks for text of this length.
+    let text = unsafe { text.up_to(length, isize::MAX as usize) };
+    let with_state = || sdk::parent_context(&context.get()).with_tracestate(text);
+    entry(|| Context::of(sdk::context_from(with_state())))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kernspan_format_tracestate(
+    context: Context,
+    text: Option<&mut MaybeUninit<[u8; MAX_TEXT + 1]>>,
+) -> bool {
+    let Some(text) = text else { return false };
+    let room = text.write([0; _]);
+    let copy = |state: &[u8]| room[..state.len()].copy_from_slice(state);
+    entry(|| sdk::parent_context(&context.get()).read_tracestate(copy).is_some())
 }
 
 #[unsafe(no_mangle)]

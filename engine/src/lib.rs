@@ -17,6 +17,7 @@ mod outlet;
 mod pace;
 mod process;
 mod recent;
+mod resource;
 mod retention;
 mod span;
 mod stepping;
@@ -31,7 +32,7 @@ pub use outlet::Sink;
 pub use recent::Recent;
 pub use retention::{Departures, Release, Retention, Urgency};
 pub use span::{
-    Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value,
+    Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, TraceState, Value,
     set_attribute,
 };
 pub use stepping::step_through;

@@ -2,8 +2,8 @@
 
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use kernspan_probe::Name;
 use kernspan_probe::reader::{Garbled, Records};
+use kernspan_probe::{Name, Value as Raw};
 use rustc_hash::FxHashSet;
 
 use crate::span::value_of;
@@ -66,10 +66,6 @@ impl Names {
         records: &mut Records<'_>,
         attributes: &mut Vec<Attribute>,
     ) -> Result<bool, Garbled> {
-        use kernspan_probe::Value as Raw;
-        let list = |bytes: &[u8], item: fn([u8; 8]) -> Value| {
-            Value::List(bytes.as_chunks().0.iter().copied().map(item).collect())
-        };
         let (key, value) = records.field()?;
         let place = match self.by_id(key.id) {
             Some(Text::Borrowed(key)) => value_of(attributes, Text::Borrowed(key)),
@@ -82,13 +78,23 @@ impl Names {
             Raw::Uint(number) => *place = number.into(),
             Raw::Float(number) => *place = Value::Float(number),
             Raw::Text(bytes) => *place = Value::Text(owned_text(bytes)),
-            Raw::Ints(bytes) => *place = list(bytes, |bytes| Value::Int(i64::from_ne_bytes(bytes))),
-            Raw::Uints(bytes) => *place = list(bytes, |bytes| u64::from_ne_bytes(bytes).into()),
-            Raw::Floats(bytes) => {
-                *place = list(bytes, |bytes| Value::Float(f64::from_ne_bytes(bytes)))
-            }
+            list => *place = any_value(Some(list)),
         }
         Ok(true)
+    }
+}
+
+/// For lists and their items.
+#[inline(never)]
+fn any_value(raw: Option<Raw<'_>>) -> Value {
+    match raw {
+        None => Value::Empty,
+        Some(Raw::Bool(flag)) => Value::Bool(flag),
+        Some(Raw::Int(number)) => Value::Int(number),
+        Some(Raw::Uint(number)) => number.into(),
+        Some(Raw::Float(number)) => Value::Float(number),
+        Some(Raw::Text(bytes)) => Value::Text(owned_text(bytes)),
+        Some(list) => Value::List(list.items().into_iter().flatten().map(any_value).collect()),
     }
 }
 

@@ -10,9 +10,9 @@ use kernspan_probe::reader::{Progress, Reader, Run};
 use crate::assemble::{Assembler, Output};
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
-use crate::span::set_attribute;
+use crate::resource::{Defaults, Sources, ancestors};
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Resource, Urgency, Value};
+use crate::{Cause, Counts, Resource, Urgency};
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -23,17 +23,29 @@ enum Flush {
 pub(crate) struct Process {
     reader: Reader,
     assembler: Assembler,
-    default_resource: Vec<(String, String)>,
-    /// The resource, and the id of the process's own attributes that went into it.
-    resource: Option<(u32, Arc<Resource>)>,
+    defaults: Defaults,
+    /// The resource, and the ids of the process's own attributes that went into it.
+    resource: Option<([u32; 4], Arc<Resource>)>,
     flush: Option<Flush>,
     replaced: bool,
 }
 
 impl Process {
-    pub fn new(reader: Reader, default_resource: Vec<(String, String)>) -> Self {
+    /// A worker belongs to the service of the nearest of its ancestors among `others`.
+    pub fn new(reader: Reader, defaults: &Defaults, others: &mut [Self]) -> Self {
+        let index_of = |pid| others.iter().rposition(|other| other.reader.pid() == pid);
+        let defaults = match ancestors(&reader).find_map(index_of) {
+            Some(index) => others[index].defaults_for_descendants(),
+            None => defaults.clone(),
+        };
         let assembler = Assembler::new(&reader);
-        Self { reader, assembler, default_resource, resource: None, flush: None, replaced: false }
+        Self { reader, assembler, defaults, resource: None, flush: None, replaced: false }
+    }
+
+    fn defaults_for_descendants(&mut self) -> Defaults {
+        let ids = self.reader.resource();
+        self.reader.new_names(|text| self.assembler.names.push(text));
+        self.defaults.handed_down(self.sources(ids))
     }
 
     pub fn retire_if_pid(&mut self, pid: u32) {
@@ -119,31 +131,17 @@ impl Process {
     }
 
     fn resource(&mut self) -> Arc<Resource> {
-        let id = self.reader.resource();
-        if let Some((_, resource)) = self.resource.as_ref().filter(|(known, _)| *known == id) {
+        let ids = self.reader.resource();
+        if let Some((_, resource)) = self.resource.as_ref().filter(|(known, _)| *known == ids) {
             return Arc::clone(resource);
         }
         self.reader.new_names(|text| self.assembler.names.push(text));
-        let own = self.assembler.names.by_id(id).map_or("", |text| text);
-        let own: Vec<&str> = own.split('\0').collect();
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let detected = [("service.name", self.reader.program()), ("host.name", host.trim())];
-        let defaults = self.default_resource.iter().map(|(key, value)| (&key[..], &value[..]));
-        // The last part has no NUL after it: it is empty, or was cut short.
-        let own = own[..own.len() - 1].chunks_exact(2).map(|pair| (pair[0], pair[1]));
+        let resource = self.defaults.resource(&self.reader, self.sources(ids));
+        Arc::clone(&self.resource.insert((ids, Arc::new(resource))).1)
+    }
 
-        let mut attributes = Vec::new();
-        for (key, value) in detected.into_iter().chain(defaults).chain(own) {
-            set_attribute(
-                &mut attributes,
-                (key.to_owned().into(), Value::Text(value.to_owned().into())),
-            );
-        }
-        set_attribute(
-            &mut attributes,
-            ("process.pid".into(), Value::Int(self.reader.pid().into())),
-        );
-        Arc::clone(&self.resource.insert((id, Arc::new(Resource { attributes }))).1)
+    fn sources(&self, ids: [u32; 4]) -> Sources<'_> {
+        ids.map(|id| self.assembler.names.by_id(id).map_or("", |text| text))
     }
 
     /// Call it before a pass, so that the pass covers all that came before the request.

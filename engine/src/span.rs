@@ -1,6 +1,8 @@
 //! The span model that sinks see.
 
 use std::borrow::Cow;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use kernspan_probe::SpanContext;
 
@@ -28,7 +30,7 @@ pub enum Value {
     Bytes(Vec<u8>),
     /// Keys and values. Only other SDKs' files have them.
     Map(Vec<Attribute>),
-    /// No value. Only other SDKs' files have it.
+    /// No value, as an item of a list or in another SDK's file.
     Empty,
 }
 
@@ -55,6 +57,33 @@ impl From<u64> for Value {
 /// A key and its value.
 pub type Attribute = (Text, Value);
 
+/// A W3C `tracestate`, or none. The spans of a request share one text, at the size of a pointer each.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TraceState(Option<Arc<Box<str>>>);
+
+impl TraceState {
+    /// Whether there is none.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl From<&[u8]> for TraceState {
+    fn from(text: &[u8]) -> Self {
+        Self((!text.is_empty()).then(|| Arc::new(String::from_utf8_lossy(text).into())))
+    }
+}
+
+impl Deref for TraceState {
+    type Target = str;
+
+    #[inline(always)]
+    fn deref(&self) -> &str {
+        self.0.as_deref().map_or("", |text| text)
+    }
+}
+
 /// Something that happened during a span.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Event {
@@ -73,6 +102,8 @@ pub struct Event {
 pub struct Link {
     /// That span.
     pub context: SpanContext,
+    /// That span's `tracestate`.
+    pub trace_state: TraceState,
     /// What is known of the relation.
     pub attributes: Vec<Attribute>,
     /// How many more a limit left out.
@@ -83,7 +114,7 @@ impl Link {
     /// One of kernspan's own, with its reason as [`conventions::LINK`].
     pub fn because(reason: &'static str, context: SpanContext) -> Self {
         let attributes = vec![(conventions::LINK.into(), Value::Text(reason.into()))];
-        Self { context, attributes, dropped_attributes: 0 }
+        Self { context, attributes, ..Self::default() }
     }
 
     /// Whether [`because`](Self::because) would make it with this reason.
@@ -114,8 +145,6 @@ pub struct Extras {
     pub kind: u8,
     /// Whether the status is OK, rather than unset.
     pub is_ok: bool,
-    /// The W3C `tracestate`.
-    pub trace_state: Text,
     /// The version of the instrumentation scope.
     pub scope_version: Text,
     /// How many attributes a limit left out.
@@ -131,7 +160,6 @@ impl Extras {
     pub const USUAL: Self = Self {
         kind: 1,
         is_ok: false,
-        trace_state: Text::Borrowed(""),
         scope_version: Text::Borrowed(""),
         dropped_attributes: 0,
         dropped_events: 0,
@@ -150,6 +178,8 @@ impl Default for Extras {
 pub struct Span {
     /// Its trace and its own id.
     pub context: SpanContext,
+    /// Its `tracestate`. The `state_id` in its context means nothing to a sink.
+    pub trace_state: TraceState,
     /// Its parent's id, or zero for a root.
     pub parent: u64,
     /// Who made its parent.
@@ -210,8 +240,10 @@ impl Span {
     /// About how much memory a copy of it holds.
     pub fn bytes(&self) -> usize {
         let events = self.events.iter().map(|it| 64 + owned(&it.name) + weight(&it.attributes));
-        let links = self.links.iter().map(|link| 64 + weight(&link.attributes));
-        let texts = owned(&self.name) + self.error.as_ref().map_or(0, owned);
+        let links =
+            self.links.iter().map(|link| 72 + link.trace_state.len() + weight(&link.attributes));
+        let texts =
+            owned(&self.name) + self.trace_state.len() + self.error.as_ref().map_or(0, owned);
         size_of::<Self>() + texts + weight(&self.attributes) + events.chain(links).sum::<usize>()
     }
 

@@ -4,6 +4,7 @@ use kernspan_probe::reader::{Reader, Run};
 
 use crate::outlet::Outlet;
 use crate::process::Process;
+use crate::resource::Defaults;
 use crate::timeline::Timeline;
 use crate::{Counts, Sink};
 
@@ -16,7 +17,7 @@ pub fn step_through(
 ) -> Counts {
     let (timeline, mut run) = (Timeline::start(), Run::default());
     let (mut process, mut outlet) =
-        (Process::new(reader, Vec::new()), Outlet::new(vec![sink], None));
+        (Process::new(reader, &Defaults::default(), &mut []), Outlet::new(vec![sink], None));
     while let Some(began_ns) = write() {
         process.note_flush_request();
         process.drain(began_ns, &mut run, &timeline, &mut outlet);

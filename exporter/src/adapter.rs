@@ -95,14 +95,14 @@ fn span_data(span: &Span) -> SpanData {
     }));
     links.links.extend(span.links.iter().map(|link| {
         otel::Link::new(
-            context(&link.context),
+            context(&link.context, &link.trace_state),
             key_values(&link.attributes).collect(),
             link.dropped_attributes,
         )
     }));
     let thread = (span.thread != 0).then(|| KeyValue::new("thread.id", i64::from(span.thread)));
     SpanData {
-        span_context: context(&span.context),
+        span_context: context(&span.context, &span.trace_state),
         parent_span_id: span.parent.into(),
         parent_span_is_remote: span.parentage == Parentage::Remote,
         span_kind: SpanKind::Internal,
@@ -122,14 +122,19 @@ fn time(ns: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(ns)
 }
 
-fn context(ours: &kernspan_probe::SpanContext) -> otel::SpanContext {
-    let flags = TraceFlags::default().with_sampled(ours.sampled);
+fn context(ours: &kernspan_probe::SpanContext, trace_state: &str) -> otel::SpanContext {
+    let flags = TraceFlags::new(ours.flags());
+    // The SDK's rules for a key are stricter than W3C's, and one that it refuses would take all with it.
+    let trace_state = trace_state.parse().unwrap_or_else(|_| {
+        let members = trace_state.split(',').filter(|member| member.parse::<TraceState>().is_ok());
+        members.collect::<Vec<_>>().join(",").parse().unwrap_or_default()
+    });
     otel::SpanContext::new(
         ours.trace_id().into(),
         ours.span.into(),
         flags,
         ours.remote,
-        TraceState::NONE,
+        trace_state,
     )
 }
 
@@ -153,10 +158,14 @@ fn value(ours: &Value) -> Option<opentelemetry::Value> {
         Value::List(items) => {
             let float =
                 |item: &Value| if let Value::Float(number) = item { Some(*number) } else { None };
-            // An integer too large for OTLP is text, and then all of its list must be.
-            let text = |item: &Value| Some(value(item)?.to_string().into());
+            let flag = |item: &Value| if let Value::Bool(flag) = item { Some(*flag) } else { None };
+            // The SDK's lists have one type and no gaps, so any other becomes a list of texts.
+            let text = |item: &Value| {
+                Some(value(item).map_or_else(String::new, |it| it.to_string()).into())
+            };
             let array = (all(items, Value::as_int).map(Array::I64))
                 .or_else(|| all(items, float).map(Array::F64))
+                .or_else(|| all(items, flag).map(Array::Bool))
                 .or_else(|| all(items, text).map(Array::String));
             opentelemetry::Value::Array(array?)
         }

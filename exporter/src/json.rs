@@ -22,9 +22,9 @@ impl Format for Json {
         }
         out.push(b'"');
         let is_remote = span.parentage == Parentage::Remote;
-        count_if_any(out, "flags", flags(span.context.sampled, is_remote));
+        count_if_any(out, "flags", flags(&span.context, is_remote));
         count_if_any(out, "kind", extras.kind.into());
-        text_if_any(out, "traceState", &extras.trace_state);
+        text_if_any(out, "traceState", &span.trace_state);
         raw(out, r#","name":"#);
         string(out, &span.name);
         raw(out, r#","startTimeUnixNano":"#);
@@ -55,7 +55,8 @@ impl Format for Json {
                 raw(out, r#"","#);
                 attributes(out, &link.attributes);
                 count_if_any(out, "droppedAttributesCount", link.dropped_attributes);
-                count_if_any(out, "flags", flags(link.context.sampled, link.context.remote));
+                count_if_any(out, "flags", flags(&link.context, link.context.remote));
+                text_if_any(out, "traceState", &link.trace_state);
                 out.push(b'}');
             });
         }

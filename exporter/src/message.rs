@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use kernspan_engine::{Resource, Span, Text};
+use kernspan_probe::SpanContext;
 
 /// An encoding of `ExportTraceServiceRequest`.
 pub trait Format: Send + 'static {
@@ -26,8 +27,8 @@ pub struct Scope {
 
 /// The `flags` of a span or a link: W3C's, then "it is known whether the parent is remote", and that.
 #[inline(always)]
-pub(crate) fn flags(is_sampled: bool, is_remote: bool) -> u32 {
-    u32::from(is_sampled) | 1 << 8 | u32::from(is_remote) << 9
+pub(crate) fn flags(context: &SpanContext, is_remote: bool) -> u32 {
+    u32::from(context.flags()) | 1 << 8 | u32::from(is_remote) << 9
 }
 
 /// One encoded request.

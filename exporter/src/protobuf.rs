@@ -41,7 +41,7 @@ impl Format for Protobuf {
         let body = list.len() + SPAN_PREFIX;
         head(list, span);
         bytes(list, 5, span.name.as_bytes());
-        if span.is_bare() && span.extras.is_none() {
+        if span.is_bare() && span.extras.is_none() && span.trace_state.is_empty() {
             list.extend_from_slice(&UNSET_STATUS);
         } else {
             tail(list, span);
@@ -121,7 +121,7 @@ fn head(out: &mut Vec<u8>, span: &Span) {
     head[34..42].copy_from_slice(&span.start.to_le_bytes());
     head[43..51].copy_from_slice(&span.end.to_le_bytes());
     let is_remote = span.parentage == Parentage::Remote;
-    head[53..PARENT].copy_from_slice(&flags(span.context.sampled, is_remote).to_le_bytes());
+    head[53..PARENT].copy_from_slice(&flags(&span.context, is_remote).to_le_bytes());
     head[PARENT + 2..THREAD].copy_from_slice(&span.parent.to_be_bytes());
     head[THREAD + 16..].copy_from_slice(&padded_varint::<4>(span.thread));
     if !(1..1 << 28).contains(&span.thread) {
@@ -147,6 +147,7 @@ fn cut_out(out: &mut Vec<u8>, range: Range<usize>) {
 
 #[inline(never)]
 fn tail(out: &mut Vec<u8>, span: &Span) {
+    text_if_any(out, 3, &span.trace_state);
     attribute_list(out, 9, &span.attributes);
     if span.events.is_empty()
         && span.links.is_empty()
@@ -162,7 +163,6 @@ fn tail(out: &mut Vec<u8>, span: &Span) {
 #[inline(never)]
 fn rare_part(out: &mut Vec<u8>, span: &Span) {
     let extras = span.extras();
-    text_if_any(out, 3, &extras.trace_state);
     count_if_any(out, 10, extras.dropped_attributes);
     for Event { name, time, attributes: list, dropped_attributes } in &span.events {
         nested(out, 11, |out| {
@@ -178,10 +178,11 @@ fn rare_part(out: &mut Vec<u8>, span: &Span) {
         nested(out, 13, |out| {
             bytes(out, 1, &link.context.trace_id().to_be_bytes());
             bytes(out, 2, &link.context.span.to_be_bytes());
+            text_if_any(out, 3, &link.trace_state);
             attribute_list(out, 4, &link.attributes);
             count_if_any(out, 5, link.dropped_attributes);
             out.push(fixed32_tag(6));
-            out.extend_from_slice(&flags(link.context.sampled, link.context.remote).to_le_bytes());
+            out.extend_from_slice(&flags(&link.context, link.context.remote).to_le_bytes());
         });
     }
     count_if_any(out, 14, extras.dropped_links);

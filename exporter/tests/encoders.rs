@@ -40,15 +40,15 @@ fn attributes() -> impl Strategy<Value = Vec<Attribute>> {
 }
 
 prop_compose! {
-    fn link()((trace_id, id, sampled, remote, dropped_attributes) in any::<(u128, u64, bool, bool, u32)>(), attributes in attributes()) -> Link {
-        Link { context: SpanContext { remote, ..SpanContext::new(trace_id, id, sampled) }, attributes, dropped_attributes }
+    fn link()((trace_id, id, flags, remote, dropped_attributes) in any::<(u128, u64, u8, bool, u32)>(), attributes in attributes(), state in text()) -> Link {
+        Link { context: SpanContext { remote, ..SpanContext::new(trace_id, id, false) }.with_flags(flags), trace_state: state.as_bytes().into(), attributes, dropped_attributes }
     }
 }
 
 prop_compose! {
-    fn extras()(kind in 0..6u8, is_ok in any::<bool>(), trace_state in text(), scope_version in text(), dropped in any::<[u32; 3]>()) -> Box<Extras> {
+    fn extras()(kind in 0..6u8, is_ok in any::<bool>(), scope_version in text(), dropped in any::<[u32; 3]>()) -> Box<Extras> {
         let [dropped_attributes, dropped_events, dropped_links] = dropped;
-        Box::new(Extras { kind, is_ok, trace_state, scope_version, dropped_attributes, dropped_events, dropped_links })
+        Box::new(Extras { kind, is_ok, scope_version, dropped_attributes, dropped_events, dropped_links })
     }
 }
 
@@ -58,7 +58,7 @@ prop_compose! {
         scope in prop_oneof![Just(Text::from("a")), Just(Text::from("b".to_owned())), text()],
         (start, end) in any::<(u64, u64)>(),
         thread in (any::<u32>(), 0..=32u32).prop_map(|(id, shift)| id.checked_shr(shift).unwrap_or(0)),
-        name in text(),
+        (name, flags, state) in (text(), any::<u8>(), prop_oneof![Just(Text::default()), text()]),
         attributes in attributes(),
         events in vec((text(), any::<u64>(), attributes(), 0..3u32), 0..3),
         (links, extras) in (vec(link(), 0..2), proptest::option::of(extras())),
@@ -66,8 +66,8 @@ prop_compose! {
         error in proptest::option::of(text()),
     ) -> Span {
         let events = events.into_iter().map(|(name, time, attributes, dropped_attributes)| Event { name, time, attributes, dropped_attributes }).collect();
-        let context = SpanContext::new(trace_id, id, true);
-        Span { context, parent, parentage, scope, name, start, end, thread, attributes, events, error, links, extras }
+        let context = SpanContext::new(trace_id, id, true).with_flags(flags);
+        Span { context, trace_state: state.as_bytes().into(), parent, parentage, scope, name, start, end, thread, attributes, events, error, links, extras }
     }
 }
 
@@ -111,14 +111,14 @@ fn expected_span(span: &Span) -> otlp::Span {
         attributes: expected_attributes(&event.attributes),
         dropped_attributes_count: event.dropped_attributes,
     };
-    let flags = |sampled, remote| u32::from(sampled) + if remote { 0x300 } else { 0x100 };
+    let flags = |flags: u8, remote| u32::from(flags) + if remote { 0x300 } else { 0x100 };
     let link = |link: &Link| otlp::span::Link {
         trace_id: link.context.trace_id().to_be_bytes().into(),
         span_id: link.context.span.to_be_bytes().into(),
         attributes: expected_attributes(&link.attributes),
         dropped_attributes_count: link.dropped_attributes,
-        flags: flags(link.context.sampled, link.context.remote),
-        ..Default::default()
+        flags: flags(link.context.flags(), link.context.remote),
+        trace_state: link.trace_state.to_string(),
     };
     let extras = span.extras();
     let code = match span.error {
@@ -134,7 +134,7 @@ fn expected_span(span: &Span) -> otlp::Span {
         } else {
             span.parent.to_be_bytes().into()
         },
-        flags: flags(true, span.parentage == Parentage::Remote),
+        flags: flags(span.context.flags(), span.parentage == Parentage::Remote),
         name: span.name.to_string(),
         kind: extras.kind.into(),
         start_time_unix_nano: span.start,
@@ -146,7 +146,7 @@ fn expected_span(span: &Span) -> otlp::Span {
             message: span.error.clone().unwrap_or_default().into(),
             code: code.into(),
         }),
-        trace_state: extras.trace_state.to_string(),
+        trace_state: span.trace_state.to_string(),
         dropped_attributes_count: extras.dropped_attributes,
         dropped_events_count: extras.dropped_events,
         dropped_links_count: extras.dropped_links,

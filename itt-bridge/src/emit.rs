@@ -161,15 +161,13 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
                     (itt::__itt_metadata_type___itt_metadata_double, number.to_bits())
                 }
                 Value::Text(text) => {
-                    // Collectors may read up to a NUL whatever the length says.
-                    with_nul(text, |text| {
-                        let (data, len) = (text.as_ptr(), text.count_bytes());
-                        call!(__itt_metadata_str_add_ptr__3_0(domain, id, key, data, len));
-                    });
+                    self.add_text(key, text);
                     continue;
                 }
-                // Only the collector makes lists.
-                Value::Ints(_) | Value::Uints(_) | Value::Floats(_) => continue,
+                list => {
+                    self.add_text(key, list_as_text(list).as_bytes());
+                    continue;
+                }
             };
             call!(__itt_metadata_add_ptr__3_0(
                 domain,
@@ -181,6 +179,30 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
             ));
         }
     }
+
+    fn add_text(&self, key: *mut itt::__itt_string_handle, text: &[u8]) {
+        let (domain, id) = (self.domain.as_ptr(), self.id());
+        // Collectors may read up to a NUL whatever the length says.
+        with_nul(text, |text| {
+            let (data, len) = (text.as_ptr(), text.count_bytes());
+            call!(__itt_metadata_str_add_ptr__3_0(domain, id, key, data, len));
+        });
+    }
+}
+
+/// ITT has lists of numbers only, and a long one overruns a buffer in Intel's reference collector.
+/// Only Python's markers have lists, and reading those has allocated already.
+#[cold]
+fn list_as_text(list: Value<'_>) -> String {
+    let items = list.items().into_iter().flatten().map(|item| match item {
+        Some(Value::Bool(flag)) => flag.to_string(),
+        Some(Value::Int(number)) => number.to_string(),
+        Some(Value::Uint(number)) => number.to_string(),
+        Some(Value::Float(number)) => format!("{number:?}"),
+        Some(Value::Text(text)) => format!("{:?}", String::from_utf8_lossy(text)),
+        _ => "null".to_owned(),
+    });
+    format!("[{}]", items.collect::<Vec<_>>().join(", "))
 }
 
 impl<const OVERLAPPED: bool> Drop for Task<OVERLAPPED> {

@@ -16,9 +16,16 @@ pub struct SpanContext {
     pub span: u64,
     /// Whether the trace is to be exported.
     pub sampled: bool,
-    /// Whether it came from another process. That is no part of its identity.
+    /// The other W3C trace flags, in their places. This and what follows is no part of its identity.
+    pub other_flags: u8,
+    /// Whether it came from another process.
     pub remote: bool,
+    /// Stands for its W3C `tracestate` within the traced process, or zero for none.
+    pub state_id: u32,
 }
+
+// Each marker copies one, and the engine remembers many.
+const _: () = assert!(size_of::<SpanContext>() == 32);
 
 impl PartialEq for SpanContext {
     #[inline]
@@ -41,20 +48,34 @@ impl SpanContext {
     #[inline]
     pub const fn new(trace_id: u128, span: u64, sampled: bool) -> Self {
         let trace = [(trace_id >> 64) as u64, trace_id as u64];
-        Self { trace, span, sampled, remote: false }
+        Self { trace, span, sampled, other_flags: 0, remote: false, state_id: 0 }
+    }
+
+    /// All its W3C trace flags.
+    #[inline(always)]
+    pub fn flags(&self) -> u8 {
+        self.other_flags | u8::from(self.sampled)
+    }
+
+    /// The same span with these W3C trace flags.
+    #[inline(always)]
+    pub fn with_flags(self, flags: u8) -> Self {
+        Self { sampled: flags & 1 != 0, other_flags: flags & !1, ..self }
     }
 
     /// The form that it has in shared memory.
     #[inline(always)]
     pub(crate) fn pack(&self) -> [Words; 2] {
-        [self.trace, [self.span, u64::from(self.sampled) | u64::from(self.remote) << 1]]
+        let flags = u64::from(self.flags()) | u64::from(self.remote) << 8;
+        [self.trace, [self.span, flags | u64::from(self.state_id) << 32]]
     }
 
     /// [`NONE`](Self::NONE) if an id is zero.
     #[inline(always)]
-    pub(crate) fn unpack([trace, [span, flags]]: [Words; 2]) -> Self {
-        let context = Self { trace, span, sampled: flags & 1 != 0, remote: flags & 2 != 0 };
-        context.valid().unwrap_or(Self::NONE)
+    pub(crate) fn unpack([trace, [span, rest]]: [Words; 2]) -> Self {
+        let (remote, state_id) = (rest & 1 << 8 != 0, (rest >> 32) as u32);
+        let context = Self { trace, span, remote, state_id, ..Self::NONE };
+        context.with_flags(rest as u8).valid().unwrap_or(Self::NONE)
     }
 
     /// The trace id in one piece.
@@ -72,8 +93,7 @@ impl SpanContext {
 
 impl fmt::Display for SpanContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let flags = u8::from(self.sampled);
-        write!(f, "00-{:032x}-{:016x}-{flags:02x}", self.trace_id(), self.span)
+        write!(f, "00-{:032x}-{:016x}-{:02x}", self.trace_id(), self.span, self.flags())
     }
 }
 
@@ -112,7 +132,8 @@ impl FromStr for SpanContext {
         if version == 0 && parts.next().is_some() {
             return Err(InvalidTraceparent("version 00 has exactly four parts"));
         }
-        Self { remote: true, ..Self::new(trace_id, span as u64, flags & 1 == 1) }
+        Self { remote: true, ..Self::new(trace_id, span as u64, false) }
+            .with_flags(flags as u8)
             .valid()
             .ok_or(InvalidTraceparent("an id is all zeros"))
     }
@@ -132,6 +153,16 @@ mod tests {
         assert!(context.sampled);
         assert_eq!(context.to_string(), text);
         assert_eq!(format!(" {}\r\n", text.to_uppercase()).parse(), Ok(context));
+    }
+
+    #[test]
+    fn every_flag_survives_text_and_shared_memory() {
+        for flags in 0..=u8::MAX {
+            let text = format!("00-{TRACE}-00f067aa0ba902b7-{flags:02x}");
+            let context = SpanContext { state_id: u32::MAX, ..text.parse().unwrap() };
+            let back = SpanContext::unpack(context.pack());
+            assert_eq!((back.to_string(), back.remote, back.state_id), (text, true, u32::MAX));
+        }
     }
 
     #[test]

@@ -29,7 +29,7 @@ impl Seed {
                 // Samplers read the low half as a random number, so it is mixed well.
                 let high = scatter(scatter(self.trace ^ serial));
                 let trace = [high, scatter(scatter(span ^ self.trace)).max(1)];
-                SpanContext { trace, span, sampled: self.sampler.keeps(trace), remote: false }
+                SpanContext { trace, span, sampled: self.sampler.keeps(trace), ..SpanContext::NONE }
             }
         }
     }

@@ -8,6 +8,7 @@
 
 pub mod clock;
 mod context;
+mod context_cache;
 pub mod control;
 mod device;
 pub mod domains;
@@ -18,10 +19,12 @@ mod loss;
 mod names;
 pub mod process;
 mod record;
+pub mod resource;
 mod sampler;
 mod segment;
 pub mod setting;
 mod text_map;
+mod trace_state;
 mod value;
 pub mod writer;
 
@@ -39,6 +42,7 @@ pub use linux::{dynamic, environment::is_disabled, os};
 mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
+pub use context_cache::ContextCache;
 pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
 pub use host::{keeping_errno, thread_is_ending, warn};
 pub use ids::Seed;
@@ -46,11 +50,11 @@ pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
 pub use sampler::Sampler;
 pub use text_map::TextMap;
-pub use value::{Field, Value};
+pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any
 /// of their layouts changes.
-pub const WIRE_VERSION: u32 = 5;
+pub const WIRE_VERSION: u32 = 6;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

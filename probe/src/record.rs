@@ -17,6 +17,7 @@
 //! | `THREAD` | | the thread's name | name |
 //! | `FIELD` | | key | key, then the bytes of the value if the payload is their length |
 //! | `GAP`, `RESUME` | | | |
+//! | `STATE` | | | the `tracestate` whose id is the payload, as a name |
 //! | `WORK`, `CALL` | | name | the work or the call, name |
 //!
 //! A name follows as text only if its id is zero.
@@ -50,6 +51,7 @@ pub(crate) mod tag {
     pub const RENAME: u8 = 15;
     pub const SAMPLE: u8 = 16;
     pub const THREAD: u8 = 17;
+    pub const STATE: u8 = 18;
 }
 
 /// The flag that says that a parent or a span id follows.
@@ -81,6 +83,9 @@ pub(crate) mod value_type {
     pub const INTS: u8 = 5;
     pub const UINTS: u8 = 6;
     pub const FLOATS: u8 = 7;
+    pub const ITEMS: u8 = 8;
+    /// Only for an item of a list.
+    pub const NONE: u8 = 9;
 }
 
 #[derive(Clone, Copy)]
@@ -118,6 +123,15 @@ pub(crate) fn clip_and_count(text: &[u8]) -> &[u8] {
         clip(text)
     }
     if text.len() <= crate::MAX_TEXT { text } else { cut(text) }
+}
+
+/// Cuts the bytes of a list to [`MAX_TEXT`](crate::MAX_TEXT), and counts the cut.
+#[inline(always)]
+pub(crate) fn clip_list_and_count(bytes: &[u8]) -> &[u8] {
+    if bytes.len() > crate::MAX_TEXT {
+        crate::process::count_loss(crate::Loss::Cut, 1);
+    }
+    &bytes[..bytes.len().min(crate::MAX_TEXT)]
 }
 
 /// Cuts `text` to [`MAX_TEXT`](crate::MAX_TEXT) bytes, not inside a UTF-8 character.

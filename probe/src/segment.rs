@@ -13,6 +13,7 @@ pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::control::Control;
 use crate::record::{RECORD_BYTES, Words};
+use crate::resource::Source;
 use crate::{FlushReport, Loss, Sampler, Seed};
 
 pub(crate) const CHUNK_RECORDS: usize = 1024;
@@ -38,8 +39,10 @@ pub(crate) struct Header {
     pub uses_tsc: AtomicU32,
     /// The published length of the name table. An entry is a length word, then the text.
     pub name_words: AtomicU32,
-    /// The name that holds the process's resource attributes.
-    pub resource: AtomicU32,
+    /// For each source, the name that holds the process's resource attributes.
+    pub resource: [AtomicU32; Source::COUNT],
+    /// The process's parent when it joined.
+    pub parent_pid: AtomicU32,
     pub devices_active: AtomicU32,
     /// Set by an engine that will read no more.
     pub abandoned: AtomicU32,

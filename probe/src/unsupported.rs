@@ -7,6 +7,7 @@ use crate::SpanContext;
 use crate::control::Control;
 use crate::handoff::Match;
 use crate::process::{Binding, OFF, Table};
+use crate::resource::Source;
 use crate::writer::Slot;
 
 pub(crate) static TABLE: Table = Table {
@@ -19,6 +20,7 @@ pub(crate) static TABLE: Table = Table {
     header: AtomicPtr::new(std::ptr::null_mut()),
     has_offers: AtomicBool::new(false),
     inferences_finished: AtomicU32::new(0),
+    trace_states: &crate::trace_state::RING,
     slot,
     binding,
     intern,
@@ -50,7 +52,7 @@ extern "C" fn attach(_: *const u8, _: usize) -> i32 {
 
 extern "C" fn detach() {}
 
-extern "C" fn set_resource(_: u32) {}
+extern "C" fn set_resource(_: Source, _: u32) {}
 
 extern "C" fn offer(_: SpanContext, _: u64) -> u64 {
     0

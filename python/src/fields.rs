@@ -1,6 +1,6 @@
 //! Python's values as fields.
 
-use kernspan_probe::{Field, MAX_TEXT, Value};
+use kernspan_probe::{Field, Items, MAX_TEXT, Value};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -15,6 +15,7 @@ pub enum Read {
     Copied(String),
     Ints(Vec<u8>),
     Floats(Vec<u8>),
+    Items(Vec<u8>),
 }
 
 impl Read {
@@ -43,26 +44,62 @@ impl Read {
         if value.is_none() {
             return None;
         }
-        Self::array(value).or_else(|| {
-            Self::plain(&crate::support(value.py(), "plain").ok()?.call1((value,)).ok()?)
-        })
+        if let Some(items) = Self::plain_items(value) {
+            return Some(Self::list(&items));
+        }
+        let value = crate::support(value.py(), "plain").ok()?.call1((value,)).ok()?;
+        Self::plain(&value).or_else(|| Some(Self::list(&Self::plain_items(&value)?)))
     }
 
-    fn array(value: &Bound<'_, PyAny>) -> Option<Self> {
-        if !(value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>()) {
+    /// The items of a list or a tuple, if each is plain or Python's `None`.
+    fn plain_items(list: &Bound<'_, PyAny>) -> Option<Vec<Option<Self>>> {
+        if !(list.is_instance_of::<PyTuple>() || list.is_instance_of::<PyList>()) {
             return None;
         }
-        let items = value.try_iter().ok()?.take(MAX_TEXT / 8).collect::<PyResult<Vec<_>>>().ok()?;
-        let is_int = |item: &Bound<'_, PyAny>| item.is_exact_instance_of::<PyInt>();
-        let bytes = |each: fn(&Bound<'_, PyAny>) -> Option<[u8; 8]>| {
-            Some(items.iter().map(each).collect::<Option<Vec<_>>>()?.concat())
-        };
-        if items.iter().all(is_int) {
-            bytes(|item| item.extract().ok().map(i64::to_ne_bytes)).map(Self::Ints)
-        } else if items.iter().all(|item| is_int(item) || item.is_instance_of::<PyFloat>()) {
-            bytes(|item| item.extract().ok().map(f64::to_ne_bytes)).map(Self::Floats)
-        } else {
-            None
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for item in list.try_iter().ok()? {
+            let item = item.ok()?;
+            let item = if item.is_none() { None } else { Some(Self::plain(&item)?) };
+            bytes += match item {
+                Some(Self::Scalar(Value::Int(_) | Value::Float(_))) => 8,
+                _ => 1,
+            };
+            items.push(item);
+            // The probe cuts what is too long, and counts that.
+            if bytes > MAX_TEXT {
+                break;
+            }
+        }
+        Some(items)
+    }
+
+    /// OpenTelemetry wants a list to be of one type, so integers among floats become floats.
+    fn list(items: &[Option<Self>]) -> Self {
+        let values = || items.iter().map(|item| item.as_ref().map(Self::value));
+        let is_number = |item| matches!(item, Value::Int(_) | Value::Float(_));
+        let as_floats = values().flatten().all(is_number)
+            && values().any(|item| matches!(item, Some(Value::Float(_))));
+        let values = values().map(|item| match item {
+            Some(Value::Int(number)) if as_floats => Some(Value::Float(number as f64)),
+            item => item,
+        });
+        let numbers = values.clone().map(|item| match item? {
+            Value::Int(number) => Some(number.to_ne_bytes()),
+            Value::Float(number) => Some(number.to_ne_bytes()),
+            _ => None,
+        });
+        match numbers.collect::<Option<Vec<_>>>() {
+            Some(numbers) if as_floats => Self::Floats(numbers.into_flattened()),
+            Some(numbers) => Self::Ints(numbers.into_flattened()),
+            None => {
+                let mut bytes = Vec::new();
+                for item in values {
+                    if bytes.len() <= MAX_TEXT {
+                        Items::push(&mut bytes, item);
+                    }
+                }
+                Self::Items(bytes)
+            }
         }
     }
 
@@ -74,6 +111,7 @@ impl Read {
             Self::Copied(text) => Value::Text(text.as_bytes()),
             Self::Ints(bytes) => Value::Ints(bytes),
             Self::Floats(bytes) => Value::Floats(bytes),
+            Self::Items(bytes) => Value::Items(bytes),
         }
     }
 }

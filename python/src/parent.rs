@@ -27,18 +27,38 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
     } else if let Ok(member) = parent.cast::<Member>() {
         Some(sdk::parent_context(&member.get().0))
     } else if let Ok(header) = parent.cast::<PyString>() {
-        // A client chooses the header, so a bad one must not fail the request. W3C says the same.
-        static WARNED: Once = Once::new();
-        let complain = |error: &_| {
-            if process::is_recording() {
-                WARNED.call_once(|| warn(format_args!("a parent is ignored: {error}")));
-            }
-        };
-        header.to_string_lossy().parse().inspect_err(complain).ok()
+        parse(header)
+    } else if let Some((header, state)) = headers_in(parent)? {
+        header.as_ref().and_then(parse).map(|context| variables::with_tracestate(context, &state))
     } else {
         variables::from_ids(&crate::support(py, "ids_of")?.call1((parent,))?)
     };
     Ok(context.unwrap_or(SpanContext::NONE))
+}
+
+/// A traceparent, if there is one, and a tracestate.
+type Headers<'py> = (Option<Bound<'py, PyString>>, Bound<'py, PyAny>);
+
+fn headers_in<'py>(parent: &Bound<'py, PyAny>) -> PyResult<Option<Headers<'py>>> {
+    crate::support(parent.py(), "headers_of")?.call1((parent,))?.extract()
+}
+
+/// A client chooses the header, so a bad one must not fail the request. W3C says the same.
+fn parse(traceparent: &Bound<'_, PyString>) -> Option<SpanContext> {
+    static WARNED: Once = Once::new();
+    let complain = |error: &_| {
+        if process::is_recording() {
+            WARNED.call_once(|| warn(format_args!("a parent is ignored: {error}")));
+        }
+    };
+    traceparent.to_string_lossy().parse().inspect_err(complain).ok()
+}
+
+/// The W3C tracestate of `task`, or else of the current marker or OpenTelemetry span, or None.
+#[pyfunction]
+#[pyo3(signature = (task = None, /))]
+pub fn tracestate(py: Python<'_>, task: Option<TaskRef>) -> Option<String> {
+    task.map_or_else(|| current(py), |task| task.context())?.tracestate()
 }
 
 /// The W3C traceparent of the current marker or OpenTelemetry span, or None.

@@ -11,6 +11,7 @@ use pyo3::exceptions::PyImportError;
 use pyo3::ffi::PyObject;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
 use crate::gil::UnderGil;
 use crate::object::TaskRef;
@@ -95,6 +96,16 @@ pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
 
 /// Reads what `_support.ids_of` gives.
 pub fn from_ids(ids: &Bound<'_, PyAny>) -> Option<SpanContext> {
-    let (high, low, span, sampled, remote) = ids.extract().ok()?;
-    SpanContext { trace: [high, low], span, sampled, remote }.valid()
+    let (high, low, span, flags, remote, state): (_, _, _, _, _, Bound<'_, PyAny>) =
+        ids.extract().ok()?;
+    let context = SpanContext { trace: [high, low], span, remote, ..SpanContext::NONE };
+    Some(with_tracestate(context.with_flags(flags).valid()?, &state))
+}
+
+/// Anything but a `str` is no header.
+pub fn with_tracestate(context: SpanContext, header: &Bound<'_, PyAny>) -> SpanContext {
+    match header.cast::<PyString>().map(|header| header.to_string_lossy()) {
+        Ok(header) if !header.is_empty() => context.with_tracestate(header.as_bytes()),
+        _ => context,
+    }
 }

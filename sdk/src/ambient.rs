@@ -13,7 +13,7 @@ pub(crate) fn current() -> Option<kernspan_probe::SpanContext> {
 #[cfg(not(feature = "opentelemetry"))]
 #[inline(always)]
 pub(crate) fn current_id() -> Option<u64> {
-    Some(current().map_or(0, |context| context.span))
+    Some(kernspan_probe::process::ambient_id())
 }
 
 #[cfg(feature = "opentelemetry")]
@@ -66,6 +66,16 @@ mod with_opentelemetry {
         matches!(THEIRS.get(), Theirs::Alive).then(|| Context::map_current(id))
     }
 
+    /// [`current`] for the other copies of the probe.
+    #[cfg(all(feature = "session", target_os = "linux"))]
+    pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {
+        let look = || match THEIRS.get() {
+            Theirs::Alive if !with_state => Context::map_current(|context| read(context, false)),
+            _ => current(),
+        };
+        kernspan_probe::contain_panic(look).unwrap_or_default()
+    }
+
     #[cold]
     fn first_look() -> Option<SpanContext> {
         THEIRS.set(Theirs::Destroyed);
@@ -82,6 +92,11 @@ mod with_opentelemetry {
 
     #[inline(always)]
     pub(crate) fn span_of(context: &Context) -> Option<SpanContext> {
+        read(context, true)
+    }
+
+    #[inline(always)]
+    fn read(context: &Context, with_state: bool) -> Option<SpanContext> {
         if !context.has_active_span() {
             return None;
         }
@@ -89,7 +104,14 @@ mod with_opentelemetry {
         let ids = span.span_context();
         let trace_id = u128::from_be_bytes(ids.trace_id().to_bytes());
         let span_id = u64::from_be_bytes(ids.span_id().to_bytes());
-        let context = SpanContext::new(trace_id, span_id, ids.is_sampled());
-        SpanContext { remote: ids.is_remote(), ..context }.valid()
+        let context = SpanContext::new(trace_id, span_id, false);
+        let context = context.with_flags(ids.trace_flags().to_u8()).valid()?;
+        let context = SpanContext { remote: ids.is_remote(), ..context };
+        if !with_state || ids.trace_state().into_iter().len() == 0 {
+            return Some(context);
+        }
+        Some(context.with_members(|| {
+            ids.trace_state().into_iter().map(|(key, value)| (key.as_bytes(), value.as_bytes()))
+        }))
     }
 }

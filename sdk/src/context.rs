@@ -43,6 +43,26 @@ impl SpanContext {
         self.0.sampled
     }
 
+    /// The same span with the W3C `tracestate` that came with its `traceparent`. All that descends
+    /// from it has that too. Members that W3C does not allow are left out.
+    ///
+    /// ```
+    /// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    /// let context = header.parse::<kernspan::SpanContext>()?.with_tracestate("ot=th:8, acme=1");
+    /// assert_eq!(context.tracestate().as_deref(), Some("ot=th:8,acme=1"));
+    /// # Ok::<(), kernspan::InvalidTraceparent>(())
+    /// ```
+    #[must_use]
+    pub fn with_tracestate(self, tracestate: &str) -> Self {
+        Self(self.0.with_tracestate(tracestate.as_bytes()))
+    }
+
+    /// Its W3C `tracestate`, to pass on with the `traceparent`. `None` if it has none, or if the
+    /// process has since taken in about 4 MiB of other ones.
+    pub fn tracestate(&self) -> Option<String> {
+        self.0.tracestate()
+    }
+
     /// Makes this the parent of markers and kernels on this thread, until the guard is dropped.
     pub fn enter(&self) -> Entered<'static> {
         Entered::new(|ambient| writer::enter(self.0, ambient))

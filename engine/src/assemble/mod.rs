@@ -7,6 +7,7 @@ mod opened;
 mod partial;
 mod stand_ins;
 mod thread;
+mod trace_states;
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Beginning, Garbled, Leaf, Reader, Record, Records, Run, Subject};
@@ -87,6 +88,10 @@ impl Assembler {
             thread.abandon(thread.last_ns, &mut self.output);
         }
         self.threads.put_back(thread, run.is_last);
+        if self.output.trace_states.is_full() {
+            let open = self.threads.state_ids().chain(self.opened.state_ids());
+            self.output.trace_states.age(open.chain(self.inherited.map(|it| it.state_id)));
+        }
     }
 
     fn read_batch(
@@ -146,6 +151,7 @@ impl Assembler {
                     let partial = thread.span_mut(0).ok_or(Garbled)?;
                     partial.rename(self.names.text(name), self.names.by_id(former_key));
                 }
+                Record::State(id, text) => self.output.trace_states.learn(id, text),
                 Record::Thread(name) => thread.name = Some(self.names.text(name)),
                 Record::Sample(domain, name) => {
                     let mut fields = Vec::new();

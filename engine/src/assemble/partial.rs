@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::stand_ins;
+use super::trace_states::TraceStates;
 use crate::conventions::MEMBER_LINK;
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::{MAX_ITEMS, set_attribute};
-use crate::{Attribute, Counts, Event, Link, Resource, Span, Text, Value};
+use crate::{Attribute, Counts, Event, Link, Resource, Span, Text, TraceState, Value};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -30,6 +31,12 @@ impl Partial {
     #[inline(always)]
     fn wall(&self, ns: u64) -> u64 {
         self.span.start.saturating_add(ns.saturating_sub(self.start_ns))
+    }
+
+    /// The ids of the `tracestate`s that it will need at its end.
+    pub(super) fn state_ids(&self) -> impl Iterator<Item = u32> {
+        let linked = self.span.links.iter().map(|link| link.context.state_id);
+        linked.chain([self.span.context.state_id])
     }
 
     pub(super) fn apply(&mut self, change: Change, ns: u64, counts: &mut Counts) {
@@ -77,6 +84,7 @@ pub(crate) struct Output {
     sampled: Vec<Box<Span>>,
     unsampled: Vec<Box<Span>>,
     pub counts: Counts,
+    pub(super) trace_states: TraceStates,
     spare: Vec<Box<Span>>,
 }
 
@@ -129,8 +137,18 @@ impl Output {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, span: Box<Span>) {
+    pub(super) fn push(&mut self, mut span: Box<Span>) {
+        if span.context.state_id != 0 || !span.trace_state.is_empty() {
+            span.trace_state = self.trace_state(span.context.state_id);
+        }
         if span.context.sampled { &mut self.sampled } else { &mut self.unsampled }.push(span);
+    }
+
+    #[inline(never)]
+    fn trace_state(&mut self, id: u32) -> TraceState {
+        let state = if id == 0 { None } else { self.trace_states.get(id).cloned() };
+        self.counts[Blemish::Detail] += u64::from(id != 0 && state.is_none());
+        state.unwrap_or_default()
     }
 
     #[inline(always)]
@@ -141,12 +159,19 @@ impl Output {
             partial.span.thread = 0;
         }
         if !partial.span.links.is_empty() {
-            self.push_stand_ins(&partial.span);
+            self.finish_links(&mut partial.span);
         }
         self.push(partial.span);
     }
 
     #[cold]
+    fn finish_links(&mut self, span: &mut Span) {
+        for link in &mut span.links {
+            link.trace_state = self.trace_state(link.context.state_id);
+        }
+        self.push_stand_ins(span);
+    }
+
     fn push_stand_ins(&mut self, step: &Span) {
         // One request may be in a batch twice, as with several samples for one prompt.
         let mut seen = rustc_hash::FxHashSet::default();

@@ -182,6 +182,17 @@ impl Threads {
         }
     }
 
+    /// The ids of the `tracestate`s of all frames.
+    pub fn state_ids(&self) -> impl Iterator<Item = u32> {
+        self.by_id.values().flat_map(|thread| &thread.stack).flat_map(|frame| {
+            let (partial, entered) = match frame {
+                Frame::Span(partial) => (Some(partial), None),
+                Frame::Entered(context) => (None, Some(context.state_id)),
+            };
+            partial.into_iter().flat_map(Partial::state_ids).chain(entered)
+        })
+    }
+
     pub fn abandon_all(&mut self, ns: u64, output: &mut Output) {
         self.by_id.values_mut().for_each(|thread| thread.abandon(ns, output));
     }

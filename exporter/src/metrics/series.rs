@@ -139,7 +139,12 @@ impl Table {
         }
         let mut service = resource.attributes.clone();
         service.retain(|(key, _)| key != "process.pid");
-        let index = self.services.iter().position(|known| *known == service).unwrap_or_else(|| {
+        // OpenTelemetry's SDK gives each worker an instance id. The first one stands for the sum.
+        let is_shared = |(key, _): &&Attribute| key != "service.instance.id";
+        let is_same = |known: &Vec<Attribute>| {
+            known.iter().filter(is_shared).eq(service.iter().filter(is_shared))
+        };
+        let index = self.services.iter().position(is_same).unwrap_or_else(|| {
             if self.services.len() == MAX_SERVICES {
                 return 0;
             }

@@ -99,7 +99,8 @@ impl Interned {
                 })
             }
             // An argument must have a value.
-            Value::List(_) | Value::Map(_) | Value::Empty => out.text(argument::TEXT, ""),
+            Value::List(_) => out.text(argument::TEXT, "[]"),
+            Value::Map(_) | Value::Empty => out.text(argument::TEXT, ""),
         };
     }
 }

@@ -123,7 +123,8 @@ pub(super) fn owned(bytes: &[u8]) -> Text {
 #[inline]
 pub(super) fn context(trace_id: u128, span_id: u64, flags: u32) -> SpanContext {
     let remote = flags & 1 << 9 != 0;
-    SpanContext { remote, ..SpanContext::new(trace_id, span_id, flags == 0 || flags & 1 != 0) }
+    let context = SpanContext { remote, ..SpanContext::new(trace_id, span_id, true) };
+    if flags == 0 { context } else { context.with_flags(flags as u8) }
 }
 
 /// Adds an attribute to a span, which keeps its thread apart.

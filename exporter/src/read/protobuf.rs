@@ -170,14 +170,14 @@ impl Decoder {
         let mut loose = Loose::default();
         (loose.extras.kind, loose.extras.scope_version) = (0, version.clone());
         (span.parent, span.start, span.end, span.thread, self.items) = (0, 0, 0, 0, 0);
-        span.name = Text::Borrowed("");
+        (span.name, span.trace_state) = Default::default();
         span.attributes.clear();
         span.events.clear();
         span.links.clear();
         fields!(message, {
             (1, Bytes(bytes)) => loose.trace_id = u128::from_be_bytes(id(bytes)?),
             (2, Bytes(bytes)) => loose.span_id = u64::from_be_bytes(id(bytes)?),
-            (3, Bytes(text)) => loose.extras.trace_state = owned(text),
+            (3, Bytes(text)) => span.trace_state = text.into(),
             (4, Bytes(bytes)) => span.parent = u64::from_be_bytes(id(bytes)?),
             (5, Bytes(text)) => span.name = self.names.text(text),
             (6, Varint(kind)) => loose.extras.kind = kind as u8,
@@ -219,6 +219,7 @@ impl Decoder {
         fields!(message, {
             (1, Bytes(bytes)) => trace_id = u128::from_be_bytes(id(bytes)?),
             (2, Bytes(bytes)) => span_id = u64::from_be_bytes(id(bytes)?),
+            (3, Bytes(text)) => link.trace_state = text.into(),
             (4, Bytes(pair)) => link.attributes.push(self.rare_attribute(pair, 0)?),
             (5, Varint(count)) => link.dropped_attributes = count as u32,
             (6, Fixed32(bits)) => flags = bits,

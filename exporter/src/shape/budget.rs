@@ -186,14 +186,19 @@ impl<N: Outflow> Outflow for Budget<N> {
 /// How many spans it counts as.
 #[inline(always)]
 pub(super) fn weight(span: &Span) -> usize {
-    if span.is_bare() && span.name.len() <= SPAN_BYTES / 2 { 1 } else { weight_by_size(span) }
+    let is_short = span.name.len() + span.trace_state.len() <= SPAN_BYTES / 2;
+    if span.is_bare() && is_short { 1 } else { weight_by_size(span) }
 }
 
 fn weight_by_size(span: &Span) -> usize {
     let events =
         span.events.iter().map(|event| 16 + event.name.len() + list_bytes(&event.attributes));
-    let links = span.links.iter().map(|link| 40 + list_bytes(&link.attributes));
-    let own = 100 + span.name.len() + span.error.as_ref().map_or(0, |text| text.len());
+    let links =
+        span.links.iter().map(|link| 40 + link.trace_state.len() + list_bytes(&link.attributes));
+    let own = 100
+        + span.name.len()
+        + span.trace_state.len()
+        + span.error.as_ref().map_or(0, |text| text.len());
     (own + list_bytes(&span.attributes) + events.sum::<usize>() + links.sum::<usize>())
         .div_ceil(SPAN_BYTES)
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_engine::conventions::{API_SCOPE, BATCH_SCOPE, GPU_SCOPE, is_operator, is_phase};
-use kernspan_engine::{FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Recent, Resource, Span};
+use kernspan_engine::{
+    FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, TraceState,
+};
 use kernspan_probe::{SpanContext, warn};
 use rustc_hash::FxHashMap;
 
@@ -61,6 +63,7 @@ impl Bucket {
 struct Waiting {
     sums: Folded,
     parent: SpanContext,
+    trace_state: TraceState,
     parentage: Parentage,
     times: [u64; 2],
     resource: Arc<Resource>,
@@ -127,9 +130,13 @@ impl<N: Outflow> Folder<N> {
         due.retain(|waiting| !waiting.is_doubtful);
         // A message holds the spans of one process.
         due.sort_unstable_by_key(|waiting| Arc::as_ptr(&waiting.resource));
-        for Waiting { sums, parent, parentage, times: [start, end], resource, .. } in due {
+        for Waiting {
+            sums, parent, trace_state, parentage, times: [start, end], resource, ..
+        } in due
+        {
             let span = Span {
                 context: SpanContext { span: self.ids.next(), ..parent },
+                trace_state,
                 parent: parent.span,
                 parentage,
                 scope: MADE_UP_SCOPE.into(),
@@ -202,6 +209,7 @@ impl<N: Outflow> Folder<N> {
         let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
             sums: Folded::default(),
             parent: SpanContext { span: parent, ..span.context },
+            trace_state: span.trace_state.clone(),
             parentage: span.parentage,
             times: [span.start, span.end],
             resource: Arc::clone(resource),

@@ -1,6 +1,6 @@
 //! OpenTelemetry's span limits, and the last resort for a span too large for any request.
 
-use kernspan_engine::{Attribute, Extras, Span, Text, Value};
+use kernspan_engine::{Attribute, Extras, Span, Text, TraceState, Value};
 
 const DEFAULT_COUNT: usize = 128;
 
@@ -146,17 +146,19 @@ pub(crate) fn abridge(span: &Span) -> Span {
     let (mut span, _) = limits.apply(span);
     for (key, value) in &mut span.attributes {
         clip(key, LENGTH);
-        if matches!(value, Value::List(_) | Value::Map(_)) {
-            *value = Value::Text("…".into());
+        match value {
+            Value::List(items) if !items.is_empty() => *items = vec![Value::Text("…".into())],
+            Value::Map(_) => *value = Value::Text("…".into()),
+            _ => {}
         }
     }
     let names = span.events.iter_mut().map(|event| &mut event.name);
-    let state = span.extras.iter_mut().map(|extras| &mut extras.trace_state);
-    names
-        .chain(state)
-        .chain([&mut span.name])
-        .chain(&mut span.error)
-        .for_each(|text| clip(text, LENGTH));
+    names.chain([&mut span.name]).chain(&mut span.error).for_each(|text| clip(text, LENGTH));
+    // A part of a `tracestate` could be invalid. The probe's own are never too long.
+    span.links.iter_mut().for_each(|link| link.trace_state = TraceState::default());
+    if span.trace_state.len() > kernspan_probe::MAX_TEXT {
+        span.trace_state = TraceState::default();
+    }
     span.attributes.push(("kernspan.abridged".into(), Value::Bool(true)));
     span
 }

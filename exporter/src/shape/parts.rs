@@ -7,7 +7,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Link, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, Text, Value};
+use kernspan_engine::{
+    Link, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, Text, TraceState, Value,
+};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -67,6 +69,8 @@ struct Part {
     number: u32,
     /// Its trace, and the span that its top spans hang from. The original has no such span.
     root: SpanContext,
+    /// That of the span which began it, for the spans that are made up in it.
+    trace_state: TraceState,
     /// The span that leads here from the part before.
     previous: SpanContext,
     /// Of its spans, and of the parents that it lacks.
@@ -88,12 +92,29 @@ impl Part {
         now: Instant,
     ) -> Self {
         let (copies, times) = (FxHashSet::default(), [span.start, span.end]);
-        Self { number, root, previous, weight: 2, copies, last_parent: 0, times, last_used: now }
+        let trace_state = span.trace_state.clone();
+        Self {
+            number,
+            root,
+            trace_state,
+            previous,
+            weight: 2,
+            copies,
+            last_parent: 0,
+            times,
+            last_used: now,
+        }
     }
 
     fn made_up(&self, id: u64, parent: u64, name: Text, [start, end]: [u64; 2]) -> Span {
         let context = SpanContext { span: id, ..self.root };
-        Span { context, parent, scope: MADE_UP_SCOPE.into(), name, start, end, ..Span::default() }
+        let (trace_state, scope) = (self.trace_state.clone(), MADE_UP_SCOPE.into());
+        Span { context, trace_state, parent, scope, name, start, end, ..Span::default() }
+    }
+
+    /// A link to a span in another part.
+    fn link(&self, reason: &'static str, context: SpanContext) -> Link {
+        Link { trace_state: self.trace_state.clone(), ..Link::because(reason, context) }
     }
 }
 
@@ -248,19 +269,22 @@ impl Parts {
             span: shared.ids.next(),
             ..hook
         };
+        let previous = SpanContext { span: shared.ids.next(), ..hook };
+        let part = Part::new(number, root, previous, span, shared.now);
         let signpost = Span {
-            context: SpanContext { span: shared.ids.next(), ..hook },
+            context: previous,
+            trace_state: span.trace_state.clone(),
             parent: hook.span,
             scope: MADE_UP_SCOPE.into(),
             name: "continued in the linked trace".into(),
             start: span.start,
             end: span.start,
-            links: vec![Link::because("next", root)],
+            links: vec![part.link("next", root)],
             ..Span::default()
         };
         next.put(&self.resource, &signpost, Origin::MadeUp);
         self.newest = (number, root);
-        self.open.push(Part::new(number, root, signpost.context, span, shared.now));
+        self.open.push(part);
         if self.open.len() > MAX_OPEN_PARTS {
             self.close(1, next);
         }
@@ -299,7 +323,7 @@ impl Parts {
             let parent = if sent.parent == 0 { part.root.span } else { sent.parent };
             let mut copy = part.made_up(id, parent, name, [start, end]);
             let real = SpanContext { trace: [sent.part.1, part.root.trace[1]], ..copy.context };
-            copy.links.push(Link::because("original", real));
+            copy.links.push(part.link("original", real));
             next.put(&self.resource, &copy, Origin::MadeUp);
             part.copies.insert(id);
             part.weight += 1;
@@ -330,7 +354,7 @@ impl Parts {
         let origin = format!("{:032x}", self.open[0].root.trace_id());
         root.attributes.push(("kernspan.trace.origin".into(), Value::Text(origin.into())));
         root.attributes.push(("kernspan.trace.part".into(), Value::Int(part.number.into())));
-        root.links.push(Link::because("previous", part.previous));
+        root.links.push(part.link("previous", part.previous));
         next.put(&self.resource, &root, Origin::MadeUp);
     }
 }

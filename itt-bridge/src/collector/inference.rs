@@ -7,10 +7,10 @@ use std::cell::Cell;
 
 use kernspan_probe::handoff::{self, Certainty};
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, Pick, Start};
-use kernspan_probe::{Field, Name, NameSite, Value, process};
+use kernspan_probe::{ContextCache, Field, Name, NameSite, Value, process};
 
 use super::handles::{Domain, StringHandle};
-use super::ids::{Contexts, Id, mix};
+use super::ids::{Id, mix};
 use super::rules::{INFERENCE_ID, Role};
 use super::tasks::{self, with_marker};
 
@@ -50,7 +50,7 @@ thread_local! {
 }
 
 /// The first stage of each recent inference.
-static FIRST_STAGES: Contexts = Contexts::new();
+static FIRST_STAGES: ContextCache = ContextCache::new();
 
 impl Thread {
     fn hold(&self, stage: Option<Stage>) -> Option<Stage> {

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use kernspan_probe::writer::{self, Annotation, Marker, Pick};
-use kernspan_probe::{Loss, Name, NameSite, Value, process};
+use kernspan_probe::{MAX_TEXT, Name, NameSite, Value, process};
 
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::Id;
@@ -15,7 +15,8 @@ use super::{inference, overlapped};
 pub(super) const U64: u32 = 1;
 /// `__itt_scope_task`
 const SCOPE_TASK: u32 = 4;
-const MAX_ITEMS: usize = 64;
+/// One more than a record takes, so that a list is counted as cut only where it is recorded.
+const MAX_ITEMS: usize = MAX_TEXT / 8 + 1;
 
 /// Adds to the task or region of this id, or to the innermost if it is null.
 pub(super) fn annotate(domain: &Domain, id: Id, annotation: Annotation<'_>) {
@@ -118,16 +119,17 @@ unsafe fn with_numbers(
         Some(Value::Int(_)) if count > 1 => Value::Ints,
         single => return take(single),
     };
-    let items: [[u8; 8]; MAX_ITEMS] = std::array::from_fn(|index| match item(index) {
-        Some(Value::Int(number)) => number.to_ne_bytes(),
-        Some(Value::Uint(number)) => number.to_ne_bytes(),
-        Some(Value::Float(number)) => number.to_ne_bytes(),
-        _ => [0; 8],
-    });
-    if count > MAX_ITEMS {
-        writer::count_loss(Loss::Cut, 1);
+    let mut room = [[0; 8]; MAX_ITEMS];
+    let items = &mut room[..count.min(MAX_ITEMS)];
+    for (index, place) in items.iter_mut().enumerate() {
+        *place = match item(index) {
+            Some(Value::Int(number)) => number.to_ne_bytes(),
+            Some(Value::Uint(number)) => number.to_ne_bytes(),
+            Some(Value::Float(number)) => number.to_ne_bytes(),
+            _ => [0; 8],
+        };
     }
-    take(Some(list(items[..count.min(MAX_ITEMS)].as_flattened())));
+    take(Some(list(items.as_flattened())));
 }
 
 pub(super) unsafe fn metadata_add(

@@ -66,7 +66,7 @@ pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kin
 
 #[inline(always)]
 fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
-    let ambient = process::ambient().map_or(0, |ambient| ambient.span);
+    let ambient = process::ambient_id();
     writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
 }
 

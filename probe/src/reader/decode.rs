@@ -86,6 +86,8 @@ pub enum Record<'a> {
     Sample(Name<'a>, Name<'a>),
     /// The thread has this name.
     Thread(Name<'a>),
+    /// Contexts with this [`state_id`](SpanContext::state_id) have this `tracestate`.
+    State(u32, &'a [u8]),
     /// The thread's markers are missing from here on.
     Gap,
     /// They are complete again.
@@ -166,6 +168,7 @@ impl<'a> Records<'a> {
             tag::RENAME => Record::Rename(self.name(head.b)?, head.a),
             tag::SAMPLE => Record::Sample(self.name(head.a)?, self.name(head.b)?),
             tag::THREAD => Record::Thread(self.name(head.b)?),
+            tag::STATE => Record::State(ticks as u32, self.name(0)?.text),
             tag::GAP => Record::Gap,
             tag::RESUME => Record::Resume,
             tag::WORK => {
@@ -223,6 +226,7 @@ impl<'a> Records<'a> {
             value_type::INTS => Value::Ints(self.bytes(payload)?),
             value_type::UINTS => Value::Uints(self.bytes(payload)?),
             value_type::FLOATS => Value::Floats(self.bytes(payload)?),
+            value_type::ITEMS => Value::Items(self.bytes(payload)?),
             _ => return Err(Garbled),
         };
         Ok((key, value))

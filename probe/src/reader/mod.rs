@@ -15,6 +15,7 @@ use crate::linux::memory;
 use crate::linux::os::{self, Held};
 use crate::linux::socket::{self, Hello};
 use crate::record::Words;
+use crate::resource::Source;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
 pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
@@ -144,6 +145,11 @@ impl Reader {
         self.pid
     }
 
+    /// Its parent's id when it joined, as its own PID namespace has it.
+    pub fn parent_pid(&self) -> u32 {
+        self.segment.header().parent_pid.load(Relaxed)
+    }
+
     /// The name of its executable.
     pub fn program(&self) -> &str {
         &self.program
@@ -174,9 +180,9 @@ impl Reader {
         self.segment.header().devices_active.load(Acquire) != 0
     }
 
-    /// The id of the name that holds its resource attributes, as NUL-ended keys and values.
-    pub fn resource(&self) -> u32 {
-        self.segment.header().resource.load(Acquire)
+    /// For each [`Source`], the id of the name that holds its resource attributes, or zero.
+    pub fn resource(&self) -> [u32; Source::COUNT] {
+        self.segment.header().resource.each_ref().map(|name| name.load(Acquire))
     }
 
     /// Its switches: pause, and domains.

@@ -74,7 +74,7 @@ impl Scribbler {
             [
                 &header.uses_tsc,
                 &header.name_words,
-                &header.resource,
+                &header.resource[chunk as usize % header.resource.len()],
                 &header.devices_active,
                 &header.flush_requested,
                 &header.flush_answered,

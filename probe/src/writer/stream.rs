@@ -4,7 +4,9 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::process::{self, Binding};
-use crate::record::{Head, RECORD_BYTES, Words, clip_and_count, tag, value_type};
+use crate::record::{
+    Head, RECORD_BYTES, Words, clip_and_count, clip_list_and_count, tag, value_type,
+};
 use crate::segment::{AtomicU64, CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
 use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
 
@@ -230,16 +232,17 @@ fn word(bytes: &[u8]) -> u64 {
 #[inline(always)]
 fn split<'a>(value: &Value<'a>) -> (u8, u64, &'a [u8]) {
     let sized = |kind, bytes: &'a [u8]| (kind, bytes.len() as u64, bytes);
-    let numbers = |bytes: &'a [u8]| &bytes[..bytes.len().min(crate::MAX_TEXT)];
+    let list = |kind, bytes: &'a [u8]| sized(kind, clip_list_and_count(bytes));
     match *value {
         Value::Bool(flag) => (value_type::BOOL, flag.into(), &[]),
         Value::Int(number) => (value_type::INT, number as u64, &[]),
         Value::Uint(number) => (value_type::UINT, number, &[]),
         Value::Float(number) => (value_type::FLOAT, number.to_bits(), &[]),
         Value::Text(text) => sized(value_type::TEXT, clip_and_count(text)),
-        Value::Ints(bytes) => sized(value_type::INTS, numbers(bytes)),
-        Value::Uints(bytes) => sized(value_type::UINTS, numbers(bytes)),
-        Value::Floats(bytes) => sized(value_type::FLOATS, numbers(bytes)),
+        Value::Ints(bytes) => list(value_type::INTS, bytes),
+        Value::Uints(bytes) => list(value_type::UINTS, bytes),
+        Value::Floats(bytes) => list(value_type::FLOATS, bytes),
+        Value::Items(bytes) => list(value_type::ITEMS, bytes),
     }
 }
 
@@ -258,9 +261,11 @@ pub(super) fn name_records(name: &Name<'_>) -> usize {
 #[inline(always)]
 pub(super) fn field_records((key, value): &Field<'_>) -> usize {
     let bytes = match value {
-        Value::Text(bytes) | Value::Ints(bytes) | Value::Uints(bytes) | Value::Floats(bytes) => {
-            byte_records(bytes)
-        }
+        Value::Text(bytes)
+        | Value::Ints(bytes)
+        | Value::Uints(bytes)
+        | Value::Floats(bytes)
+        | Value::Items(bytes) => byte_records(bytes),
         _ => 0,
     };
     1 + name_records(key) + bytes

@@ -65,6 +65,9 @@ impl ThreadWriter {
         if !self.stack.frames().is_empty() {
             // Launches under the inherited spans need them on record, even with no new marker.
             self.next_chunk(0, Priority::Normal);
+            for index in 0..self.stack.depth() {
+                self.send_state(self.stack.frames()[index].context);
+            }
         }
         self.stack.allocate() && self.skipped.allocate()
     }
@@ -192,6 +195,35 @@ impl ThreadWriter {
         (total, fields)
     }
 
+    /// Tells the engine the `tracestate` of a context that a record is about to name. It does so each
+    /// time, because the engine reads threads in any order, and forgets what is not in use.
+    #[inline(always)]
+    fn send_state(&mut self, context: SpanContext) {
+        #[inline(never)]
+        fn send(writer: &mut ThreadWriter, context: SpanContext) {
+            context.read_tracestate(|text| {
+                let text = Name::inline(text);
+                // With no room, the engine counts the spans that come to lack it.
+                if writer.refused == 0 && writer.reserve(1 + name_records(&text), Priority::Normal)
+                {
+                    writer.stream.write(|group| {
+                        group.raw([Head::pack(tag::STATE, 0, 0, 0), context.state_id.into()]);
+                        group.name(&text);
+                    });
+                }
+            });
+        }
+        if context.state_id != 0 {
+            send(self, context);
+        }
+    }
+
+    /// The same for the parent of a new span. A root links to the inherited context.
+    #[inline(always)]
+    fn send_state_above(&mut self, parent: Option<SpanContext>) {
+        self.send_state(parent.and_then(SpanContext::valid).unwrap_or(self.inherited.context));
+    }
+
     /// The other SDK's span, if it became current after our innermost frame did.
     #[inline(always)]
     fn newer_ambient(&self, ambient: Option<&SpanContext>) -> Option<SpanContext> {
@@ -241,6 +273,9 @@ impl ThreadWriter {
             }),
         };
         let explicit = explicit.map(|parent| self.stream.seed.sampler.adopt(parent));
+        if explicit.is_some() || self.stack.top().is_none() {
+            self.send_state_above(explicit);
+        }
         let (records, fields) = self.with_fields(begin_records(marker, &explicit), marker.fields);
         if !self.admit_frame(records) {
             self.count_refused_span();
@@ -366,6 +401,7 @@ impl ThreadWriter {
         origin: Origin,
         ambient: Option<&SpanContext>,
     ) -> Token {
+        self.send_state(context);
         if !self.admit_frame(ENTER_RECORDS) {
             return Token::REFUSED;
         }
@@ -389,6 +425,7 @@ impl ThreadWriter {
         keyed: Option<Keyed>,
     ) -> Option<SpanContext> {
         let parent = parent.map(|parent| self.stream.seed.sampler.adopt(parent));
+        self.send_state_above(parent);
         let (records, fields) = self.with_fields(1 + begin_records(marker, &parent), marker.fields);
         if self.refused > 0
             || !self.stream.pool_has_room()
@@ -434,7 +471,10 @@ impl ThreadWriter {
             Annotation::Fields(fields) => (tag::ANNOTATE, Name::inline(b""), fields),
             Annotation::Event(name, fields) => (tag::EVENT, name, fields),
             Annotation::Failure(message) => (tag::FAIL, Name::inline(message), &[][..]),
-            Annotation::Link(reason, _) => (tag::LINK, reason, &[][..]),
+            Annotation::Link(reason, context) => {
+                self.send_state(context);
+                (tag::LINK, reason, &[][..])
+            }
         };
         let (records, fields) = self.with_fields(2 + CONTEXT_RECORDS + name_records(&name), fields);
         if !self.reserve(records, Priority::Normal) {

@@ -32,7 +32,8 @@ pub fn segment(input: &[u8]) {
             match dice.byte() {
                 tag @ 0..0x80 => {
                     let [flags, a, b] = [16, 4, 8].map(|limit| dice.below(limit) as u64);
-                    let head = u64::from(tag % 18) | flags << 8 | a << 16 | b << 40;
+                    let tag = tag.checked_sub(1).map_or(0, |tag| tag % 18 + 1);
+                    let head = u64::from(tag) | flags << 8 | a << 16 | b << 40;
                     let serial = scribbler.write(thread, [head, dice.number(base)]);
                     ids.extend(serial.map(|serial| seed.context(serial, None).span));
                 }

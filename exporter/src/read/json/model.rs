@@ -55,6 +55,7 @@ messages! {
     JsonLink, "a link" {
         trace_id "trace_id": Any<Id<16>>,
         span_id "span_id": Any<Id<8>>,
+        trace_state "trace_state": Bytes,
         flags: Any<u32>,
         attributes: List<Pair>,
         dropped_attributes_count "dropped_attributes_count": Any<u32>,
@@ -101,13 +102,15 @@ impl JsonSpan {
     /// The span, with no scope, and how much it holds.
     pub fn convert(self, names: &mut Names) -> Result<(Span, usize), &'static str> {
         let mut span = Span {
+            trace_state: self.trace_state.0[..].into(),
             parent: self.parent_span_id.0.0 as u64,
             name: names.text(&self.name.0),
             start: self.start_time_unix_nano.0,
             end: self.end_time_unix_nano.0,
             ..Span::default()
         };
-        let mut converter = Converter { names, items: 0, bytes: self.name.0.len() };
+        let mut converter =
+            Converter { names, items: 0, bytes: self.name.0.len() + span.trace_state.len() };
         for pair in self.attributes.into_iter().flatten() {
             let (key, value) = converter.attribute(pair, 0)?;
             batch::add_attribute(&mut span, key, value);
@@ -123,8 +126,10 @@ impl JsonSpan {
         }
         for link in self.links.into_iter().flatten() {
             converter.count_item()?;
+            converter.bytes += link.trace_state.0.len();
             span.links.push(Link {
                 context: batch::context(link.trace_id.0.0, link.span_id.0.0 as u64, link.flags.0),
+                trace_state: link.trace_state.0[..].into(),
                 attributes: converter.attributes(link.attributes, 0)?,
                 dropped_attributes: link.dropped_attributes_count.0,
             });
@@ -138,7 +143,6 @@ impl JsonSpan {
             status_message: owned(&status.message.0),
             extras: Extras {
                 kind: self.kind.0.0,
-                trace_state: owned(&self.trace_state.0),
                 dropped_attributes: self.dropped_attributes_count.0,
                 dropped_events: self.dropped_events_count.0,
                 dropped_links: self.dropped_links_count.0,

@@ -1,0 +1,68 @@
+//! The `tracestate`s of one process, by the ids that its contexts have for them.
+
+use rustc_hash::FxHashMap;
+
+use crate::TraceState;
+
+/// Once so much has been added, the texts that were not used meanwhile are forgotten.
+const GENERATION_BYTES: usize = 8 << 20;
+/// An entry in the table, and its two allocations.
+const OVERHEAD_BYTES: usize = 96;
+
+#[derive(Default)]
+pub(super) struct TraceStates {
+    new: FxHashMap<u32, TraceState>,
+    old: FxHashMap<u32, TraceState>,
+    new_bytes: usize,
+}
+
+impl TraceStates {
+    pub fn learn(&mut self, id: u32, text: &[u8]) {
+        if self.get(id).is_none_or(|known| known.as_bytes() != text) {
+            self.insert(id, text.into());
+        }
+    }
+
+    pub fn get(&mut self, id: u32) -> Option<&TraceState> {
+        if let Some(state) = self.old.remove(&id) {
+            self.insert(id, state);
+        }
+        self.new.get(&id)
+    }
+
+    fn insert(&mut self, id: u32, state: TraceState) {
+        self.new_bytes += OVERHEAD_BYTES + state.len();
+        self.new.insert(id, state);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.new_bytes >= GENERATION_BYTES
+    }
+
+    /// Forgets those that have not been used since the last call, unless they are `still_open`.
+    pub fn age(&mut self, still_open: impl Iterator<Item = u32>) {
+        still_open.for_each(|id| _ = self.get(id));
+        self.old = std::mem::take(&mut self.new);
+        self.new_bytes = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_texts_that_are_open_used_or_recent_are_kept() {
+        let mut states = TraceStates::default();
+        for id in 1..20_000 {
+            states.learn(id, format!("a={id:04000}").as_bytes());
+            states.get(2);
+            if states.is_full() {
+                states.age([1].into_iter());
+            }
+        }
+        let kept = [1, 2, 3, 18_000].map(|id| states.get(id).is_some());
+        assert_eq!(kept, [true, true, false, true]);
+        assert!((states.new.len() + states.old.len()) * 4000 < 2 * GENERATION_BYTES);
+    }
+}

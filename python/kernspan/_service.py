@@ -1,0 +1,93 @@
+"""Has our spans belong to the same service as those of the program's OpenTelemetry SDK.
+
+The identity is that of the global provider. A program that sets none gives the identity
+of the first provider whose span a marker or a kernel could have as its parent.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from . import _core
+
+_PREFIXES = ("service.", "deployment.")
+_LANGUAGE = "telemetry.sdk.language"
+
+_is_settled = False
+_watches_forks = False
+# The last resource that was looked at, and what the engine has been told.
+_seen: object = None
+_told: dict[str, str] = {}
+
+
+def begin(resource: Mapping[str, object], settings: Mapping[str, object]) -> None:
+    """Takes the arguments of `init()`, which win over any SDK's, also in workers."""
+    global _is_settled, _seen, _told
+    entries = str(settings.get("OTEL_RESOURCE_ATTRIBUTES", "")).split(",")
+    pairs = (entry.split("=", 1) for entry in entries if "=" in entry)
+    given = {unquote(key.strip()): unquote(value.strip()) for key, value in pairs}
+    if name := str(settings.get("OTEL_SERVICE_NAME", "")).strip():
+        given["service.name"] = name
+    given.update((key, str(value)) for key, value in resource.items())
+    # Only identity is at stake, and the session has the rest already.
+    identity = [it for it in given.items() if it[0].startswith(_PREFIXES)]
+    _core.set_resource(identity, from_sdk=False)
+    _is_settled, _seen, _told = False, None, {}
+    look()
+
+
+def look() -> None:
+    """Takes the identity of the global provider, if there is one by now."""
+    # `get_tracer_provider()` could load one, and that is for the program to do.
+    provider = getattr(sys.modules.get("opentelemetry.trace"), "_TRACER_PROVIDER", None)
+    resource = getattr(provider, "resource", None)
+    if resource is not None or not _told:
+        _take(resource)
+
+
+def then_look(set_provider: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps the function that sets the global provider."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = set_provider(*args, **kwargs)
+        look()
+        return result
+
+    return call
+
+
+def notice(span: object) -> None:
+    """Takes the identity of a span's provider, unless there is one already."""
+    if not _is_settled:
+        resource = getattr(span, "resource", None)
+        if resource is not None and resource is not _seen and _core.is_on():
+            _take(resource)
+
+
+def _take(resource: object) -> None:
+    global _is_settled, _seen, _told, _watches_forks
+    _seen, identity = resource, {_LANGUAGE: "python"}
+    with contextlib.suppress(Exception):  # The program comes first.
+        for key, value in getattr(resource, "attributes", {}).items():
+            text = str(value).encode(errors="replace").decode()
+            if key.startswith(_PREFIXES) and not text.startswith("unknown_service"):
+                identity[key] = text
+    # The SDK makes an instance id up, so that alone says nothing of the service.
+    _is_settled = bool(identity.keys() - {_LANGUAGE, "service.instance.id"})
+    if identity != _told:
+        _told = identity
+        _core.set_resource(list(identity.items()), from_sdk=True)
+    if resource is not None and not _watches_forks:
+        _watches_forks = True
+        # This runs after the provider's own handler, which was registered before.
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def _after_fork() -> None:
+    """The SDK gives a forked process a `service.instance.id` of its own."""
+    global _is_settled
+    _is_settled = False
+    look()
