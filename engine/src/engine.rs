@@ -14,6 +14,7 @@ use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::pace::Pace;
 use crate::process::Process;
+use crate::resource::Defaults;
 use crate::switchboard::Switchboard;
 use crate::timeline::Timeline;
 use crate::{Counts, Retention, Sink, Urgency};
@@ -51,7 +52,7 @@ impl Engine {
             listener,
             outlet: Outlet::new(sinks, retention),
             timeline: Timeline::start(),
-            resource,
+            resource: Defaults::new(resource),
             processes: Vec::new(),
             departed: Counts::default(),
             run: Run::default(),
@@ -90,7 +91,7 @@ struct Worker {
     switchboard: Switchboard,
     outlet: Outlet,
     timeline: Timeline,
-    resource: Vec<(String, String)>,
+    resource: Defaults,
     processes: Vec<Process>,
     /// The counts of processes that are gone.
     departed: Counts,
@@ -155,7 +156,8 @@ impl Worker {
                     self.switchboard.greet(reader.control());
                     // A second segment from one process means that it has called `exec`.
                     self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
-                    self.processes.push(Process::new(reader, self.resource.clone()));
+                    let process = Process::new(reader, &self.resource, &mut self.processes);
+                    self.processes.push(process);
                 }
                 Err(error) => {
                     self.departed[Blemish::TurnedAway] += 1;

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 
 use crate::control::Control;
 use crate::handoff::Match;
+use crate::resource::Source;
 use crate::segment::{Header, Segment};
+use crate::trace_state::Ring;
 use crate::writer::Slot;
 use crate::{FlushReport, Loss, SpanContext, host};
 
@@ -44,6 +46,7 @@ pub(crate) struct Table {
     /// Spares inferences the call of `claim_offer`.
     pub has_offers: AtomicBool,
     pub inferences_finished: AtomicU32,
+    pub trace_states: &'static Ring,
     /// The calling thread's state, or null if it cannot be made.
     pub slot: extern "C" fn() -> *const Slot,
     /// Settles the process, and gives what a thread needs to write.
@@ -52,7 +55,7 @@ pub(crate) struct Table {
     /// Gives zero or an `errno`.
     pub attach: unsafe extern "C" fn(address: *const u8, len: usize) -> i32,
     pub detach: extern "C" fn(),
-    pub set_resource: extern "C" fn(name: u32),
+    pub set_resource: extern "C" fn(source: Source, name: u32),
     /// Gives a ticket.
     pub offer: extern "C" fn(span: SpanContext, caller: u64) -> u64,
     pub close_offer: extern "C" fn(ticket: u64, withdrawn: bool),
@@ -168,21 +171,6 @@ pub fn detach() {
     (owner().detach)();
 }
 
-/// Gives the engine resource attributes for this process and its forks.
-pub fn set_resource(attributes: &[(String, String)]) {
-    let mut text = String::new();
-    for (key, value) in attributes {
-        text.extend([&key.replace('\0', ""), "\0", &value.replace('\0', ""), "\0"]);
-    }
-    if text.len() > crate::MAX_TEXT {
-        crate::warn(format_args!(
-            "resource attributes past {} bytes are left out",
-            crate::MAX_TEXT
-        ));
-    }
-    (owner().set_resource)(intern(text.as_bytes()));
-}
-
 /// A vendor library, of which one copy of the probe at most may be the client.
 #[derive(Clone, Copy, Debug)]
 pub enum Claim {
@@ -226,17 +214,29 @@ pub fn synchronize() {
 }
 
 /// Lets the ITT and NVTX collectors of every copy see another SDK's current span. The function
-/// gives [`SpanContext::NONE`] for none.
-pub fn share_ambient(current: extern "C" fn() -> SpanContext) {
+/// gives [`SpanContext::NONE`] for none, and may leave the `tracestate` out if it is given false.
+pub fn share_ambient(current: extern "C" fn(with_state: bool) -> SpanContext) {
     owner().ambient.store(current as *mut (), Release);
 }
 
 /// Calls what [`share_ambient`] was given.
 #[inline(always)]
 pub fn ambient() -> Option<SpanContext> {
-    type Current = Option<extern "C" fn() -> SpanContext>;
+    ask_for_ambient(true)
+}
+
+/// The id of [`ambient`]'s span, or zero.
+#[inline(always)]
+pub fn ambient_id() -> u64 {
+    ask_for_ambient(false).map_or(0, |ambient| ambient.span)
+}
+
+#[inline(always)]
+fn ask_for_ambient(with_state: bool) -> Option<SpanContext> {
+    type Current = Option<extern "C" fn(bool) -> SpanContext>;
     // SAFETY: the pointer is null or such a function, in a library that is never unloaded.
-    unsafe { std::mem::transmute::<*mut (), Current>(table().ambient.load(Acquire)) }?().valid()
+    unsafe { std::mem::transmute::<*mut (), Current>(table().ambient.load(Acquire)) }?(with_state)
+        .valid()
 }
 
 /// Calls what [`on_drain`] was given.

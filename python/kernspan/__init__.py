@@ -24,6 +24,7 @@ from ._core import (
     pause,
     resume,
     traceparent,
+    tracestate,
 )
 from ._profile import Profile, profile
 from ._session import Session, Totals, init
@@ -44,6 +45,7 @@ __all__ = [
     "profile",
     "resume",
     "traceparent",
+    "tracestate",
 ]
 
 if TYPE_CHECKING:

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, final
 
@@ -15,7 +15,13 @@ class _OpenTelemetrySpan(Protocol):
     def get_span_context(self) -> Any: ...
 
 _Parent: TypeAlias = (
-    Task | Member | str | _OpenTelemetrySpan | _OpenTelemetryContext | None
+    Task
+    | Member
+    | str
+    | Mapping[Any, Any]
+    | _OpenTelemetrySpan
+    | _OpenTelemetryContext
+    | None
 )
 
 __version__: str
@@ -65,6 +71,10 @@ class Task:
     def traceparent(self) -> str | None:
         """Its W3C traceparent, or None while nothing is recorded."""
 
+    @property
+    def tracestate(self) -> str | None:
+        """Its W3C tracestate, or None if it has none."""
+
 @final
 class Member:
     """A request that waits for a batch step. `Domain.queued()` makes one."""
@@ -74,6 +84,9 @@ def keep() -> None:
 
 def traceparent() -> str | None:
     """The W3C traceparent of the current marker or OpenTelemetry span."""
+
+def tracestate(task: Task | None = None, /) -> str | None:
+    """The W3C tracestate of `task`, or else of the current marker or span."""
 
 def pause() -> None:
     """Records nothing that begins from now on, until `resume()`."""
@@ -128,6 +141,7 @@ def publish() -> None: ...
 def publish_always() -> None: ...
 def record(task: Task, fields: dict[str, object]) -> None: ...
 def rejoin() -> None: ...
+def set_resource(attributes: list[tuple[str, str]], /, *, from_sdk: bool) -> None: ...
 def switch(task: Task | None, outermost: Task | None = None, /) -> Task | None: ...
 def traceparent_of(task: Task) -> str | None: ...
 def watch_opentelemetry(source: object, describe: Callable[[Any], object]) -> None: ...

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import _core
+from . import _core, _service
 from ._core import Step, adopt, carry, follow, publish
 from ._imports import after_import
 from ._support import ids_of
@@ -39,6 +39,7 @@ def install_if_on() -> None:
             after_import(scheduler, lambda _: _core.publish_always())
         _replace(contextvars, "copy_context", _publishing)
         os.register_at_fork(after_in_child=_core.rejoin)
+    _service.look()
     follow()
 
 
@@ -72,6 +73,7 @@ def _opentelemetry(trace: Any) -> None:
     _core.watch_opentelemetry(source, lambda it: ids_of(trace.get_current_span(it)))
     _replace(runtime, "attach", then_follow)
     _replace(runtime, "detach", then_follow)
+    _replace(trace, "_set_tracer_provider", _service.then_look)
 
 
 def _loop(loop: type, timer: str) -> None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from . import _core, _hooks
+from . import _core, _hooks, _service
 
 _ENGINE_VARIABLE = "KERNSPAN_ENGINE"
 
@@ -84,30 +83,17 @@ def init(
     is running already.
     """
     outputs = [output] if isinstance(output, (str, os.PathLike)) else list(output)
-    attributes = {**_opentelemetry_service(), **(resource or {})}
+    attributes = dict(resource or {})
     if service_name is not None:
         attributes["service.name"] = service_name
     variables = {**(settings or {}), **({"KERNSPAN_KEEP": keep} if keep else {})}
     session = Session(
         _core.Session(outputs, endpoint, _pairs(attributes), _pairs(variables))
     )
+    _service.begin(attributes, variables)
     _hooks.install_if_on()
     return session
 
 
 def _pairs(mapping: Mapping[str, object]) -> list[tuple[str, str]]:
     return [(key, str(value)) for key, value in mapping.items()]
-
-
-def _opentelemetry_service() -> dict[str, object]:
-    """Our spans belong to the same service as those of the program's own SDK."""
-    if "opentelemetry.sdk.trace" not in sys.modules:
-        return {}
-    provider = sys.modules["opentelemetry.trace"].get_tracer_provider()
-    attributes = getattr(getattr(provider, "resource", None), "attributes", {})
-    return {
-        key: value
-        for key, value in attributes.items()
-        if key.startswith(("service.", "deployment."))
-        and not str(value).startswith("unknown_service")
-    }

@@ -23,7 +23,13 @@ def traceparent(self: Task) -> str | None:
     return _core.traceparent_of(self)
 
 
+def tracestate(self: Task) -> str | None:
+    """Its W3C tracestate, or None if it has none."""
+    return _core.tracestate(self)
+
+
 def complete() -> None:
     methods = {"record": record, "fail": fail, "traceparent": property(traceparent)}
+    methods["tracestate"] = property(tracestate)
     for name, method in methods.items():
         setattr(Task, name, method)

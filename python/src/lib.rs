@@ -9,6 +9,7 @@ mod gil;
 mod names;
 mod object;
 mod parent;
+mod service;
 mod session;
 mod task;
 mod thread;
@@ -29,7 +30,9 @@ mod _core {
     #[pymodule_export]
     use crate::domain::Domain;
     #[pymodule_export]
-    use crate::parent::{keep, traceparent};
+    use crate::parent::{keep, traceparent, tracestate};
+    #[pymodule_export]
+    use crate::service::set_resource;
     #[pymodule_export]
     use crate::session::{
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,

@@ -19,6 +19,8 @@ HEADER = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
 
 def plain(value):
+    if not value:
+        return None
     ((kind, inner),) = value.items()
     if kind == "arrayValue":
         return [plain(item) for item in inner.get("values", [])]

@@ -9,6 +9,7 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
+from opentelemetry import propagate
 from opentelemetry import trace as otel
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
@@ -58,6 +59,59 @@ def test_a_span_or_its_context_as_a_named_parent(finish, tracer, exporter):
         "request/op",
         "request/op",
     ]
+
+
+HEADERS = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-03", "tracestate": "ot=th:8,a=1"}
+
+
+def carried(span):
+    return span.raw["flags"] & 0xFF, span.raw.get("traceState")
+
+
+def test_concurrent_requests_each_keep_their_tracestate(finish, run_async, tracer):
+    async def request(number):
+        parent = propagate.extract({**HEADERS, "tracestate": f"n={number}"})
+        with tracer.start_as_current_span("server", parent):
+            launch(number)
+            with PHASES.task("infer", number=number):
+                await asyncio.sleep(0.001)
+                await asyncio.to_thread(launch, number + 1)
+                assert kernspan.tracestate() == f"n={number}"
+
+    async def main():
+        await asyncio.gather(*(request(number) for number in (10, 20, 30)))
+
+    run_async(main())
+    launch(1)
+    trace = finish()
+    kernels = {it.fields["gpu.grid"][0]: carried(it) for it in trace.named("tag")}
+    expected = {n + step: (3, f"n={n}") for n in (10, 20, 30) for step in (0, 1)}
+    assert kernels == {**expected, 1: (1, None)}
+    tasks = [carried(span) for span in trace.named("infer")]
+    assert tasks == [(3, f"n={number}") for number in (10, 20, 30)]
+
+
+def test_named_parents_pass_their_tracestate_on_to_the_sdk(finish, tracer):
+    span = tracer.start_span("server", propagate.extract(HEADERS))
+    as_asgi = {b"TraceParent": HEADERS["traceparent"].encode()}
+    as_asgi[b"tracestate"] = [b"ot=th:8", b"a=1"]
+    for parent in (span, span.get_span_context(), HEADERS, as_asgi):
+        with OPS.task("op", parent=parent) as task:
+            ours = {"traceparent": task.traceparent, "tracestate": task.tracestate}
+        child = tracer.start_span("client", propagate.extract(ours)).context
+        assert (child.trace_flags, child.trace_state.to_header()) == (3, "ot=th:8,a=1")
+    with OPS.task("text", parent=HEADERS["traceparent"]) as task:
+        assert task.tracestate is None
+    with pytest.raises(TypeError, match="not Context"):
+        OPS.task("op", parent=propagate.extract(HEADERS))
+    with OPS.task("no header", parent={"tracestate": "a=1"}):
+        pass
+    trace = finish()
+    assert [carried(span) for span in trace.named("op")] == [(3, "ot=th:8,a=1")] * 4
+    assert (carried(trace["text"]), carried(trace["no header"])) == (
+        (3, None),
+        (1, None),
+    )
 
 
 def test_a_request_that_is_not_sampled_has_no_markers_or_kernels(finish):

@@ -46,7 +46,7 @@ def test_any_value_is_a_field(finish):
         "subclass": (Shouting("a"), "a"),
         "shape": ((2, 3), [2, 3]),
         "mixed": ([1, 0.5], [1.0, 0.5]),
-        "words": (["a"], "['a']"),
+        "words": (["a"], ["a"]),
         "numpy int": (np.int32(4), 4),
         "numpy float": (np.float32(0.25), 0.25),
         "numpy bool": (np.True_, True),

@@ -198,8 +198,10 @@ pub(super) fn finish_late(
     let first = late.held.iter().find(|held| held.is_sampled);
     if let (Some((resource, sums)), Some(first)) = (sums.remove(&root), first) {
         let id = FxBuildHasher.hash_one((root, first.id)).max(1);
+        let Span { context, trace_state, .. } = looks.unpack(late.trace, first);
         let mut span = Span {
-            context: SpanContext { trace: late.trace, span: id, sampled: true, remote: false },
+            context: SpanContext { span: id, ..context },
+            trace_state,
             parent: root,
             scope: MADE_UP_SCOPE.into(),
             name: FOLDED_NAME.into(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use kernspan_engine::conventions::{
     API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, KEEP, STEP_LINK, is_phase,
 };
-use kernspan_engine::{Attribute, Folded, Link, Parentage, Span, Text, Value};
+use kernspan_engine::{Attribute, Folded, Link, Parentage, Span, Text, TraceState, Value};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -40,6 +40,15 @@ pub(super) enum Rest {
     Step(Arc<SpanContext>),
     Whole(Box<Span>),
     Sums(Box<Sums>),
+    /// One of the first three, for a span that has a `tracestate`.
+    WithState(Box<(TraceState, Rest)>),
+}
+
+impl Rest {
+    #[inline]
+    fn without_state(&self) -> &Self {
+        if let Self::WithState(both) = self { &both.1 } else { self }
+    }
 }
 
 pub(super) struct Held {
@@ -82,12 +91,15 @@ impl Held {
     /// What it holds outside itself.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        match &self.rest {
-            Rest::Inline(_) | Rest::Step(_) => 0,
-            Rest::Numbers(bytes) => 16 + bytes.len(),
-            Rest::Whole(span) => span.bytes(),
-            Rest::Sums(_) => 512,
-        }
+        // The text of a `tracestate` is shared, and is counted with the request's root.
+        let state = if matches!(self.rest, Rest::WithState(_)) { 48 } else { 0 };
+        state
+            + match self.rest.without_state() {
+                Rest::Inline(_) | Rest::Step(_) | Rest::WithState(_) => 0,
+                Rest::Numbers(bytes) => 16 + bytes.len(),
+                Rest::Whole(span) => span.bytes(),
+                Rest::Sums(_) => 512,
+            }
     }
 
     pub fn whole(&self) -> Option<&Span> {
@@ -95,7 +107,7 @@ impl Held {
     }
 
     pub fn step(&self) -> Option<&SpanContext> {
-        if let Rest::Step(step) = &self.rest { Some(step) } else { None }
+        if let Rest::Step(step) = self.rest.without_state() { Some(step) } else { None }
     }
 }
 
@@ -112,6 +124,7 @@ struct Look {
     name: Text,
     /// Its numbers are those of the first span that had it.
     attributes: Vec<Attribute>,
+    other_flags: u8,
     kind: Kind,
     is_kernel: bool,
     is_copy: bool,
@@ -133,6 +146,7 @@ impl Look {
         };
         same(&self.scope, &span.scope)
             && same(&self.name, &span.name)
+            && self.other_flags == span.context.other_flags
             && self.attributes.len() == span.attributes.len()
             && self.attributes.iter().zip(&span.attributes).all(fits)
     }
@@ -172,6 +186,10 @@ impl Looks {
             (Some(_), None) => self.pack_numbers(span),
             (None, _) => Rest::Whole(Box::new(span.clone())),
         };
+        let rest = match look.is_some() && !span.trace_state.is_empty() {
+            true => Rest::WithState(Box::new((span.trace_state.clone(), rest))),
+            false => rest,
+        };
         Some(Held {
             id: span.context.span,
             parent: span.parent,
@@ -197,7 +215,7 @@ impl Looks {
     }
 
     fn look_up(&mut self, span: &Span) -> Option<u32> {
-        let key = FxBuildHasher.hash_one((&*span.name, span.scope.len()));
+        let key = FxBuildHasher.hash_one((&*span.name, span.scope.len(), span.context.other_flags));
         let known = self.by_name.get(&key).map_or(&[][..], |known| known);
         if let Some(look) = known.iter().find(|look| self.all[**look as usize].fits(span)) {
             return Some(*look);
@@ -214,6 +232,7 @@ impl Looks {
             scope: span.scope.clone(),
             name: span.name.clone(),
             attributes: span.attributes.clone(),
+            other_flags: span.context.other_flags,
             is_kernel: op == "kernel",
             is_copy: op == "copy",
         });
@@ -254,11 +273,11 @@ impl Looks {
 
     /// The span that `held` was made of.
     pub fn unpack(&self, trace: TraceId, held: &Held) -> Span {
-        let mut bytes = match &held.rest {
+        let mut bytes = match held.rest.without_state() {
             Rest::Whole(span) => return (**span).clone(),
             Rest::Inline(bytes) => bytes.iter(),
             Rest::Numbers(bytes) => bytes.iter(),
-            Rest::Step(_) | Rest::Sums(_) => [].iter(),
+            Rest::Step(_) | Rest::Sums(_) | Rest::WithState(_) => [].iter(),
         };
         let mut next = || {
             let (mut number, mut shift) = (0, 0);
@@ -281,8 +300,13 @@ impl Looks {
                 _ => {}
             }
         }
+        let context = SpanContext { trace, span: held.id, ..SpanContext::NONE };
         Span {
-            context: SpanContext { trace, span: held.id, sampled: held.is_sampled, remote: false },
+            context: context.with_flags(look.other_flags | u8::from(held.is_sampled)),
+            trace_state: match &held.rest {
+                Rest::WithState(both) => both.0.clone(),
+                _ => TraceState::default(),
+            },
             parent: held.parent,
             parentage: held.parentage,
             scope: look.scope.clone(),

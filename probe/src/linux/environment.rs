@@ -6,7 +6,7 @@ use super::os::{monotonic_ns, variable};
 use crate::process::{ENGINE_VARIABLE, Inherited};
 use crate::segment::CHUNK_BYTES;
 use crate::setting::{self, or_default};
-use crate::{Sampler, SpanContext, WIRE_VERSION, domains, warn};
+use crate::{Sampler, SpanContext, WIRE_VERSION, domains, resource, trace_state, warn};
 
 const DEFAULT_TRACEPARENT_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_POOL_MIB: u32 = 64;
@@ -47,9 +47,24 @@ pub(super) fn inherited() -> Inherited {
         warn(format_args!("TRACEPARENT is ignored: {error}"));
         SpanContext::NONE
     });
+    let state = variable("TRACESTATE").filter(|_| context.span != 0).unwrap_or_default();
+    let (state_id, is_whole) =
+        trace_state::RING.store_members(|| trace_state::members(state.as_bytes()));
+    if !is_whole {
+        warn(
+            "TRACESTATE has members that W3C does not allow or that do not fit; they are left out",
+        );
+    }
+    let context = SpanContext { state_id, ..context };
     let timeout = read("KERNSPAN_TRACEPARENT_TIMEOUT", setting::timeout);
     let timeout_ns = timeout.unwrap_or(DEFAULT_TRACEPARENT_TIMEOUT).as_nanos() as u64;
     Inherited { context, until_ns: monotonic_ns().saturating_add(timeout_ns) }
+}
+
+/// Those of [`resource::VARIABLES`] that are set.
+pub(super) fn resource() -> Option<String> {
+    let set = resource::VARIABLES.into_iter().filter_map(|name| Some((name, variable(name)?)));
+    Some(resource::encode(&set.collect::<Vec<_>>())).filter(|text| !text.is_empty())
 }
 
 pub(super) fn sampler() -> Sampler {

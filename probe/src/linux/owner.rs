@@ -15,6 +15,7 @@ use super::{door, environment, memory, os, warn};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::handoff::{Match, Offers};
 use crate::process::{Binding, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
+use crate::resource::Source;
 use crate::segment::{NAME_TABLE_WORDS, Priority, Segment, store};
 use crate::writer::Slot;
 use crate::{SpanContext, WIRE_VERSION, process, record};
@@ -29,6 +30,7 @@ pub(crate) static TABLE: Table = Table {
     header: AtomicPtr::new(ptr::null_mut()),
     has_offers: AtomicBool::new(false),
     inferences_finished: AtomicU32::new(0),
+    trace_states: &crate::trace_state::RING,
     slot,
     binding,
     intern,
@@ -61,7 +63,7 @@ struct State {
     /// The name table, copied into each segment so that ids outlive sessions and forks.
     names: Vec<u64>,
     name_count: u32,
-    resource: u32,
+    resource: [u32; Source::COUNT],
     offers: Offers,
     thread_exit_key: Option<libc::pthread_key_t>,
 }
@@ -75,7 +77,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     inherited: Inherited::NONE,
     names: Vec::new(),
     name_count: 0,
-    resource: 0,
+    resource: [0; _],
     offers: Offers::new(),
     thread_exit_key: None,
 });
@@ -116,12 +118,18 @@ impl State {
         if inherited.context != self.inherited.context {
             self.inherited = inherited;
         }
+        self.inherited.context = inherited.context;
+        self.resource[Source::Environment as usize] =
+            environment::resource().map_or(0, |text| self.intern(text.as_bytes()));
         store(&segment.header().sampler, [sampler.threshold, sampler.follows_parent.into()]);
         for (shared, words) in segment.header().inherited.iter().zip(inherited.context.pack()) {
             store(shared, words);
         }
+        segment.header().parent_pid.store(std::os::unix::process::parent_id(), Relaxed);
         segment.publish_names(&self.names, 0);
-        segment.header().resource.store(self.resource, Release);
+        for (shared, name) in segment.header().resource.iter().zip(self.resource) {
+            shared.store(name, Release);
+        }
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
         let control = &segment.header().control;
         control.set_domains(&environment::domain_patterns());
@@ -165,7 +173,7 @@ impl State {
         self.engine = None;
         self.segment.into_iter().for_each(|segment| self.retired.push(segment));
         self.set_segment(None);
-        self.resource = 0;
+        self.resource = [0; _];
         TABLE.epoch.store(OFF, Release);
         detach_control();
     }
@@ -257,11 +265,11 @@ extern "C" fn detach() {
     with_state(State::detach);
 }
 
-extern "C" fn set_resource(name: u32) {
+extern "C" fn set_resource(source: Source, name: u32) {
     with_state(|state| {
-        state.resource = name;
+        state.resource[source as usize] = name;
         if let Some(segment) = &state.segment {
-            segment.header().resource.store(name, Release);
+            segment.header().resource[source as usize].store(name, Release);
         }
     });
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use kernspan_engine::{Cause, Counts, Engine, Options};
 pub(super) use kernspan_exporter::{Adapter, Settings};
+use kernspan_probe::resource::Source;
 use kernspan_probe::{os, process, warn};
 
 use super::{Totals, lease};
@@ -65,7 +66,7 @@ impl Handle {
                     "spans go where `kernspan run` or the parent process sends them, not to this program's own {own}"
                 ));
             }
-            process::set_resource(&resource);
+            kernspan_probe::resource::set(Source::Session, &resource);
         } else {
             engine = start_engine(settings, resource)?;
         }
@@ -145,12 +146,7 @@ fn start_engine(
 /// Records ITT, NVTX and device work from now on.
 pub fn start_collectors() {
     #[cfg(feature = "opentelemetry")]
-    {
-        extern "C" fn current() -> kernspan_probe::SpanContext {
-            kernspan_probe::contain_panic(crate::ambient::current).unwrap_or_default()
-        }
-        process::share_ambient(current);
-    }
+    process::share_ambient(crate::ambient::shared);
     #[cfg(feature = "itt")]
     {
         // By a second time, PTI may have named itself as the collector.

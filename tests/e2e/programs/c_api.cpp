@@ -65,6 +65,18 @@ void parents() {
     Task task(OPS, "entered");
 }
 
+void states() {
+    const char *header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-03";
+    Context remote = Context::parse(header).with_tracestate("ot=th:8, acme=1");
+    assert(remote.traceparent() == header && remote.tracestate() == "ot=th:8,acme=1");
+    assert(Context().with_tracestate("a=1").tracestate().empty());
+    assert(!kernspan_format_tracestate(remote, nullptr));
+    Context ours = Task(remote, PHASES, "request").context();
+    assert(ours.traceparent().substr(52) == "-03" && ours.tracestate() == remote.tracestate());
+    std::thread([ours] { Task op(ours, OPS, "op"); }).join();
+    Task plain(Context::parse(REMOTE), PHASES, "same ids");
+}
+
 void threads() {
     Span span(PHASES, "request");
     std::thread([moved = std::move(span)]() mutable {

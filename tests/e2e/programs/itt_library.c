@@ -33,6 +33,17 @@ void metadata(void (*callback)(void)) {
     __itt_task_end(domain);
 }
 
+void lists(void (*callback)(void)) {
+    __itt_domain *domain = __itt_domain_create("lib::op");
+    uint32_t ids[2000];
+    for (uint32_t index = 0; index < 2000; index++) ids[index] = index;
+    __itt_task_begin(domain, __itt_null, __itt_null, text("lists"));
+    __itt_metadata_add(domain, __itt_null, text("whole"), __itt_metadata_u32, 512, ids);
+    __itt_metadata_add(domain, __itt_null, text("cut"), __itt_metadata_u32, 2000, ids);
+    __itt_task_end(domain);
+    callback();
+}
+
 void misuse(void (*callback)(void)) {
     __itt_domain *domain = __itt_domain_create("lib::op");
     __itt_task_end(domain);

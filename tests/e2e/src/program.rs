@@ -17,9 +17,10 @@ pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        let ours = ["OTEL_", "KERNSPAN_", "INTEL_", "CUDA_", "NVTX_", "ZE_", "TRACEPARENT"]
-            .iter()
-            .any(|start| upper.starts_with(start));
+        let ours =
+            ["OTEL_", "KERNSPAN_", "INTEL_", "CUDA_", "NVTX_", "ZE_", "TRACEPARENT", "TRACESTATE"]
+                .iter()
+                .any(|start| upper.starts_with(start));
         if ours && upper != "KERNSPAN_COMPONENTS" || upper.ends_with("_PROXY") {
             command.env_remove(name);
         }

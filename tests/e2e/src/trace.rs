@@ -27,6 +27,9 @@ pub struct Span {
     /// The trace id, span id and attributes of each.
     pub links: Vec<(u128, u64, Value)>,
     pub flags: u32,
+    pub trace_state: String,
+    /// The W3C flags and the `tracestate` of each link.
+    pub link_states: Vec<(u8, String)>,
     pub resource: Arc<Value>,
 }
 
@@ -80,6 +83,10 @@ impl Trace {
                             .status
                             .filter(|status| status.code == 2)
                             .map(|status| status.message),
+                        link_states: (span.links.iter())
+                            .map(|link| (link.flags as u8, link.trace_state.clone()))
+                            .collect(),
+                        trace_state: span.trace_state,
                         links: span.links.into_iter().map(link).collect(),
                         flags: span.flags,
                         resource: Arc::clone(&resource),

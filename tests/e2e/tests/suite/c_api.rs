@@ -124,6 +124,17 @@ fn a_parent_is_named_entered_or_none() {
 }
 
 #[test]
+fn flags_and_a_tracestate_follow_copies_of_a_context() {
+    let trace = case("states").run_launched().trace();
+    let found = trace.spans.iter().map(|span| (&*span.name, span.flags as u8, &*span.trace_state));
+    let state = "ot=th:8,acme=1";
+    assert_eq!(
+        Vec::from_iter(found),
+        [("request", 3, state), ("op", 3, state), ("same ids", 1, "")]
+    );
+}
+
+#[test]
 fn a_span_moves_to_another_thread_and_ends_there() {
     let trace = case("threads").run_launched().trace();
     assert_eq!(trace.shape(), "request(op)");
@@ -228,7 +239,8 @@ fn the_library_exports_its_functions_and_nothing_else() {
     let mut nm = Command::new("nm");
     let listed = nm.args(["-Dj", "--defined-only"]).arg(PREFIX.join("lib/libkernspan.so")).output();
     let expected = "begin begin_batch context_of counter end enter enter_context event fail \
-                    format_traceparent is_on keep name_thread parse_traceparent queue record set_paused";
+                    format_traceparent format_tracestate is_on keep name_thread parse_traceparent \
+                    queue record set_paused with_tracestate";
     let expected = expected.split(' ').map(|name| format!("kernspan_{name}\n"));
     assert_eq!(String::from_utf8(listed.unwrap().stdout).unwrap(), String::from_iter(expected));
 }

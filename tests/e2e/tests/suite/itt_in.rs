@@ -62,6 +62,16 @@ fn the_library_may_be_first_in_the_process() {
 }
 
 #[test]
+fn a_list_of_metadata_that_is_cut_is_counted() {
+    for outcome in run_both(|| call(c"lists", marker)) {
+        let trace = outcome.said_once("names or values cut to their limit: 1").trace();
+        for key in ["whole", "cut"] {
+            assert_eq!(trace.one("lists").attributes[key], json!(Vec::from_iter(0..512)));
+        }
+    }
+}
+
+#[test]
 fn metadata_goes_to_its_task_or_region() {
     let outcomes = run_both(|| call(c"metadata", marker));
     for outcome in outcomes {

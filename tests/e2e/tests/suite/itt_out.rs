@@ -67,6 +67,37 @@ pub fn with_reference_collector(program: Program) -> Program {
     with_collector(program, ITT.join("src/ittnotify_refcol/itt_refcol_impl.c"))
 }
 
+/// A marker with lists, as Python makes them.
+pub fn marker_with_lists() {
+    use kernspan_probe::{Items, Name, Value};
+    let list = |items: &[Option<Value<'_>>]| {
+        let mut bytes = Vec::new();
+        items.iter().for_each(|item| Items::push(&mut bytes, *item));
+        bytes
+    };
+    let (flags, texts) = (list(&[Some(Value::Bool(true))]), list(&[Some(Value::Text(b"a")), None]));
+    let numbers = Vec::from_iter((0..500).flat_map(i64::to_ne_bytes));
+    let fields = [
+        ("flags", Value::Items(&flags)),
+        ("texts", Value::Items(&texts)),
+        ("ids", Value::Ints(&numbers)),
+    ];
+    let fields = fields.map(|(key, value)| (Name::inline(key.as_bytes()), value));
+    kernspan::__private::annotate_task(
+        &task!(OPS, "lists"),
+        kernspan_probe::writer::Annotation::Fields(&fields),
+    );
+}
+
+#[test]
+fn a_collector_gets_lists_as_text() {
+    let traced = with_collector(Program::new(marker_with_lists), program("logging_collector.c"));
+    let outcome = traced.run();
+    let ids = format!("ids={:?}", Vec::from_iter(0..500));
+    outcome.succeeded().said_once("flags=[true]").said_once(r#"texts=["a", null]"#).said_once(&ids);
+    with_reference_collector(traced).run().succeeded();
+}
+
 #[test]
 fn the_reference_collector_behind_ours_sees_what_it_sees_alone() {
     let program = with_reference_collector(with_library(Program::new(|| {

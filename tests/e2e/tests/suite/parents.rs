@@ -1,5 +1,8 @@
 //! Parents from `traceparent`s and from OpenTelemetry's context.
 
+mod service;
+mod trace_state;
+
 use kernspan::{SpanContext, span, task};
 use kernspan_tests::Program;
 use opentelemetry::Context;

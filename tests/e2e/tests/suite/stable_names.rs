@@ -175,8 +175,18 @@ fn the_examples_keep_their_names() {
 
 /// The text in quotes, outside tests, that begins as one of our attributes, scopes or metrics does.
 fn add_own_names(path: &Path, names: &mut BTreeSet<String>) {
-    const STARTS: [&str; 9] =
-        ["kernspan.", "gpu.", "nvtx.", "itt.", "thread.", "process.", "host.", "service.", "otel."];
+    const STARTS: [&str; 10] = [
+        "kernspan.",
+        "gpu.",
+        "nvtx.",
+        "itt.",
+        "thread.",
+        "process.",
+        "host.",
+        "service.",
+        "otel.",
+        "telemetry.",
+    ];
     if path.is_dir() {
         fs::read_dir(path).unwrap().for_each(|entry| add_own_names(&entry.unwrap().path(), names));
     } else if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests.rs") {

@@ -56,14 +56,35 @@ fn our_wire_output_equals_that_of_opentelemetry_otlp() {
             .env(ENDPOINT, theirs.url())
             .env(PROTOCOL, protocol);
         let program = program
-            .env("TRACEPARENT", TRACEPARENT)
+            .env("TRACEPARENT", TRACEPARENT.replace("-01", "-03"))
+            .env("TRACESTATE", "ot=th:8,acme=1")
             .env("KERNSPAN_TRACEPARENT_TIMEOUT", inherit_for);
         program.run().succeeded();
         assert!(theirs.heard()[0].headers["user-agent"].to_str().unwrap().contains("OTel"));
         let (ours, theirs) = (one_by_one(ours.requests()), one_by_one(theirs.requests()));
         assert_eq!([ours.len(), theirs.len()], [202; 2]);
+        let has_state = |(_, scope): &(_, ScopeSpans)| {
+            let span = &scope.spans[0];
+            span.links.first().map_or(&span.trace_state, |link| &link.trace_state)
+                == "ot=th:8,acme=1"
+        };
+        assert!(theirs.iter().any(has_state));
         ours.iter().zip(&theirs).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
     }
+}
+
+#[test]
+fn lists_reach_the_exporter_as_lists() {
+    let program = Program::new(|| {
+        let exporter = SpanExporter::builder().with_http().build().unwrap();
+        let _session = kernspan::builder().span_exporter(exporter).init().unwrap();
+        crate::itt_out::marker_with_lists();
+    });
+    let receiver = Receiver::start();
+    program.env(ENDPOINT, receiver.url()).run().succeeded();
+    let lists = receiver.trace().one("lists").attributes.clone();
+    let expected = serde_json::json!([[true], ["a", ""], Vec::from_iter(0..500)]);
+    assert_eq!(serde_json::json!([lists["flags"], lists["texts"], lists["ids"]]), expected);
 }
 
 #[test]
