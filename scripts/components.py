@@ -411,6 +411,7 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
                 "typing-inspection==0.4.5",
             )
         ),
+        PipTarget(("cloudpickle==3.1.3", "joblib==1.6.0")),
         PipTarget(("sympy==1.14.0", "mpmath==1.3.0", "networkx==3.6.1")),
         PipTarget(("filelock==4.7.0", "jinja2==3.1.6", "markupsafe==3.0.4")),
     ),

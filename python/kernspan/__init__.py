@@ -13,7 +13,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _core, _hooks, _task, names
+from . import _core, _dynamo, _hooks, _task, names
 from ._core import (
     Domain,
     Member,
@@ -57,5 +57,6 @@ else:
 
 
 _task.complete()
+_dynamo.hide_markers()
 _core.join()
-_hooks.install_if_on()
+_hooks.update()

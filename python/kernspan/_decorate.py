@@ -1,17 +1,20 @@
 """Tasks as decorators. Each wrapper is of the same kind as its function."""
 
+import contextlib
 import functools
 import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
-from ._core import Task, again, innermost, switch
+from . import _dynamo
+from ._core import Task, Template
+from ._generators import Turns
 
 Function = Callable[..., Any]
 
 
-def decorate(template: Task, function: Any) -> Any:
+def decorate(template: Template, function: Any) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(decorate(template, function.__func__))
     if inspect.isclass(function) or not callable(function):
@@ -24,45 +27,54 @@ def decorate(template: Task, function: Any) -> Any:
         wrap = _coroutine
     else:
         wrap = _plain
-    return functools.wraps(function)(wrap(template, function))
+    traced: Any = functools.wraps(function)(wrap(template, function))
+    if not inspect.isfunction(function):
+        _lend_methods(function, traced)
+        _rename_beneath(function)
+    _dynamo.run_eagerly(traced.__code__)
+    return traced
 
 
-def _plain(template: Task, function: Function) -> Function:
+def _lend_methods(function: object, traced: Function) -> None:
+    """`wraps` leaves out those of the object's class, such as `cache_clear`."""
+    kind = type(function)
+    for name in dir(kind):
+        if not name.startswith("_") and callable(getattr(kind, name, None)):
+            with contextlib.suppress(AttributeError):
+                setattr(traced, name, getattr(function, name))
+
+
+def _rename_beneath(function: Any) -> None:
+    """A wrapper such as `lru_cache`'s is pickled by a name that is about to be ours."""
+    if name := getattr(function, "__dict__", {}).get("__qualname__"):
+        found = sys.modules.get(function.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is not function:
+            function.__qualname__ = f"{name}.__wrapped__"
+
+
+def _plain(template: Template, function: Function) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Any:
-        with again(template):
+        with template.task():
             return function(*args, **kwargs)
 
     return traced
 
 
-def _coroutine(template: Task, function: Function) -> Function:
+def _coroutine(template: Template, function: Function) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> Any:
-        with again(template):
+        with template.task():
             return await function(*args, **kwargs)
 
     return traced
 
 
-class _Turns:
-    """Has a generator's tasks current while it runs, and else its consumer's."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.consumer = innermost()
-        self.inner: Task | None = None
-
-    def give(self) -> None:
-        self.inner = switch(self.consumer)
-
-    def take(self) -> None:
-        # While its domain is off, it has no task to go back to.
-        inner = innermost() if self.inner is self.consumer else self.inner
-        self.consumer = switch(inner, self.task)
-
-
-def _generator(template: Task, function: Function) -> Function:
+def _generator(template: Template, function: Function) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        turns = _Turns(again(template))
+        if not isinstance(task := template.task(), Task):  # It is being compiled.
+            return (yield from function(*args, **kwargs))
+        turns = Turns(task)
         try:
             with turns.task:
                 body = function(*args, **kwargs)
@@ -80,14 +92,14 @@ def _generator(template: Task, function: Function) -> Function:
         except StopIteration as stop:
             return stop.value
         finally:
-            switch(turns.consumer)
+            turns.end()
 
     return traced
 
 
-def _async_generator(template: Task, function: Function) -> Function:
+def _async_generator(template: Template, function: Function) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        turns = _Turns(again(template))
+        turns = Turns(template.task())
         try:
             with turns.task:
                 body = function(*args, **kwargs)
@@ -104,7 +116,7 @@ def _async_generator(template: Task, function: Function) -> Function:
         except StopAsyncIteration:
             return
         finally:
-            switch(turns.consumer)
+            turns.end()
 
     return traced
 

@@ -1,149 +1,184 @@
 """Tells the probe where Python moves between requests.
 
 A kernel's parent is the span that was current on its thread at the launch, and no
-Python code runs then. So each switch has to be put on record as it happens.
+Python code runs then. So each switch has to be put on record as it happens. An
+*integration* is the patches that do so for one library.
 """
 
-import contextlib
 import contextvars
 import functools
+import gc
 import os
 import sys
+import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from . import _core
-from ._core import Step, adopt, carry, follow, publish
-from ._imports import after_import
+from . import _core, _generators
+from ._imports import after_import, stop_waiting
+from ._patches import replace, undo_all
 from ._support import ids_of
 
+VARIABLE = "KERNSPAN_INTEGRATIONS"
+
 Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any] | None
 
-_is_installed = False
+_lock = threading.RLock()
+# The variable's text as the patches were made, or None while nothing is recorded.
+_installed: str | None = None
 
 
-def install_if_on() -> None:
-    """A program that records nothing keeps its libraries as they are."""
-    global _is_installed
-    if not _core.is_on():
-        return
-    if not _is_installed:
-        _is_installed = True
-        after_import("opentelemetry.trace", _opentelemetry)
-        after_import("asyncio", lambda it: _loop(it.BaseEventLoop, "call_at"))
-        after_import("uvloop", lambda it: _loop(it.Loop, "call_later"))
-        after_import("concurrent.futures.thread", _thread_pool)
-        after_import("anyio.to_thread", _anyio)
-        after_import("multiprocessing.util", _multiprocessing)
+def update() -> None:
+    """Patches libraries while markers go anywhere, and else leaves them as they were."""
+    global _installed
+    with _lock:
+        wanted = os.environ.get(VARIABLE, "") if _core.is_on() else None
+        if wanted != _installed:
+            stop_waiting()
+            undo_all()
+            _core.publish_always(False)
+            _installed = wanted
+            if wanted is not None:
+                _install(_choose(wanted))
+        elif wanted is not None:
+            _core.follow()
+
+
+def check(text: str) -> None:
+    if unknown := [it for it in _words(text) if it.removeprefix("-") not in _NAMES]:
+        raise RuntimeError(
+            f'"{unknown[0]}" is no integration; name any of {", ".join(_INTEGRATIONS)}, '
+            "each with a - before it to leave it out, or none"
+        )
+
+
+def _words(text: str) -> list[str]:
+    return text.lower().replace(",", " ").split()
+
+
+def _choose(text: str) -> list[str]:
+    try:
+        check(text)
+    except RuntimeError as error:
+        print(f"kernspan: {VARIABLE}: {error}; using the default", file=sys.stderr)
+        text = ""
+    words = _words(text)
+    named = [it for it in words if not it.startswith("-")] or _INTEGRATIONS
+    return [it for it in _INTEGRATIONS if it in named and f"-{it}" not in words]
+
+
+def _install(names: list[str]) -> None:
+    _watch_forks()
+    for name in names:
+        after_import(*_INTEGRATIONS[name])
+    if "opentelemetry" not in names and "opentelemetry.trace" in sys.modules:
+        after_import("opentelemetry.trace", _watch_opentelemetry)
+    if {"asyncio", "uvloop"} <= set(names):
+        replace(contextvars, "copy_context", _core.copy_context)
         for scheduler in ("trio", "gevent", "eventlet"):
-            after_import(scheduler, lambda _: _core.publish_always())
-        _replace(contextvars, "copy_context", _publishing)
-        os.register_at_fork(after_in_child=_core.rejoin)
-    follow()
+            after_import(scheduler, lambda _: _core.publish_always(True))
+    else:
+        _core.publish_always(True)
+    _core.begin_following(_context_of_step())
 
 
-def _replace(owner: Any, name: str, wrap: Callable[[Function], Function]) -> None:
-    original = getattr(owner, name)
-    setattr(owner, name, functools.wraps(original)(wrap(original)))
+def _context_of_step() -> contextvars.Context | None:
+    """The running context, if an event loop runs it."""
+    events = sys.modules.get("asyncio.events")
+    if events is None or events._get_running_loop() is None:
+        return None
+    # Only a token knows the context itself, rather than a copy.
+    variable: contextvars.ContextVar[None] = contextvars.ContextVar("kernspan")
+    token = variable.set(None)
+    variable.reset(token)
+    return next(
+        (it for it in gc.get_referents(token) if type(it) is contextvars.Context), None
+    )
 
 
-def _publishing(copy: Function) -> Function:
-    def call() -> Any:
-        publish()
-        return copy()
+@functools.cache
+def _watch_forks() -> None:
+    def in_child() -> None:
+        global _lock
+        _lock = threading.RLock()
+        _core.rejoin()
 
-    return call
+    os.register_at_fork(after_in_child=in_child)
 
 
-def _opentelemetry(trace: Any) -> None:
+@functools.cache
+def _watch_opentelemetry(trace: Any) -> Any:
+    """Has markers read its current span, which needs no patch. Gives its runtime."""
     runtime = sys.modules["opentelemetry.context"]._RUNTIME_CONTEXT
-
-    def then_follow(change: Function) -> Function:
-        def changed(*args: Any, **kwargs: Any) -> Any:
-            result = change(*args, **kwargs)
-            follow()
-            return result
-
-        return changed
-
     source = getattr(runtime, "_current_context", None)
     if not isinstance(source, contextvars.ContextVar):
         source = runtime.get_current
     _core.watch_opentelemetry(source, lambda it: ids_of(trace.get_current_span(it)))
-    _replace(runtime, "attach", then_follow)
-    _replace(runtime, "detach", then_follow)
+    return runtime
 
 
-def _loop(loop: type, timer: str) -> None:
-    """Every step of a task is scheduled through `call_soon`, also in uvloop."""
+def _opentelemetry(trace: Any) -> None:
+    def then_follow(change: Function, args: Arguments, kwargs: Keywords) -> Any:
+        result = change(*args, **kwargs or {})
+        _core.follow()
+        return result
 
-    def soon(schedule: Function) -> Function:
-        def call(self: Any, callback: Function, *args: Any, context: Any = None) -> Any:
-            if context is None:
-                publish()
-            return schedule(self, Step(callback), *args, context=context)
+    for name in ("attach", "detach"):
+        replace(_watch_opentelemetry(trace), name, then_follow)
 
-        return call
 
-    def timed(schedule: Function) -> Function:
-        def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-            publish()
-            if len(args) > 1:
-                args = (args[0], Step(args[1]), *args[2:])
-            return schedule(self, *args, **kwargs)
+def _asyncio(module: Any) -> None:
+    replace(module.TimerHandle, "_run", partial(_core.run_handle, True))
+    replace(module.Handle, "_run", partial(_core.run_handle, False))
+    replace(module.BaseEventLoop, "_add_callback", _core.add_callback)
+    _loop(module.BaseEventLoop)
 
-        return call
 
-    def creating(create: Function) -> Function:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            publish()
-            task = create(*args, **kwargs)
-            # From Python 3.12 on it may have run its first step already.
-            if hasattr(task, "get_context"):
-                with contextlib.suppress(RuntimeError):
-                    task.get_context().run(publish)
-                adopt()
-            return task
+def _uvloop(module: Any) -> None:
+    for name in ("call_soon", "call_soon_threadsafe", "call_later"):
+        replace(module.Loop, name, partial(_core.schedule, name == "call_later"))
+    _loop(module.Loop)
 
-        return call
 
-    def running(run: Function) -> Function:
-        def call(self: Any) -> Any:
-            publish()
-            try:
-                return run(self)
-            finally:
-                adopt()
-
-        return call
-
-    _replace(loop, "call_soon", soon)
-    _replace(loop, "call_soon_threadsafe", soon)
-    _replace(loop, timer, timed)
-    _replace(loop, "create_task", creating)
-    _replace(loop, "run_forever", running)
+def _loop(loop: type) -> None:
+    replace(loop, "create_task", _core.create_task)
+    replace(loop, "run_forever", _core.run_loop)
+    replace(loop, "_asyncgen_finalizer_hook", _core.finalize_generator)
 
 
 def _thread_pool(module: Any) -> None:
-    def carrying(submit: Function) -> Function:
-        def call(self: Any, work: Function, /, *args: Any, **kwargs: Any) -> Any:
-            return submit(self, carry(work), *args, **kwargs)
+    def carrying(submit: Function, args: Arguments, kwargs: Keywords) -> Any:
+        if len(args) > 1:
+            args = (args[0], _core.carry(args[1], args[2:]), *args[2:])
+        return submit(*args, **kwargs or {})
 
-        return call
-
-    _replace(module.ThreadPoolExecutor, "submit", carrying)
+    replace(module.ThreadPoolExecutor, "submit", carrying)
 
 
 def _anyio(module: Any) -> None:
-    """Starlette and FastAPI run `def` endpoints through it."""
+    """Starlette and FastAPI run `def` endpoints, dependencies and iterators through it."""
 
-    def carrying(run: Function) -> Function:
-        async def call(func: Function, *args: Any, **kwargs: Any) -> Any:
-            return await run(carry(func), *args, **kwargs)
+    @functools.wraps(module.run_sync)
+    async def call(run: Function, /, func: Any, *args: Any, **kwargs: Any) -> Any:
+        job = _core.carry(func, args)
+        result = await run(job, *args, **kwargs)
+        # What it leaves open becomes current here, as after a plain call. A generator's
+        # tasks need not, since they are found again when it is resumed.
+        left = job.take_open_tasks()
+        if left and (_is_enter(func) or not _generators.held_by((func, args))):
+            _core.switch(left[0], left[-1])
+        return result
 
-        return call
+    replace(module, "run_sync", lambda run, args, kw: call(run, *args, **kw or {}))
 
-    _replace(module, "run_sync", carrying)
+
+def _is_enter(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", None) == "__enter__"
 
 
 def _multiprocessing(util: Any) -> None:
@@ -151,3 +186,15 @@ def _multiprocessing(util: Any) -> None:
     util.register_after_fork(
         _core, lambda _: util.Finalize(None, _core.drain, exitpriority=-100)
     )
+
+
+# For each name, the module to wait for and what to do with it.
+_INTEGRATIONS: dict[str, tuple[str, Callable[[Any], None]]] = {
+    "anyio": ("anyio.to_thread", _anyio),
+    "asyncio": ("asyncio", _asyncio),
+    "concurrent": ("concurrent.futures.thread", _thread_pool),
+    "multiprocessing": ("multiprocessing.util", functools.cache(_multiprocessing)),
+    "opentelemetry": ("opentelemetry.trace", _opentelemetry),
+    "uvloop": ("uvloop", _uvloop),
+}
+_NAMES = {*_INTEGRATIONS, "none"}

@@ -20,6 +20,13 @@ def after_import(name: str, action: Action) -> None:
         sys.meta_path.insert(0, _FINDER)
 
 
+def stop_waiting() -> None:
+    _waiting.clear()
+    if _FINDER in sys.meta_path:
+        # A new list, or an import on another thread could skip a finder.
+        sys.meta_path = [it for it in sys.meta_path if it is not _FINDER]
+
+
 def _run(action: Action, module: ModuleType) -> None:
     try:
         action(module)

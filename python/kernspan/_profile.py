@@ -22,12 +22,13 @@ class Profile:
         if self._running is not None:
             raise RuntimeError("this profile is being taken already")
         self._running, self._report = _core.Measurement(*self._options), None
-        _hooks.install_if_on()
+        _hooks.update()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._running is not None:
             self._report, self._running = self._running.end(), None
+            _hooks.update()
 
     @property
     def report(self) -> dict[str, Any]:

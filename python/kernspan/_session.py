@@ -35,13 +35,17 @@ class Totals:
 class Session:
     """A recording, which `init()` gives. It ends with the process, if not before."""
 
-    def __init__(self, session: _core.Session) -> None:
+    def __init__(self, session: _core.Session, integrations: str | None) -> None:
         self._session = session
         self._totals: Totals | None = None
         # Workers that are spawned join our engine, as they would the launcher's.
         self._former_engine = os.environ.get(_ENGINE_VARIABLE)
         if address := session.address():
             os.environ[_ENGINE_VARIABLE] = address
+        self._former_integrations = os.environ.get(_hooks.VARIABLE)
+        if integrations is not None:
+            os.environ[_hooks.VARIABLE] = integrations
+        _hooks.update()
 
     def shutdown(self) -> Totals:
         """Stops recording, delivers what is left, and says what became of it all."""
@@ -54,6 +58,12 @@ class Session:
                 os.environ[_ENGINE_VARIABLE] = self._former_engine
             elif not self._session.address():
                 os.environ.pop(_ENGINE_VARIABLE, None)
+            # Under the launcher, recording goes on as it was chosen.
+            if not _core.is_on():
+                os.environ.pop(_hooks.VARIABLE, None)
+                if self._former_integrations is not None:
+                    os.environ[_hooks.VARIABLE] = self._former_integrations
+            _hooks.update()
         if self._totals is None:
             raise RuntimeError("another thread is shutting the session down")
         return self._totals
@@ -73,26 +83,29 @@ def init(
     resource: Mapping[str, object] | None = None,
     keep: Literal["all", "slow"] | None = None,
     settings: Mapping[str, object] | None = None,
+    integrations: str | None = None,
 ) -> Session:
     """Starts recording. Call it before the program first uses a GPU.
 
     Each argument replaces its environment variable, and `settings` any other that is
     about export. Under `kernspan run`, and in a worker of a process that has a
-    session, it joins that one.
+    session, it joins that one. `integrations` picks the libraries to patch, as in
+    "asyncio,anyio", "-uvloop" or "none".
 
     Raises RuntimeError if a setting is invalid, a file cannot be written, or a session
     is running already.
     """
+    if integrations is not None:
+        _hooks.check(integrations)
     outputs = [output] if isinstance(output, (str, os.PathLike)) else list(output)
     attributes = {**_opentelemetry_service(), **(resource or {})}
     if service_name is not None:
         attributes["service.name"] = service_name
     variables = {**(settings or {}), **({"KERNSPAN_KEEP": keep} if keep else {})}
-    session = Session(
-        _core.Session(outputs, endpoint, _pairs(attributes), _pairs(variables))
+    return Session(
+        _core.Session(outputs, endpoint, _pairs(attributes), _pairs(variables)),
+        integrations,
     )
-    _hooks.install_if_on()
-    return session
 
 
 def _pairs(mapping: Mapping[str, object]) -> list[tuple[str, str]]:

@@ -1,7 +1,9 @@
 """The methods of `Task` that need not be fast."""
 
+from typing import Any
+
 from . import _core
-from ._core import Task
+from ._core import Domain, Task
 
 
 def record(self: Task, /, **fields: object) -> None:
@@ -23,7 +25,16 @@ def traceparent(self: Task) -> str | None:
     return _core.traceparent_of(self)
 
 
+def reduce(self: Task) -> tuple[object, ...]:
+    """Until it is entered, a task is pickled as the call that made it."""
+    return _make, _core.arguments_of(self)
+
+
+def _make(domain: str, name: str, keywords: dict[str, Any]) -> Task:
+    return Domain(domain).task(name, **keywords)
+
+
 def complete() -> None:
     methods = {"record": record, "fail": fail, "traceparent": property(traceparent)}
-    for name, method in methods.items():
+    for name, method in {**methods, "__reduce__": reduce}.items():
         setattr(Task, name, method)

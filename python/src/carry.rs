@@ -1,60 +1,25 @@
-//! What the package's hooks call where Python moves between contexts.
+//! Carries the current task to a pool's thread, into a forked child, and in and out of a generator.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
 use kernspan_probe::{process, writer};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::chain::{self, Link};
+use crate::generators;
+use crate::gil::UnderGil;
 use crate::object::TaskRef;
-use crate::thread::{self, Link, Place};
-
-/// An event loop's callback, around which the thread shows the callback's context.
-#[pyclass(frozen, module = "kernspan._core")]
-pub struct Step(Py<PyAny>);
-
-#[pymethods]
-impl Step {
-    #[new]
-    #[pyo3(signature = (callback, /))]
-    fn new(callback: Py<PyAny>) -> Self {
-        Self(callback)
-    }
-
-    #[pyo3(signature = (*arguments))]
-    fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
-        let py = arguments.py();
-        thread::with(py, |now| now.begin_step());
-        let result = self.0.call1(py, arguments);
-        thread::with(py, |now| now.end_step());
-        result
-    }
-
-    /// asyncio's messages and checks are to see the callback itself.
-    fn __getattr__(&self, name: &Bound<'_, PyString>) -> PyResult<Py<PyAny>> {
-        self.0.getattr(name.py(), name)
-    }
-
-    #[getter]
-    fn __wrapped__(&self) -> &Py<PyAny> {
-        &self.0
-    }
-
-    fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
-        self.0.bind(py).repr()
-    }
-
-    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-        visit.call(&self.0)
-    }
-}
+use crate::thread::{self, Place};
 
 /// A thread pool's work, with the parent that was current where it was submitted.
 #[pyclass(frozen, module = "kernspan._core")]
 pub struct Job {
     work: Py<PyAny>,
     place: Place,
+    left: UnderGil<Cell<Vec<TaskRef>>>,
 }
 
 #[pymethods]
@@ -67,12 +32,18 @@ impl Job {
     ) -> PyResult<Py<PyAny>> {
         let py = arguments.py();
         let before = thread::with(py, |now| {
-            now.begin_job(self.place.clone());
+            now.begin_job(self.place.clone(), std::ptr::from_ref(self).addr());
             now.stored()
         });
         let result = self.work.call(py, arguments, keywords);
-        thread::with(py, |now| now.end_job(before.flatten()));
+        let left = thread::with(py, |now| now.end_job(before.flatten()));
+        self.left.get(py).set(left.unwrap_or_default());
         result
+    }
+
+    /// The tasks that it began and left open, innermost first.
+    fn take_open_tasks(&self, py: Python<'_>) -> Vec<TaskRef> {
+        self.left.get(py).take()
     }
 
     /// A pool of interpreters pickles its work.
@@ -85,16 +56,24 @@ impl Job {
     }
 }
 
-/// Has `work` run under the current parent, on a pool's thread.
+/// Has `work` run under the current parent on a pool's thread, or else under the task of a
+/// generator that it resumes. `arguments` are those that it will get.
 #[pyfunction]
-#[pyo3(signature = (work, /))]
-pub fn carry(py: Python<'_>, work: Py<PyAny>) -> PyResult<Py<PyAny>> {
-    let look =
-        |now: &mut thread::Now<'_>| Some((now.target().context()?, now.ambient(), now.stored()));
-    let found = process::is_recording().then(|| thread::with(py, look)?).flatten();
-    let Some((context, ambient, stored)) = found else { return Ok(work) };
-    let current = Some(TaskRef::carrier(py, context, ambient)?);
-    Ok(Py::new(py, Job { work, place: Place { current, stored } })?.into_any())
+pub fn carry(work: Bound<'_, PyAny>, arguments: Bound<'_, PyTuple>) -> PyResult<Job> {
+    let py = work.py();
+    let look = |now: &mut thread::Now<'_>| {
+        let open = chain::outwards(now.current()).find(|task| task.is_open());
+        (now.target().context(), now.ambient(), open, now.stored())
+    };
+    let (context, ambient, open, stored) = thread::with(py, look).unwrap_or_default();
+    let call = (&work, arguments).into_pyobject(py)?;
+    let current = match (generators::resumed_by(&call), context) {
+        (None, Some(context)) if process::is_recording() => {
+            Some(TaskRef::carrier(py, context, ambient, open)?)
+        }
+        (resumed, _) => resumed,
+    };
+    Ok(Job { work: work.unbind(), place: Place { current, stored }, left: UnderGil::default() })
 }
 
 /// OpenTelemetry's current span has changed.
@@ -103,23 +82,11 @@ pub fn follow(py: Python<'_>) {
     thread::with(py, |now| now.follow());
 }
 
-/// The running context is about to be copied or left.
+/// Says whether contexts may be switched at any time, with no hook.
 #[pyfunction]
-pub fn publish(py: Python<'_>) {
+pub fn publish_always(py: Python<'_>, always: bool) {
+    thread::PUBLISHES_ALWAYS.store(always, Ordering::Relaxed);
     thread::with(py, |now| now.publish());
-}
-
-/// The running context has been returned to.
-#[pyfunction]
-pub fn adopt(py: Python<'_>) {
-    thread::with(py, |now| now.adopt());
-}
-
-/// Contexts may from now on be switched at any time.
-#[pyfunction]
-pub fn publish_always(py: Python<'_>) {
-    thread::PUBLISHES_ALWAYS.store(true, Ordering::Relaxed);
-    publish(py);
 }
 
 /// In a forked child, puts the inherited spans on record for kernels that follow no marker.
@@ -137,19 +104,26 @@ pub fn innermost(py: Python<'_>) -> Link {
 }
 
 /// Makes `task` the innermost one, and gives the one that was. To resume a generator, `outermost` is
-/// the generator's own task: up to that one, tasks then go before OpenTelemetry's current span.
+/// the generator's own task: up to that one, tasks move to this context, and go before
+/// OpenTelemetry's current span.
 #[pyfunction]
 #[pyo3(signature = (task, outermost = None, /))]
 pub fn switch(py: Python<'_>, task: Link, outermost: Link) -> Link {
     thread::with(py, |now| {
         if let Some(outermost) = outermost.filter(|task| task.is_open()) {
-            outermost.previous.set(now.current());
-            let (mut link, former) = (task.clone(), outermost.ambient.get());
-            while let Some(inner) = link.filter(|_| former != now.ambient()) {
-                if inner.ambient.get() == former {
-                    inner.ambient.set(now.ambient());
+            let former = outermost.ambient.get();
+            let inner = chain::outwards(task.clone());
+            let inner = inner.take_while(|inner| inner.address() != outermost.address());
+            for moved in inner.chain([outermost.clone()]) {
+                moved.home.set(now.context());
+                if moved.ambient.get() == former {
+                    moved.ambient.set(now.ambient());
                 }
-                link = inner.copy_of_previous().filter(|_| inner.address() != outermost.address());
+            }
+            // The consumer can lie inside it, if the generator started that.
+            let is_around = |it: TaskRef| it.address() == outermost.address();
+            if !chain::outwards(now.current()).any(is_around) {
+                outermost.previous.set(now.current());
             }
         }
         now.switch(task)

@@ -6,7 +6,7 @@ use kernspan::__private as sdk;
 use kernspan_probe::{SpanContext, Value};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::{PyDict, PyString, PyType};
 use pyo3::{Borrowed, ffi};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -18,7 +18,7 @@ use crate::names::{self, Label};
 use crate::object::{TaskRef, entry, with_pyo3};
 use crate::{parent, thread};
 
-const PARENT: &str = "parent";
+pub const PARENT: &str = "parent";
 
 static DOMAINS: UnderGil<RefCell<FxHashMap<&'static str, &'static kernspan::Domain>>> =
     UnderGil::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
@@ -61,8 +61,8 @@ impl Domain {
         Ok(format!("Domain({})", PyString::new(py, self.name()).repr()?))
     }
 
-    fn __getnewargs__(&self) -> (&'static str,) {
-        (self.name(),)
+    fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (&'static str,)) {
+        (py.get_type::<Self>(), (self.name(),))
     }
 
     /// Adds an event to the current marker. With none, it becomes a span of no length.

@@ -3,15 +3,21 @@
 mod arguments;
 mod batch;
 mod carry;
+mod chain;
 mod domain;
+mod event_loop;
 mod fields;
+mod generators;
 mod gil;
+mod hook;
 mod names;
 mod object;
 mod parent;
 mod session;
 mod task;
+mod template;
 mod thread;
+mod thread_end;
 mod variables;
 
 use pyo3::prelude::*;
@@ -23,11 +29,16 @@ mod _core {
     #[pymodule_export]
     use crate::batch::Member;
     #[pymodule_export]
-    use crate::carry::{
-        Step, adopt, carry, follow, innermost, publish, publish_always, rejoin, switch,
-    };
+    use crate::carry::{carry, follow, innermost, publish_always, rejoin, switch};
     #[pymodule_export]
     use crate::domain::Domain;
+    #[pymodule_export]
+    use crate::event_loop::{
+        add_callback, begin_following, copy_context, create_task, finalize_generator, run_handle,
+        run_loop, schedule,
+    };
+    #[pymodule_export]
+    use crate::hook::Hook;
     #[pymodule_export]
     use crate::parent::{keep, traceparent};
     #[pymodule_export]
@@ -35,7 +46,9 @@ mod _core {
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
     };
     #[pymodule_export]
-    use crate::task::{again, fail, record, traceparent_of};
+    use crate::task::{fail, record, traceparent_of};
+    #[pymodule_export]
+    use crate::template::{Template, arguments_of};
     #[pymodule_export]
     use crate::variables::watch_opentelemetry;
 

@@ -1,19 +1,24 @@
 //! The marker.
 
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering;
 
 use kernspan::__private as sdk;
-use kernspan_probe::writer::Annotation;
+use kernspan_probe::writer::{Annotation, OpenSpan, Token};
 use kernspan_probe::{Name, NameSite, SpanContext};
-use pyo3::exceptions::{PyException, PyRuntimeError, PyStopAsyncIteration, PyStopIteration};
+use pyo3::exceptions::{
+    PyException, PyGeneratorExit, PyRuntimeError, PyStopAsyncIteration, PyStopIteration,
+};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{Arguments, QuickFields};
+use crate::chain::{Link, Standing};
 use crate::fields::Fields;
 use crate::names::Label;
 use crate::object::{TaskRef, with_pyo3};
-use crate::thread::{self, Link};
+use crate::template::Template;
+use crate::thread;
 
 /// Something to add to a task.
 enum Note {
@@ -58,15 +63,16 @@ struct Rare {
 
 /// The inside of a [`TaskRef`].
 pub struct Task {
-    domain: &'static kernspan::Domain,
+    pub domain: &'static kernspan::Domain,
     stage: Cell<Stage>,
-    /// It ended where it was not current, and so could not take itself out of its context.
-    pub is_abandoned: Cell<bool>,
+    pub standing: Cell<Standing>,
+    /// The context in which it began, as `Viewpoint::context` names it.
+    pub home: Cell<usize>,
+    token: Cell<Token>,
     context: Cell<SpanContext>,
     /// The id of OpenTelemetry's span that was current as it began.
     pub ambient: Cell<u64>,
-    /// The task that was current before it. That is let go at its end, or asyncio tasks that each
-    /// start the next would keep all their forebears alive.
+    /// The task that was current before it.
     pub previous: Cell<Link>,
     rare: RefCell<Option<Box<Rare>>>,
     pub name: Cell<Name<'static>>,
@@ -79,7 +85,9 @@ impl Task {
         Self {
             domain,
             stage: Cell::new(Stage::Fresh),
-            is_abandoned: Cell::new(false),
+            standing: Cell::new(Standing::Usual),
+            home: Cell::new(0),
+            token: Cell::new(Token::NONE),
             context: Cell::new(SpanContext::NONE),
             ambient: Cell::new(0),
             previous: Cell::new(None),
@@ -98,6 +106,10 @@ impl Task {
         self.with_rare(|rare| rare.arguments = Some(arguments));
     }
 
+    pub fn copy_of_arguments(&self, py: Python<'_>) -> Option<Arguments> {
+        Some(self.rare.borrow().as_ref()?.arguments.as_ref()?.copy(py))
+    }
+
     #[inline(always)]
     pub fn has_python_objects(&self) -> bool {
         self.rare.borrow().is_some()
@@ -111,6 +123,12 @@ impl Task {
         self.stage.get() == Stage::Open
     }
 
+    /// Whether it is the outermost open task of its trace.
+    pub fn is_request(&self) -> bool {
+        let trace = self.context.get().trace;
+        !self.copy_of_previous().is_some_and(|it| it.is_open() && it.context.get().trace == trace)
+    }
+
     pub fn copy_of_previous(&self) -> Link {
         let previous = self.previous.take();
         self.previous.set(previous.clone());
@@ -118,22 +136,33 @@ impl Task {
     }
 
     #[inline(always)]
-    pub fn note_begun(&self, guard: &kernspan::Task, previous: Link, ambient: u64) {
+    pub fn note_begun(&self, guard: &kernspan::Task, previous: Link, ambient: u64, home: usize) {
+        self.token.set(sdk::token(guard));
+        self.home.set(home);
         self.context.set(sdk::parent_context(guard));
         self.previous.set(previous);
         self.ambient.set(ambient);
         self.stage.set(Stage::Open);
     }
 
-    /// Lets it go on with no thread, unless it has ended on another meanwhile.
+    /// Lets it go on with no thread. If another thread has ended it, that end is the one to count.
     pub fn untie(&self, guard: kernspan::Task) {
         self.add_late(&guard);
-        if self.is_open() {
-            self.with_rare(|rare| {
-                let name = rare.label.as_ref().map_or(self.name.get(), Label::name);
-                rare.untied = Some(sdk::untie(guard, self.domain, name));
-            });
-        }
+        self.with_rare(|rare| {
+            let name = rare.label.as_ref().map_or(self.name.get(), Label::name);
+            rare.untied = Some(sdk::untie(guard, self.domain, name)).filter(|_| self.is_open());
+        });
+    }
+
+    /// Ends a span that is untied, or tied to another thread.
+    fn end_from_afar(&self) {
+        self.with_rare(|rare| {
+            if rare.untied.take().is_none()
+                && let Some(span) = OpenSpan::of_frame(self.token.get(), self.context.get())
+            {
+                rare.late.drain(..).for_each(|note| note.lend(|it| span.annotate(it)));
+            }
+        });
     }
 
     pub fn enter_untied(&self) -> Option<kernspan::Entered<'static>> {
@@ -156,7 +185,7 @@ impl Task {
     }
 
     #[inline(always)]
-    fn check_fresh(&self) -> PyResult<()> {
+    pub fn check_fresh(&self) -> PyResult<()> {
         #[cold]
         fn error() -> PyErr {
             PyRuntimeError::new_err("a task can be entered once; call task() for each `with`")
@@ -166,14 +195,32 @@ impl Task {
 }
 
 impl TaskRef {
-    /// Stands for a parent on another thread.
-    pub fn carrier(py: Python<'_>, context: SpanContext, ambient: u64) -> PyResult<Self> {
+    /// Stands for a parent on another thread. `open` is the nearest task there that has not ended.
+    pub fn carrier(
+        py: Python<'_>,
+        context: SpanContext,
+        ambient: u64,
+        open: Link,
+    ) -> PyResult<Self> {
         static NO_DOMAIN: kernspan::Domain = sdk::new_domain("");
         let task = Self::new(py, &NO_DOMAIN)?;
         task.stage.set(Stage::Unrecorded);
         task.context.set(context);
         task.ambient.set(ambient);
+        task.previous.set(open);
         Ok(task)
+    }
+
+    /// A task like this one, which must not have been entered.
+    pub fn again(&self, py: Python<'_>) -> PyResult<Self> {
+        self.check_fresh()?;
+        let copy = Self::new(py, self.domain)?;
+        copy.name.set(self.name.get());
+        copy.fields.borrow_mut().copy_from(&self.fields.borrow());
+        if let Some(arguments) = self.copy_of_arguments(py) {
+            copy.set_arguments(arguments);
+        }
+        Ok(copy)
     }
 
     #[inline(always)]
@@ -237,7 +284,14 @@ impl TaskRef {
             }
             self.stage.set(Stage::Ended);
             if !thread::end(error.py(), self) {
-                self.with_rare(|rare| rare.untied = None);
+                self.end_from_afar();
+            }
+            // With no hooks, we cannot tell its home from the copy in which a loop closes it.
+            if !error.is_none()
+                && thread::PUBLISHES_ALWAYS.load(Ordering::Relaxed)
+                && error.is_instance_of::<PyGeneratorExit>()
+            {
+                self.standing.set(Standing::Suspended);
             }
         }
     }
@@ -273,22 +327,8 @@ impl TaskRef {
 
     pub fn decorate<'py>(&self, function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let decorate = function.py().import("kernspan._decorate")?.getattr("decorate")?;
-        decorate.call1((again(function.py(), self.clone())?, function))
+        decorate.call1((Template::new(function.py(), self.clone())?, function))
     }
-}
-
-/// A task like `task`, which must not have been entered.
-#[pyfunction]
-#[pyo3(signature = (task, /))]
-pub fn again(py: Python<'_>, task: TaskRef) -> PyResult<TaskRef> {
-    task.check_fresh()?;
-    let copy = TaskRef::new(py, task.domain)?;
-    copy.name.set(task.name.get());
-    copy.fields.borrow_mut().copy_from(&task.fields.borrow());
-    if let Some(arguments) = task.rare.borrow().as_ref().and_then(|rare| rare.arguments.as_ref()) {
-        copy.set_arguments(arguments.copy(py));
-    }
-    Ok(copy)
 }
 
 /// `Task.record`.

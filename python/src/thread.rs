@@ -12,30 +12,15 @@ use kernspan_probe::writer::Annotation;
 use kernspan_probe::{SpanContext, process};
 use pyo3::prelude::*;
 
+use crate::chain::{self, Link, Standing, Viewpoint, address};
 use crate::object::{TaskRef, with_pyo3};
-use crate::variables;
+use crate::{generators, thread_end, variables};
 
 /// With more frames, contexts are being switched behind our back. The probe takes 200.
 const MAX_FRAMES: usize = 150;
 
 /// For schedulers that we have no hooks in.
 pub static PUBLISHES_ALWAYS: AtomicBool = AtomicBool::new(false);
-
-pub type Link = Option<TaskRef>;
-
-#[inline(always)]
-fn address(link: &Link) -> usize {
-    link.as_ref().map_or(0, TaskRef::address)
-}
-
-/// Skips tasks that are abandoned.
-#[inline(always)]
-fn resolve(mut link: Link) -> Link {
-    while let Some(task) = link.as_ref().filter(|task| task.is_abandoned.get()) {
-        link = task.copy_of_previous();
-    }
-    link
-}
 
 /// What we know of a context.
 #[derive(Clone, Default)]
@@ -44,6 +29,12 @@ pub struct Place {
     pub current: Link,
     /// What its variable holds.
     pub stored: Link,
+}
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        [&self.current, &self.stored].map(address) == [&other.current, &other.stored].map(address)
+    }
 }
 
 /// What markers and kernels are to be children of.
@@ -94,6 +85,14 @@ enum Hold {
     },
 }
 
+/// One callback of an event loop.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Hooked,
+    /// It began before the hooks were installed, so we will not see it end.
+    Unhooked,
+}
+
 /// No Python code may run while this is borrowed, since that code may use markers.
 #[derive(Default)]
 pub struct Thread {
@@ -101,7 +100,10 @@ pub struct Thread {
     place: Place,
     /// In a pool's job: its parent, and what copies of its submitter's context hold.
     job: Option<Place>,
-    in_event_loop: bool,
+    viewpoint: Viewpoint,
+    step: Option<Step>,
+    /// Whether we will hear of the thread's end.
+    is_watched: bool,
     opentelemetry_context: Option<Py<PyAny>>,
     opentelemetry_span: Option<SpanContext>,
 }
@@ -131,15 +133,44 @@ impl Thread {
     #[inline(always)]
     fn is_settled(&self) -> bool {
         let key = match &self.place.current {
-            Some(task) if task.is_abandoned.get() => return false,
+            Some(task) if task.standing.get() != Standing::Usual => return false,
             Some(task) if self.ambient() == 0 || task.ambient.get() == self.ambient() => {
                 task.address() as u64
             }
             _ => self.ambient(),
         };
         self.frames.last().map_or(0, |frame| frame.key) == key
-            && !(key == 0 && self.in_event_loop)
-            && !PUBLISHES_ALWAYS.load(Ordering::Relaxed)
+            && self.is_watched
+            && !self.must_publish(key == 0)
+    }
+
+    /// A copy of the context that we do not see made must still be of the right request.
+    #[inline(always)]
+    fn must_publish(&self, is_request: bool) -> bool {
+        self.step.is_some_and(|step| is_request || step == Step::Unhooked)
+            || PUBLISHES_ALWAYS.load(Ordering::Relaxed)
+    }
+
+    /// The innermost task of a context whose variable holds `stored`, parent or not.
+    #[inline(always)]
+    fn innermost<'a>(&'a self, stored: &'a Link) -> &'a Link {
+        let holds = |place: &&Place| address(&place.stored) == address(stored);
+        let place = Some(&self.place).filter(holds).or(self.job.as_ref().filter(holds));
+        place.map_or(stored, |place| &place.current)
+    }
+
+    #[inline(always)]
+    fn leave_stale_frames(&mut self) {
+        let viewpoint = self.viewpoint;
+        let is_stale = |it: &TaskRef| it.standing.get() != Standing::Usual && viewpoint.skips(it);
+        while let Some(frame) = self.frames.pop_if(|top| top.task.as_ref().is_some_and(is_stale)) {
+            frame.leave();
+        }
+    }
+
+    /// Outside steps and jobs, we know a context only by its thread.
+    fn own_viewpoint(&self) -> Viewpoint {
+        Viewpoint { context: std::ptr::from_ref(self).addr(), ..Viewpoint::default() }
     }
 }
 
@@ -163,7 +194,8 @@ pub fn begin(
                 && thread.is_settled() =>
         {
             let guard = begin(None);
-            task.note_begun(&guard, thread.place.current.replace(task.clone()), thread.ambient());
+            let previous = thread.place.current.replace(task.clone());
+            task.note_begun(&guard, previous, thread.ambient(), thread.viewpoint.context);
             thread.frames.push(Frame::begun(task, guard, None));
         }
         borrowed => {
@@ -182,8 +214,9 @@ pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
         let Frame { key, hold: Hold::Begun(guard, None), .. } = thread.frames.last()? else {
             return None;
         };
-        let is_published =
-            |stored: &TaskRef| stored.address() == task.address() || stored.is_abandoned.get();
+        let is_published = |stored: &TaskRef| {
+            stored.address() == task.address() || stored.standing.get() != Standing::Usual
+        };
         if *key != task.address() as u64
             || address(&thread.place.current) != task.address()
             || thread.place.stored.as_ref().is_some_and(is_published)
@@ -195,7 +228,22 @@ pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
         thread.frames.truncate(thread.frames.len() - 1);
         Some(())
     };
-    THREAD.try_with(end_unpublished) == Ok(Some(())) || with(py, |now| now.end(task)) == Some(true)
+    THREAD.try_with(end_unpublished) == Ok(Some(())) || end_slowly(py, task)
+}
+
+#[inline(never)]
+fn end_slowly(py: Python<'_>, task: &TaskRef) -> bool {
+    let end = |now: &mut Now<'_>| (chain::inside(now.current(), task), now.end(task));
+    let (inner, has_ended) = with(py, end).unwrap_or_default();
+    // What a request's block leaves open, a generator holds. It must not adopt the next request.
+    if let Some(outermost) = inner.last()
+        && task.is_request()
+        && generators::is_block_ending(py)
+    {
+        outermost.previous.set(task.copy_of_previous());
+        with(py, |now| now.suspend_own(&inner));
+    }
+    has_ended
 }
 
 /// The calling thread, with what the running context holds.
@@ -213,8 +261,17 @@ pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R
         if !cell.try_borrow().ok()?.has_seen(&theirs) {
             with_pyo3(py, || note_opentelemetry(cell, theirs));
         }
+        if !cell.borrow().is_watched {
+            watch(py, cell);
+        }
+        let stored = variables::stored(py);
+        let is_suspended = |task: &TaskRef| task.standing.get() == Standing::Suspended;
+        let may_be_resumed = cell.borrow().innermost(&stored).as_ref().is_some_and(is_suspended);
+        let in_generator = may_be_resumed && generators::is_any_running(py);
         let mut thread = cell.try_borrow_mut().ok()?;
-        let mut now = Now { thread: &mut thread, stored: variables::stored(py), must_store: false };
+        thread.viewpoint.in_generator = in_generator;
+        thread.leave_stale_frames();
+        let mut now = Now { thread: &mut thread, stored, must_store: false };
         let result = work(&mut now);
         if now.must_store {
             let stored = now.stored;
@@ -224,6 +281,28 @@ pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R
         Some(result)
     };
     THREAD.try_with(run).ok()?
+}
+
+#[cold]
+fn watch(py: Python<'_>, cell: &RefCell<Thread>) {
+    let mut thread = cell.borrow_mut();
+    (thread.is_watched, thread.viewpoint) = (true, thread.own_viewpoint());
+    drop(thread);
+    with_pyo3(py, || thread_end::watch(py));
+}
+
+/// Lets the thread's open tasks outlive it. They stay current, as it may go on outside Python.
+pub fn untie_all(py: Python<'_>) {
+    let _ = THREAD.try_with(|cell| {
+        let Ok(mut thread) = cell.try_borrow_mut() else { return };
+        thread.is_watched = false;
+        if !thread.frames.is_empty() {
+            let mut now =
+                Now { thread: &mut thread, stored: variables::stored(py), must_store: false };
+            now.leave_all_but(0);
+            now.follow();
+        }
+    });
 }
 
 fn note_opentelemetry(cell: &RefCell<Thread>, context: Option<Bound<'_, PyAny>>) {
@@ -244,12 +323,21 @@ impl Now<'_> {
 
     #[inline(always)]
     pub fn current(&self) -> Link {
-        let link = match &self.thread.job {
-            _ if self.is_known() => &self.thread.place.current,
-            Some(job) if address(&job.stored) == address(&self.stored) => &job.current,
-            _ => &self.stored,
-        };
-        resolve(link.clone())
+        self.thread.viewpoint.resolve(self.innermost())
+    }
+
+    #[inline(always)]
+    fn innermost(&self) -> Link {
+        self.thread.innermost(&self.stored).clone()
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.thread.place
+    }
+
+    /// Tells the running context from others.
+    pub fn context(&self) -> usize {
+        self.thread.viewpoint.context
     }
 
     /// The id of OpenTelemetry's current span, or zero.
@@ -280,15 +368,41 @@ impl Now<'_> {
 
     /// Writes the innermost task to the variable, for whoever copies or resumes the context.
     pub fn publish(&mut self) {
+        let viewpoint = self.thread.viewpoint;
         if self.is_known() {
-            self.thread.place.stored = self.thread.place.current.clone();
-            self.store(self.thread.place.current.clone());
+            let current = viewpoint.prune(self.thread.place.current.take());
+            self.thread.place = Place { current: current.clone(), stored: current.clone() };
+            self.store(current);
+        } else {
+            self.store(viewpoint.prune(self.stored()));
         }
+    }
+
+    /// Takes ended tasks out of a context in which the event loop is about to react.
+    pub fn forget_ended(&mut self) {
+        self.store(Viewpoint { is_reacting: true, ..self.thread.viewpoint }.prune(self.stored()));
     }
 
     /// Takes the running context for the one that we know.
     pub fn adopt(&mut self) {
+        self.store(self.thread.viewpoint.prune(self.stored()));
         self.thread.place = Place { current: self.stored(), stored: self.stored() };
+        self.follow();
+    }
+
+    /// What began inside `outer` belongs to `context`, which is running but which we took for ours.
+    pub fn hand_over(&mut self, outer: &Link, context: usize) {
+        let is_new =
+            |task: &TaskRef| task.address() != address(outer) && task.home.get() == self.context();
+        chain::outwards(self.current()).take_while(is_new).for_each(|it| it.home.set(context));
+        self.publish();
+    }
+
+    /// Of `tasks`, those that began here are from now on parents only inside a generator.
+    pub fn suspend_own(&mut self, tasks: &[TaskRef]) {
+        let own = tasks.iter().filter(|task| task.home.get() == self.context());
+        own.for_each(|task| task.standing.set(Standing::Suspended));
+        self.thread.viewpoint.in_generator = false;
         self.follow();
     }
 
@@ -310,10 +424,7 @@ impl Now<'_> {
     }
 
     fn make_room(&mut self) {
-        let is_stale = |top: &mut Frame| top.task.as_ref().is_some_and(|it| it.is_abandoned.get());
-        while let Some(frame) = self.thread.frames.pop_if(is_stale) {
-            frame.leave();
-        }
+        self.thread.leave_stale_frames();
         if self.thread.frames.len() >= MAX_FRAMES {
             self.leave_all_but(0);
         }
@@ -323,33 +434,63 @@ impl Now<'_> {
         self.thread.frames.drain(count..).rev().for_each(Frame::leave);
     }
 
-    pub fn begin_step(&mut self) {
-        self.thread.in_event_loop = true;
+    /// `step` is that of the event loop in which the hooks were installed, if any.
+    pub fn begin_following(&mut self, step: Option<Viewpoint>) {
+        if self.thread.job.is_none() {
+            self.thread.viewpoint = step.unwrap_or(self.thread.own_viewpoint());
+            self.thread.step = step.map(|_| Step::Unhooked);
+        }
+        self.follow();
+    }
+
+    /// Gives what [`end_loop`](Self::end_loop) takes.
+    pub fn begin_loop(&mut self) -> (Viewpoint, Option<Step>) {
+        self.publish();
+        let outer = (self.thread.viewpoint, self.thread.step);
+        // uvloop's callbacks for I/O run with no hook.
+        self.thread.viewpoint.is_reacting = true;
+        outer
+    }
+
+    pub fn end_loop(&mut self, outer: (Viewpoint, Option<Step>)) {
+        (self.thread.viewpoint, self.thread.step) = outer;
+        self.adopt();
+    }
+
+    pub fn begin_step(&mut self, viewpoint: Viewpoint) {
+        (self.thread.viewpoint, self.thread.step) = (viewpoint, Some(Step::Hooked));
         self.adopt();
     }
 
     pub fn end_step(&mut self) {
         self.publish();
         self.leave_all_but(0);
-        self.thread.in_event_loop = false;
-        self.thread.place = Place::default();
+        self.thread.viewpoint = Viewpoint { is_reacting: true, ..self.thread.own_viewpoint() };
+        (self.thread.place, self.thread.step) = (Place::default(), None);
     }
 
     pub fn stored(&self) -> Link {
         self.stored.clone()
     }
 
-    pub fn begin_job(&mut self, job: Place) {
+    /// `id` tells it from other jobs.
+    pub fn begin_job(&mut self, job: Place, id: usize) {
+        self.thread.viewpoint = Viewpoint { context: id, ..Viewpoint::default() };
         self.thread.place = Place { current: job.current.clone(), stored: self.stored() };
         self.thread.job = Some(job);
         self.follow();
     }
 
-    /// `stored` is what the worker's own context held before.
-    pub fn end_job(&mut self, stored: Link) {
+    /// `stored` is what the worker's own context held before. Gives the tasks that the job began
+    /// and left open, innermost first.
+    pub fn end_job(&mut self, stored: Link) -> Vec<TaskRef> {
+        let is_left = |task: &TaskRef| task.is_open() && task.home.get() == self.context();
+        let left = chain::outwards(self.current()).take_while(is_left).collect();
         self.store(stored);
         self.leave_all_but(0);
+        self.thread.viewpoint = self.thread.own_viewpoint();
         (self.thread.place, self.thread.job) = (Place::default(), None);
+        left
     }
 
     /// Makes `link` the innermost task, and gives the one that was.
@@ -386,33 +527,43 @@ impl Now<'_> {
             named.or_else(|| target.context()).or(Some(SpanContext::NONE))
         };
         let guard = begin(parent.as_ref());
-        task.note_begun(&guard, self.current(), self.ambient());
+        task.note_begun(&guard, self.current(), self.ambient(), self.context());
 
         let is_known = self.is_known();
         let place = Place { current: Some(task.clone()), stored: self.stored() };
         let former = std::mem::replace(&mut self.thread.place, place);
-        // A copy of the context that we do not see made must still be of the right request.
         let is_request = named.is_some() || matches!(target, Target::Nobody);
-        if !is_known
-            || is_request && self.thread.in_event_loop
-            || PUBLISHES_ALWAYS.load(Ordering::Relaxed)
-        {
+        if !is_known || self.thread.must_publish(is_request) {
             self.publish();
         }
         self.thread.frames.push(Frame::begun(task, guard, (!is_known).then(|| Box::new(former))));
     }
 
-    fn end(&mut self, task: &TaskRef) -> bool {
-        if address(&self.current()) != task.address() {
-            task.is_abandoned.set(true);
-        } else if self.is_known() {
-            self.thread.place.current = task.previous.take();
-            if address(&resolve(self.stored())) == task.address() {
+    /// Takes `task` out of the running context, or else leaves word for the contexts that hold it.
+    fn withdraw(&mut self, task: &TaskRef) {
+        let (viewpoint, previous) = (self.thread.viewpoint, task.copy_of_previous());
+        let is_current = viewpoint.leads_to(self.innermost(), task);
+        if is_current && self.is_known() {
+            self.thread.place.current = previous.clone();
+            if viewpoint.leads_to(self.stored(), task) {
                 self.publish();
             }
-        } else {
-            self.store(task.previous.take());
+        } else if is_current {
+            self.store(previous.clone());
         }
+        let is_at_home = is_current && task.home.get() == viewpoint.context;
+        if task.standing.get() == Standing::Usual && !is_at_home {
+            task.standing.set(Standing::Abandoned);
+        }
+        // Else asyncio tasks that each start the next would keep all their forebears alive.
+        let is_reacting = task.standing.get() == Standing::Usual;
+        let home = Viewpoint { context: task.home.get(), is_reacting, in_generator: false };
+        task.previous.set(home.prune(previous));
+    }
+
+    /// True if the task was tied to this thread.
+    fn end(&mut self, task: &TaskRef) -> bool {
+        self.withdraw(task);
         let key = task.address() as u64;
         let is_its_own = |top: &mut Frame| top.key == key && matches!(top.hold, Hold::Begun(..));
         if let Some(Frame { hold: Hold::Begun(guard, former), .. }) =
@@ -424,9 +575,15 @@ impl Now<'_> {
             }
             return true;
         }
-        self.thread.frames.extract_if(.., |frame| frame.key == key).for_each(Frame::leave);
+        let mut was_tied = false;
+        for frame in self.thread.frames.extract_if(.., |frame| frame.key == key) {
+            if let Hold::Begun(guard, _) = frame.hold {
+                task.add_late(&guard);
+                was_tied = true;
+            }
+        }
         self.follow();
-        false
+        was_tied
     }
 
     /// False if the task is not tied to this thread.

@@ -1,12 +1,17 @@
 """Tasks as decorators of each kind of function."""
 
 import asyncio
+import copy
+import functools
 import gc
 import inspect
+import pickle
 import weakref
 
+import cloudpickle
+import kernspan
 import pytest
-from support import OPS, PHASES, launch
+from support import HEADER, OPS, PHASES, Trace, as_program, launch, run
 
 
 @OPS.task("plain", n=3)
@@ -173,3 +178,116 @@ def test_async_generators_that_are_left_unfinished(finish, run_async, caplog):
     kernels = finish().kernels()
     assert [kernels[number] for number in (13, 23, 33)] == ["stream"] * 3
     assert not caplog.records
+
+
+def test_a_cached_function_keeps_its_methods(finish):
+    class Model:
+        @OPS.task("method")
+        @functools.lru_cache(maxsize=2)  # noqa: B019
+        def square(self, number):
+            return number * number
+
+    model = Model()
+    assert [model.square(3), model.square(3)] == [9, 9]
+    assert model.square.cache_info()[:2] == (1, 1)
+    Model.square.cache_clear()
+    assert model.square.cache_info().currsize == 0
+    assert model.square.cache_parameters()["maxsize"] == 2
+    assert finish().paths() == ["method"] * 2
+
+
+def test_other_callables_keep_their_methods():
+    class Tokenizer:
+        def __call__(self, text):
+            return text.split()
+
+        def size(self):
+            return 7
+
+    tokenizer = OPS.task("op")(Tokenizer())
+    assert (tokenizer("a b"), tokenizer.size()) == (["a", "b"], 7)
+    dispatch = OPS.task("op")(functools.singledispatch(lambda _: "any"))
+    dispatch.register(int, lambda _: "int")
+    assert (dispatch(1), dispatch("")) == ("int", "any")
+
+
+@pytest.mark.parametrize("module", [pickle, cloudpickle])
+def test_an_importable_function_is_pickled_by_its_name(module):
+    for function in (plain, tokens, stream):
+        assert (
+            module.loads(module.dumps(function)) is copy.deepcopy(function) is function
+        )
+
+
+def test_each_kind_of_function_is_pickled_by_value(finish):
+    class Model:
+        @OPS.task("call", i=1, f=0.5, s="é", b=True)
+        def __call__(self):
+            with PHASES.task("inner"):
+                return 1
+
+        @OPS.task("coroutine", shape=(2, 3), parent=HEADER)
+        async def coroutine(self):
+            return [it async for it in self.stream()]
+
+        @OPS.task("stream")
+        async def stream(self):
+            for it in self.generator():
+                yield it
+
+        @OPS.task("generator", parent=None)
+        @staticmethod
+        def generator():
+            yield 2
+
+    model = copy.deepcopy(cloudpickle.loads(cloudpickle.dumps(Model())))
+    assert (model(), asyncio.run(model.coroutine())) == (1, [2])
+    trace = finish()
+    remote = "00f067aa0ba902b7/coroutine"
+    assert trace.paths() == [
+        remote,
+        f"{remote}/stream",
+        "call",
+        "call/inner",
+        "generator",
+    ]
+    assert [trace["call"].fields[key] for key in "ifsb"] == [1, 0.5, "é", True]
+    assert (trace["coroutine"].fields["shape"], trace["call"].scope) == (
+        [2, 3],
+        OPS.name,
+    )
+
+
+def test_a_task_is_pickled_only_until_it_is_entered(finish):
+    with pickle.loads(pickle.dumps(OPS.task("op"), 0)) as task:
+        with pytest.raises(TypeError, match="has been entered; pass a traceparent"):
+            pickle.dumps(task)
+        with pytest.raises(TypeError, match="of a batch"):
+            pickle.dumps(OPS.batch("step", [task]))
+    assert finish().paths() == ["op"]
+
+
+def test_functions_of_a_script_run_in_joblibs_workers(tmp_path):
+    def program():
+        import functools
+
+        import cloudpickle
+        from joblib import Parallel, delayed
+
+        @OPS.task("work")
+        def work(number):
+            with PHASES.task("inner"):
+                return number + 1
+
+        @OPS.task("cached")
+        @functools.cache
+        def cached():
+            return 5
+
+        with kernspan.init(output="t.jsonl"):
+            assert Parallel(2)(delayed(work)(n) for n in range(3)) == [1, 2, 3]
+            assert cloudpickle.loads(cloudpickle.dumps(cached))() == 5
+
+    run(as_program(program, tmp_path), tmp_path)
+    paths = Trace(tmp_path / "t.jsonl").paths()
+    assert paths == ["cached", *["work"] * 3, *["work/inner"] * 3]

@@ -1,4 +1,4 @@
-"""`kernspan.torch.annotate`, with PyTorch on the CPU."""
+"""`kernspan.torch.annotate` and `torch.compile`, with PyTorch on the CPU."""
 
 import copy
 import pickle
@@ -7,7 +7,7 @@ import weakref
 import kernspan
 import pytest
 import torch
-from support import PHASES
+from support import OPS, PHASES
 from torch import nn
 
 EAGER = ["Net", "Net/body", "Net/body/body.0", "Net/body/body.1", "Net/head"]
@@ -150,3 +150,60 @@ def test_a_compiled_part_has_one_marker(finish):
     kernspan.torch.annotate(model)
     model(torch.ones(4))
     assert finish().paths() == ["Net", "Net/body", "Net/head"]
+
+
+@OPS.task("activate", n=1)
+def activate(x):
+    with OPS.task("block", size=x.shape[0]) as block:
+        block.record(cached=False)
+        OPS.event("event")
+        OPS.counter("counter", 1)
+        return sum(halves(x.sin()))
+
+
+@OPS.task("halves")
+def halves(x):
+    yield x / 2
+    yield x / 2
+
+
+class Marked(nn.Module):
+    @PHASES.task("forward", path=["not", "plain"])
+    def forward(self, x):
+        return activate(x).cos()
+
+
+@pytest.mark.parametrize("is_on", [False, True])
+def test_markers_break_no_graph(request, is_on):
+    finish = request.getfixturevalue("finish") if is_on else None
+    expected = torch.ones(4).sin().cos().tolist()
+    for model in (Marked(), Marked().forward, Net(Marked()).body[1:]):
+        graphs, result = compiled_graphs(model, fullgraph=True)
+        assert (len(graphs), result) == (1, expected)
+    if is_on:
+        assert finish().paths() == ["request"] * 9 + ["request/forward"] * 6
+
+
+def test_many_decorated_functions_are_compiled_each_by_itself(finish, tracer):
+    torch.compiler.reset()
+    for number in range(10):
+        function = OPS.task("op", kind=torch.float32)(eval(f"lambda x: x + {number}"))
+        compiled = torch.compile(function, backend="eager", fullgraph=True)
+        with tracer.start_as_current_span("request"):
+            assert compiled(torch.zeros(1)).item() == number
+    assert len(finish().named("op")) == 10
+
+
+def test_a_graph_break_inside_a_marker_leaves_it_whole(finish):
+    def function(x):
+        block = OPS.task("block")
+        with block:
+            x = Breaking().forward(x)
+            block.record(n=1)
+            return x + 1
+
+    assert compiled_graphs(function) == (
+        [["sin"], ["cos"]],
+        [pytest.approx(1.666367)] * 4,
+    )
+    assert [span.fields["n"] for span in finish().named("block")] == [1] * 3

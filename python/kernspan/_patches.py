@@ -1,0 +1,60 @@
+"""Replaces functions of other libraries, and puts them back."""
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _core
+
+Around = Callable[[Any, tuple[Any, ...], dict[str, Any] | None], object]
+
+
+class _Hook(_core.Hook):
+    """Passes for the original with `inspect`, `mock` and `pickle`."""
+
+    def __init__(self, original: Any) -> None:
+        self.__doc__ = original.__doc__
+        self.__module__ = getattr(original, "__module__", "")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.__wrapped__.__class__
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        import pkgutil
+
+        return pkgutil.resolve_name, (f"{self.__module__}:{self.__qualname__}",)
+
+
+# Each hook, with its owner and whether that had the original as its own attribute. They
+# are used again, since `from … import` may have taken one.
+_hooks: dict[tuple[int, str], tuple[Any, _Hook, bool]] = {}
+
+
+def replace(owner: Any, name: str, around: Around) -> None:
+    """Has `around` called in place of the attribute, with it, arguments and keywords."""
+    key, present = (id(owner), name), getattr(owner, name)
+    hook = _hooks[key][1] if key in _hooks else None
+    if hook is None or (present is not hook and present != hook.__wrapped__):
+        hook = _Hook(present)
+    if present is not hook:
+        _hooks[key] = owner, hook, name in vars(owner)
+        setattr(owner, name, hook)
+    hook.set_around(around)
+
+
+def undo_all() -> None:
+    """A hook that somebody has patched over stays beneath theirs, and does nothing."""
+    for (_, name), (owner, hook, was_own) in list(_hooks.items()):
+        hook.set_around(None)
+        if vars(owner).get(name) is not hook:
+            continue
+        if was_own:
+            setattr(owner, name, hook.__wrapped__)
+        else:
+            delattr(owner, name)

@@ -1,0 +1,208 @@
+//! What runs around the functions of asyncio and uvloop, each as the `around` of a `Hook`.
+//!
+//! A *step* is one callback of an event loop, such as a task's run from one `await` to the next.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use kernspan_probe::dynamic::Library;
+use pyo3::ffi::PyObject;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::chain::Viewpoint;
+use crate::hook::Keywords;
+use crate::{generators, thread};
+
+type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
+
+/// Runs `work` in `context`, unless that is no `Context` or is in use.
+fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now<'_>)) {
+    type Switch = unsafe extern "C" fn(*mut PyObject) -> c_int;
+    static SWITCHES: OnceLock<[Option<Switch>; 2]> = OnceLock::new();
+    // SAFETY: both have had that signature since Python 3.7, though not in the stable ABI.
+    let find = |name| unsafe { Library::GLOBAL.symbol::<Switch>(name) }.ok();
+    let switches = SWITCHES.get_or_init(|| [c"PyContext_Enter", c"PyContext_Exit"].map(find));
+    let [Some(enter), Some(exit)] = *switches else { return };
+    // SAFETY: the thread is attached, the object is alive, and both functions check its class.
+    let succeeds = |switch: Switch| unsafe { switch(context.as_ptr()) } == 0;
+    let is_done = succeeds(enter) && {
+        thread::with(context.py(), work);
+        succeeds(exit)
+    };
+    if !is_done {
+        PyErr::take(context.py());
+    }
+}
+
+fn viewpoint(context: &Bound<'_, PyAny>, is_reacting: bool) -> Viewpoint {
+    Viewpoint { context: context.as_ptr().addr(), is_reacting, in_generator: false }
+}
+
+/// The context of the `asyncio.Handle` at `index`.
+fn context_of<'py>(arguments: &Bound<'py, PyTuple>, index: usize) -> Option<Bound<'py, PyAny>> {
+    arguments.get_item(index).ok()?.getattr(intern!(arguments.py(), "_context")).ok()
+}
+
+/// Around asyncio's `Handle._run` and `TimerHandle._run`.
+#[pyfunction]
+pub fn run_handle<'py>(
+    is_timer: bool,
+    run: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let Some(context) = context_of(arguments, 0) else {
+        return run.call(arguments, keywords.as_ref());
+    };
+    in_context(&context, |now| now.begin_step(viewpoint(&context, is_timer)));
+    let result = run.call(arguments, keywords.as_ref());
+    in_context(&context, |now| now.end_step());
+    result
+}
+
+/// Around asyncio's `_add_callback`, which makes the handle of a ready socket or of a signal due.
+#[pyfunction]
+pub fn add_callback<'py>(
+    add: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    if let Some(context) = context_of(arguments, 1) {
+        in_context(&context, |now| now.forget_ended());
+    }
+    add.call(arguments, keywords.as_ref())
+}
+
+/// Around uvloop's `call_soon` and `call_later`. Its handles are compiled, so we wrap the callback.
+#[pyfunction]
+pub fn schedule<'py>(
+    is_timer: bool,
+    schedule: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let (py, index) = (arguments.py(), 1 + usize::from(is_timer));
+    let context = keywords.as_ref().and_then(|it| it.get_item(intern!(py, "context")).ok()?);
+    let context = context.filter(|context| !context.is_none());
+    if context.is_none() {
+        thread::with(py, |now| now.publish());
+    }
+    let Some(callback) = arguments.get_item(index).ok().filter(|it| it.is_callable()) else {
+        return schedule.call(arguments, keywords.as_ref());
+    };
+    let viewpoint = viewpoint(context.as_ref().unwrap_or(&callback), is_timer);
+    let step = Bound::new(py, Step { callback: callback.unbind(), viewpoint })?.into_any();
+    let replace = |(at, argument)| if at == index { step.clone() } else { argument };
+    schedule.call(PyTuple::new(py, arguments.iter().enumerate().map(replace))?, keywords.as_ref())
+}
+
+/// Around `copy_context`.
+#[pyfunction]
+pub fn copy_context<'py>(
+    copy: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    thread::with(copy.py(), |now| now.publish());
+    copy.call(arguments, keywords.as_ref())
+}
+
+/// Around a loop's `create_task`.
+#[pyfunction]
+pub fn create_task<'py>(
+    create: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let py = create.py();
+    let resumed = arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work));
+    let former = resumed.and_then(|task| thread::with(py, |now| now.switch(Some(task))));
+    let before = thread::with(py, |now| {
+        now.publish();
+        now.place().clone()
+    });
+    let result = create.call(arguments, keywords.as_ref());
+    // An eager task has run its first step already, as a part of ours.
+    if let Some(before) =
+        before.filter(|it| thread::with(py, |now| now.place() != it) == Some(true))
+    {
+        let task = result.as_ref().ok();
+        if let Some(context) = task.and_then(|task| task.call_method0("get_context").ok()) {
+            in_context(&context, |now| now.hand_over(&before.current, context.as_ptr().addr()));
+        }
+        thread::with(py, |now| now.adopt());
+    }
+    former.and_then(|former| thread::with(py, |now| now.switch(former)));
+    result
+}
+
+/// Around a loop's `_asyncgen_finalizer_hook`, which has a dropped generator closed later.
+#[pyfunction]
+pub fn finalize_generator<'py>(
+    finalize: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    if let Ok(generator) = arguments.get_item(1) {
+        let held = generators::held_by(&generator);
+        thread::with(finalize.py(), |now| now.suspend_own(&held));
+    }
+    finalize.call(arguments, keywords.as_ref())
+}
+
+/// Around a loop's `run_forever`.
+#[pyfunction]
+pub fn run_loop<'py>(
+    run: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let outer = thread::with(run.py(), |now| now.begin_loop());
+    let result = run.call(arguments, keywords.as_ref());
+    outer.and_then(|outer| thread::with(run.py(), |now| now.end_loop(outer)));
+    result
+}
+
+/// The hooks have been installed: in a step that runs in `context`, or outside any event loop.
+#[pyfunction]
+pub fn begin_following(py: Python<'_>, context: Option<Bound<'_, PyAny>>) {
+    thread::with(py, |now| now.begin_following(context.map(|it| viewpoint(&it, false))));
+}
+
+/// A callback of uvloop, around which the thread shows the callback's context.
+#[pyclass(frozen, module = "kernspan._core")]
+struct Step {
+    callback: Py<PyAny>,
+    viewpoint: Viewpoint,
+}
+
+#[pymethods]
+impl Step {
+    #[pyo3(signature = (*arguments))]
+    fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let py = arguments.py();
+        thread::with(py, |now| now.begin_step(self.viewpoint));
+        let result = self.callback.call1(py, arguments);
+        thread::with(py, |now| now.end_step());
+        result
+    }
+
+    /// uvloop's messages are to show the callback itself.
+    fn __getattr__(&self, name: &Bound<'_, PyString>) -> PyResult<Py<PyAny>> {
+        self.callback.getattr(name.py(), name)
+    }
+
+    fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        self.callback.bind(py).repr()
+    }
+
+    fn __str__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        self.callback.bind(py).str()
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.callback)
+    }
+}

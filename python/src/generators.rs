@@ -1,0 +1,47 @@
+//! Tasks that a generator has open at a `yield`. `_generators.py` does the looking.
+
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use crate::chain::{self, Link};
+use crate::object::{TaskRef, with_pyo3};
+use crate::thread;
+
+const MODULE: &str = "kernspan._generators";
+
+/// The open tasks of the generators that `work` can resume.
+pub fn held_by(work: &Bound<'_, PyAny>) -> Vec<TaskRef> {
+    static HELD_BY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let look = || HELD_BY.import(work.py(), MODULE, "held_by")?.call1((work,))?.extract();
+    let mut held: Vec<TaskRef> = look().unwrap_or_default();
+    held.retain(|task| task.is_open());
+    held
+}
+
+/// The parent for `work`, if it resumes a generator inside a task. It has none if the tasks that it
+/// could mean do not nest, or if the current task lies inside them already.
+pub fn resumed_by(work: &Bound<'_, PyAny>) -> Link {
+    let held = held_by(work);
+    let is_within = |inner: &TaskRef, outer: &TaskRef| {
+        chain::outwards(Some(inner.clone())).any(|task| task.address() == outer.address())
+    };
+    let innermost = held.iter().find(|inner| held.iter().all(|outer| is_within(inner, outer)))?;
+    let current = thread::with(work.py(), |now| now.current())?;
+    chain::inside(current, innermost).is_empty().then(|| innermost.clone())
+}
+
+/// Whether a generator is on this thread's call stack.
+pub fn is_any_running(py: Python<'_>) -> bool {
+    ask(py, "is_any_running")
+}
+
+/// Whether a task is being ended by the `with` of a function that is no generator.
+pub fn is_block_ending(py: Python<'_>) -> bool {
+    ask(py, "is_block_ending")
+}
+
+#[cold]
+fn ask(py: Python<'_>, question: &str) -> bool {
+    let answer = || py.import(MODULE)?.call_method0(question)?.is_truthy();
+    with_pyo3(py, || answer().unwrap_or(false))
+}
