@@ -7,6 +7,7 @@ switches its tasks itself. For any other, we look at what its frame holds.
 import contextlib
 import functools
 import gc
+import itertools
 import sys
 import types
 from typing import Any
@@ -19,6 +20,8 @@ _MANAGER = contextlib._GeneratorContextManagerBase
 # `inspect` has these flags of code too, but is slow to import.
 _IS_GENERATOR = 0x20 | 0x200
 _EXITS = ("__exit__", "__aexit__")
+# Later, a generator holds its variables itself.
+_HAS_FRAME_OBJECTS = sys.version_info < (3, 11)
 # These bound the time that a search takes.
 _MAX_OBJECTS, _MAX_ITEMS = 64, 8
 
@@ -49,39 +52,51 @@ def held_by(work: object) -> list[Task]:
     `work` is a coroutine, a generator, or a callable with a tuple of its arguments. We
     follow only iterators from there: a server's object holds other requests' too.
     """
+    # It is the program's objects that we look at, and its work must go on.
+    try:
+        is_coroutine = type(work) is types.CoroutineType
+        queue = _leads(_referents(work) if is_coroutine else _parts(work))
+        return _search(queue) if queue else []
+    except Exception:  # noqa: BLE001
+        return []
+
+
+def _search(queue: list[Any]) -> list[Task]:
     tasks: list[Task] = []
     seen: set[int] = set()
-    queue = _parts(work)
     while queue and len(seen) < _MAX_OBJECTS:
         item = queue.pop()
-        kind: Any = type(item)
-        if not _may_lead_on(kind) or id(item) in seen:
+        if id(item) in seen:
             continue
         seen.add(id(item))
-        if kind in _METHODS:
-            queue.append(item.__self__)
-        elif kind is tuple:
-            queue += item[:_MAX_ITEMS]
-        elif kind not in _GENERATORS:
-            queue += _referents(item)
-        elif Turns not in map(type, held := _referents(item)):
-            tasks += [it for it in held if type(it) is Task]
-            queue += held
+        found = _referents(item)
+        if type(item) in _GENERATORS:
+            if Turns in map(type, found):
+                continue
+            tasks += [it for it in found if type(it) is Task]
+        queue += _leads(found)
     return tasks
 
 
-def _parts(work: Any, depth: int = 0) -> list[Any]:
+def _parts(work: Any) -> list[Any]:
     """What a call is made of: a `partial`'s arguments, what a `lambda` names, ..."""
-    kind = type(work)
-    if kind is types.FunctionType:
-        named = map(work.__globals__.get, work.__code__.co_names)
-        cells = gc.get_referents(*work.__closure__ or ())
-        return [*named, *cells, work.__defaults__]
-    if kind is functools.partial:
-        work = (work.func, *work.args, *work.keywords.values())
-    if type(work) is tuple and depth < _MAX_ITEMS:
-        return [it for item in work[:_MAX_ITEMS] for it in _parts(item, depth + 1)]
-    return [work]
+    parts, found = [work], []
+    for part in itertools.islice(parts, _MAX_OBJECTS):
+        kind = type(part)
+        if kind is tuple:
+            parts += part[:_MAX_ITEMS]
+        elif kind is types.FunctionType:
+            found += map(part.__globals__.get, part.__code__.co_names)
+            found += (part.__closure__, part.__defaults__)
+        elif kind is functools.partial:
+            parts += (part.func, part.args, *part.keywords.values())
+        else:
+            found.append(part)
+    return found
+
+
+def _leads(items: list[Any]) -> list[Any]:
+    return list(itertools.compress(items, map(_may_lead_on, map(type, items))))
 
 
 @functools.lru_cache(1024)
@@ -92,16 +107,15 @@ def _may_lead_on(kind: type) -> bool:
     return is_iterator or _MANAGER in kind.__mro__
 
 
-def _referents(item: object) -> list[Any]:
+def _referents(item: Any) -> list[Any]:
+    kind = type(item)
+    if kind is tuple:
+        return list(item[:_MAX_ITEMS])
     found = gc.get_referents(item)
-    if type(item) in (*_GENERATORS, types.CoroutineType):
-        # Up to Python 3.10, the variables lie in a frame object.
-        if sys.version_info < (3, 11):
-            found = gc.get_referents(
-                *(it for it in found if type(it) is types.FrameType)
-            )
-    elif type(item).__dictoffset__:
+    if kind.__dictoffset__:
         found += object.__getattribute__(item, "__dict__").values()
+    elif _HAS_FRAME_OBJECTS:
+        found += gc.get_referents(*(it for it in found if type(it) is types.FrameType))
     return found
 
 

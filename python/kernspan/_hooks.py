@@ -131,8 +131,9 @@ def _opentelemetry(trace: Any) -> None:
 
 
 def _asyncio(module: Any) -> None:
-    replace(module.TimerHandle, "_run", partial(_core.run_handle, True))
-    replace(module.Handle, "_run", partial(_core.run_handle, False))
+    replace(module.Handle, "_run", partial(_core.run_handle, module.TimerHandle))
+    transport = module.selector_events._SelectorSocketTransport
+    replace(transport, "resume_reading", _core.resume_reading)
     replace(module.BaseEventLoop, "_add_callback", _core.add_callback)
     _loop(module.BaseEventLoop)
 

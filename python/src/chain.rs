@@ -58,14 +58,17 @@ impl Viewpoint {
     }
 
     /// Drops from `link` what can never again be a parent here.
+    #[inline(always)]
     pub fn prune(self, link: Link) -> Link {
         Self { in_generator: true, ..self }.resolve(link)
     }
 
     /// Whether `link` would resolve to `task`, were that one not skipped.
-    pub fn leads_to(self, link: Link, task: &TaskRef) -> bool {
+    #[inline(always)]
+    pub fn leads_to(self, link: &Link, task: &TaskRef) -> bool {
         let is_it = |other: &TaskRef| other.address() == task.address();
-        outwards(link).find(|other| is_it(other) || !self.skips(other)).is_some_and(|it| is_it(&it))
+        let first = || outwards(link.clone()).find(|other| is_it(other) || !self.skips(other));
+        link.as_ref().is_some_and(is_it) || first().as_ref().is_some_and(is_it)
     }
 }
 

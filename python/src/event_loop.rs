@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::chain::Viewpoint;
+use crate::chain::{Link, Viewpoint};
 use crate::hook::Keywords;
 use crate::{generators, thread};
 
@@ -45,10 +45,10 @@ fn context_of<'py>(arguments: &Bound<'py, PyTuple>, index: usize) -> Option<Boun
     arguments.get_item(index).ok()?.getattr(intern!(arguments.py(), "_context")).ok()
 }
 
-/// Around asyncio's `Handle._run` and `TimerHandle._run`.
+/// Around asyncio's `Handle._run`.
 #[pyfunction]
 pub fn run_handle<'py>(
-    is_timer: bool,
+    timer_class: &Bound<'py, PyAny>,
     run: &Bound<'py, PyAny>,
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
@@ -56,6 +56,7 @@ pub fn run_handle<'py>(
     let Some(context) = context_of(arguments, 0) else {
         return run.call(arguments, keywords.as_ref());
     };
+    let is_timer = arguments.get_borrowed_item(0)?.is_exact_instance(timer_class);
     in_context(&context, |now| now.begin_step(viewpoint(&context, is_timer)));
     let result = run.call(arguments, keywords.as_ref());
     in_context(&context, |now| now.end_step());
@@ -73,6 +74,25 @@ pub fn add_callback<'py>(
         in_context(&context, |now| now.forget_ended());
     }
     add.call(arguments, keywords.as_ref())
+}
+
+/// Around a transport's `resume_reading`, which in asyncio gives the caller's context to all that
+/// the connection brings from then on. That caller is a request, and the next is no part of it.
+#[pyfunction]
+pub fn resume_reading<'py>(
+    resume: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    under(resume.py(), None, || resume.call(arguments, keywords.as_ref()))
+}
+
+/// Runs `work` with `task` as the innermost one.
+fn under<R>(py: Python<'_>, task: Link, work: impl FnOnce() -> R) -> R {
+    let former = thread::with(py, |now| now.switch(task));
+    let result = work();
+    former.and_then(|former| thread::with(py, |now| now.switch(former)));
+    result
 }
 
 /// Around uvloop's `call_soon` and `call_later`. Its handles are compiled, so we wrap the callback.
@@ -116,14 +136,19 @@ pub fn create_task<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
-    let py = create.py();
-    let resumed = arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work));
-    let former = resumed.and_then(|task| thread::with(py, |now| now.switch(Some(task))));
+    let (py, create) = (create.py(), || create.call(arguments, keywords.as_ref()));
+    match arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work)) {
+        None => start_task(py, create),
+        resumed => under(py, resumed, || start_task(py, create)),
+    }
+}
+
+fn start_task<'py>(py: Python<'py>, create: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
     let before = thread::with(py, |now| {
         now.publish();
         now.place().clone()
     });
-    let result = create.call(arguments, keywords.as_ref());
+    let result = create();
     // An eager task has run its first step already, as a part of ours.
     if let Some(before) =
         before.filter(|it| thread::with(py, |now| now.place() != it) == Some(true))
@@ -134,7 +159,6 @@ pub fn create_task<'py>(
         }
         thread::with(py, |now| now.adopt());
     }
-    former.and_then(|former| thread::with(py, |now| now.switch(former)));
     result
 }
 

@@ -34,8 +34,8 @@ mod _core {
     use crate::domain::Domain;
     #[pymodule_export]
     use crate::event_loop::{
-        add_callback, begin_following, copy_context, create_task, finalize_generator, run_handle,
-        run_loop, schedule,
+        add_callback, begin_following, copy_context, create_task, finalize_generator,
+        resume_reading, run_handle, run_loop, schedule,
     };
     #[pymodule_export]
     use crate::hook::Hook;

@@ -140,7 +140,7 @@ impl Thread {
             _ => self.ambient(),
         };
         self.frames.last().map_or(0, |frame| frame.key) == key
-            && self.is_watched
+            && (key != 0 || self.is_watched)
             && !self.must_publish(key == 0)
     }
 
@@ -233,7 +233,11 @@ pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
 
 #[inline(never)]
 fn end_slowly(py: Python<'_>, task: &TaskRef) -> bool {
-    let end = |now: &mut Now<'_>| (chain::inside(now.current(), task), now.end(task));
+    let end = |now: &mut Now<'_>| {
+        let is_innermost = address(now.thread.innermost(&now.stored)) == task.address();
+        let inner = if is_innermost { Vec::new() } else { chain::inside(now.current(), task) };
+        (inner, now.end(task))
+    };
     let (inner, has_ended) = with(py, end).unwrap_or_default();
     // What a request's block leaves open, a generator holds. It must not adopt the next request.
     if let Some(outermost) = inner.last()
@@ -323,12 +327,7 @@ impl Now<'_> {
 
     #[inline(always)]
     pub fn current(&self) -> Link {
-        self.thread.viewpoint.resolve(self.innermost())
-    }
-
-    #[inline(always)]
-    fn innermost(&self) -> Link {
-        self.thread.innermost(&self.stored).clone()
+        self.thread.viewpoint.resolve(self.thread.innermost(&self.stored).clone())
     }
 
     pub fn place(&self) -> &Place {
@@ -542,10 +541,10 @@ impl Now<'_> {
     /// Takes `task` out of the running context, or else leaves word for the contexts that hold it.
     fn withdraw(&mut self, task: &TaskRef) {
         let (viewpoint, previous) = (self.thread.viewpoint, task.copy_of_previous());
-        let is_current = viewpoint.leads_to(self.innermost(), task);
+        let is_current = viewpoint.leads_to(self.thread.innermost(&self.stored), task);
         if is_current && self.is_known() {
             self.thread.place.current = previous.clone();
-            if viewpoint.leads_to(self.stored(), task) {
+            if viewpoint.leads_to(&self.stored, task) {
                 self.publish();
             }
         } else if is_current {

@@ -339,6 +339,8 @@ def application():
     async def traced(scope, receive, send):
         with PHASES.task("request"):
             await app(scope, receive, send)
+            # The connection's next request begins meanwhile.
+            await asyncio.sleep(0.05)
 
     return traced
 
@@ -354,8 +356,6 @@ def test_requests_to_fastapi_on_connections_that_are_kept_alive(finish, run_asyn
         for _ in range(3):
             writer.write(message)
             assert b"200 OK" in await reader.readuntil(b"\r\n0\r\n\r\n")
-            while server.server_state.tasks:
-                await asyncio.sleep(0.001)
         writer.close()
 
     config = uvicorn.Config(application(), log_config=None, lifespan="off")

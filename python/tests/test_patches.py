@@ -22,7 +22,7 @@ from support import COMMAND, OPS, PHASES, Trace, as_program, launch, run
 
 OWNERS = [
     asyncio.Handle,
-    asyncio.TimerHandle,
+    asyncio.selector_events._SelectorSocketTransport,
     asyncio.BaseEventLoop,
     uvloop.Loop,
     ThreadPoolExecutor,
