@@ -80,7 +80,8 @@ def _search(queue: list[Any]) -> list[Task]:
 
 def _parts(work: Any) -> list[Any]:
     """What a call is made of: a `partial`'s arguments, what a `lambda` names, ..."""
-    parts, found = [work], []
+    found: list[Any] = []
+    parts = [work]
     for part in itertools.islice(parts, _MAX_OBJECTS):
         kind = type(part)
         if kind is tuple:

@@ -5,12 +5,12 @@ Python code runs then. So each switch has to be put on record as it happens. An
 *integration* is the patches that do so for one library.
 """
 
+import _thread
 import contextvars
 import functools
 import gc
 import os
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
 
-_lock = threading.RLock()
+_lock = _thread.RLock()
 # The variable's text as the patches were made, or None while nothing is recorded.
 _installed: str | None = None
 
@@ -103,7 +103,7 @@ def _context_of_step() -> contextvars.Context | None:
 def _watch_forks() -> None:
     def in_child() -> None:
         global _lock
-        _lock = threading.RLock()
+        _lock = _thread.RLock()
         _core.rejoin()
 
     os.register_at_fork(after_in_child=in_child)

@@ -116,6 +116,7 @@ pub fn switch(py: Python<'_>, task: Link, outermost: Link) -> Link {
             let inner = inner.take_while(|inner| inner.address() != outermost.address());
             for moved in inner.chain([outermost.clone()]) {
                 moved.home.set(now.context());
+                moved.published_in.set(0);
                 if moved.ambient.get() == former {
                     moved.ambient.set(now.ambient());
                 }

@@ -2,39 +2,16 @@
 //!
 //! A *step* is one callback of an event loop, such as a task's run from one `await` to the next.
 
-use std::ffi::c_int;
-use std::sync::OnceLock;
-
-use kernspan_probe::dynamic::Library;
-use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
-use crate::chain::{Link, Viewpoint};
+use crate::chain::{self, Link, Viewpoint};
+use crate::contexts::in_context;
 use crate::hook::Keywords;
 use crate::{generators, thread};
 
 type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
-
-/// Runs `work` in `context`, unless that is no `Context` or is in use.
-fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now<'_>)) {
-    type Switch = unsafe extern "C" fn(*mut PyObject) -> c_int;
-    static SWITCHES: OnceLock<[Option<Switch>; 2]> = OnceLock::new();
-    // SAFETY: both have had that signature since Python 3.7, though not in the stable ABI.
-    let find = |name| unsafe { Library::GLOBAL.symbol::<Switch>(name) }.ok();
-    let switches = SWITCHES.get_or_init(|| [c"PyContext_Enter", c"PyContext_Exit"].map(find));
-    let [Some(enter), Some(exit)] = *switches else { return };
-    // SAFETY: the thread is attached, the object is alive, and both functions check its class.
-    let succeeds = |switch: Switch| unsafe { switch(context.as_ptr()) } == 0;
-    let is_done = succeeds(enter) && {
-        thread::with(context.py(), work);
-        succeeds(exit)
-    };
-    if !is_done {
-        PyErr::take(context.py());
-    }
-}
 
 fn viewpoint(context: &Bound<'_, PyAny>, is_reacting: bool) -> Viewpoint {
     Viewpoint { context: context.as_ptr().addr(), is_reacting, in_generator: false }
@@ -143,19 +120,29 @@ pub fn create_task<'py>(
     }
 }
 
+/// An eager task runs its first step at once, with no hook, in a context that we learn afterwards.
 fn start_task<'py>(py: Python<'py>, create: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
-    let before = thread::with(py, |now| {
+    // Until then, the address of a local names that context.
+    let unknown = std::ptr::from_ref(&create).addr();
+    let leave = |now: &mut thread::Now<'_>| {
         now.publish();
-        now.place().clone()
-    });
+        (now.place().clone(), now.replace_context(unknown))
+    };
+    let Some((before, ours)) = thread::with(py, leave) else { return create() };
     let result = create();
-    // An eager task has run its first step already, as a part of ours.
-    if let Some(before) =
-        before.filter(|it| thread::with(py, |now| now.place() != it) == Some(true))
-    {
+    let come_back = |now: &mut thread::Now<'_>| {
+        now.replace_context(ours);
+        *now.place() != before
+    };
+    if thread::with(py, come_back) == Some(true) {
         let task = result.as_ref().ok();
         if let Some(context) = task.and_then(|task| task.call_method0("get_context").ok()) {
-            in_context(&context, |now| now.hand_over(&before.current, context.as_ptr().addr()));
+            in_context(&context, |now| {
+                let begun =
+                    chain::outwards(now.current()).take_while(|it| it.home.get() == unknown);
+                begun.for_each(|task| task.home.set(context.as_ptr().addr()));
+                now.publish();
+            });
         }
         thread::with(py, |now| now.adopt());
     }

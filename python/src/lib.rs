@@ -4,6 +4,7 @@ mod arguments;
 mod batch;
 mod carry;
 mod chain;
+mod contexts;
 mod domain;
 mod event_loop;
 mod fields;

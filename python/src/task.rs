@@ -68,6 +68,8 @@ pub struct Task {
     pub standing: Cell<Standing>,
     /// The context in which it began, as `Viewpoint::context` names it.
     pub home: Cell<usize>,
+    /// The address of the first `Context` whose variable led to it, or zero.
+    pub published_in: Cell<usize>,
     token: Cell<Token>,
     context: Cell<SpanContext>,
     /// The id of OpenTelemetry's span that was current as it began.
@@ -87,6 +89,7 @@ impl Task {
             stage: Cell::new(Stage::Fresh),
             standing: Cell::new(Standing::Usual),
             home: Cell::new(0),
+            published_in: Cell::new(0),
             token: Cell::new(Token::NONE),
             context: Cell::new(SpanContext::NONE),
             ambient: Cell::new(0),

@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 
 use crate::chain::{self, Link, Standing, Viewpoint, address};
 use crate::object::{TaskRef, with_pyo3};
-use crate::{generators, thread_end, variables};
+use crate::{contexts, generators, thread_end, variables};
 
 /// With more frames, contexts are being switched behind our back. The probe takes 200.
 const MAX_FRAMES: usize = 150;
@@ -255,6 +255,8 @@ pub struct Now<'a> {
     thread: &'a mut Thread,
     stored: Link,
     must_store: bool,
+    /// A task that has ended, and that the store takes out of the variable.
+    withdrawn: Link,
 }
 
 /// Runs `work`, which must run no Python code. `None` while the thread is ending.
@@ -275,16 +277,27 @@ pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R
         let mut thread = cell.try_borrow_mut().ok()?;
         thread.viewpoint.in_generator = in_generator;
         thread.leave_stale_frames();
-        let mut now = Now { thread: &mut thread, stored, must_store: false };
+        let mut now = Now::new(&mut thread, stored);
         let result = work(&mut now);
         if now.must_store {
-            let stored = now.stored;
+            let Now { stored, withdrawn, .. } = now;
             drop(thread);
-            variables::store(py, stored);
+            store(py, stored, withdrawn);
         }
         Some(result)
     };
     THREAD.try_with(run).ok()?
+}
+
+fn store(py: Python<'_>, link: Link, withdrawn: Link) {
+    let Some(token) = variables::store(py, link.clone()) else { return };
+    let context = contexts::of_token(&token);
+    let unpublished = chain::outwards(link).take_while(|task| task.published_in.get() == 0);
+    unpublished.for_each(|task| task.published_in.set(context));
+    // It has ended in a copy that was entered with no hook.
+    if let Some(task) = withdrawn.filter(|task| task.published_in.get() != context) {
+        task.standing.set(Standing::Abandoned);
+    }
 }
 
 #[cold]
@@ -301,8 +314,7 @@ pub fn untie_all(py: Python<'_>) {
         let Ok(mut thread) = cell.try_borrow_mut() else { return };
         thread.is_watched = false;
         if !thread.frames.is_empty() {
-            let mut now =
-                Now { thread: &mut thread, stored: variables::stored(py), must_store: false };
+            let mut now = Now::new(&mut thread, variables::stored(py));
             now.leave_all_but(0);
             now.follow();
         }
@@ -318,7 +330,12 @@ fn note_opentelemetry(cell: &RefCell<Thread>, context: Option<Bound<'_, PyAny>>)
     drop(former);
 }
 
-impl Now<'_> {
+impl<'a> Now<'a> {
+    #[inline(always)]
+    fn new(thread: &'a mut Thread, stored: Link) -> Self {
+        Self { thread, stored, must_store: false, withdrawn: None }
+    }
+
     /// False in a context that was entered with no hook, as by `Context.run`.
     #[inline(always)]
     fn is_known(&self) -> bool {
@@ -337,6 +354,10 @@ impl Now<'_> {
     /// Tells the running context from others.
     pub fn context(&self) -> usize {
         self.thread.viewpoint.context
+    }
+
+    pub fn replace_context(&mut self, context: usize) -> usize {
+        std::mem::replace(&mut self.thread.viewpoint.context, context)
     }
 
     /// The id of OpenTelemetry's current span, or zero.
@@ -387,14 +408,6 @@ impl Now<'_> {
         self.store(self.thread.viewpoint.prune(self.stored()));
         self.thread.place = Place { current: self.stored(), stored: self.stored() };
         self.follow();
-    }
-
-    /// What began inside `outer` belongs to `context`, which is running but which we took for ours.
-    pub fn hand_over(&mut self, outer: &Link, context: usize) {
-        let is_new =
-            |task: &TaskRef| task.address() != address(outer) && task.home.get() == self.context();
-        chain::outwards(self.current()).take_while(is_new).for_each(|it| it.home.set(context));
-        self.publish();
     }
 
     /// Of `tasks`, those that began here are from now on parents only inside a generator.
@@ -550,9 +563,16 @@ impl Now<'_> {
         } else if is_current {
             self.store(previous.clone());
         }
+        if let Some(job) =
+            self.thread.job.as_mut().filter(|it| viewpoint.leads_to(&it.current, task))
+        {
+            job.current = previous.clone();
+        }
         let is_at_home = is_current && task.home.get() == viewpoint.context;
-        if task.standing.get() == Standing::Usual && !is_at_home {
-            task.standing.set(Standing::Abandoned);
+        match task.standing.get() {
+            Standing::Usual if is_at_home => self.withdrawn = Some(task.clone()),
+            Standing::Usual => task.standing.set(Standing::Abandoned),
+            _ => {}
         }
         // Else asyncio tasks that each start the next would keep all their forebears alive.
         let is_reacting = task.standing.get() == Standing::Usual;

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -103,6 +104,14 @@ def test_a_generator_that_another_task_finishes(tmp_path, way):
     assert {trace.path(span) for span in trace.named("after")} == {"request/"}
 
 
+def test_a_generator_that_is_finished_in_a_copy_run_by_hand(finish):
+    generator = tokens()
+    next(generator)
+    contextvars.copy_context().run(list, generator)
+    mark("next")
+    assert finish().paths() == ["next", *whole("")]
+
+
 @contextlib.contextmanager
 def helper(name):
     with PHASES.task(name):
@@ -173,6 +182,24 @@ def test_generators_that_take_turns_in_a_pool(finish, job):
         **dict.fromkeys([11, 12, 13], "request/a"),
         **dict.fromkeys([21, 22, 23], "request/b"),
     }
+
+
+def test_steps_that_each_end_in_the_next_job(finish):
+    def steps():
+        with PHASES.task("stream"):
+            for _ in range(4):
+                with OPS.task("step"):
+                    yield True
+
+    async def main():
+        generator = steps()
+        next(generator)
+        while await asyncio.to_thread(next, generator, False):
+            pass
+        mark("next")
+
+    asyncio.run(main())
+    assert finish().paths() == ["next", "stream", *["stream/step"] * 4]
 
 
 def test_a_job_does_not_join_a_generator_that_it_could_only_reach(finish):
