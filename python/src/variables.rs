@@ -9,17 +9,18 @@ use kernspan_probe::SpanContext;
 use kernspan_probe::dynamic::Library;
 use pyo3::exceptions::PyImportError;
 use pyo3::ffi::PyObject;
-use pyo3::intern;
 use pyo3::prelude::*;
 
+use crate::chain::Link;
 use crate::gil::UnderGil;
 use crate::object::TaskRef;
-use crate::thread::Link;
 
 type Get = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut *mut PyObject) -> c_int;
 
 struct Ours {
     variable: Py<PyAny>,
+    /// Its bound method.
+    set: Py<PyAny>,
     /// `PyContextVar_Get` is public and several times faster than the method. It is not in the
     /// stable ABI, so it is looked up rather than linked.
     get: Get,
@@ -43,7 +44,8 @@ pub fn create(py: Python<'_>) -> PyResult<()> {
     // SAFETY: that has been its signature since Python 3.7.
     let get = unsafe { Library::GLOBAL.symbol::<Get>(c"PyContextVar_Get") };
     let variable = variable_type(py)?.call1(("kernspan",))?.unbind();
-    let _ = OURS.set(Ours { variable, get: get.map_err(PyImportError::new_err)? });
+    let set = variable.getattr(py, "set")?;
+    let _ = OURS.set(Ours { variable, set, get: get.map_err(PyImportError::new_err)? });
     Ok(())
 }
 
@@ -74,11 +76,9 @@ pub fn stored(py: Python<'_>) -> Link {
     TaskRef::of(&read(py, &OURS.get()?.variable)?)
 }
 
-/// It allocates, so a collection may run any code meanwhile.
-pub fn store(py: Python<'_>, task: Link) {
-    if let Some(ours) = OURS.get() {
-        let _ = ours.variable.bind(py).call_method1(intern!(py, "set"), (task,));
-    }
+/// Gives the token. It allocates, so a collection may run any code meanwhile.
+pub fn store(py: Python<'_>, task: Link) -> Option<Bound<'_, PyAny>> {
+    OURS.get()?.set.bind(py).call1((task,)).ok()
 }
 
 /// OpenTelemetry's current context. Those never change, so its identity stands for its span.

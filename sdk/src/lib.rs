@@ -110,7 +110,7 @@ pub mod __private {
     #[cfg(all(feature = "session", target_os = "linux"))]
     pub use crate::session::{engine_address, start_collectors};
     pub use crate::span::{annotate as annotate_span, enter};
-    pub use crate::task::{annotate as annotate_task, untie};
+    pub use crate::task::{annotate as annotate_task, token, untie};
 
     /// Where this crate's source lies, for the build of the C library.
     pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));

@@ -111,6 +111,12 @@ pub fn annotate(task: &Task, annotation: Annotation<'_>) {
     task.annotate(annotation);
 }
 
+/// For Python, where another thread may end it.
+#[inline(always)]
+pub fn token(task: &Task) -> Token {
+    task.token
+}
+
 /// What `event!` calls while its domain is off.
 #[inline(always)]
 pub fn skip_event(_: Option<&probe::SpanContext>) {}

@@ -334,7 +334,7 @@ impl Assembler {
 
     /// Does what had to wait until all threads had been read up to `complete_ns`.
     pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, full: impl FnMut(&mut Output)) {
-        self.opened.settle(complete_ns, timeline, &mut self.output);
+        self.opened.settle(complete_ns, &mut self.threads, timeline, &mut self.output);
         self.counters.settle(complete_ns, &mut self.output);
         let view = View {
             complete_ns,

@@ -8,6 +8,7 @@ use kernspan_probe::writer::Keyed;
 use rustc_hash::FxHashMap;
 
 use super::partial::{Change, Output, Partial};
+use super::thread::Threads;
 use crate::counts::Blemish;
 use crate::timeline::Timeline;
 
@@ -68,7 +69,13 @@ impl OpenedSpans {
         self.waiting.push(Waiting { subject, ticks, ns, action: Action::End });
     }
 
-    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, output: &mut Output) {
+    pub fn settle(
+        &mut self,
+        complete_ns: u64,
+        threads: &mut Threads,
+        timeline: &Timeline,
+        output: &mut Output,
+    ) {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|waiting| waiting.ticks);
         let ready = waiting.iter().take_while(|waiting| waiting.ns < complete_ns).count();
@@ -76,7 +83,12 @@ impl OpenedSpans {
         let ready = ready.max(waiting.len().saturating_sub(super::MAX_WAITING));
         for Waiting { subject, ns, action, .. } in waiting.drain(..ready) {
             let (span, ns) = match subject {
-                Subject::Id(span) => (span, ns),
+                Subject::Id(span) => {
+                    if !self.open.contains_key(&span) {
+                        self.open.extend(threads.untie(span, ns).map(|partial| (span, partial)));
+                    }
+                    (span, ns)
+                }
                 Subject::Key(key) => match self.look_up(key, &action, output) {
                     Some(span) => (span, if key.keyed.at_ns == 0 { ns } else { key.keyed.at_ns }),
                     None => continue,

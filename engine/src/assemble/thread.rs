@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::history::{History, Owner};
 use super::partial::{Output, Partial};
-use crate::Text;
+use crate::{Text, Value, conventions};
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;
@@ -17,6 +17,18 @@ const MAX_HISTORY: usize = 800_000;
 pub(super) enum Frame {
     Span(Partial),
     Entered(SpanContext),
+    /// Another thread has ended its span. This blank one takes what is still added to the frame.
+    Ended(Partial),
+}
+
+impl Frame {
+    #[inline(always)]
+    fn context(&self) -> &SpanContext {
+        match self {
+            Self::Span(partial) | Self::Ended(partial) => &partial.span.context,
+            Self::Entered(context) => context,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -38,10 +50,7 @@ impl Thread {
 
     #[inline(always)]
     pub fn current(&self) -> Option<&SpanContext> {
-        self.stack.last().map(|frame| match frame {
-            Frame::Span(partial) => &partial.span.context,
-            Frame::Entered(context) => context,
-        })
+        self.stack.last().map(Frame::context)
     }
 
     /// Its name, for a span whose parent does not show it.
@@ -55,7 +64,8 @@ impl Thread {
         if self.in_gap {
             Owner::Unknown
         } else {
-            self.current().copied().map_or(Owner::Nobody, Owner::Span)
+            let open = self.stack.iter().rfind(|frame| !matches!(frame, Frame::Ended(_)));
+            open.map_or(Owner::Nobody, |frame| Owner::Span(*frame.context()))
         }
     }
 
@@ -97,7 +107,7 @@ impl Thread {
     #[inline(always)]
     pub fn span_mut(&mut self, above: usize) -> Option<&mut Partial> {
         match self.stack.iter_mut().nth_back(above)? {
-            Frame::Span(partial) => Some(partial),
+            Frame::Span(partial) | Frame::Ended(partial) => Some(partial),
             Frame::Entered(_) => None,
         }
     }
@@ -108,6 +118,20 @@ impl Thread {
             return self.stack.pop();
         }
         Some(self.stack.remove(self.stack.len().checked_sub(above + 1)?))
+    }
+
+    /// Takes a span off the stack for another thread, which ends it at `ns`.
+    fn give_up(&mut self, span: u64, ns: u64) -> Option<Partial> {
+        let began =
+            |frame: &Frame| matches!(frame, Frame::Span(it) if it.span.context.span == span);
+        let index = self.stack.iter().position(began)?;
+        self.before_change(ns);
+        let mut blank = Partial { span: Box::default(), start_ns: ns };
+        blank.span.context = *self.stack[index].context();
+        match std::mem::replace(&mut self.stack[index], Frame::Ended(blank)) {
+            Frame::Span(partial) => Some(partial),
+            _ => None,
+        }
     }
 
     fn is_worth_keeping(&self, forgotten_until: &mut u64) -> bool {
@@ -156,6 +180,13 @@ impl Threads {
         if !has_ended || thread.is_worth_keeping(&mut self.forgotten_until) {
             self.by_id.insert(thread.id, thread);
         }
+    }
+
+    /// Takes a span from the thread that it is tied to, since another one ends it at `ns`.
+    pub fn untie(&mut self, span: u64, ns: u64) -> Option<Partial> {
+        let mut partial = self.by_id.values_mut().find_map(|thread| thread.give_up(span, ns))?;
+        partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
+        Some(partial)
     }
 
     pub fn owner(&self, thread: u32, ns: u64) -> Owner {

@@ -51,6 +51,13 @@ impl OpenSpan {
         Self { context: Some(parent), epoch: Some(NO_EPOCH) }
     }
 
+    /// Lets another thread add to and end the span that a frame began. `None` if it began none. The
+    /// frame's own thread must still [`untie`] it.
+    pub fn of_frame(token: Token, context: SpanContext) -> Option<Self> {
+        (token == Token(context.span) && token != Token::NONE)
+            .then(|| Self { context: Some(context), epoch: Some(process::epoch()) })
+    }
+
     /// The parent for its children.
     pub fn context(&self) -> Option<SpanContext> {
         self.context
