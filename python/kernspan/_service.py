@@ -7,8 +7,7 @@ of the first provider whose span a marker or a kernel could have as its parent.
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 from urllib.parse import unquote
 
 from . import _core
@@ -46,17 +45,6 @@ def look() -> None:
     resource = getattr(provider, "resource", None)
     if resource is not None or not _told:
         _take(resource)
-
-
-def then_look(set_provider: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps the function that sets the global provider."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = set_provider(*args, **kwargs)
-        look()
-        return result
-
-    return call
 
 
 def notice(span: object) -> None:

@@ -1,0 +1,219 @@
+//! What runs around the functions of asyncio and uvloop, each as the `around` of a `Hook`.
+//!
+//! A *step* is one callback of an event loop, such as a task's run from one `await` to the next.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
+
+use crate::chain::{self, Link, Viewpoint};
+use crate::contexts::in_context;
+use crate::hook::Keywords;
+use crate::{generators, thread};
+
+type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
+
+fn viewpoint(context: &Bound<'_, PyAny>, is_reacting: bool) -> Viewpoint {
+    Viewpoint { context: context.as_ptr().addr(), is_reacting, in_generator: false }
+}
+
+/// The context of the `asyncio.Handle` at `index`.
+fn context_of<'py>(arguments: &Bound<'py, PyTuple>, index: usize) -> Option<Bound<'py, PyAny>> {
+    arguments.get_item(index).ok()?.getattr(intern!(arguments.py(), "_context")).ok()
+}
+
+/// Around asyncio's `Handle._run`.
+#[pyfunction]
+pub fn run_handle<'py>(
+    timer_class: &Bound<'py, PyAny>,
+    run: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let Some(context) = context_of(arguments, 0) else {
+        return run.call(arguments, keywords.as_ref());
+    };
+    let is_timer = arguments.get_borrowed_item(0)?.is_exact_instance(timer_class);
+    in_context(&context, |now| now.begin_step(viewpoint(&context, is_timer)));
+    let result = run.call(arguments, keywords.as_ref());
+    in_context(&context, |now| now.end_step());
+    result
+}
+
+/// Around asyncio's `_add_callback`, which makes the handle of a ready socket or of a signal due.
+#[pyfunction]
+pub fn add_callback<'py>(
+    add: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    if let Some(context) = context_of(arguments, 1) {
+        in_context(&context, |now| now.forget_ended());
+    }
+    add.call(arguments, keywords.as_ref())
+}
+
+/// Around a transport's `resume_reading`, which in asyncio gives the caller's context to all that
+/// the connection brings from then on. That caller is a request, and the next is no part of it.
+#[pyfunction]
+pub fn resume_reading<'py>(
+    resume: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    under(resume.py(), None, || resume.call(arguments, keywords.as_ref()))
+}
+
+/// Runs `work` with `task` as the innermost one.
+fn under<R>(py: Python<'_>, task: Link, work: impl FnOnce() -> R) -> R {
+    let former = thread::with(py, |now| now.switch(task));
+    let result = work();
+    former.and_then(|former| thread::with(py, |now| now.switch(former)));
+    result
+}
+
+/// Around uvloop's `call_soon` and `call_later`. Its handles are compiled, so we wrap the callback.
+#[pyfunction]
+pub fn schedule<'py>(
+    is_timer: bool,
+    schedule: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let (py, index) = (arguments.py(), 1 + usize::from(is_timer));
+    let context = keywords.as_ref().and_then(|it| it.get_item(intern!(py, "context")).ok()?);
+    let context = context.filter(|context| !context.is_none());
+    if context.is_none() {
+        thread::with(py, |now| now.publish());
+    }
+    let Some(callback) = arguments.get_item(index).ok().filter(|it| it.is_callable()) else {
+        return schedule.call(arguments, keywords.as_ref());
+    };
+    let viewpoint = viewpoint(context.as_ref().unwrap_or(&callback), is_timer);
+    let step = Bound::new(py, Step { callback: callback.unbind(), viewpoint })?.into_any();
+    let replace = |(at, argument)| if at == index { step.clone() } else { argument };
+    schedule.call(PyTuple::new(py, arguments.iter().enumerate().map(replace))?, keywords.as_ref())
+}
+
+/// Around `copy_context`.
+#[pyfunction]
+pub fn copy_context<'py>(
+    copy: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    thread::with(copy.py(), |now| now.publish());
+    copy.call(arguments, keywords.as_ref())
+}
+
+/// Around a loop's `create_task`.
+#[pyfunction]
+pub fn create_task<'py>(
+    create: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let (py, create) = (create.py(), || create.call(arguments, keywords.as_ref()));
+    match arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work)) {
+        None => start_task(py, create),
+        resumed => under(py, resumed, || start_task(py, create)),
+    }
+}
+
+/// An eager task runs its first step at once, with no hook, in a context that we learn afterwards.
+fn start_task<'py>(py: Python<'py>, create: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
+    // Until then, the address of a local names that context.
+    let unknown = std::ptr::from_ref(&create).addr();
+    let leave = |now: &mut thread::Now<'_>| {
+        now.publish();
+        (now.place().clone(), now.replace_context(unknown))
+    };
+    let Some((before, ours)) = thread::with(py, leave) else { return create() };
+    let result = create();
+    let come_back = |now: &mut thread::Now<'_>| {
+        now.replace_context(ours);
+        *now.place() != before
+    };
+    if thread::with(py, come_back) == Some(true) {
+        let task = result.as_ref().ok();
+        if let Some(context) = task.and_then(|task| task.call_method0("get_context").ok()) {
+            in_context(&context, |now| {
+                let begun =
+                    chain::outwards(now.current()).take_while(|it| it.home.get() == unknown);
+                begun.for_each(|task| task.home.set(context.as_ptr().addr()));
+                now.publish();
+            });
+        }
+        thread::with(py, |now| now.adopt());
+    }
+    result
+}
+
+/// Around a loop's `_asyncgen_finalizer_hook`, which has a dropped generator closed later.
+#[pyfunction]
+pub fn finalize_generator<'py>(
+    finalize: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    if let Ok(generator) = arguments.get_item(1) {
+        let held = generators::held_by(&generator);
+        thread::with(finalize.py(), |now| now.suspend_own(&held));
+    }
+    finalize.call(arguments, keywords.as_ref())
+}
+
+/// Around a loop's `run_forever`.
+#[pyfunction]
+pub fn run_loop<'py>(
+    run: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Keywords<'py>,
+) -> Outcome<'py> {
+    let outer = thread::with(run.py(), |now| now.begin_loop());
+    let result = run.call(arguments, keywords.as_ref());
+    outer.and_then(|outer| thread::with(run.py(), |now| now.end_loop(outer)));
+    result
+}
+
+/// The hooks have been installed: in a step that runs in `context`, or outside any event loop.
+#[pyfunction]
+pub fn begin_following(py: Python<'_>, context: Option<Bound<'_, PyAny>>) {
+    thread::with(py, |now| now.begin_following(context.map(|it| viewpoint(&it, false))));
+}
+
+/// A callback of uvloop, around which the thread shows the callback's context.
+#[pyclass(frozen, module = "kernspan._core")]
+struct Step {
+    callback: Py<PyAny>,
+    viewpoint: Viewpoint,
+}
+
+#[pymethods]
+impl Step {
+    #[pyo3(signature = (*arguments))]
+    fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
+        let py = arguments.py();
+        thread::with(py, |now| now.begin_step(self.viewpoint));
+        let result = self.callback.call1(py, arguments);
+        thread::with(py, |now| now.end_step());
+        result
+    }
+
+    /// uvloop's messages are to show the callback itself.
+    fn __getattr__(&self, name: &Bound<'_, PyString>) -> PyResult<Py<PyAny>> {
+        self.callback.getattr(name.py(), name)
+    }
+
+    fn __repr__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        self.callback.bind(py).repr()
+    }
+
+    fn __str__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
+        self.callback.bind(py).str()
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.callback)
+    }
+}
