@@ -3,6 +3,7 @@
 
 int (*kernspan_cuda_target)(void);
 int (*kernspan_nvtx_target)(void *get_export_table);
+int (*kernspan_nvtx_extension_target)(void *module);
 int (*kernspan_layer_info_target)(unsigned key, unsigned long room, void *value, void *size);
 int (*kernspan_init_layer_target)(unsigned count, void *below, void *our_count, void *our_table);
 int (*kernspan_deinit_layer_target)(void);
@@ -11,6 +12,10 @@ int InitializeInjection(void) { return kernspan_cuda_target ? kernspan_cuda_targ
 
 int InitializeInjectionNvtx2(void *get_export_table) {
     return kernspan_nvtx_target ? kernspan_nvtx_target(get_export_table) : 0;
+}
+
+int InitializeInjectionNvtxExtension(void *module) {
+    return kernspan_nvtx_extension_target ? kernspan_nvtx_extension_target(module) : 0;
 }
 
 /* Nothing names this library as a layer before the targets are set. */

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Once;
 
 use kernspan_cuda_sys::nvtx::InitializeInjection;
+use kernspan_cuda_sys::nvtx_payload;
 use kernspan_opencl_sys::{GetLayerInfo, InitLayer};
 use kernspan_probe::dynamic::{self, Library};
 use kernspan_probe::process::ENGINE_VARIABLE;
@@ -64,6 +65,9 @@ fn load() -> Result<(), String> {
             cuda::initialize_injection;
         *library.symbol::<*mut InitializeInjection>(c"kernspan_nvtx_target")? =
             nvtx::collector::initialize_injection;
+        *library.symbol::<*mut nvtx_payload::InitializeInjection>(
+            c"kernspan_nvtx_extension_target",
+        )? = nvtx::collector::initialize_extension;
         *library.symbol::<*mut GetLayerInfo>(c"kernspan_layer_info_target")? = opencl::layer_info;
         *library.symbol::<*mut InitLayer>(c"kernspan_init_layer_target")? = opencl::init_layer;
         *library.symbol::<*mut extern "C" fn() -> i32>(c"kernspan_deinit_layer_target")? =

@@ -78,6 +78,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// An array that C has passed, which is empty if it cannot be one.
+///
+/// # Safety
+///
+/// `first` must be null, or point at `count` values.
+unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    let is_possible = !first.is_null()
+        && first.is_aligned()
+        && count.checked_mul(size_of::<T>()).is_some_and(|bytes| isize::try_from(bytes).is_ok());
+    // SAFETY: the caller vouches for what the checks leave.
+    if is_possible { unsafe { std::slice::from_raw_parts(first, count) } } else { &[] }
+}
+
 /// The clock that CUPTI and PTI stamp with unless they are given another.
 extern "C" fn wall_clock_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64

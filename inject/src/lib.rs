@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 
 use kernspan_cuda_sys::nvtx::GetExportTable;
+use kernspan_cuda_sys::nvtx_payload::ModuleInfo;
 use kernspan_device::{cuda, level_zero, nvtx, opencl};
 use kernspan_itt::collector;
 use kernspan_probe::contain_panic;
@@ -42,6 +43,17 @@ pub extern "C" fn InitializeInjection() -> c_int {
 pub unsafe extern "C" fn InitializeInjectionNvtx2(get_table: Option<GetExportTable>) -> c_int {
     // SAFETY: the caller's promise is the same.
     unsafe { nvtx::collector::initialize_injection(get_table) }
+}
+
+/// What each extension of NVTX looks for in a tool.
+///
+/// # Safety
+///
+/// As for [`nvtx::collector::initialize_extension`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtxExtension(module: *const ModuleInfo) -> c_int {
+    // SAFETY: the caller's promise is the same.
+    unsafe { nvtx::collector::initialize_extension(module) }
 }
 
 /// What an OpenCL loader first asks a layer.

@@ -139,6 +139,7 @@ pub struct Api {
     _process_id: u32,
     pub thread_id: u32,
     pub correlation_id: u32,
+    pub return_value: u32,
 }
 
 pub type BufferRequested =

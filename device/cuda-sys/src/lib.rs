@@ -8,6 +8,7 @@
 
 pub mod cupti;
 pub mod nvtx;
+pub mod nvtx_payload;
 
 /// Where this crate's source lies, for the build of the injected library.
 pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));

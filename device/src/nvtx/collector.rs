@@ -4,12 +4,17 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
-use kernspan_probe::writer::{self, Kind, Marker, OpenSpan, Pick};
-use kernspan_probe::{Loss, NameSite, contain_panic, control, process};
+use kernspan_cuda_sys::nvtx_payload::{self as ext, Data, EnumAttr, ModuleInfo, SchemaAttr};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Pick};
+use kernspan_probe::{Loss, Name, NameSite, TextMap, contain_panic, control, process};
 
 use super::message::{Handle, Message, narrow, wide};
+use super::payload::{Payloads, map_key, registry};
 
 type Domain = Option<&'static Handle>;
+
+/// The base addresses of the libraries whose NVTX calls us.
+static CLIENTS: TextMap<()> = TextMap::new();
 
 /// `InitializeInjectionNvtx2`, which each library that has NVTX in it calls once.
 ///
@@ -63,7 +68,56 @@ pub unsafe extern "C" fn initialize_injection(get_table: Option<GetExportTable>)
             }
         }
     }
+    let library = get_table.map(|function| library_key(function as _));
+    contain_panic(|| CLIENTS.get_or_insert(&library?, |_| ()));
     1
+}
+
+/// `InitializeInjectionNvtxExtension`, which each library calls once for each extension that it uses.
+///
+/// # Safety
+///
+/// `module` must be null or as NVTX defines it.
+pub unsafe extern "C" fn initialize_extension(module: *const ModuleInfo) -> c_int {
+    let functions: [(usize, *const c_void); 8] = [
+        (ext::CBID_PAYLOAD_SCHEMA_REGISTER, register_schema as _),
+        (ext::CBID_PAYLOAD_ENUM_REGISTER, register_enum as _),
+        (ext::CBID_MARK_PAYLOAD, with_payloads::<Mark> as _),
+        (ext::CBID_RANGE_PUSH_PAYLOAD, with_payloads::<Push> as _),
+        (ext::CBID_RANGE_POP_PAYLOAD, pop_with_payloads as _),
+        (ext::CBID_RANGE_START_PAYLOAD, with_payloads::<Start> as _),
+        (ext::CBID_RANGE_END_PAYLOAD, end_with_payloads as _),
+        (ext::CBID_DOMAIN_IS_ENABLED, is_enabled as _),
+    ];
+    let is_known = |module: &&ModuleInfo| {
+        (module.module_id, module.compat_id >> 8) == (ext::MODULE_ID, ext::COMPAT_MAJOR)
+            && module.segments_count > 0
+    };
+    // SAFETY: the caller vouches for the module, and each function has the type of its slot.
+    unsafe {
+        let segment = module.as_ref().filter(is_known).and_then(|module| module.segments.as_ref());
+        let Some(segment) = segment else { return 0 };
+        // A library whose core started before `init()` pops nothing plainly, so a range that it pushed
+        // here would stay open for ever.
+        if CLIENTS.get(&library_key(segment.function_slots.cast())).is_none() {
+            return 0;
+        }
+        for (id, function) in functions.into_iter().filter(|(id, _)| *id < segment.slot_count) {
+            *segment.function_slots.add(id) = function;
+        }
+    }
+    1
+}
+
+/// The same for all addresses in one library.
+fn library_key(address: *const c_void) -> [u8; 32] {
+    // SAFETY: the pointer is to a live local, for which zeros are valid. The address is not read.
+    let library = unsafe {
+        let mut library: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address, &mut library);
+        library
+    };
+    map_key(library.dli_fbase.addr() as u64, 0)
 }
 
 /// A call that NVTX has in a form for each way of passing its text.
@@ -128,7 +182,7 @@ fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C
         }
         let ambient = process::ambient();
         let ambient = ambient.as_ref();
-        Some(message().with_parts(|name, fields| {
+        Some(message().with_parts(key(domain), |name, fields| {
             C::record(&Marker { fields, ambient, ..Marker::new(scope, name) }, key(domain))
         }))
     };
@@ -156,6 +210,66 @@ unsafe extern "C" fn in_domain<C: Call>(
 ) -> C::Output {
     // SAFETY: NVTX takes such attributes, and handles come from this tool.
     call::<C>(domain, || unsafe { Message::from_attributes(attributes) })
+}
+
+unsafe extern "C" fn with_payloads<C: Call>(
+    domain: Domain,
+    data: *const Data,
+    count: usize,
+) -> C::Output {
+    // SAFETY: NVTX takes such a list.
+    call::<C>(domain, || Message::from_payloads(unsafe { Payloads::new(data, count) }))
+}
+
+unsafe extern "C" fn pop_with_payloads(domain: Domain, data: *const Data, count: usize) -> c_int {
+    let range = Pick::Keyed(Kind::NvtxRange, key(domain));
+    contain_panic(|| {
+        // SAFETY: NVTX takes such a list.
+        let payloads = unsafe { Payloads::new(data, count) };
+        if payloads.is_empty() || !process::is_recording() || writer::is_skipped(range) {
+            return;
+        }
+        // Only the innermost span can get another name.
+        let renames = writer::context_of(range).is_some_and(|it| Some(it) == writer::current(None));
+        payloads.with_fields(key(domain), &[], renames, |message, fields| {
+            message.into_iter().for_each(|text| writer::rename(Name::inline(text)));
+            writer::annotate(range, Annotation::Fields(fields));
+        });
+    });
+    pop_in_domain(domain)
+}
+
+unsafe extern "C" fn end_with_payloads(
+    domain: Domain,
+    range: u64,
+    data: *const Data,
+    count: usize,
+) {
+    contain_panic(|| {
+        // SAFETY: NVTX takes such a list.
+        let payloads = unsafe { Payloads::new(data, count) };
+        if range != 0 && !payloads.is_empty() {
+            payloads.with_fields(key(domain), &[], false, |_, fields| {
+                writer::annotate_opened(range, Annotation::Fields(fields));
+            });
+        }
+    });
+    end(range);
+}
+
+/// Always, since callers remember the answer, and recording may be switched on later.
+extern "C" fn is_enabled(_: Domain) -> u8 {
+    1
+}
+
+unsafe extern "C" fn register_schema(domain: Domain, attributes: *const SchemaAttr) -> u64 {
+    // SAFETY: NVTX takes such attributes.
+    contain_panic(|| unsafe { registry::add_schema(key(domain), attributes) }).unwrap_or(0)
+}
+
+unsafe extern "C" fn register_enum(domain: Domain, attributes: *const EnumAttr) -> u64 {
+    // SAFETY: NVTX takes such attributes.
+    contain_panic(|| unsafe { registry::add_enum(key(domain), attributes) }).unwrap_or(0)
 }
 
 extern "C" fn pop() -> c_int {

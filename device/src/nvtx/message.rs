@@ -2,9 +2,18 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
+use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes};
+use kernspan_cuda_sys::nvtx_payload;
 use kernspan_probe::{Field, Loss, MAX_TEXT, Name, NameSite, TextMap, Value, writer};
+
+use super::payload::{Payloads, map_key};
+
+const UNNAMED: &CStr = c"(unnamed)";
+
+/// Each handle by its address, for those that come in payloads, where a wrong schema can point anywhere.
+static BY_ADDRESS: TextMap<&Handle> = TextMap::new();
 
 /// What a domain handle and a registered string handle point at.
 pub(super) struct Handle {
@@ -20,10 +29,18 @@ impl Handle {
             id: Name::intern(text.to_bytes()).id,
             text: text.to_bytes().into(),
         });
-        if handle.is_none() {
-            writer::count_loss(Loss::Unnamed, 1);
+        match handle {
+            Some(handle) => {
+                BY_ADDRESS
+                    .get_or_insert(&map_key(ptr::from_ref(handle).addr() as u64, 0), |_| handle);
+            }
+            None => writer::count_loss(Loss::Unnamed, 1),
         }
         handle
+    }
+
+    pub fn at(address: u64) -> Option<&'static Self> {
+        BY_ADDRESS.get(&map_key(address, 0)).copied()
     }
 
     pub fn name(&self) -> Name<'_> {
@@ -36,7 +53,7 @@ impl Handle {
 /// `text` must be null or a C string.
 pub(super) unsafe fn narrow<'a>(text: *const c_char) -> Cow<'a, [u8]> {
     // SAFETY: the caller vouches for it.
-    if text.is_null() { c"(unnamed)" } else { unsafe { CStr::from_ptr(text) } }.to_bytes().into()
+    if text.is_null() { UNNAMED } else { unsafe { CStr::from_ptr(text) } }.to_bytes().into()
 }
 
 /// # Safety
@@ -44,7 +61,7 @@ pub(super) unsafe fn narrow<'a>(text: *const c_char) -> Cow<'a, [u8]> {
 /// `text` must be null or a wide string, which on Linux is UTF-32.
 pub(super) unsafe fn wide<'a>(text: *const u32) -> Cow<'a, [u8]> {
     if text.is_null() {
-        return b"(unnamed)".into();
+        return UNNAMED.to_bytes().into();
     }
     // SAFETY: the string is read up to its zero and no further.
     let units =
@@ -60,11 +77,16 @@ pub(super) struct Message<'a> {
     text: Cow<'a, [u8]>,
     payload: Option<Value<'static>>,
     category: u32,
+    payloads: Payloads<'a>,
 }
 
 impl<'a> Message<'a> {
     pub fn plain(text: Cow<'a, [u8]>) -> Self {
-        Self { id: 0, text, payload: None, category: 0 }
+        Self { id: 0, text, payload: None, category: 0, payloads: Payloads::NONE }
+    }
+
+    pub fn from_payloads(payloads: Payloads<'a>) -> Self {
+        Self { payloads, ..Self::plain(UNNAMED.to_bytes().into()) }
     }
 
     /// # Safety
@@ -87,7 +109,7 @@ impl<'a> Message<'a> {
                 }
                 (nvtx::MESSAGE_TYPE_UNICODE, _) => (0, wide(message.cast())),
                 (nvtx::MESSAGE_TYPE_ASCII, _) => (0, narrow(message.cast())),
-                _ => (0, narrow(std::ptr::null())),
+                _ => (0, UNNAMED.to_bytes().into()),
             }
         };
         let payload = match attributes.payload_type {
@@ -99,10 +121,20 @@ impl<'a> Message<'a> {
             nvtx::PAYLOAD_TYPE_FLOAT => Some(Value::Float(f32::from_bits(bits as u32).into())),
             _ => None,
         };
-        Self { id, text, payload, category }
+        let count = match attributes.payload_type {
+            nvtx_payload::TYPE_EXT => attributes.reserved0.try_into().unwrap_or(0),
+            _ => 0,
+        };
+        // SAFETY: with that type, the payload is the address of so many.
+        let payloads = unsafe { Payloads::new(ptr::with_exposed_provenance(bits as usize), count) };
+        Self { id, text, payload, category, payloads }
     }
 
-    pub fn with_parts<R>(&self, take: impl FnOnce(Name<'_>, &[Field<'_>]) -> R) -> R {
+    pub fn with_parts<R>(
+        &self,
+        domain_key: u64,
+        take: impl FnOnce(Name<'_>, &[Field<'_>]) -> R,
+    ) -> R {
         static KEYS: [NameSite; 3] = [const { NameSite::new() }; 3];
         let (text, detail) =
             if self.id == 0 { split_detail(&self.text) } else { (&*self.text, None) };
@@ -119,7 +151,14 @@ impl<'a> Message<'a> {
                 count += 1;
             }
         }
-        take(Name { id: self.id, text }, &fields[..count])
+        let (name, fields) = (Name { id: self.id, text }, &fields[..count]);
+        if self.payloads.is_empty() {
+            return take(name, fields);
+        }
+        let takes_message = text == UNNAMED.to_bytes();
+        self.payloads.with_fields(domain_key, fields, takes_message, |message, fields| {
+            take(message.map_or(name, Name::inline), fields)
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod collector;
 pub mod emit;
 mod message;
+mod payload;
 
 /// Names the tool that NVTX loads.
 pub const TOOL_VARIABLE: &str = "NVTX_INJECTION64_PATH";

@@ -5,8 +5,8 @@ use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use kernspan_cuda_sys::{cupti, nvtx};
-use kernspan_tests::component;
+use kernspan_cuda_sys::{cupti, nvtx, nvtx_payload};
+use kernspan_tests::{component, in_repository};
 
 use crate::c_programs::nvidia;
 
@@ -89,7 +89,8 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
             start,
             end,
             thread_id,
-            correlation_id
+            correlation_id,
+            return_value
         );
         constants!(
             claims,
@@ -202,4 +203,61 @@ fn nvtx_structs_and_constants_are_those_of_its_headers() {
         ));
     }
     assert_compiles("nvtx3/nvToolsExt.h", &claims, &[nvidia("nvtx-13.0.85", "include")]);
+}
+
+#[test]
+fn the_payload_extensions_structs_and_constants_are_those_of_its_header() {
+    use nvtx_payload::*;
+    let mut claims = Claims::new();
+    fields!(
+        claims,
+        ModuleInfo,
+        "nvtxExtModuleInfo_t",
+        module_id,
+        compat_id,
+        segments_count,
+        segments
+    );
+    fields!(claims, ModuleSegment, "nvtxExtModuleSegment_t", slot_count, function_slots);
+    fields!(claims, Data, "nvtxPayloadData_t", schema_id, size, payload);
+    fields!(claims, SchemaEntry, "nvtxPayloadSchemaEntry_t", flags, entry_type as "type", name, array_or_union_detail, offset);
+    fields!(claims, SchemaAttr, "nvtxPayloadSchemaAttr_t", field_mask, schema_type as "type", entries, num_entries, payload_static_size, pack_align, schema_id);
+    fields!(claims, EnumEntry, "nvtxPayloadEnum_t", name, value, is_flag);
+    fields!(
+        claims,
+        EnumAttr,
+        "nvtxPayloadEnumAttr_t",
+        field_mask,
+        entries,
+        num_entries,
+        size_of_enum,
+        schema_id
+    );
+    claims.extend([
+        ("sizeof(nvtxPayloadData_t)".into(), size_of::<Data>() as i64),
+        ("sizeof(nvtxPayloadSchemaEntry_t)".into(), size_of::<SchemaEntry>() as i64),
+        ("sizeof(nvtxPayloadEnum_t)".into(), size_of::<EnumEntry>() as i64),
+        ("NVTX_EXT_PAYLOAD_MODULEID".into(), MODULE_ID.into()),
+        ("NVTX_EXT_PAYLOAD_COMPATID / 256".into(), COMPAT_MAJOR.into()),
+        ("NVTX_PAYLOAD_TYPE_EXT".into(), TYPE_EXT.into()),
+    ]);
+    // The rest are too many to list again, and have the header's own names.
+    let source =
+        std::fs::read_to_string(in_repository("device/cuda-sys/src/nvtx_payload.rs")).unwrap();
+    let constants = source.lines().filter_map(|line| {
+        let (name, rest) = line.strip_prefix("pub const ")?.split_once(": ")?;
+        Some((name, rest.split_once(" = ")?.1.strip_suffix(';')?))
+    });
+    for (name, value) in constants {
+        let theirs = match name.split_once('_').unwrap() {
+            ("CBID", call) => {
+                format!("NVTX3EXT_CBID_{}", camel_case(&format!("nvtx_{}", call.to_lowercase())))
+            }
+            ("ENTRY" | "SCHEMA" | "ENUM", _) => format!("NVTX_PAYLOAD_{name}"),
+            _ => continue,
+        };
+        claims.push((format!("({theirs} == (0ull + {value}))"), 1));
+    }
+    assert!(claims.len() > 100);
+    assert_compiles("nvtx3/nvToolsExtPayload.h", &claims, &[nvidia("nvtx-13.0.85", "include")]);
 }
