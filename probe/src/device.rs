@@ -152,7 +152,7 @@ pub enum CallRole {
     Wait,
     /// It asks whether the device has finished.
     Poll,
-    /// It may take long, as allocating and compiling do.
+    /// It gives the device no work, but may take long, as allocating and compiling do.
     Other,
 }
 

@@ -15,7 +15,7 @@ use kernspan_engine::{Counts, Resource, Span, Text, Value};
 use crate::{CallKind, DeviceWork, ProcessKey, Processes, Role};
 use devices::Devices;
 use gaps::Activity;
-use launches::Launches;
+pub(crate) use launches::Launches;
 use rows::Rows;
 use tree::Tree;
 
@@ -142,8 +142,8 @@ impl Profiler {
         self.calls.all[row as usize].durations.add_many(span.duration(), count);
         let time = (span.start, span.end);
         self.recent_calls[1].push(Activity { is_call: true, row, process, time });
-        if let (CallKind::Launch, Some(correlation)) = (kind, span.count("gpu.correlation_id")) {
-            self.launches.note_launch(process, correlation);
+        if let Some(correlation) = span.count("gpu.correlation_id") {
+            self.launches.note_call(process, correlation, kind, &span.name, span.duration());
         }
     }
 

@@ -55,11 +55,11 @@ pub(super) unsafe extern "C" fn completed(
         // One that is not ours was lent by a profiler before us.
         let Some(words) = pool().lent.extract_if(.., is_returned).next() else { return };
         if let Some(cupti) = CUPTI.get().filter(|_| used > 0 && process::is_recording()) {
-            let mut record = ptr::null();
+            let (mut record, mut reader) = (ptr::null(), records::Reader::default());
             // SAFETY: CUPTI has filled `used` bytes, and gives pointers to whole records in them.
             unsafe {
                 while (cupti.next_record)(buffer, used, &mut record) == cupti::SUCCESS {
-                    records::write(record, &cupti.apis);
+                    reader.write(record, &cupti.apis);
                 }
             }
         }

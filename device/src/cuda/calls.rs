@@ -1,4 +1,5 @@
-//! The CUDA calls that we trace: those that launch work, wait or ask for it, allocate, or load code.
+//! The CUDA calls that we trace: those that launch work, wait or ask for it, allocate, load code, or
+//! make graphs.
 //!
 //! They are picked by name, since each version of CUDA adds some.
 
@@ -59,9 +60,19 @@ fn role(name: &str) -> Option<CallRole> {
     } else if ["EventQuery", "StreamQuery"].contains(&verb) {
         Some(CallRole::Poll)
     } else {
-        starts_with_any(&SLOW_CALLS).then_some(CallRole::Other)
+        (starts_with_any(&SLOW_CALLS) || starts_with_any(&CAPTURE_CALLS)).then_some(CallRole::Other)
     }
 }
+
+/// Whether a launch may succeed and give the device nothing to do: a copy or fill of no bytes, or a
+/// graph with no kernel, copy or fill.
+pub(super) fn may_be_empty(name: Name<'_>) -> bool {
+    let verb = name.text.strip_prefix(b"cuda").or_else(|| name.text.strip_prefix(b"cu"));
+    !verb.is_some_and(|verb| verb.starts_with(b"Launch"))
+}
+
+/// They show which launches went into a graph, and not to the device.
+const CAPTURE_CALLS: [&str; 2] = ["StreamBeginCapture", "StreamEndCapture"];
 
 const SLOW_CALLS: [&str; 9] = [
     "Malloc",
@@ -88,7 +99,7 @@ mod tests {
             ),
             (Some(CallRole::Wait), "cuCtxSynchronize cudaEventSynchronize cudaMemcpy cuMemcpyDtoH"),
             (Some(CallRole::Poll), "cudaEventQuery cuStreamQuery"),
-            (Some(CallRole::Other), "cudaMalloc cuMemFree cuModuleLoadData"),
+            (Some(CallRole::Other), "cudaMalloc cuMemFree cuModuleLoadData cudaStreamEndCapture"),
             (None, "cuGraphAddMemcpyNode cudaGetLastError INVALID"),
         ] {
             names.split(' ').for_each(|name| assert_eq!(role(name), expected, "{name}"));

@@ -1,13 +1,18 @@
 //! Turns CUPTI's records into ours. Work and the call that launched it come apart, in any order,
 //! and the engine pairs them by correlation id.
 
+use std::collections::VecDeque;
 use std::ffi::CStr;
+use std::sync::Mutex;
 
 use kernspan_cuda_sys::cupti;
-use kernspan_probe::{DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, writer};
+use kernspan_probe::{
+    CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, writer,
+};
 
 use super::cupti::Api;
-use super::driver;
+use super::{calls, driver};
+use crate::lock;
 
 /// The fields that all records of work have under the same names, at different offsets.
 macro_rules! work {
@@ -28,97 +33,140 @@ macro_rules! work {
     };
 }
 
-/// # Safety
+/// The id of the last work in each of the last buffers. Its call may open another buffer.
+static LAST_WORK: Mutex<VecDeque<u32>> = Mutex::new(VecDeque::new());
+const REMEMBERED_BUFFERS: usize = 256;
+
+/// Goes through one buffer.
 ///
-/// `record` must point at a whole record of CUPTI's.
-pub(super) unsafe fn write(record: *const u32, apis: &[Api]) {
-    // SAFETY: the kind says which struct the record is. A kernel's name is null or a C string.
-    let (work, name) = unsafe {
-        match *record {
-            cupti::ACTIVITY_KIND_CONCURRENT_KERNEL => {
-                let kernel = &*record.cast::<cupti::Kernel>();
-                let shape = KernelShape {
-                    grid: kernel.grid,
-                    block: kernel.block,
-                    registers: kernel.registers_per_thread.into(),
-                    shared_memory: kernel
-                        .static_shared_memory
-                        .saturating_add(kernel.dynamic_shared_memory),
-                };
-                let name =
-                    if kernel.name.is_null() { c"(unnamed)" } else { CStr::from_ptr(kernel.name) };
-                (
-                    DeviceWork {
-                        shape,
-                        queue: Some(kernel.channel_id),
-                        ..work!(kernel, DeviceOp::Kernel)
-                    },
-                    name,
-                )
-            }
-            cupti::ACTIVITY_KIND_MEMCPY => {
-                let copy = &*record.cast::<cupti::Memcpy>();
-                (
-                    DeviceWork {
-                        bytes: copy.bytes,
-                        queue: Some(copy.channel_id),
-                        ..work!(copy, DeviceOp::Copy)
-                    },
-                    copy_name(copy.copy_kind),
-                )
-            }
-            cupti::ACTIVITY_KIND_MEMCPY2 => {
-                let copy = &*record.cast::<cupti::MemcpyPeer>();
-                (
-                    DeviceWork {
-                        bytes: copy.bytes,
-                        queue: Some(copy.channel_id),
-                        ..work!(copy, DeviceOp::Copy)
-                    },
-                    c"copy P2P",
-                )
-            }
-            cupti::ACTIVITY_KIND_MEMSET => {
-                let fill = &*record.cast::<cupti::Memset>();
-                (
-                    DeviceWork {
-                        bytes: fill.bytes,
-                        queue: Some(fill.channel_id),
-                        ..work!(fill, DeviceOp::Fill)
-                    },
-                    c"fill",
-                )
-            }
-            cupti::ACTIVITY_KIND_GRAPH_TRACE => {
-                let graph = &*record.cast::<cupti::GraphTrace>();
-                (work!(graph, DeviceOp::Graph), c"graph")
-            }
-            kind => {
-                if let Some(api) = apis.iter().find(|api| api.kind == kind) {
-                    write_call(&*record.cast(), api);
-                }
-                return;
-            }
-        }
-    };
-    writer::device_work(&work, Name::shared(name.to_bytes()));
+/// CUPTI makes the record of work during its call, and that of the call when it returns. So a call
+/// that no work precedes has launched none.
+#[derive(Default)]
+pub(super) struct Reader {
+    /// The correlation ids of the work so far.
+    work: Vec<u32>,
 }
 
-fn write_call(record: &cupti::Api, api: &Api) {
-    if let Some((role, name)) = api.calls.get(record.cbid) {
+impl Reader {
+    /// # Safety
+    ///
+    /// `record` must point at a whole record of CUPTI's.
+    pub(super) unsafe fn write(&mut self, record: *const u32, apis: &[Api]) {
+        // SAFETY: the kind says which struct the record is. A kernel's name is null or a C string.
+        let (work, name) = unsafe {
+            match *record {
+                cupti::ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                    let kernel = &*record.cast::<cupti::Kernel>();
+                    let shape = KernelShape {
+                        grid: kernel.grid,
+                        block: kernel.block,
+                        registers: kernel.registers_per_thread.into(),
+                        shared_memory: kernel
+                            .static_shared_memory
+                            .saturating_add(kernel.dynamic_shared_memory),
+                    };
+                    let name = if kernel.name.is_null() {
+                        c"(unnamed)"
+                    } else {
+                        CStr::from_ptr(kernel.name)
+                    };
+                    (
+                        DeviceWork {
+                            shape,
+                            queue: Some(kernel.channel_id),
+                            ..work!(kernel, DeviceOp::Kernel)
+                        },
+                        name,
+                    )
+                }
+                cupti::ACTIVITY_KIND_MEMCPY => {
+                    let copy = &*record.cast::<cupti::Memcpy>();
+                    (
+                        DeviceWork {
+                            bytes: copy.bytes,
+                            queue: Some(copy.channel_id),
+                            ..work!(copy, DeviceOp::Copy)
+                        },
+                        copy_name(copy.copy_kind),
+                    )
+                }
+                cupti::ACTIVITY_KIND_MEMCPY2 => {
+                    let copy = &*record.cast::<cupti::MemcpyPeer>();
+                    (
+                        DeviceWork {
+                            bytes: copy.bytes,
+                            queue: Some(copy.channel_id),
+                            ..work!(copy, DeviceOp::Copy)
+                        },
+                        c"copy P2P",
+                    )
+                }
+                cupti::ACTIVITY_KIND_MEMSET => {
+                    let fill = &*record.cast::<cupti::Memset>();
+                    (
+                        DeviceWork {
+                            bytes: fill.bytes,
+                            queue: Some(fill.channel_id),
+                            ..work!(fill, DeviceOp::Fill)
+                        },
+                        c"fill",
+                    )
+                }
+                cupti::ACTIVITY_KIND_GRAPH_TRACE => {
+                    let graph = &*record.cast::<cupti::GraphTrace>();
+                    (work!(graph, DeviceOp::Graph), c"graph")
+                }
+                kind => {
+                    if let Some(api) = apis.iter().find(|api| api.kind == kind) {
+                        self.write_call(&*record.cast(), api);
+                    }
+                    return;
+                }
+            }
+        };
+        self.note_work(work.correlation);
+        writer::device_work(&work, Name::shared(name.to_bytes()));
+    }
+
+    fn note_work(&mut self, correlation: u32) {
+        if self.work.last() != Some(&correlation) {
+            self.work.push(correlation);
+        }
+    }
+
+    fn has_work(&self, correlation: u32) -> bool {
+        self.work.iter().rev().any(|id| *id == correlation)
+            || lock(&LAST_WORK).contains(&correlation)
+    }
+
+    fn write_call(&self, record: &cupti::Api, api: &Api) {
+        let Some((role, name)) = api.calls.get(record.cbid) else { return };
         let &cupti::Api { thread_id: thread, correlation_id: correlation, start, end, .. } = record;
-        writer::device_call(
-            &DeviceCall {
-                api: DeviceApi::Cuda,
-                role,
-                repeats: 0,
-                thread,
-                correlation,
-                start_ns: start,
-                end_ns: end,
-            },
-            name,
-        );
+        // A kernel that succeeded stays a launch, so that the loss of its record shows.
+        let launched_nothing = role == CallRole::Launch
+            && end != 0
+            && (record.return_value != 0 || calls::may_be_empty(name))
+            && !self.has_work(correlation);
+        let call = DeviceCall {
+            api: DeviceApi::Cuda,
+            role: if launched_nothing { CallRole::Other } else { role },
+            repeats: 0,
+            thread,
+            correlation,
+            start_ns: start,
+            end_ns: end,
+        };
+        writer::device_call(&call, name);
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some(last) = self.work.last() {
+            let mut remembered = lock(&LAST_WORK);
+            remembered.truncate(REMEMBERED_BUFFERS - 1);
+            remembered.push_front(*last);
+        }
     }
 }
 

@@ -51,6 +51,11 @@ unsafe fn enqueue<R: Outcome>(
     let collects = contain_panic(collector::is_open);
     let outcome = call(if collects && wanted.is_null() { &raw mut own } else { wanted });
     contain_panic(|| {
+        let begun = if outcome.is_success() {
+            begun
+        } else {
+            DeviceCall { role: CallRole::Other, ..begun }
+        };
         let call = DeviceCall { end_ns: function.end(begun), ..begun };
         if !collects || !outcome.is_success() {
             return;

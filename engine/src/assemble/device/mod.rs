@@ -210,10 +210,17 @@ impl DeviceJoin {
     fn is_new(&mut self, call: &DeviceCall, origin: Origin) -> bool {
         match (call.api, call.role) {
             (DeviceApi::Cuda, CallRole::Launch | CallRole::Wait) => {
+                // A call of another role inside it may have entered the id already.
+                let inner = (call.thread, call.correlation, CallRole::Other);
                 self.launches.insert(call.correlation, origin)
+                    || self.last_call.take_if(|last| *last == inner).is_some()
             }
-            // A spin would push the launch that it waits for out of the table.
             (DeviceApi::Cuda, role) => {
+                // A call that seemed to launch nothing may yet get work. A spin gets none, and would
+                // push the launch that it waits for out of the table.
+                if role == CallRole::Other {
+                    self.launches.insert(call.correlation, origin);
+                }
                 let this = Some((call.thread, call.correlation, role));
                 std::mem::replace(&mut self.last_call, this) != this
             }

@@ -211,6 +211,47 @@ fn bad_times_lost_launches_and_dropped_records_are_counted() {
     assert!(trace.spans.last().unwrap().end - trace.spans[0].start < 60_000_000_000);
 }
 
+/// The causes for which `kernspan report` calls a run's trace incomplete.
+fn losses(program: &Program) -> serde_json::Value {
+    program.run_alone().succeeded();
+    crate::device_calls::report_notes(&program.folder().join("alone.otlp"))
+}
+
+#[test]
+fn only_a_launch_whose_record_is_gone_makes_the_report_incomplete() {
+    let program = with_cuda(in_session(|| {
+        start_cuda();
+        let mut recording = reenacted("kernels");
+        recording.add_capture_calls();
+        let case = std::env::var("CASE").unwrap();
+        let mut gone = Vec::new();
+        recording.remove_work(|kind, correlation, graph| {
+            let is_kernel = kind == cupti::ACTIVITY_KIND_CONCURRENT_KERNEL;
+            let goes = match &*case {
+                "empty copies and graphs" => !is_kernel || graph != 0,
+                "failed" | "lost" => is_kernel && graph == 0,
+                _ => false,
+            };
+            gone.extend(goes.then_some(correlation));
+            goes
+        });
+        recording.edit(|record| match record {
+            Record::Call(call) if case == "failed" && gone.contains(&call.correlation_id) => {
+                call.return_value = 1
+            }
+            _ => {}
+        });
+        recording.deliver(0);
+    }));
+    for case in ["whole", "empty copies and graphs", "failed"] {
+        assert_eq!(losses(&program.clone().env("CASE", case)), json!([]), "{case}");
+    }
+    assert_eq!(
+        losses(&program.env("CASE", "lost")),
+        json!(["launches with no record of their device work: 2"])
+    );
+}
+
 #[test]
 fn we_give_way_to_a_profiler_however_it_finds_cupti() {
     let program = with_cuda(in_session(|| {

@@ -88,6 +88,59 @@ impl Recording {
         }
     }
 
+    /// A recording has three captured launches, and no call around them. This makes the first and
+    /// the last into `cudaStreamBeginCapture` and `cudaStreamEndCapture`.
+    pub fn add_capture_calls(&mut self) {
+        let (mut with_work, mut launch_id) = (Vec::new(), None);
+        let mut replacements = [Some(315), None, Some(319)].into_iter();
+        self.edit(|record| match record {
+            Record::Work { correlation, name, .. } => with_work.push((correlation, name.is_some())),
+            Record::Call(call) => match with_work.iter().find(|(id, _)| *id == call.correlation_id)
+            {
+                // The first kernel shows which function launches kernels.
+                Some((_, true)) => _ = launch_id.get_or_insert(call.cbid),
+                None if Some(call.cbid) == launch_id => {
+                    call.cbid = replacements.next().unwrap().unwrap_or(call.cbid);
+                }
+                _ => {}
+            },
+        });
+        assert_eq!(replacements.len(), 0);
+    }
+
+    /// Takes out the work for whose kind, correlation id and graph `goes` is true.
+    pub fn remove_work(&mut self, mut goes: impl FnMut(u32, u32, u32) -> bool) {
+        for buffer in &mut self.buffers {
+            let (start, used) = (buffer.as_mut_ptr(), size_of_val(&buffer[..]));
+            let (mut record, mut is_kept) = (std::ptr::null(), vec![true; buffer.len()]);
+            // SAFETY: as in `edit`.
+            unsafe {
+                let next =
+                    function::<cupti::ActivityGetNextRecord>(CUPTI, c"cuptiActivityGetNextRecord");
+                while next(start.cast(), used, &mut record) == cupti::SUCCESS {
+                    let ids = match *record {
+                        cupti::ACTIVITY_KIND_CONCURRENT_KERNEL => {
+                            let kernel = &*record.cast::<Kernel>();
+                            Some((kernel.correlation_id, kernel.graph_id))
+                        }
+                        cupti::ACTIVITY_KIND_MEMCPY => {
+                            Some(((*record.cast::<Memcpy>()).correlation_id, 0))
+                        }
+                        cupti::ACTIVITY_KIND_MEMSET => {
+                            Some(((*record.cast::<Memset>()).correlation_id, 0))
+                        }
+                        _ => None,
+                    };
+                    let stays =
+                        !ids.is_some_and(|(correlation, graph)| goes(*record, correlation, graph));
+                    is_kept[(record.addr() - start.addr()) / 8..].fill(stays);
+                }
+            }
+            let mut is_kept = is_kept.into_iter();
+            buffer.retain(|_| is_kept.next().unwrap());
+        }
+    }
+
     /// Goes through the ranges again as markers, each on a new thread, and moves the records there.
     pub fn reenact(&mut self) {
         let mut moves = Vec::new();

@@ -1,8 +1,9 @@
 //! What holds of the host's calls, whichever the GPU's interface.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use kernspan_tests::Trace;
+use kernspan_tests::{Trace, built, clean_command};
 
 pub const GPU: &str = "kernspan.gpu";
 pub const API: &str = "kernspan.api";
@@ -19,6 +20,14 @@ pub fn assert_each_work_has_its_call(trace: &Trace) {
         assert!(["launch", "wait"].contains(&call.attributes["gpu.call"].as_str().unwrap()));
         assert!(call.attributes["thread.id"].is_u64());
     }
+}
+
+/// The notes of a file's report, each of which must make it incomplete.
+pub fn report_notes(file: &Path) -> serde_json::Value {
+    let output = clean_command(built("kernspan")).args(["report", "--json"]).arg(file).output();
+    let report: serde_json::Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
+    assert_eq!(report["incomplete"], report["notes"][0].is_string(), "{report}");
+    report["notes"].clone()
 }
 
 /// Asserts that the spans of polls stand for `count` of them, and are as few as their pauses allow.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::c_programs::{compile_library, function, program};
 use crate::cuda_layouts::assert_compiles;
-use crate::device_calls::{API, GPU, assert_each_work_has_its_call, assert_spin};
+use crate::device_calls::{API, GPU, assert_each_work_has_its_call, assert_spin, report_notes};
 use crate::{OPS, PATIENT, in_session, wait_within};
 
 pub fn compile_client(output: &Path) {
@@ -131,6 +131,8 @@ fn the_program_sees_the_same_queues_events_and_errors_as_without_us() {
                 .map(|copy| copy.attributes["gpu.stream.id"].as_u64().unwrap());
             assert_eq!(streams.collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6]);
         }
+        // The two copies that were refused are no loss.
+        assert_eq!(report_notes(&program.folder().join("launched.jsonl")), json!([]));
     }
 }
 
