@@ -60,13 +60,17 @@ c_constants! { "ZE_", StructureType:
     STRUCTURE_TYPE_MODULE_DESC = 0x1b,
     STRUCTURE_TYPE_KERNEL_DESC = 0x1d,
     STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x2_0006,
+    STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x2_0021,
     STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC = 0x2_0014,
 }
 
 c_constants! { "ZE_", u32:
     INIT_FLAG_GPU_ONLY = 1,
+    INIT_FLAG_VPU_ONLY = 2,
     INIT_DRIVER_TYPE_FLAG_GPU = 1,
+    INIT_DRIVER_TYPE_FLAG_NPU = 2,
     DEVICE_TYPE_GPU = 1,
+    DEVICE_TYPE_VPU = 5,
     DEVICE_FP_FLAG_INF_NAN = 2,
     DEVICE_FP_FLAG_ROUND_TO_NEAREST = 4,
     COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1,
@@ -377,6 +381,9 @@ c_functions! { "ze", Status:
     DriverGetApiVersion(driver: DriverHandle, version: *mut u32);
     CommandListIsImmediate(list: CommandListHandle, answer: *mut u8);
     DeviceGet(driver: DriverHandle, count: *mut u32, devices: *mut DeviceHandle);
+    InitDrivers(count: *mut u32, drivers: *mut DriverHandle, desc: *const InitDriverTypeDesc);
+    DeviceGetSubDevices(device: DeviceHandle, count: *mut u32, devices: *mut DeviceHandle);
+    CommandListGetDeviceHandle(list: CommandListHandle, device: *mut DeviceHandle);
     DeviceGetProperties(device: DeviceHandle, properties: *mut DeviceProperties);
     ContextCreate(driver: DriverHandle, desc: *const ContextDesc, context: *mut ContextHandle);
     ContextDestroy(context: ContextHandle);

@@ -1,7 +1,7 @@
 //! Finds the PTI that the program has loaded, or that its environment has.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,11 @@ const NEIGHBOURS: [&str; 4] = ["libintlc.so.5", "libimf.so", "libsvml.so", "libi
 /// PyTorch brings its own, and a process has room for one.
 pub(super) fn loaded_pti() -> Option<Library> {
     LIBRARY_NAMES.into_iter().find_map(Library::if_loaded)
+}
+
+/// The paths of the libraries that do PTI's work, and which its view library loads.
+pub(super) fn loaded_cores() -> impl Iterator<Item = CString> {
+    crate::rebind::loaded_names().filter(|path| path.to_bytes().ends_with(b"/libpti.so"))
 }
 
 pub(super) fn pti() -> Result<Library, String> {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
 use std::{mem, ptr};
 
 use kernspan_probe::dynamic::Library;
@@ -10,7 +11,8 @@ use kernspan_probe::{CallRole, DeviceApi, DeviceCall, contain_panic, process};
 use level_zero_sys::tracing_layer::{self as layer, Callback};
 use level_zero_sys::ze;
 
-use super::loader::Loader;
+use super::loader::{AWAITS_INIT, Loader};
+use super::objects::{self, Arguments, Subject};
 use super::{launches, pti, unfinished, watchdog};
 use crate::calls::Function;
 
@@ -22,8 +24,10 @@ enum Kind {
     Append,
     /// The same, where it depends on PTI's version whether it is reported.
     RareAppend,
-    /// Runs recorded lists on the queue in its first argument.
+    /// Runs recorded work on the queue or list in its first argument.
     Execute,
+    /// The same, where the next two arguments are a count and so many lists.
+    ExecuteLists,
     /// Waits as long as its second argument says.
     TimedWait,
     Wait,
@@ -34,6 +38,7 @@ enum Kind {
 struct Hook {
     function: Function,
     kind: Kind,
+    subject: OnceLock<Option<Subject>>,
     before: Callback,
     after: Callback,
 }
@@ -44,12 +49,13 @@ macro_rules! hooks {
         static HOOK: Hook = Hook {
             function: Function::new(DeviceApi::LevelZero, concat!("ze", stringify!($name))),
             kind: Kind::$kind,
+            subject: OnceLock::new(),
             before: on_entry,
             after: on_exit,
         };
         unsafe extern "C" fn on_entry(params: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
             // SAFETY: the layer passes the parameters of this very function.
-            contain_panic(|| unsafe { HOOK.begin(params.cast()) });
+            contain_panic(|| unsafe { HOOK.begin(Arguments(params)) });
         }
         extern "C" fn on_exit(_: *mut c_void, result: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
             contain_panic(|| HOOK.end(result));
@@ -66,8 +72,8 @@ static HOOKS: &[&Hook] = &hooks! {
         CommandListAppendMemoryCopyWithParameters CommandListAppendMemoryFillWithParameters
         CommandListAppendImageCopy CommandListAppendImageCopyRegion
         CommandListAppendImageCopyToMemory CommandListAppendImageCopyFromMemory,
-    Execute: CommandQueueExecuteCommandLists CommandListImmediateAppendCommandListsExp
-        CommandListImmediateAppendCommandListsWithParameters CommandListAppendGraphExt,
+    ExecuteLists: CommandQueueExecuteCommandLists CommandListImmediateAppendCommandListsExp,
+    Execute: CommandListImmediateAppendCommandListsWithParameters CommandListAppendGraphExt,
     TimedWait: CommandListHostSynchronize CommandQueueSynchronize EventHostSynchronize FenceHostSynchronize,
     Wait: DeviceSynchronize,
     Poll: EventQueryStatus FenceQueryStatus,
@@ -80,23 +86,37 @@ thread_local!(static CURRENT: Cell<Option<DeviceCall>> = const { Cell::new(None)
 impl Hook {
     /// # Safety
     ///
-    /// `arguments` must point at pointers to the function's arguments.
-    unsafe fn begin(&self, arguments: *const *const usize) {
-        if !pti::is_running() || !process::is_recording() {
+    /// `arguments` must be those of the function.
+    unsafe fn begin(&self, arguments: Arguments) {
+        if !pti::is_running() {
             return;
         }
         // SAFETY: `Kind` says which of the arguments are handles or 64-bit integers.
-        let argument = |index| unsafe { **arguments.add(index) };
+        let argument = |index| unsafe { arguments.get::<usize>(index) };
+        if matches!(self.kind, Kind::Append | Kind::RareAppend) {
+            objects::note_append(argument(0));
+        }
+        let subject = self.subject.get_or_init(|| Subject::of(self.function.name));
+        // SAFETY: the subject is this function's.
+        if !process::is_recording() || subject.is_some_and(|it| unsafe { it.is_foreign(arguments) })
+        {
+            return;
+        }
+        // SAFETY: only a function of that kind asks.
+        let lists = || unsafe { arguments.executed_lists() };
         let role = match self.kind {
             Kind::Append | Kind::RareAppend if is_immediate(argument(0)) => CallRole::Launch,
-            Kind::Execute => CallRole::Launch,
+            Kind::ExecuteLists if lists().iter().all(|list| objects::is_empty(*list)) => {
+                CallRole::Other
+            }
+            Kind::Execute | Kind::ExecuteLists => CallRole::Launch,
             Kind::TimedWait if argument(1) == 0 => CallRole::Poll,
             Kind::TimedWait | Kind::Wait => CallRole::Wait,
             Kind::Poll => CallRole::Poll,
             Kind::Append | Kind::RareAppend | Kind::Other => CallRole::Other,
         };
         let call = self.function.begin(role);
-        if self.kind == Kind::Execute {
+        if matches!(self.kind, Kind::Execute | Kind::ExecuteLists) {
             pti::warn_of_missed_replays();
             launches::note_execution(argument(0), &call);
         } else if role == CallRole::Launch {
@@ -116,7 +136,12 @@ impl Hook {
         if (self.kind, call.role, result) == (Kind::Append, CallRole::Launch, ze::SUCCESS) {
             launches::expect_record();
         }
-        self.function.end(call);
+        let has_failed = call.role == CallRole::Launch && result != ze::SUCCESS;
+        self.function.end(if has_failed {
+            DeviceCall { role: CallRole::Other, ..call }
+        } else {
+            call
+        });
     }
 }
 
@@ -134,8 +159,22 @@ fn is_immediate(list: usize) -> bool {
     answer != 0
 }
 
-extern "C" fn start_pti(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
-    contain_panic(super::start_pti);
+unsafe extern "C" fn start_pti(
+    params: *mut c_void,
+    _: ze::Status,
+    _: *mut c_void,
+    _: *mut *mut c_void,
+) {
+    contain_panic(|| {
+        // SAFETY: the second argument of a list's creation is its device.
+        if !objects::is_foreign_device(unsafe { Arguments(params).get(1) }) {
+            super::start_pti();
+        }
+    });
+}
+
+extern "C" fn note_init(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
+    AWAITS_INIT.store(false, Ordering::Relaxed);
 }
 
 extern "C" fn answer_watchdog(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
@@ -154,8 +193,9 @@ pub(super) fn open_layer(loader: Option<&Loader>) -> Result<Library, String> {
     })
 }
 
-/// Registers the callbacks.
-pub(super) fn install(library: Library) -> Result<(), String> {
+/// Registers the callbacks. `is_early` if Level Zero has not been initialised.
+pub(super) fn install(library: Library, is_early: bool) -> Result<(), String> {
+    AWAITS_INIT.store(is_early, Ordering::Relaxed);
     let check = |status| match status {
         ze::SUCCESS => Ok(()),
         status => Err(format!("the tracing layer refused a tracer (error {status:#x})")),
@@ -182,8 +222,10 @@ pub(super) fn install(library: Library) -> Result<(), String> {
         register("zeCommandListCreate", layer::REGISTER_PROLOGUE, start_pti)?;
         register("zeCommandListCreateImmediate", layer::REGISTER_PROLOGUE, start_pti)?;
         register("zeDriverGetApiVersion", layer::REGISTER_PROLOGUE, answer_watchdog)?;
-        register("zeCommandListDestroy", layer::REGISTER_PROLOGUE, unfinished::forget)?;
-        register("zeCommandQueueDestroy", layer::REGISTER_PROLOGUE, unfinished::forget)?;
+        register("zeInit", layer::REGISTER_PROLOGUE, note_init)?;
+        for (function, when, callback) in objects::CALLBACKS {
+            register(function, when, callback)?;
+        }
         for hook in HOOKS {
             // An older layer lacks some, and so do the programs that it serves.
             let _ = register(hook.function.name, layer::REGISTER_PROLOGUE, hook.before)

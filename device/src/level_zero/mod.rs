@@ -2,15 +2,17 @@
 //!
 //! Starting PTI initialises Level Zero. We must never be the first to do that: only the first
 //! initialisation's flags and environment count, and with no driver PTI aborts. So PTI is started
-//! when the program is seen to have a driver: at once if it has, else at its first command list.
+//! when the program is seen to use a GPU: at once if it has one, else at its first command list on one.
 
 mod alias;
 mod buffers;
 mod destructors;
+mod filter;
 mod find;
 mod hooks;
 mod launches;
 mod loader;
+mod objects;
 mod pti;
 mod records;
 pub mod survey;
@@ -49,12 +51,16 @@ pub(crate) fn start() {
             check_enable_variable()?;
             os::add_variable(ENABLE_VARIABLE, "1");
         }
-        hooks::install(layer)
+        hooks::install(layer, running.is_none())
     });
     match (hooked, running) {
         (Ok(()), Some(loader)) => {
-            start_pti();
-            if pti::is_running() {
+            // With only an NPU so far, our hooks wait for a GPU. PTI would switch the layer on itself.
+            let has_gpu = loader.has_gpu();
+            if has_gpu {
+                start_pti();
+            }
+            if pti::is_running() || !has_gpu && loader.enable_tracing() {
                 watchdog::start(loader);
             }
         }
@@ -74,7 +80,10 @@ pub fn loader_starts() -> bool {
     crate::share_drain();
     let layer =
         check_enable_variable().and_then(|()| hooks::open_layer(Loader::if_loaded().as_ref()));
-    layer.and_then(hooks::install).inspect_err(|reason| warn_host_only(reason)).is_ok()
+    layer
+        .and_then(|layer| hooks::install(layer, true))
+        .inspect_err(|reason| warn_host_only(reason))
+        .is_ok()
 }
 
 /// For the launcher, at the exit of a process in which [`loader_starts`] was never called.
@@ -96,8 +105,9 @@ fn check_enable_variable() -> Result<(), String> {
     }
 }
 
+static STARTED: Once = Once::new();
+
 fn start_pti() {
-    static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         process::expect_device_work();
         match pti::start() {

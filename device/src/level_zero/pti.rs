@@ -10,8 +10,8 @@ use kernspan_probe::dynamic::Library;
 use kernspan_probe::{contain_panic, warn};
 use level_zero_sys::pti;
 
-use super::loader::Loader;
-use super::{buffers, find, records};
+use super::loader::{Device, Loader};
+use super::{buffers, filter, find, objects, records};
 use crate::fork::Process;
 use crate::rivals::{self, Watch, Watched};
 
@@ -49,7 +49,7 @@ pub(super) fn version(library: Library) -> Result<[u32; 3], String> {
     Ok([version.major, version.minor, version.patch])
 }
 
-/// Only for a process whose Level Zero is initialised and has a driver.
+/// Only for a process whose Level Zero is initialised and has a GPU.
 pub(super) fn start() -> Result<(), String> {
     let may_have_client = find::loaded_pti().is_some();
     let library = find::pti()?;
@@ -68,15 +68,26 @@ pub(super) fn start() -> Result<(), String> {
     };
     let pti = PTI.get_or_init(|| loaded);
     super::destructors::keep_from_forks(library);
-    if may_have_client && pti.has_client() {
-        return Err("another profiler, such as torch.profiler, is using PTI".to_owned());
+    let loader = Loader::if_loaded().ok_or("the loader has gone")?;
+    let drivers = loader.gpu_drivers();
+    let gpus: Vec<_> = drivers.iter().flat_map(|driver| loader.gpus(*driver)).collect();
+    if gpus.is_empty() {
+        return Err("the loader lists no GPU".to_owned());
     }
-    records::number_devices(
-        Loader::if_loaded().and_then(|loader| loader.devices()).unwrap_or_default(),
-    );
-    // SAFETY: the callbacks have the types that PTI wants, and stay loaded.
+    let with_parts = |gpu: &Device| [gpu.handle].into_iter().chain(loader.sub_devices(gpu.handle));
+    objects::set_gpus(gpus.iter().flat_map(with_parts).map(|device| device.0.addr()).collect());
+    records::number_devices(gpus);
+    filter::around_start(loader, &drivers, || {
+        if may_have_client && pti.has_client() {
+            return Err("another profiler, such as torch.profiler, is using PTI".to_owned());
+        }
+        // SAFETY: the callbacks have the types that PTI wants, and stay loaded.
+        check("ptiViewSetCallbacks", unsafe {
+            (pti.set_callbacks)(buffer_requested, buffer_completed)
+        })
+    })?;
+    // SAFETY: so has the clock.
     unsafe {
-        check("ptiViewSetCallbacks", (pti.set_callbacks)(buffer_requested, buffer_completed))?;
         check("ptiViewSetTimestampCallback", (pti.set_clock)(now))?;
         VIEWS.into_iter().try_for_each(|view| check("ptiViewEnable", (pti.enable)(view)))?;
     }

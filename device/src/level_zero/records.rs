@@ -8,6 +8,7 @@ use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Name, process, writer};
 use level_zero_sys::pti;
 
 use super::launches;
+use super::loader::Device;
 use crate::numbering::Numbering;
 use crate::{Memory, lock};
 
@@ -29,9 +30,9 @@ static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers {
 });
 
 /// Gives devices the numbers that the program knows them by.
-pub(super) fn number_devices(devices: Vec<([u8; 16], Vec<u8>)>) {
+pub(super) fn number_devices(devices: Vec<Device>) {
     let mut numbers = lock(&NUMBERS);
-    for (uuid, name) in devices {
+    for Device { uuid, name, .. } in devices {
         let names = [&name, crate::uuid_text(uuid).as_bytes()].map(|text| Name::intern(text).id);
         numbers.device_names.insert(uuid, names);
         numbers.devices.number(uuid);

@@ -16,8 +16,9 @@ pub fn loader() -> Result<String, String> {
     hooks::open_layer(Some(&loader))?;
     // SAFETY: the symbol has this type.
     unsafe { library.symbol::<ze::Init>(c"zeInit")?(0) };
-    let devices = loader.devices().unwrap_or_default();
-    let names: Vec<_> = devices.iter().map(|(_, name)| String::from_utf8_lossy(name)).collect();
+    let devices =
+        Vec::from_iter(loader.drivers().into_iter().flat_map(|driver| loader.devices(driver)));
+    let names: Vec<_> = devices.iter().map(|it| String::from_utf8_lossy(&it.name)).collect();
     if names.is_empty() {
         return Err(format!(
             "{} finds no device; install Intel's GPU driver, and join the group that owns /dev/dri/renderD*",
@@ -27,11 +28,11 @@ pub fn loader() -> Result<String, String> {
     Ok(format!("{}, with {}", path.display(), names.join(", ")))
 }
 
-/// PTI, which is also started if [`loader`] has found a driver.
+/// PTI, which is also started if [`loader`] has found a GPU.
 pub fn pti() -> Result<String, String> {
     let library = find::pti()?;
     let version @ [major, minor, patch] = pti::version(library)?;
-    if Loader::if_loaded().is_some_and(|loader| loader.has_driver()) {
+    if Loader::if_loaded().is_some_and(|loader| loader.has_gpu()) {
         pti::start()?;
     }
     let path = library.path().unwrap_or_default();

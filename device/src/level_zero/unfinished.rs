@@ -1,10 +1,8 @@
 //! The lists and queues that may have work running. Level Zero has no older way to wait for them all.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
 use std::sync::{Mutex, RwLock};
 
-use kernspan_probe::contain_panic;
 use level_zero_sys::ze;
 
 use super::loader::Loader;
@@ -20,20 +18,12 @@ pub(super) fn note_launch(handle: usize, is_queue: bool) {
     lock(&USED).insert(handle, is_queue);
 }
 
-/// The callback before a list or a queue is destroyed.
-pub(super) unsafe extern "C" fn forget(
-    params: *mut c_void,
-    _: ze::Status,
-    _: *mut c_void,
-    _: *mut *mut c_void,
-) {
-    contain_panic(|| {
-        if pti::is_running() {
-            let _not_waiting = WAITING.read();
-            // SAFETY: the layer passes a pointer to a pointer to the function's only argument.
-            lock(&USED).remove(&unsafe { **params.cast::<*const usize>() });
-        }
-    });
+/// For a handle that is about to be destroyed.
+pub(super) fn forget(handle: usize) {
+    if pti::is_running() {
+        let _not_waiting = WAITING.read();
+        lock(&USED).remove(&handle);
+    }
 }
 
 /// Waits for all work that was launched since the last time. PTI reports none before such a wait.

@@ -1,10 +1,10 @@
 //! Notices when the loader stops calling its tracing layer.
 //!
-//! If the layer was switched on after Level Zero had started, the process's first `zesInit` silently
-//! switches it off. We leave it off, since PTI may by then hold events that have been destroyed.
+//! If the layer was switched on after Level Zero had started, the process's first `zeInit` or `zesInit`
+//! silently switches it off. We leave it off, since PTI may by then hold events that have been destroyed.
 
 use std::cell::Cell;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use kernspan_probe::{os, warn};
@@ -12,12 +12,14 @@ use level_zero_sys::ze;
 
 use super::loader::Loader;
 use super::pti;
+use crate::fork::Process;
 use crate::lock;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
 /// The loader, for as long as it is watched. The lock is held during each call of it.
 static WATCHED: Mutex<Option<Loader>> = Mutex::new(None);
+static PROCESS: OnceLock<Process> = OnceLock::new();
 
 thread_local!(static HOOK_RAN: Cell<bool> = const { Cell::new(false) });
 
@@ -26,7 +28,9 @@ pub(super) fn note_hook() {
 }
 
 pub(super) fn start(loader: Loader) {
+    PROCESS.get_or_init(Process::this);
     *lock(&WATCHED) = Some(loader);
+    os::at_exit(stop_at_exit);
     let _ = os::spawn("kernspan-ze", || {
         while look() {
             std::thread::sleep(INTERVAL);
@@ -39,6 +43,13 @@ pub(super) fn stop() {
     *lock(&WATCHED) = None;
 }
 
+extern "C" fn stop_at_exit() {
+    // A forked child has no such thread, and may have its lock.
+    if PROCESS.get().is_some_and(|process| process.is_this()) {
+        stop();
+    }
+}
+
 /// Looks from a new thread: the layer ignores one that is exiting.
 pub(super) fn look_once() {
     if lock(&WATCHED).is_some() {
@@ -49,7 +60,10 @@ pub(super) fn look_once() {
 /// Makes a harmless call, and sees whether its hook runs. False if there is no more to watch.
 fn look() -> bool {
     let mut watched = lock(&WATCHED);
-    let Some(loader) = watched.filter(|_| pti::is_running()) else { return false };
+    let Some(loader) = watched.filter(|_| pti::is_running() || !super::STARTED.is_completed())
+    else {
+        return false;
+    };
     let Some(&driver) = loader.drivers().first() else { return false };
     // SAFETY: the symbol has this type.
     let get = unsafe { loader.0.symbol::<ze::DriverGetApiVersion>(c"zeDriverGetApiVersion") };
@@ -60,7 +74,7 @@ fn look() -> bool {
     if !HOOK_RAN.get() {
         *watched = None;
         warn(
-            "Level Zero spans stop here, because a late zesInit has switched the loader's tracing off; \
+            "Level Zero spans stop here, because a late zeInit or a late zesInit has switched the loader's tracing off; \
              call kernspan::init() before Level Zero starts, or use `kernspan run`",
         );
     }

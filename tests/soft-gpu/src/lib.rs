@@ -16,6 +16,8 @@
 //!
 //! A launch whose buffers are too small is refused when it is appended. Group counts are ignored.
 //! `ZE_AFFINITY_MASK`, a list of device numbers, is read at the first initialisation.
+//!
+//! A copy of the library whose file name has `npu` in it is a second driver, whose devices are NPUs.
 
 mod api;
 mod builtins;

@@ -16,6 +16,8 @@ use crate::device_calls::assert_each_work_has_its_call;
 use crate::level_zero::{assert_named_after_parents, launch, stream};
 use crate::{OPS, in_session};
 
+mod npu;
+
 const LOADER: &CStr = c"libze_loader.so.1";
 const PTI: &CStr = c"libpti_view.so.1";
 const LOADER_FILES: [&str; 3] = ["libze_loader.so.1", "libze_tracing_layer.so.1", "libstdc++.so.6"];

@@ -2,7 +2,7 @@
 
 use level_zero_sys::ze;
 
-use super::driver::Driver;
+use super::driver::{Driver, IS_NPU};
 use crate::ffi::{Count, Handle, Out, Properties, c_text, entry_points};
 use crate::{clock, memory};
 
@@ -21,6 +21,7 @@ impl Device {
     /// The last byte is the device's index.
     fn uuid(&self) -> [u8; 16] {
         let mut uuid = *b"kernspan-device\0";
+        uuid[0] += u8::from(*IS_NPU);
         uuid[15] = self.index as u8;
         uuid
     }
@@ -45,7 +46,7 @@ entry_points! {
         let device = device.get()?;
         properties.describe(|header| ze::DeviceProperties {
             header,
-            r#type: ze::DEVICE_TYPE_GPU,
+            r#type: if *IS_NPU { ze::DEVICE_TYPE_VPU } else { ze::DEVICE_TYPE_GPU },
             vendor_id: VENDOR_ID,
             device_id: 0xffff,
             flags: 0,
@@ -66,7 +67,7 @@ entry_points! {
             timestamp_valid_bits: *clock::TIMER_BITS,
             kernel_timestamp_valid_bits: *clock::TIMER_BITS,
             uuid: device.uuid(),
-            name: c_text(&format!("kernspan software GPU {}", device.index)),
+            name: c_text(&format!("kernspan software {} {}", if *IS_NPU { "NPU" } else { "GPU" }, device.index)),
         })
     }
 

@@ -1,8 +1,8 @@
 //! Initialisation and `zeDriver*`.
 
 use std::env::{self, VarError};
-use std::ffi::{c_char, c_void};
-use std::sync::{Arc, OnceLock};
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use level_zero_sys::ze;
 
@@ -14,6 +14,16 @@ const MAX_DEVICES: u32 = 64;
 const API_VERSION: u32 = ze::make_version(1, 13);
 
 static DRIVER: OnceLock<Option<Arc<Driver>>> = OnceLock::new();
+
+pub static IS_NPU: LazyLock<bool> = LazyLock::new(|| {
+    // SAFETY: zeros are a valid `Dl_info`, and the address is in this library, which has a name.
+    let path = unsafe {
+        let mut library: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr((&raw const DRIVER).cast(), &mut library);
+        CStr::from_ptr(library.dli_fname).to_string_lossy()
+    };
+    path.rsplit('/').next().is_some_and(|file| file.contains("npu"))
+});
 
 pub struct Driver {
     pub devices: Vec<Arc<Device>>,
@@ -54,14 +64,16 @@ impl Driver {
 
 entry_points! {
     fn init(flags: u32) {
-        if flags != 0 && flags & ze::INIT_FLAG_GPU_ONLY == 0 {
+        let own = if *IS_NPU { ze::INIT_FLAG_VPU_ONLY } else { ze::INIT_FLAG_GPU_ONLY };
+        if flags != 0 && flags & own == 0 {
             return Err(ze::ERROR_UNINITIALIZED);
         }
         Driver::initialize().map(drop)
     }
 
     fn init_drivers(count: Count, drivers: Out<Handle<Driver>>, desc: In<ze::InitDriverTypeDesc>) {
-        if desc.read()?.flags & ze::INIT_DRIVER_TYPE_FLAG_GPU == 0 {
+        let own = if *IS_NPU { ze::INIT_DRIVER_TYPE_FLAG_NPU } else { ze::INIT_DRIVER_TYPE_FLAG_GPU };
+        if desc.read()?.flags & own == 0 {
             return count.list_nothing();
         }
         let driver = Handle::of(Driver::initialize()?);
