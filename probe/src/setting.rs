@@ -12,16 +12,29 @@ pub fn trimmed(text: &str) -> Option<&str> {
     Some(inside('"').or(inside('\'')).unwrap_or(text).trim()).filter(|text| !text.is_empty())
 }
 
+/// Warns of a bad value, but only once, however often the process reads it.
+pub fn complain(message: impl std::fmt::Display) {
+    static SAID: crate::TextMap<()> = crate::TextMap::new();
+    let message = message.to_string();
+    let mut is_new = false;
+    SAID.get_or_insert(&crate::text_map::hash(message.as_bytes()).to_string().into_bytes(), |_| {
+        is_new = true
+    });
+    if is_new {
+        crate::warn(message);
+    }
+}
+
 /// Parses the value of `name`. If it is bad, says that the default is used.
 pub fn or_default<T>(
     name: &str,
     text: &str,
     parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Option<T> {
-    let complain = |expected: &String| {
-        crate::warn(format_args!("{name} must be {expected}, not \"{text}\"; using the default"));
+    let explain = |expected: &String| {
+        complain(format_args!("{name} must be {expected}, not \"{text}\"; using the default"));
     };
-    parse(text).inspect_err(complain).ok()
+    parse(text).inspect_err(explain).ok()
 }
 
 /// True or false.

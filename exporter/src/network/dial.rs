@@ -141,7 +141,7 @@ fn route(target: &Uri, needs_tunnel: bool) -> Result<Route, SettingsError> {
     let variable = |name: &str| {
         [name.to_lowercase(), name.to_uppercase()]
             .into_iter()
-            .find_map(|name| Some(Setting { value: os::variable(&name)?, name }))
+            .find_map(|name| Some(Setting { value: os::variable(&name)?, name, is_lenient: false }))
     };
     let scheme = target.scheme_str().unwrap_or_default();
     let Some(setting) = variable(&format!("{scheme}_proxy")).or_else(|| variable("all_proxy"))

@@ -127,7 +127,9 @@ fn read(file: &Setting) -> Result<Vec<u8>, SettingsError> {
         return Err(file.error("must be the path of a PEM file, not what the file holds"));
     }
     std::fs::read(&file.value).map_err(|error| {
-        file.error(format_args!("names {}, which cannot be read: {error}", file.value))
+        // So may a short one, in base64.
+        let shown = if file.name.ends_with("_KEY") { "a file" } else { &file.value };
+        file.error(format_args!("names {shown}, which cannot be read: {error}"))
     })
 }
 

@@ -24,8 +24,11 @@ pub(super) fn read(
     let option = |name: &str| {
         variables.first(&[&format!("{own}{name}"), &format!("OTEL_EXPORTER_OTLP_{name}")])
     };
-    let chosen =
-        chosen.map(|url| Setting { name: "the endpoint".to_owned(), value: url.to_owned() });
+    let chosen = chosen.map(|url| Setting {
+        name: "the endpoint".to_owned(),
+        value: url.to_owned(),
+        is_lenient: false,
+    });
     let Some(url) = chosen.or_else(|| option("ENDPOINT")) else { return Ok(None) };
 
     let files = TlsFiles {
@@ -33,14 +36,17 @@ pub(super) fn read(
         certificate: option("CLIENT_CERTIFICATE"),
         key: option("CLIENT_KEY"),
     };
-    let insecure = option("INSECURE").map(|flag| flag.parse(setting::flag)).transpose()?;
+    let insecure = option("INSECURE").map(|flag| {
+        flag.parse(setting::flag).or_else(|error| error.go_on("using false").map(|()| false))
+    });
+    let insecure = insecure.transpose()?;
     let has_files = files.roots.is_some() || files.certificate.is_some();
     let hints = Hints {
-        protocol: option("PROTOCOL").map(|name| name.parse(protocol)).transpose()?,
+        protocol: option("PROTOCOL").map(|name| name.choice(protocol)).transpose()?.flatten(),
         tls: insecure.map(|insecure| !insecure).or(has_files.then_some(true)),
         add_path_of: (!url.name.starts_with(&own)).then_some(signal),
     };
-    let address = address::parse(&url.value, hints).map_err(|why| url.error(why))?;
+    let address = address::parse(url.text()?, hints).map_err(|why| url.error(why))?;
     if address.protocol == Protocol::Grpc && !cfg!(feature = "grpc") {
         return Err(url.error("needs gRPC, but kernspan was built without its `grpc` feature"));
     }

@@ -26,7 +26,7 @@ fn entries(text: &str) -> impl Iterator<Item = (&str, Option<(&str, &str)>)> {
 
 pub(super) fn resource(setting: &Setting) -> Result<Vec<(String, String)>, SettingsError> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let pairs = entries(&setting.value).map(|(entry, pair)| match pair {
+    let pairs = entries(setting.text()?).map(|(entry, pair)| match pair {
         Some((key, value)) => Ok((decode(key), decode(value))),
         None => Err(setting.error(format_args!("needs key=value, not \"{entry}\""))),
     });
@@ -36,21 +36,33 @@ pub(super) fn resource(setting: &Setting) -> Result<Vec<(String, String)>, Setti
 /// Errors name an entry by its place, since any part of a bad one may be the secret.
 pub(super) fn headers(setting: &Setting) -> Result<HeaderMap, SettingsError> {
     let mut headers = HeaderMap::new();
+    let mut first_fault = None;
     for (index, (_, pair)) in entries(&setting.value).enumerate() {
-        let fail = |why| setting.error(format_args!("is wrong in entry {}: {why}", index + 1));
-        let (name, value) =
-            pair.ok_or_else(|| fail("it must be name=value, with %2C for a comma"))?;
-        let decode = |text| percent_decode_str(text).collect::<Vec<u8>>();
-        let name = HeaderName::from_bytes(&decode(name))
-            .map_err(|_| fail("what stands before the = is not a header's name"))?;
-        let mut value = HeaderValue::from_bytes(decode(value).trim_ascii())
-            .map_err(|_| fail("its value has a control character"))?;
-        value.set_sensitive(true);
-        if !FRAMING_HEADERS.contains(&name.as_str()) {
-            headers.try_insert(name, value).map_err(|_| fail("there are too many"))?;
-        }
+        let fault = add_header(&mut headers, pair).err();
+        first_fault = first_fault.or(fault.map(|why| (index + 1, why)));
+    }
+    if let Some((place, why)) = first_fault {
+        let error = setting.error(format_args!("is wrong in entry {place}: {why}"));
+        error.go_on("such entries are left out")?;
     }
     Ok(headers)
+}
+
+fn add_header(headers: &mut HeaderMap, pair: Option<(&str, &str)>) -> Result<(), &'static str> {
+    let (name, value) = pair.ok_or("it must be name=value, with %2C for a comma")?;
+    if value.contains(char::REPLACEMENT_CHARACTER) {
+        return Err("its value is not UTF-8");
+    }
+    let decode = |text| percent_decode_str(text).collect::<Vec<u8>>();
+    let name = HeaderName::from_bytes(&decode(name))
+        .map_err(|_| "what stands before the = is not a header's name")?;
+    let mut value = HeaderValue::from_bytes(decode(value).trim_ascii())
+        .map_err(|_| "its value has a control character")?;
+    value.set_sensitive(true);
+    if !FRAMING_HEADERS.contains(&name.as_str()) {
+        headers.try_insert(name, value).map_err(|_| "there are too many")?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -58,7 +70,7 @@ mod tests {
     use super::*;
 
     fn setting(value: &str) -> Setting {
-        Setting { name: "NAME".to_owned(), value: value.to_owned() }
+        Setting { name: "NAME".to_owned(), value: value.to_owned(), is_lenient: false }
     }
 
     #[test]

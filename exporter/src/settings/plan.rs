@@ -32,7 +32,7 @@ pub struct Plan {
     pub(super) keep: Option<KeepSlow>,
     pub(super) tuning: Tuning,
     pub(super) announces: bool,
-    pub(super) wants_traces: bool,
+    pub(super) why_empty: &'static str,
 }
 
 impl Plan {
@@ -47,10 +47,7 @@ impl Plan {
 
     /// What to do about having no destination.
     pub fn why_empty(&self) -> &'static str {
-        match self.wants_traces {
-            true => "set KERNSPAN_OUTPUT or OTEL_EXPORTER_OTLP_ENDPOINT, or use `kernspan run`",
-            false => "OTEL_TRACES_EXPORTER is not otlp, and KERNSPAN_OUTPUT is not set",
-        }
+        self.why_empty
     }
 
     /// Gives what writes the line at the start, once it has the destinations' final names.
@@ -96,7 +93,7 @@ impl Plan {
         let mut seen = Vec::new();
         for path in &self.files {
             let fail = |why: &dyn fmt::Display| {
-                SettingsError(format!("cannot write {}: {why}", path.display()))
+                SettingsError::new(format!("cannot write {}: {why}", path.display()))
             };
             let format = FileFormat::of(path).map_err(|why| fail(&why))?;
             // Two writers would overwrite each other's messages.
@@ -137,10 +134,10 @@ pub(super) fn open_conversion(
     tuning: Tuning,
 ) -> Result<Box<dyn Sink>, SettingsError> {
     let format = FileFormat::of(path)
-        .map_err(|why| SettingsError(format!("cannot write {}: {why}", path.display())))?;
+        .map_err(|why| SettingsError::new(format!("cannot write {}: {why}", path.display())))?;
     file::conversion(path, file, format, tuning.device_layout).map_err(cannot_start)
 }
 
 fn cannot_start(error: io::Error) -> SettingsError {
-    SettingsError(format!("cannot start exporting: {error}"))
+    SettingsError::new(format!("cannot start exporting: {error}"))
 }

@@ -56,12 +56,15 @@ const OTHERS: &[&str] = &[
 pub(crate) struct Setting {
     pub name: String,
     pub value: String,
+    /// Whether it is one of OpenTelemetry's variables in the environment. Those are often set for a
+    /// whole fleet, and its specification says to warn of a bad one and go on.
+    pub is_lenient: bool,
 }
 
 impl Setting {
     /// `why` goes on from the name. It must not repeat a value that may be secret.
     pub fn error(&self, why: impl std::fmt::Display) -> SettingsError {
-        SettingsError(format!("{} {why}", self.name))
+        SettingsError { message: format!("{} {why}", self.name), is_lenient: self.is_lenient }
     }
 
     /// For a value that no default can stand in for.
@@ -74,6 +77,22 @@ impl Setting {
         })
     }
 
+    /// [`parse`](Self::parse), except that a lenient setting is treated as one that only tunes.
+    pub fn choice<T>(
+        &self,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, SettingsError> {
+        if self.is_lenient { Ok(self.tuning(parse)) } else { self.parse(parse).map(Some) }
+    }
+
+    /// The value, unless bytes that are not UTF-8 had to be replaced in it.
+    pub fn text(&self) -> Result<&str, SettingsError> {
+        match self.value.contains(char::REPLACEMENT_CHARACTER) && self.is_lenient {
+            true => Err(self.error("is not UTF-8")),
+            false => Ok(&self.value),
+        }
+    }
+
     /// For a value that only tunes: a bad one is told of, and the default used.
     pub fn tuning<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         setting::or_default(&self.name, &self.value, parse)
@@ -83,19 +102,25 @@ impl Setting {
 #[derive(Clone, Copy)]
 pub(crate) struct Variables<'a> {
     chosen: &'a [(String, String)],
+    is_strict: bool,
 }
 
 impl<'a> Variables<'a> {
     /// Later ones of `chosen` win.
     pub fn new(chosen: &'a [(String, String)]) -> Result<Self, SettingsError> {
         match chosen.iter().find(|(name, _)| !can_be_chosen(name)) {
-            Some((name, _)) => Err(SettingsError(format!(
+            Some((name, _)) => Err(SettingsError::new(format!(
                 "\"{}\" is not a setting that code can choose; see the reference",
                 // A name and its value may have been given as one.
                 name.split(['=', ' ', ':']).next().unwrap_or_default()
             ))),
-            None => Ok(Self { chosen }),
+            None => Ok(Self { chosen, is_strict: false }),
         }
+    }
+
+    /// Makes no setting lenient, for a command whose only job is the receiver.
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     /// The first of `names` that code has chosen, or else the first in the environment.
@@ -104,12 +129,13 @@ impl<'a> Variables<'a> {
             let (_, value) = self.chosen.iter().rfind(|(known, _)| known == name)?;
             setting::trimmed(value).map(str::to_owned)
         };
-        let found = |look_up: &dyn Fn(&str) -> Option<String>| {
-            names
-                .iter()
-                .find_map(|name| Some(Setting { value: look_up(name)?, name: (*name).to_owned() }))
+        let found = |look_up: &dyn Fn(&str) -> Option<String>, is_environment| {
+            names.iter().find_map(|name| {
+                let is_lenient = is_environment && !self.is_strict && name.starts_with("OTEL_");
+                Some(Setting { value: look_up(name)?, name: (*name).to_owned(), is_lenient })
+            })
         };
-        found(&chosen).or_else(|| found(&os::variable))
+        found(&chosen, false).or_else(|| found(&os::variable, true))
     }
 
     pub fn get(&self, name: &str) -> Option<Setting> {

@@ -56,7 +56,7 @@ pub(super) fn sampler() -> Sampler {
     let Some(name) = variable("OTEL_TRACES_SAMPLER") else { return Sampler::DEFAULT };
     let parsed = Sampler::parse(&name, variable("OTEL_TRACES_SAMPLER_ARG").as_deref());
     parsed.unwrap_or_else(|(instead, complaint)| {
-        warn(complaint);
+        setting::complain(complaint);
         instead
     })
 }

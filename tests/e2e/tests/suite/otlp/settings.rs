@@ -59,11 +59,11 @@ fn code_wins_over_even_a_signals_own_variable() {
 fn a_bad_value_is_named() {
     let receiver = Receiver::start();
     for (name, value, status) in [
-        (ENDPOINT, "ftp://host", 125),
-        (PROTOCOL, "thrift", 125),
-        ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "no pair", 125),
-        ("OTEL_EXPORTER_OTLP_INSECURE", "maybe", 125),
-        ("OTEL_RESOURCE_ATTRIBUTES", "no pair", 125),
+        (ENDPOINT, "ftp://host", 0),
+        (PROTOCOL, "thrift", 0),
+        ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "no pair", 0),
+        ("OTEL_EXPORTER_OTLP_INSECURE", "maybe", 0),
+        ("OTEL_RESOURCE_ATTRIBUTES", "no pair", 0),
         ("KERNSPAN_METRICS", "maybe", 125),
         ("OTEL_EXPORTER_OTLP_TIMEOUT", "-1", 0),
         ("OTEL_EXPORTER_OTLP_TRACES_COMPRESSION", "zstd", 0),

@@ -133,7 +133,7 @@ fn a_bad_certificate_file_is_named() {
             .into_iter()
             .fold(program, |program, (name, value)| program.env(name, value))
             .run();
-        assert_eq!(outcome.said_once(message).status.code(), Some(125));
+        assert_eq!(outcome.said_once(message).status.code(), Some(0));
         assert!(!outcome.stderr.contains("PRIVATE"));
     }
 }
