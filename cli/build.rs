@@ -5,6 +5,9 @@
 //! `kernspan-inject` and `kernspan-c`. Those crates are also build dependencies, which tells us where
 //! the sources are, has them downloaded, and runs this script again when they change.
 
+#[path = "build/lock.rs"]
+mod lock;
+
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -41,8 +44,9 @@ type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> Outcome<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    let folder = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let folder = path_in("OUT_DIR")?;
     write_wrappers(&folder)?;
+    lock_versions(&folder)?;
     announce("LIBRARY", &build(&folder, "inject", &[])?)?;
 
     announce("C_LIBRARY", &build(&folder, "c", &[&format!("-Clink-arg=-Wl,-soname,{SONAME}")])?)?;
@@ -77,15 +81,31 @@ fn write_wrappers(folder: &Path) -> Outcome<()> {
     }
     let manifest = format!("{MANIFEST}[dependencies]\n{direct}[patch.crates-io]\n{patches}");
     fs::write(folder.join("Cargo.toml"), manifest)?;
-    // An old lock file could name versions that are no longer downloaded.
-    let _ = fs::remove_file(folder.join("Cargo.lock"));
     Ok(())
+}
+
+fn lock_versions(folder: &Path) -> Outcome<()> {
+    let lock = lock::find(&path_in("CARGO_MANIFEST_DIR")?);
+    lock.iter().for_each(|lock| println!("cargo::rerun-if-changed={}", lock.display()));
+    let text = lock.map(fs::read_to_string).transpose()?.unwrap_or_default();
+    let strays = lock::adopt(&path_in("CARGO")?, &text, folder, &env::var("TARGET")?)?;
+    if !strays.is_empty() {
+        let strays = strays.join(", ");
+        println!(
+            "cargo::warning=the embedded libraries use {strays}, which Cargo.lock does not have; build with --locked"
+        );
+    }
+    Ok(())
+}
+
+fn path_in(variable: &str) -> Outcome<PathBuf> {
+    Ok(env::var_os(variable).ok_or_else(|| format!("{variable} is not set"))?.into())
 }
 
 fn build(folder: &Path, wrapper: &str, options: &[&str]) -> Outcome<PathBuf> {
     let target = env::var("TARGET")?;
-    let status = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?)
-        .args(["rustc", "--release", "--offline", "--quiet", "--target-dir=target"])
+    let status = Command::new(path_in("CARGO")?)
+        .args(["rustc", "--release", "--frozen", "--quiet", "--target-dir=target"])
         .args(["--target", &target, "--example", wrapper])
         // ITT, the vendors' libraries and other copies of the probe keep pointers into the library.
         .args(["--", "-Clink-arg=-Wl,-z,nodelete"])
