@@ -32,6 +32,15 @@ impl<T: Send> TextMap<T> {
         }
     }
 
+    /// Finds the value of a key that has no NUL, and is no longer than [`MAX_TEXT`](crate::MAX_TEXT).
+    pub fn get(&self, text: &[u8]) -> Option<&T> {
+        self.find(self.bucket(text).load(Ordering::Acquire), text)
+    }
+
+    fn bucket(&self, text: &[u8]) -> &AtomicPtr<Entry<T>> {
+        &self.buckets[(hash(text) >> 40) as usize % BUCKETS]
+    }
+
     /// Finds the value of `text`, or stores what `make` gives. `None` once the map is full.
     ///
     /// The key is `text` up to its first NUL and [`MAX_TEXT`](crate::MAX_TEXT). `make` gets the
@@ -39,7 +48,7 @@ impl<T: Send> TextMap<T> {
     pub fn get_or_insert(&self, text: &[u8], make: impl FnOnce(&CStr) -> T) -> Option<&T> {
         let text = crate::record::clip_and_count(text);
         let text = CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
-        let bucket = &self.buckets[(hash(text) >> 40) as usize % BUCKETS];
+        let bucket = self.bucket(text);
         let mut head = bucket.load(Ordering::Acquire);
         if let Some(value) = self.find(head, text) {
             return Some(value);

@@ -48,7 +48,7 @@ static void completed(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t used)
 static void enable_calls(CUpti_CallbackDomain domain, CUptiResult (*enable)(CUpti_CallbackId, uint8_t)) {
     std::regex traced(
         "cu(da)?((Launch|GraphLaunch|Memcpy|Memset|Malloc|Free|HostAlloc|MemAlloc|MemFree|MemHostAlloc"
-        "|ModuleLoad|LibraryLoad|GraphInstantiate).*|([^_]*Synchronize|EventQuery|StreamQuery)(_.*)?)");
+        "|ModuleLoad|LibraryLoad|GraphInstantiate|Stream(Begin|End)Capture).*|([^_]*Synchronize|EventQuery|StreamQuery)(_.*)?)");
     const char *name;
     for (uint32_t id = 0; id < 2048; id++)
         if (cuptiGetCallbackName(domain, id, &name) == CUPTI_SUCCESS && name && std::regex_match(name, traced)) enable(id, 1);

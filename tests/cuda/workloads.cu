@@ -109,6 +109,79 @@ static void mixed() {
     if (host[63] != 3) _exit(2);
 }
 
+// Calls that look like launches, and give the device nothing to do.
+static void no_work() {
+    cudaStream_t stream = new_stream(), side = new_stream(), other = new_stream();
+    static float host[64], twin[64];
+    float *device;
+    CHECK(cudaMalloc(&device, sizeof host));
+    cudaEvent_t forked, joined;
+    CHECK(cudaEventCreateWithFlags(&forked, cudaEventDisableTiming));
+    CHECK(cudaEventCreateWithFlags(&joined, cudaEventDisableTiming));
+    cudaHostFn_t nothing = [](void *) {};
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    auto record = [&](const std::function<void()> &launches) {
+        CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+        launches();
+        CHECK(cudaStreamEndCapture(stream, &graph));
+    };
+    auto replay = [&] {
+        CHECK(cudaGraphInstantiate(&executable, graph, 0));
+        CHECK(cudaGraphLaunch(executable, stream));
+        CHECK(cudaStreamSynchronize(stream));
+    };
+    auto on_two_threads = [&] {
+        demo::empty<<<1, 1, 0, stream>>>();
+        CHECK(cudaEventRecord(forked, stream));
+        std::thread([&] {
+            // This one runs, in the midst of the capture.
+            demo::spin<<<1, 1, 0, other>>>(1000);
+            CHECK(cudaStreamSynchronize(other));
+            CHECK(cudaStreamWaitEvent(side, forked));
+            CHECK(cudaMemsetAsync(device, 0, sizeof host, side));
+            demo::empty<<<1, 1, 0, side>>>();
+            CHECK(cudaEventRecord(joined, side));
+        }).join();
+        CHECK(cudaStreamWaitEvent(stream, joined));
+        CHECK(cudaLaunchHostFunc(stream, nothing, nullptr));
+    };
+
+    range("host function", [&] { CHECK(cudaLaunchHostFunc(stream, nothing, nullptr)); });
+    range("empty copies", [&] {
+        CHECK(cudaMemcpyAsync(device, host, 0, cudaMemcpyHostToDevice, stream));
+        CHECK(cudaMemcpy2DAsync(device, 16, host, 16, 0, 0, cudaMemcpyHostToDevice, stream));
+        CHECK(cudaMemsetAsync(device, 0, 0, stream));
+        CHECK(cudaMemset(device, 0, 0));
+    });
+    range("copies in place", [&] {
+        CHECK(cudaMemcpyAsync(twin, host, sizeof host, cudaMemcpyHostToHost, stream));
+        CHECK(cudaMemcpyAsync(device, device, sizeof host, cudaMemcpyDeviceToDevice, stream));
+    });
+    range("failures", [&] {
+        demo::empty<<<1, 4096, 0, stream>>>();
+        if (cudaGetLastError() == cudaSuccess) _exit(2);
+        if (cudaMemsetAsync(nullptr, 0, 4, stream) == cudaSuccess) _exit(2);
+        cudaGetLastError();
+    });
+    range("graph of a host function", [&] {
+        record([&] { CHECK(cudaLaunchHostFunc(stream, nothing, nullptr)); });
+        replay();
+    });
+    range("empty graph", [&] { record([] {}), replay(); });
+    range("discarded capture", [&] { record([&] { demo::empty<<<1, 1, 0, stream>>>(); }); });
+    range("broken capture", [&] {
+        CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+        demo::empty<<<1, 1, 0, stream>>>();
+        cudaStreamSynchronize(stream);
+        demo::empty<<<1, 1, 0, stream>>>();
+        if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) _exit(2);
+        cudaGetLastError();
+    });
+    range("capture", [&] { record(on_two_threads); });
+    range("replay", replay);
+}
+
 // A forked child exits normally, and then the parent does so with a kernel still running.
 static void rough_exit() {
     range("before fork", [] { demo::empty<<<1, 1>>>(); });
@@ -261,6 +334,8 @@ int main(int count, char **arguments) {
     std::string name = count > 1 ? arguments[1] : "";
     if (name == "mixed") {
         mixed();
+    } else if (name == "no-work") {
+        no_work();
     } else if (name == "rough-exit") {
         rough_exit();
     } else if (name == "launches") {

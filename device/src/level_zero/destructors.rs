@@ -2,7 +2,7 @@
 //!
 //! They wait for PTI's thread, which a child does not have, so its `exit` would hang for ever.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use kernspan_probe::dynamic::Library;
 
@@ -30,8 +30,7 @@ pub(super) fn keep_from_forks(pti: Library) {
         from: __cxa_atexit as *const () as usize,
         to: register as *const () as usize,
     };
-    let is_core = |path: &CStr| path.to_bytes().ends_with(b"/libpti.so");
-    for core in rebind::loaded_names().filter(|path| is_core(path)) {
+    for core in super::find::loaded_cores() {
         // SAFETY: `register` has the type and the effect of the function that it stands for.
         unsafe { rebind::apply_to_caller(&core, &change) };
     }

@@ -16,7 +16,7 @@ use std::num::NonZeroU32;
 use crate::record::tag;
 use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Value, process};
 pub use keyed::Keyed;
-pub use open::{OpenSpan, close, open, untie};
+pub use open::{OpenSpan, annotate_opened, close, open, untie};
 pub(crate) use slot::Slot;
 pub use slot::muted;
 use slot::{begin_with_writer, with_fast_writer, with_writer};

@@ -84,15 +84,20 @@ impl OpenSpan {
 
     /// Adds to it.
     pub fn annotate(&self, annotation: Annotation<'_>) {
-        if let Some(span) = self.recorded_here() {
-            with_writer(|writer| writer.annotate(Target::Opened(span), annotation));
-        }
+        annotate_opened(self.recorded_here().unwrap_or(0), annotation);
     }
 }
 
 impl Drop for OpenSpan {
     fn drop(&mut self) {
         close(self.recorded_here().unwrap_or(0));
+    }
+}
+
+/// Adds to an opened span by its id, which is zero if it was not recorded.
+pub fn annotate_opened(span: u64, annotation: Annotation<'_>) {
+    if span != 0 {
+        with_writer(|writer| writer.annotate(Target::Opened(span), annotation));
     }
 }
 

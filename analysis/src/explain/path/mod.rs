@@ -16,7 +16,7 @@ use super::survey::Owners;
 use super::tree::Tree;
 use crate::CallKind;
 use crate::coverage::Interval;
-use operations::{Operation, operations};
+use operations::{Operation, launches_without_work, operations};
 
 pub(super) const UNKNOWN_WORK: &str = "unknown work";
 pub(super) const BETWEEN_STEPS: &str = "between steps";
@@ -65,6 +65,7 @@ pub(crate) fn follow<'a>(
         timeline: Timeline::default(),
     };
     (0..tree.0.len()).for_each(|item| walk.count(item));
+    walk.breakdown.launches_without_work = launches_without_work(&tree);
     tree.host_path().iter().for_each(|stretch| walk.cross(stretch));
     let outline = tree.0[0].children.iter().map(|child| tree.0[*child].node);
     let outline = outline.filter(|node| !matches!(node.part, Part::Call(..)));
@@ -159,9 +160,6 @@ impl<'a> Walk<'a> {
             Part::Call(..) if matches!(key, Key::Copy(_)) => return,
             Part::Call(CallKind::Wait, _) => entry.total = 0.0,
             Part::Call(CallKind::Poll, _) => entry = Entry::default(),
-            Part::Call(CallKind::Launch, _) if matches!(key, Key::Call(..)) => {
-                self.breakdown.launches_without_work += 1;
-            }
             _ => {}
         }
         self.entry(index, key).add(&entry, 1.0);

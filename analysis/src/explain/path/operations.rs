@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::explain::node::{Node, Part, Work};
 use crate::explain::tree::Tree;
+use crate::profile::Launches;
 
 /// How far a device's clock may be from the host's.
 pub(super) const CLOCK_SLACK_NS: u64 = 30_000;
@@ -40,6 +41,20 @@ pub(super) fn operations<'a>(tree: &Tree<'a>) -> Vec<Operation<'a>> {
         operation.previous = last.insert(operation.work.stream, index);
     }
     operations
+}
+
+pub(super) fn launches_without_work(tree: &Tree<'_>) -> u64 {
+    let mut launches = Launches::default();
+    for node in tree.0.iter().map(|item| item.node) {
+        match node.part {
+            Part::Call(kind, Some(id)) => {
+                launches.note_call(node.process, id, kind, &node.name, node.duration())
+            }
+            Part::Work(Work { correlation: Some(id), .. }) => launches.note_work(node.process, id),
+            _ => {}
+        }
+    }
+    launches.missing()
 }
 
 /// Whether a call waited for its own copy, as even `cudaMemcpyAsync` does with pageable memory.
