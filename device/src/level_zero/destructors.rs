@@ -2,7 +2,7 @@
 //!
 //! They wait for PTI's thread, which a child does not have, so its `exit` would hang for ever.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use kernspan_probe::dynamic::Library;
 use kernspan_probe::got_patch::{self, Patch};
@@ -31,9 +31,8 @@ pub(super) fn keep_from_forks(pti: Library) {
         from: __cxa_atexit as *const () as usize,
         to: register as *const () as usize,
     };
-    let is_core = |path: &CStr| path.to_bytes().ends_with(b"/libpti.so");
     // SAFETY: `register` has the type and the effect of the function that it stands for.
-    unsafe { got_patch::patch_callers(&[patch], is_core) };
+    unsafe { got_patch::patch_callers(&[patch], super::find::is_core) };
 }
 
 unsafe extern "C" fn register(

@@ -217,7 +217,7 @@ impl Threads {
     pub fn state_ids(&self) -> impl Iterator<Item = u32> {
         self.by_id.values().flat_map(|thread| &thread.stack).flat_map(|frame| {
             let (partial, entered) = match frame {
-                Frame::Span(partial) => (Some(partial), None),
+                Frame::Span(partial) | Frame::Ended(partial) => (Some(partial), None),
                 Frame::Entered(context) => (None, Some(context.state_id)),
             };
             partial.into_iter().flat_map(Partial::state_ids).chain(entered)
