@@ -1,6 +1,7 @@
 //! Compares by phases and their sums, when the request or all of the others have been folded.
 
 use kernspan_engine::Text;
+use rustc_hash::FxHashMap;
 
 use super::breakdown::{Breakdown, Key, Phase, QUEUE_PHASE};
 use super::compare::{against, behind, queue_detail};
@@ -10,7 +11,7 @@ use super::typical::Typical;
 use crate::text::{bytes, count, duration};
 
 pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
-    let none = Phase::default();
+    let (none, longest) = (Phase::default(), Longest::of(request));
     let (mut findings, mut on_host) = (Vec::new(), Vec::new());
     // A phase may wait for the work of an earlier one.
     let mut awaited_later = 0.0;
@@ -20,7 +21,7 @@ pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
         let is_known = !own.is_step || usual.sums.device_ns > 0.0;
         let device = (own.sums.device_ns - usual.sums.device_ns).max(0.0) * f64::from(is_known);
         let wall = (own.wall - usual.wall).max(0.0);
-        findings.push(on_device(request, name, [own, usual], device));
+        findings.push(on_device(&longest, name, [own, usual], device));
         awaited_later += (device - wall).max(0.0);
         on_host.push((name, [own, usual], (wall - device).max(0.0)));
     }
@@ -28,28 +29,37 @@ pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
     let factor = (1.0 - awaited_later / all.max(1.0)).max(0.0);
     let rest = on_host.into_iter();
     findings.extend(
-        rest.map(|(name, phases, extra)| off_device(request, name, phases, extra * factor)),
+        rest.map(|(name, phases, extra)| off_device(&longest, name, phases, extra * factor)),
     );
     findings
 }
 
-/// What a request with detail did in a phase, if one thing is long enough to be most of `extra`.
-fn longest<'a>(
-    request: &'a Breakdown,
-    phase: &Text,
-    extra: f64,
-    is_on_device: bool,
-) -> Option<(&'a Key, f64)> {
-    let entries = request.entries.iter().filter(|((known, key), _)| {
-        known == phase && matches!(key, Key::Kernel(_) | Key::Copy(_)) == is_on_device
-    });
-    let entries = entries.map(|((_, key), entry)| (key, entry.on_path));
-    entries.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, ns)| *ns >= extra / 2.0)
+/// The longest thing that a request with detail did in each phase, on the device and off it.
+struct Longest<'a>(FxHashMap<(&'a str, bool), (&'a Key, f64)>);
+
+impl<'a> Longest<'a> {
+    fn of(request: &'a Breakdown) -> Self {
+        let mut longest = FxHashMap::default();
+        for ((phase, key), entry) in &request.entries {
+            let place = (&**phase, matches!(key, Key::Kernel(_) | Key::Copy(_)));
+            let known = longest.entry(place).or_insert((key, entry.on_path));
+            if entry.on_path >= known.1 {
+                *known = (key, entry.on_path);
+            }
+        }
+        Self(longest)
+    }
+
+    /// `None` unless it is long enough to be most of `extra`.
+    fn get(&self, phase: &'a str, extra: f64, is_on_device: bool) -> Option<&'a Key> {
+        let (key, ns) = self.0.get(&(phase, is_on_device))?;
+        (*ns >= extra / 2.0).then_some(key)
+    }
 }
 
-fn on_device(request: &Breakdown, phase: &Text, phases: [&Phase; 2], extra: f64) -> Finding {
+fn on_device(longest: &Longest<'_>, phase: &Text, phases: [&Phase; 2], extra: f64) -> Finding {
     let [own, usual] = phases.map(|phase| &phase.sums);
-    let longest = longest(request, phase, extra, true).map(|(key, _)| key);
+    let longest = longest.get(phase, extra, true);
     let is_copy = longest.map_or(own.bytes > 2.0 * usual.bytes, |key| matches!(key, Key::Copy(_)));
     let (kind, evidence) = if is_copy {
         (Kind::Copy, format!("copied {}", against(own.bytes, usual.bytes, bytes)))
@@ -67,11 +77,15 @@ fn on_device(request: &Breakdown, phase: &Text, phases: [&Phase; 2], extra: f64)
     Finding { keys: Vec::from_iter(longest.cloned()), ..finding }
 }
 
-fn off_device(request: &Breakdown, phase: &Text, [own, usual]: [&Phase; 2], extra: f64) -> Finding {
+fn off_device(
+    longest: &Longest<'_>,
+    phase: &Text,
+    [own, usual]: [&Phase; 2],
+    extra: f64,
+) -> Finding {
     let time = against(own.wall, usual.wall, duration);
     let detail = format!("{phase} took {time}");
-    let key = longest(request, phase, extra, false).map(|(key, _)| key.clone());
-    let key = key.unwrap_or(Key::Unknown(phase.clone()));
+    let key = longest.get(phase, extra, false).cloned().unwrap_or(Key::Unknown(phase.clone()));
     let has_device = own.sums.device_ns > 0.0 || usual.sums.device_ns > 0.0;
     let finding = |kind, name: &str| Finding::new(kind, name, extra, detail.clone());
     match &key {

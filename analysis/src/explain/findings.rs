@@ -1,7 +1,7 @@
 //! Gathers shares of the extra time, and ranks them so that they add up to it.
 
 use kernspan_engine::Text;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Blame, Key};
 use super::explanation::Kind;
@@ -37,10 +37,11 @@ impl Finding {
     }
 
     pub fn blames<'a>(&'a self, all: &'a [Blame]) -> impl Iterator<Item = &'a Blame> {
-        all.iter().filter(|blame| {
+        let keys: FxHashSet<_> = self.keys.iter().collect();
+        all.iter().filter(move |blame| {
             self.kind == Kind::Queue
                 && self.owner.as_ref().is_none_or(|owner| *owner == blame.owner)
-                && self.keys.contains(&blame.victim)
+                && keys.contains(&blame.victim)
         })
     }
 

@@ -31,6 +31,7 @@ impl Windows {
 
 #[derive(Default)]
 pub(super) struct Gathered {
+    /// Each in the order of the parents' ids.
     traces: FxHashMap<TraceId, Vec<Node>>,
     /// By their starts, each with the latest end so far.
     work: Vec<(Node, u64)>,
@@ -45,7 +46,7 @@ impl Gathered {
         let traces = requests.iter().map(|(root, _)| root.trace).collect();
         gathered.read(source, &traces, &windows, true)?;
         let with_steps = requests.iter().filter(|(_, has_steps)| *has_steps);
-        let steps = with_steps.flat_map(|(root, _)| gathered.steps(root));
+        let steps = with_steps.flat_map(|(root, _)| steps(&gathered.beneath(root)));
         let steps: FxHashSet<_> = steps.filter(|step| !traces.contains(step)).collect();
         if !steps.is_empty() {
             gathered.read(source, &steps, &windows, false)?;
@@ -78,27 +79,50 @@ impl Gathered {
                 self.work.push((node.clone(), 0));
                 self.held += 1;
             }
-        })
+        })?;
+        self.traces.values_mut().for_each(|nodes| nodes.sort_by_cached_key(|node| node.parent));
+        Ok(())
     }
 
-    fn nodes(&self, trace: TraceId) -> impl Iterator<Item = &Node> {
-        self.traces.get(&trace).into_iter().flatten()
+    fn trace(&self, trace: TraceId) -> &[Node] {
+        self.traces.get(&trace).map_or(&[], |nodes| nodes)
     }
 
-    fn steps(&self, root: &Node) -> FxHashSet<TraceId> {
-        let step = |node: &Node| match node.part {
-            Part::StandIn(Some((trace, _))) if trace != root.trace => Some(trace),
-            _ => None,
-        };
-        self.nodes(root.trace).filter_map(step).collect()
+    /// What lies beneath `root`. Its trace may hold any number of other requests.
+    fn beneath(&self, root: &Node) -> Vec<&Node> {
+        let trace = self.trace(root.trace);
+        let (mut nodes, mut entered) = (Vec::<&Node>::new(), FxHashSet::default());
+        let (mut parent, mut next) = (Some(root.id), 0);
+        while let Some(id) = parent {
+            let first = trace.partition_point(|node| node.parent < id);
+            let mut children = trace[first..].iter().take_while(|it| it.parent == id).peekable();
+            if children.peek().is_some() && entered.insert(id) {
+                nodes.extend(children);
+            }
+            (parent, next) = (nodes.get(next).map(|node| node.id), next + 1);
+        }
+        nodes
     }
 
     pub fn follow(&self, root: &Node, has_steps: bool, owners: &Owners) -> (Breakdown, Timeline) {
-        let steps = if has_steps { self.steps(root) } else { FxHashSet::default() };
-        let nodes = [root.trace].into_iter().chain(steps).flat_map(|trace| self.nodes(trace));
+        let mut nodes = self.beneath(root);
+        let mut steps = steps(&nodes);
+        if steps.remove(&root.trace) {
+            nodes = self.trace(root.trace).iter().collect();
+        }
+        nodes.extend(steps.into_iter().filter(|_| has_steps).flat_map(|step| self.trace(step)));
         let first = self.work.partition_point(|(_, latest)| *latest < root.start);
         let work = self.work[first..].iter().map(|(node, _)| node);
         let work = work.take_while(|it| it.start <= root.end).filter(|it| it.end >= root.start);
-        follow(root, &Vec::from_iter(nodes), work, owners)
+        follow(root, &nodes, work, owners)
     }
+}
+
+/// The traces of the steps that the stand-ins among `nodes` stand for.
+fn steps(nodes: &[&Node]) -> FxHashSet<TraceId> {
+    let step = |node: &&Node| match node.part {
+        Part::StandIn(Some((trace, _))) => Some(trace),
+        _ => None,
+    };
+    nodes.iter().filter_map(step).collect()
 }

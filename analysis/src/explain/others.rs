@@ -38,6 +38,8 @@ pub(super) type Piece<'a> = (Interval, &'a Node);
 pub(super) struct Others<'a> {
     /// By their starts.
     all: Vec<&'a Node>,
+    /// Indices into `all`, since there may be as many streams as operations. Noted work is in none.
+    by_stream: FxHashMap<Option<u64>, Vec<usize>>,
     /// In order and apart. Where work overlaps, the time is that of the one that began first.
     lanes: FxHashMap<Lane, Vec<Piece<'a>>>,
 }
@@ -45,7 +47,12 @@ pub(super) struct Others<'a> {
 impl<'a> Others<'a> {
     pub fn new(mut all: Vec<&'a Node>) -> Self {
         all.sort_by_key(|node| (node.start, !node.end));
-        Self { all, lanes: FxHashMap::default() }
+        let mut by_stream = FxHashMap::<_, Vec<_>>::default();
+        for (index, work) in all.iter().enumerate().filter_map(|(at, it)| Some((at, it.work()?))) {
+            let stream = (work.device != ANY_DEVICE).then_some(work.stream);
+            by_stream.entry(stream).or_default().push(index);
+        }
+        Self { all, by_stream, lanes: FxHashMap::default() }
     }
 
     /// What ran in `lane` during `time`.
@@ -55,7 +62,15 @@ impl<'a> Others<'a> {
         }
         let pieces = self.lanes.entry(lane).or_insert_with(|| {
             let (mut pieces, mut until) = (Vec::new(), 0);
-            for &node in &self.all {
+            let mut candidates: Vec<usize> = match lane {
+                Lane::Stream(stream) => {
+                    let lists = [Some(stream), None].map(|it| self.by_stream.get(&it));
+                    lists.into_iter().flatten().flatten().copied().collect()
+                }
+                _ => (0..self.all.len()).collect(),
+            };
+            candidates.sort();
+            for node in candidates.into_iter().map(|index| self.all[index]) {
                 if node.end > until && node.work().is_some_and(|work| lane.has(node, work)) {
                     pieces.push(((node.start.max(until), node.end), node));
                     until = node.end;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Breakdown, Timeline};
 use super::compare::causes;
@@ -82,7 +82,8 @@ impl Subject<'_> {
                 .filter(|process| *process != self.root.process)
                 .and_then(|process| Some(self.processes.get(&process)?.title())),
         });
-        let on_path = path.iter().filter(|(_, key)| finding.keys.contains(key)).map(|it| it.0);
+        let keys: FxHashSet<_> = finding.keys.iter().collect();
+        let on_path = path.iter().filter(|(_, key)| keys.contains(key)).map(|it| it.0);
         let track = match finding.owner {
             Some(_) => self.track("", finding.blames(blames).map(|blame| blame.time)),
             None => self.track("", on_path),

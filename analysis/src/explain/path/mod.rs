@@ -29,6 +29,8 @@ struct Walk<'a> {
     /// The first operation of each call, by process and correlation id.
     launched: FxHashMap<(u32, u64), &'a Node>,
     has_waits: bool,
+    /// Whether the root has other children on the host than calls.
+    has_outline: bool,
     others: Others<'a>,
     owners: &'a Owners,
     /// All after this has been accounted for.
@@ -53,22 +55,23 @@ pub(crate) fn follow<'a>(
     let launched =
         launched.filter_map(|it| Some(((it.node.process, it.work.correlation?), it.node)));
     let is_wait = |node: &Node| matches!(node.part, Part::Call(CallKind::Wait | CallKind::Poll, _));
+    let outline = tree.0[0].children.iter().map(|child| tree.0[*child].node);
+    let outline = outline.filter(|node| !matches!(node.part, Part::Call(..)));
+    let outline: Vec<_> = outline.map(|node| (node.time(), node.name.clone())).collect();
     let mut walk = Walk {
         tree: &tree,
         launched: launched.collect(),
         operations,
         has_waits: tree.0.iter().any(|item| is_wait(item.node)),
+        has_outline: !outline.is_empty(),
         others: Others::new(others),
         owners,
         cursor: root.end,
         breakdown: Breakdown { duration: root.duration(), size: root.size(), ..Default::default() },
-        timeline: Timeline::default(),
+        timeline: Timeline { outline, ..Timeline::default() },
     };
     (0..tree.0.len()).for_each(|item| walk.count(item));
     tree.host_path().iter().for_each(|stretch| walk.cross(stretch));
-    let outline = tree.0[0].children.iter().map(|child| tree.0[*child].node);
-    let outline = outline.filter(|node| !matches!(node.part, Part::Call(..)));
-    walk.timeline.outline = outline.map(|node| (node.time(), node.name.clone())).collect();
     (walk.breakdown, walk.timeline)
 }
 
@@ -82,11 +85,6 @@ impl<'a> Walk<'a> {
         let item = &self.tree.0[index];
         let (node, name) = (item.node, item.node.name.clone());
         let marker = || self.tree.0[item.parent].node.name.clone();
-        let has_markers = || {
-            item.children
-                .iter()
-                .any(|child| !matches!(self.tree.0[*child].node.part, Part::Call(..)))
-        };
         match (&node.part, self.launched_by(node)) {
             (Part::Work(work), _) if work.is_copy => Key::Copy(name),
             (Part::Work(_), _) => Key::Kernel(name),
@@ -98,7 +96,7 @@ impl<'a> Walk<'a> {
             (Part::Call(..), _) => Key::Call(name, marker()),
             (Part::StandIn(_), _) => Key::Step(name),
             _ if name == QUEUE_PHASE && node.is_phase() => Key::Queue(name),
-            _ if !node.is_marker() || node.has_folded() || index == 0 && has_markers() => {
+            _ if !node.is_marker() || node.has_folded() || index == 0 && self.has_outline => {
                 Key::Unknown(name)
             }
             _ => Key::Marker(name),

@@ -16,6 +16,8 @@ pub(super) struct Operation<'a> {
     pub work: Work,
     /// The one before it in its stream.
     pub previous: Option<usize>,
+    /// Whether the walk has been over it, and so over all that it waited for.
+    pub is_crossed: bool,
 }
 
 pub(super) fn operations<'a>(tree: &Tree<'a>) -> Vec<Operation<'a>> {
@@ -32,7 +34,7 @@ pub(super) fn operations<'a>(tree: &Tree<'a>) -> Vec<Operation<'a>> {
         if let Some(call) = call.filter(|call| blocks(call, node)) {
             work.launch = work.launch.min(call.start);
         }
-        operations.push(Operation { item, node, work, previous: None });
+        operations.push(Operation { item, node, work, previous: None, is_crossed: false });
     }
     operations.sort_by_key(|it| (it.node.end, it.node.start));
     let mut last = FxHashMap::default();

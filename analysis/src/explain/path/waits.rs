@@ -87,6 +87,9 @@ impl Walk<'_> {
     fn cross_device(&mut self, last: usize) {
         let mut next = Some(last);
         while let Some(index) = next.filter(|_| self.cursor > self.tree.0[0].node.start) {
+            if std::mem::replace(&mut self.operations[index].is_crossed, true) {
+                break;
+            }
             let Operation { item, node, work, .. } = self.operations[index];
             self.spend(node.start, item, self.key(item));
             next = self.predecessor(index);
