@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{KeepSlow, Keeper};
-use kernspan_engine::{Link, Parentage, Resource, Retention, Span, Urgency, Value};
+use kernspan_engine::{Link, Parentage, Resource, Retention, Span, Traced, Urgency, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
 
@@ -25,16 +25,43 @@ struct Rig {
     now: Instant,
     process: Arc<Resource>,
     out: Vec<Span>,
+    parents: Parents,
+}
+
+/// A span is open from when a child of it comes until it comes itself.
+#[derive(Default)]
+struct Parents {
+    open: HashMap<u64, SpanContext>,
+    ended: HashSet<u64>,
+}
+
+impl Traced for Parents {
+    fn has_devices(&self) -> bool {
+        true
+    }
+
+    fn open_spans(&self, visit: &mut dyn FnMut(&SpanContext)) {
+        self.open.values().for_each(visit);
+    }
 }
 
 impl Rig {
     fn new(settings: KeepSlow) -> Self {
         let keeper = Keeper::new(settings);
-        Self { keeper, now: Instant::now(), process: Arc::default(), out: Vec::new() }
+        let (process, out, parents) = Default::default();
+        Self { keeper, now: Instant::now(), process, out, parents }
     }
 
     fn take(&mut self, spans: impl IntoIterator<Item = Span>) {
         let spans: Vec<_> = spans.into_iter().map(Box::new).collect();
+        let Parents { open, ended } = &mut self.parents;
+        for Span { context, parent, parentage, .. } in spans.iter().map(|span| &**span) {
+            open.remove(&context.span);
+            ended.insert(context.span);
+            if *parent != 0 && *parentage == Parentage::Own && !ended.contains(parent) {
+                open.insert(*parent, SpanContext { span: *parent, ..*context });
+            }
+        }
         self.keeper.take(&self.process, &spans, &mut |_, spans| {
             self.out.extend(spans.iter().map(|span| (**span).clone()))
         });
@@ -42,7 +69,7 @@ impl Rig {
 
     fn advance(&mut self, time: Duration, urgency: Urgency) {
         self.now += time;
-        self.keeper.advance_to(self.now, true, urgency, &mut |_, spans| {
+        self.keeper.advance_to(self.now, &self.parents, urgency, &mut |_, spans| {
             self.out.extend(spans.iter().map(|span| (**span).clone()))
         });
     }
@@ -235,6 +262,99 @@ fn the_steps_of_another_engines_requests_do_not_wait_for_ever() {
     assert_eq!(rig.out, []);
     rig.wait(10 * SECOND);
     assert_eq!((rig.out.len(), rig.keeper.held_bytes()), (3, 0));
+}
+
+const OVER_100_US: KeepSlow =
+    KeepSlow { slow_over: Some(Duration::from_micros(100)), size_field: None, ..PLAIN };
+
+/// The id, the parent and `kernspan.kept` of each span that has this id or a later one in trace 1.
+fn from_id(spans: &[Span], first: u64) -> Vec<(u64, u64, String)> {
+    let reason = |span: &Span| Some(span.attribute("kernspan.kept")?.as_text()?.to_string());
+    let spans = spans.iter().filter(|span| span.name != "folded");
+    let ids = |it: &Span| {
+        (it.context.span & 0xff_ffff, it.parent & 0xff_ffff, reason(it).unwrap_or_default())
+    };
+    let mut found: Vec<_> = spans.map(ids).filter(|(id, ..)| *id >= first).collect();
+    found.sort();
+    found
+}
+
+#[test]
+fn slow_or_failed_work_that_outlives_its_request_is_kept_by_itself() {
+    // Begun under the root, under its phase, and under its operator, which is folded.
+    for (parent, new_parent) in [(1, 1), (2, 2), (3, 1)] {
+        for (us, reason) in [(500, "slow"), (20, "failed")] {
+            for parentage in [Parentage::Own, Parentage::Foreign, Parentage::Remote] {
+                let mut rig = Rig::new(OVER_100_US);
+                let [op, phase, root] = request(1, 10);
+                let above = if parentage == Parentage::Own { 0 } else { 99 };
+                // The work's first operator ends before the request does.
+                let early = span(1, [11, 10], "a::op", [5, 8]);
+                rig.take([early, op, phase, Span { parent: above, parentage, ..root }]);
+                rig.wait(60 * SECOND);
+                let error = (reason == "failed").then(|| "no".into());
+                rig.take([Span { error, ..span(1, [12, 10], "a::op", [8, us]) }]);
+                rig.wait(60 * SECOND);
+                assert_eq!(rig.out.len(), 2, "only the request's outline");
+
+                rig.take([span(1, [10, parent], "a::job", [5, us])]);
+                rig.wait(SECOND);
+                rig.take([kernel(1, [13, 12], [9, 15])]);
+                rig.wait(4 * SECOND);
+                let plain = |id, parent| (id, parent, String::new());
+                let job = (10, new_parent, reason.to_owned());
+                assert_eq!(
+                    from_id(&rig.out, 3),
+                    [job, plain(11, 10), plain(12, 10), plain(13, 12)]
+                );
+                assert_eq!(rig.keeper.held_bytes(), 0);
+            }
+        }
+    }
+}
+
+#[test]
+fn work_that_ends_before_its_request_is_decided_on_is_judged_by_itself_too() {
+    let mut rig = Rig::new(OVER_100_US);
+    rig.take(request(1, 10));
+    let job = |id, us| [[id + 1, id], [id, 3]].map(|ids| span(1, ids, "a::op", [5, us]));
+    rig.take(job(10, 500).into_iter().chain(job(20, 50)));
+    let spans = rig.end();
+    let expected = [(1, 0, ""), (2, 1, ""), (3, 2, ""), (10, 3, "slow"), (11, 10, "")];
+    assert_eq!(from_id(&spans, 0), expected.map(|(id, parent, why)| (id, parent, why.into())));
+    assert_eq!(sum(&spans, "kernspan.folded.spans"), 2);
+}
+
+#[test]
+fn ordinary_work_that_outlives_its_request_follows_the_decision() {
+    for urgency in [Urgency::Routine, Urgency::Flush, Urgency::End] {
+        let mut rig = Rig::new(OVER_100_US);
+        rig.take(request(1, 10).into_iter().chain(failed(request(2, 10))));
+        rig.wait(5 * SECOND);
+        rig.out.clear();
+        let late = |trace| (10..20).map(move |id| span(trace, [id, 3], "a::op", [20, 30]));
+        rig.take(late(1).chain(late(2)));
+        match urgency {
+            Urgency::Routine => rig.wait(10 * SECOND),
+            _ => rig.advance(Duration::ZERO, urgency),
+        }
+        rig.out.sort_by_key(|span| (span.context.trace, span.context.span));
+        assert_eq!(rig.out[0].count("kernspan.folded.spans"), Some(10));
+        assert_eq!(rig.out[1..], Vec::from_iter(late(2)));
+    }
+}
+
+#[test]
+fn late_work_is_never_moved_under_another_request_of_a_shared_trace() {
+    let mut rig = Rig::new(OVER_100_US);
+    for id in [1, 2] {
+        let root = span(1, [id, 99], "root", [0, 10]);
+        rig.take([Span { parentage: Parentage::Foreign, ..root }]);
+        rig.wait(5 * SECOND);
+    }
+    rig.take([span(1, [10, 1], "a::op", [20, 500])]);
+    rig.wait(10 * SECOND);
+    assert_eq!(from_id(&rig.out, 3), [(10, 1, "slow".to_owned())]);
 }
 
 /// A forest, in the order in which an engine might finish it.

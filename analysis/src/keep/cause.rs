@@ -47,6 +47,8 @@ struct Samples {
 
 pub(super) struct Causes {
     pub neighbours: Neighbours,
+    /// After this, a shutdown needs its time for the spans themselves.
+    pub deadline: Option<Instant>,
     samples: FxHashMap<Text, Samples>,
     entries: usize,
     /// By the ids of slow requests, which may be batch steps: the cause, and its time.
@@ -63,7 +65,7 @@ fn weight(sample: &Breakdown) -> usize {
 impl Causes {
     pub fn new(now: Instant) -> Self {
         let (neighbours, samples, steps) = Default::default();
-        Self { neighbours, samples, entries: 0, steps, allowance: BURST, now }
+        Self { neighbours, deadline: None, samples, entries: 0, steps, allowance: BURST, now }
     }
 
     pub fn pass_time(&mut self, now: Instant) {
@@ -159,7 +161,8 @@ impl Causes {
         size: Option<u64>,
         looks: &Looks,
     ) -> Option<(Breakdown, Timeline)> {
-        if request.held.len() > MAX_SPANS || request.was_thinned {
+        let is_too_late = self.deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        if request.held.len() > MAX_SPANS || request.was_thinned || is_too_late {
             return None;
         }
         let processes = &mut self.neighbours.processes;

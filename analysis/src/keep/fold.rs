@@ -184,6 +184,17 @@ pub(super) fn finish(
     Folding { looks, output, release }.run(&request, is_kept, strays, drop);
 }
 
+/// The same for spans whose parents stay as they are. Sums with no span to go on are dropped.
+pub(super) fn finish_in_place(
+    spans: Request,
+    is_kept: bool,
+    looks: &Looks,
+    output: &mut Output,
+    release: Release<'_>,
+) {
+    Folding { looks, output, release }.run(&spans, is_kept, Strays::Stay, drop);
+}
+
 /// The same for what came after the decision on the request of `root`.
 pub(super) fn finish_late(
     late: Request,

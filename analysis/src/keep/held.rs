@@ -90,6 +90,12 @@ impl Held {
         }
     }
 
+    /// Whether it can have children.
+    #[inline]
+    pub fn is_marker(&self) -> bool {
+        matches!(self.kind, Kind::Marker | Kind::Phase)
+    }
+
     pub fn whole(&self) -> Option<&Span> {
         if let Rest::Whole(span) = &self.rest { Some(span) } else { None }
     }
@@ -298,6 +304,10 @@ impl Looks {
 
     pub fn name<'a>(&'a self, held: &'a Held) -> &'a Text {
         held.whole().map_or_else(|| &self.all[held.look as usize].name, |span| &span.name)
+    }
+
+    pub fn scope<'a>(&'a self, held: &'a Held) -> &'a str {
+        held.whole().map_or_else(|| &self.all[held.look as usize].scope, |span| &span.scope)
     }
 
     /// The sums over a piece of device work.

@@ -1,16 +1,17 @@
 //! Whether a request is kept whole, and why.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 use std::time::Instant;
 
-use kernspan_engine::{Span, Value};
+use kernspan_engine::Value;
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::KeepSlow;
-use super::held::{Kind, Looks, is_asked_for};
+use super::held::{Held, Kind, Looks, is_asked_for};
 use super::open::Request;
 
 /// The p99 is that of so many of the latest requests.
@@ -91,8 +92,9 @@ impl History {
 
 pub(super) struct Judge {
     settings: KeepSlow,
-    /// By a hash of the name, and of the class of size if there is one.
-    histories: FxHashMap<u64, History>,
+    /// By a hash of the name, and of the class of size if there is one. Work that outlives its
+    /// request has the second table, so that its names cannot crowd out those of requests.
+    histories: [FxHashMap<u64, History>; 2],
     /// How many spans of detail may be kept now.
     allowance: f64,
     /// The latest windows in which all is kept.
@@ -106,7 +108,7 @@ impl Judge {
         let allowance = settings.detail_rate.unwrap_or(0) as f64 * BURST_SECONDS;
         Self {
             settings,
-            histories: FxHashMap::default(),
+            histories: Default::default(),
             captures: VecDeque::new(),
             allowance,
             now,
@@ -138,17 +140,19 @@ impl Judge {
             }
             if let Some(span) = held.whole() {
                 has_failed |= span.error.is_some()
-                    || held.is_root && span.attribute("kernspan.unfinished").is_some();
+                    || (held.is_root || held.id == root.id)
+                        && span.attribute("kernspan.unfinished").is_some();
                 is_asked |= is_asked_for(span);
             }
         }
-        let size = root.whole().and_then(|root| self.size_of(root));
+        let size = self.size_of(root, looks);
         let time = (end.saturating_sub(root.start) as f64 / size.unwrap_or(1) as f64) as f32;
-        let name = (root.whole().map(|root| &*root.scope), &**looks.name(root), size.is_some());
-        let (earlier, mut limit) = self.learn(name, time);
+        let name = (looks.scope(root), &**looks.name(root), size.is_some());
+        let histories = &mut self.histories[usize::from(!root.is_root)];
+        let (earlier, mut limit) = learn(histories, name, time);
         // Each request has a cost of its own too, so a small one takes longer for each unit.
         if let Some(size) = size {
-            let (alike, their_limit) = self.learn((name, size.ilog2()), time);
+            let (alike, their_limit) = learn(histories, (name, size.ilog2()), time);
             limit = if alike >= FIRST_KEPT { their_limit } else { limit };
         }
         let fixed = self.settings.slow_over.map(|time| time.as_nanos() as f32);
@@ -202,8 +206,11 @@ impl Judge {
         }
     }
 
-    fn size_of(&self, root: &Span) -> Option<u64> {
-        let size = match root.attribute(self.settings.size_field.as_ref()?)? {
+    fn size_of(&self, root: &Held, looks: &Looks) -> Option<u64> {
+        let field = self.settings.size_field.as_ref()?;
+        let root =
+            root.whole().map_or_else(|| Cow::Owned(looks.unpack([0; 2], root)), Cow::Borrowed);
+        let size = match root.attribute(field)? {
             Value::Int(size) => *size as f64,
             Value::Float(size) => *size,
             Value::Text(size) => size.trim().parse().ok()?,
@@ -211,14 +218,14 @@ impl Judge {
         };
         Some((size.round() as u64).max(1))
     }
+}
 
-    /// Adds a time. Gives how many there were before it, and the limit that those set.
-    fn learn(&mut self, key: impl std::hash::Hash, time: f32) -> (usize, f32) {
-        let key = FxBuildHasher.hash_one(key);
-        let overflows = self.histories.len() >= MAX_HISTORIES && !self.histories.contains_key(&key);
-        let history = self.histories.entry(if overflows { 0 } else { key }).or_default();
-        let before = (history.count, history.limit);
-        history.add(time);
-        before
-    }
+/// Adds a time. Gives how many there were before it, and the limit that those set.
+fn learn(histories: &mut FxHashMap<u64, History>, key: impl Hash, time: f32) -> (usize, f32) {
+    let key = FxBuildHasher.hash_one(key);
+    let overflows = histories.len() >= MAX_HISTORIES && !histories.contains_key(&key);
+    let history = histories.entry(if overflows { 0 } else { key }).or_default();
+    let before = (history.count, history.limit);
+    history.add(time);
+    before
 }

@@ -7,8 +7,10 @@ mod held;
 mod judge;
 mod neighbours;
 mod open;
+mod outliving;
 mod output;
 mod steps;
+mod unfinished;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,16 +18,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_engine::conventions::{KEPT, SIZE};
-use kernspan_engine::{Departures, Recent, Release, Resource, Retention, Span, Urgency, Value};
+use kernspan_engine::{
+    Departures, Recent, Release, Resource, Retention, Span, Traced, Urgency, Value,
+};
 use kernspan_probe::warn;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use cause::Causes;
 use held::{Kind, Looks};
 use judge::{Judge, Reason, Verdict};
 use open::{Open, Request};
+use outliving::Decided;
 use output::Output;
 use steps::Steps;
+use unfinished::Unfinished;
 
 /// How long an ended request waits for spans of other threads and processes.
 const LINGER: Duration = Duration::from_millis(200);
@@ -36,6 +42,10 @@ const MAX_AGE: Duration = Duration::from_secs(300);
 /// After this, stand-ins with no request around them are taken to belong to another engine's.
 const STAND_IN_PATIENCE: Duration = Duration::from_secs(15);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// A sweep goes through all that a trace holds, so it leaves the trace alone afterwards for this
+/// long for each span that is left. That bounds the share of the time that a large trace takes.
+const REST_PER_SPAN: Duration = Duration::from_micros(10);
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 /// The size of a generation of decisions. It just fills a hash table.
 const REMEMBERED: usize = 57_000;
@@ -61,15 +71,8 @@ pub struct KeepSlow {
 struct Ended {
     at: Instant,
     trace: TraceId,
-    root: u64,
-}
-
-/// What became of the request that a whole trace is.
-struct Decided {
-    root: u64,
-    is_kept: bool,
-    was_thinned: bool,
-    resource: Arc<Resource>,
+    /// Its root, or the outermost span of work that has outlived one. Zero stands for any late spans.
+    span: u64,
 }
 
 /// The policy.
@@ -129,7 +132,7 @@ impl Keeper {
     pub fn advance_to(
         &mut self,
         now: Instant,
-        has_devices: bool,
+        traced: &dyn Traced,
         urgency: Urgency,
         release: Release<'_>,
     ) {
@@ -139,23 +142,26 @@ impl Keeper {
         }
         self.judge.pass_time(now);
         self.causes.pass_time(now);
-        let linger = if has_devices { DEVICE_LINGER } else { LINGER };
+        let linger = if traced.has_devices() { DEVICE_LINGER } else { LINGER };
+        let unfinished = Unfinished::new(traced);
+        let unfinished = Some(&unfinished);
         if urgency >= Urgency::Flush {
-            self.decide_first(self.ended.len(), release);
+            // The first round finds the work that has outlived its request.
+            (0..2).for_each(|_| self.decide_first(self.ended.len(), None, unfinished, release));
         } else if now >= self.next_sweep {
-            // Sweeps are few, since each goes through all that a shared trace holds.
-            self.next_sweep = now + linger / 2;
+            self.next_sweep = now + SWEEP_INTERVAL;
             let due = self.ended.partition_point(|ended| ended.at + linger <= self.passes[1]);
-            self.decide_first(due, release);
+            self.decide_first(due, Some(now), unfinished, release);
         }
         if urgency == Urgency::End {
-            self.thin_where(|_| true, release);
+            self.thin_where(|_| true, unfinished, release);
+            self.ended.clear();
             self.open.clear();
             self.open_bytes = 0;
             self.steps.give_up_all();
         } else if now >= self.next_tidying {
             self.next_tidying = now + TIDY_INTERVAL;
-            self.tidy(now, release);
+            self.tidy(now, unfinished, release);
         }
         self.finish_steps(release);
         self.output.flush(release);
@@ -177,28 +183,26 @@ impl Keeper {
             self.put_back_current();
             let open = self.open.remove(&trace);
             self.open_bytes -= open.as_ref().map_or(0, Open::bytes);
-            let mut open = open.unwrap_or_else(|| Open::new(self.passes[0]));
+            let mut open = open
+                .unwrap_or_else(|| Open::new(self.passes[0], self.decided.get(&trace).is_some()));
             open.last_used = self.passes[0];
             self.open_bytes += open.bytes();
             self.current = Some((trace, open));
         }
         let Some((_, open)) = &mut self.current else { return };
-        let is_leaf = !matches!(held.kind, Kind::Marker | Kind::Phase);
-        if is_leaf && !held.is_root && self.kept_markers.get(&span.parent).is_some() {
+        if !held.is_marker() && !held.is_root && self.kept_markers.get(&span.parent).is_some() {
             self.steps.settle(&held, true);
             return self.output.pass(resource, span, release);
         }
-        // A span of a request that has been decided on is settled by itself, after a while.
-        let late_for = || self.decided.get(&trace).map(|decided| decided.root);
-        let root = if held.is_root {
-            Some(held.id)
-        } else if open.held.is_empty() {
-            late_for()
-        } else {
-            None
-        };
-        if let Some(root) = root {
-            self.ended.push_back(Ended { at: self.passes[0], trace, root });
+        // Spans that may be late for a request are looked at together, after a while.
+        let is_first_late = || open.is_after_decision && !open.expects_look;
+        if held.is_root || is_first_late() {
+            open.expects_look |= !held.is_root;
+            if held.parent == 0 {
+                open.rests_until = self.passes[0];
+            }
+            let span = if held.is_root { held.id } else { 0 };
+            self.ended.push_back(Ended { at: self.passes[0], trace, span });
         }
         self.open_bytes -= open.bytes();
         open.push(resource, held);
@@ -222,33 +226,51 @@ impl Keeper {
         }
     }
 
-    /// Decides on the `count` requests that ended first.
-    fn decide_first(&mut self, count: usize, release: Release<'_>) {
-        let (mut order, mut by_trace) = (Vec::new(), FxHashMap::<_, Vec<Ended>>::default());
+    /// Decides on the `count` requests that ended first. With `now`, those of a trace that rests
+    /// wait for a later sweep.
+    fn decide_first(
+        &mut self,
+        count: usize,
+        now: Option<Instant>,
+        unfinished: Option<&Unfinished<'_>>,
+        release: Release<'_>,
+    ) {
+        let (mut order, mut by_trace) = (Vec::new(), FxHashMap::<_, FxHashSet<u64>>::default());
+        let mut postponed = Vec::new();
         for ended in self.ended.drain(..count) {
-            let list = by_trace.entry(ended.trace).or_default();
-            order.extend(list.is_empty().then_some(ended.trace));
-            list.push(ended);
+            let rests = |now| self.open.get(&ended.trace).is_some_and(|it| now < it.rests_until);
+            if now.is_some_and(rests) {
+                postponed.push(ended);
+                continue;
+            }
+            let due = by_trace.entry(ended.trace).or_default();
+            order.extend(due.is_empty().then_some((ended.trace, ended.span)));
+            due.insert(ended.span);
         }
+        postponed.into_iter().rev().for_each(|ended| self.ended.push_front(ended));
         // A member may end within its step, and takes its cause from it.
-        order.sort_by_cached_key(|trace| !self.steps.has_members(by_trace[trace][0].root));
-        for (trace, ended) in order.into_iter().filter_map(|trace| by_trace.remove_entry(&trace)) {
-            self.with_open(trace, |keeper, open| keeper.decide_in(trace, open, &ended, release));
+        order.sort_by_cached_key(|(_, root)| !self.steps.has_members(*root));
+        for (trace, _) in order {
+            self.with_open(trace, |keeper, open| {
+                keeper.decide_in((trace, open), &by_trace[&trace], unfinished, release);
+                open.rests_until = keeper.passes[0] + REST_PER_SPAN * open.held.len() as u32;
+            });
         }
     }
 
+    /// `due` has the [`Ended::span`]s that have waited long enough.
     fn decide_in(
         &mut self,
-        trace: TraceId,
-        open: &mut Open,
-        ended: &[Ended],
+        (trace, open): (TraceId, &mut Open),
+        due: &FxHashSet<u64>,
+        unfinished: Option<&Unfinished<'_>>,
         release: Release<'_>,
     ) {
-        let roots: Vec<u64> = ended.iter().map(|ended| ended.root).collect();
-        for request in open.take_requests(trace, &roots) {
-            let verdict = self.judge.decide(&request, &self.looks);
-            if !verdict.is_unusual {
-                self.causes.sample(&request, verdict.size, &self.looks);
+        open.expects_look &= !due.contains(&0);
+        for mut request in open.take_requests(trace, due, unfinished) {
+            let verdict = self.judge(&request);
+            if verdict.reason.is_none() {
+                self.judge_outliving(&mut request, release);
             }
             match verdict.reason {
                 None if self.steps.has_members(request.root().id) => {
@@ -257,20 +279,25 @@ impl Keeper {
                 _ => self.finish(request, verdict, release),
             }
         }
-        let Some(Decided { root, is_kept, was_thinned, resource }) = self.decided.get(&trace)
-        else {
-            return;
-        };
-        let (root, is_kept) = (*root, *is_kept);
-        let late = Request { was_thinned: *was_thinned, ..open.take_late(trace, resource) };
-        late.held.iter().for_each(|held| self.steps.settle(held, is_kept));
-        fold::finish_late(late, root, is_kept, &self.looks, &mut self.output, release);
+        self.settle_late((trace, open), due, unfinished, release);
     }
 
-    fn finish(&mut self, mut request: Request, verdict: Verdict, release: Release<'_>) {
+    fn judge(&mut self, request: &Request) -> Verdict {
+        let verdict = self.judge.decide(request, &self.looks);
+        if !verdict.is_unusual {
+            self.causes.sample(request, verdict.size, &self.looks);
+        }
+        verdict
+    }
+
+    fn finish(&mut self, request: Request, verdict: Verdict, release: Release<'_>) {
+        self.remember(&request, verdict.reason.is_some());
+        self.let_go(request, verdict, release);
+    }
+
+    fn let_go(&mut self, mut request: Request, verdict: Verdict, release: Release<'_>) {
         let is_kept = verdict.reason.is_some();
         let mut root = self.looks.unpack(request.trace, request.root());
-        let resource = Arc::clone(request.resource_of(request.root()));
         let mut note = |key: &'static str, value| {
             kernspan_engine::set_attribute(&mut root.attributes, (key.into(), value))
         };
@@ -280,26 +307,22 @@ impl Keeper {
         if verdict.reason.or(verdict.denied) == Some(Reason::Slow) {
             self.causes.explain(&mut root, &request, verdict.size, &self.looks);
         }
-        if root.parent == 0 {
-            if self.decided.new_len() >= REMEMBERED {
-                self.decided.age(drop);
-            }
-            let (root, was_thinned) = (root.context.span, request.was_thinned);
-            self.decided.insert(request.trace, Decided { root, is_kept, was_thinned, resource });
-        } else if is_kept {
-            for held in
-                request.held.iter().filter(|held| matches!(held.kind, Kind::Marker | Kind::Phase))
-            {
-                if self.kept_markers.new_len() >= REMEMBERED {
-                    self.kept_markers.age(drop);
-                }
-                self.kept_markers.insert(held.id, ());
-            }
+        if is_kept && root.parent != 0 {
+            self.remember_markers(&request);
         }
         self.steps.forget(&request);
         request.held.iter().for_each(|held| self.steps.settle(held, is_kept));
         request.replace_root(root);
         fold::finish(request, is_kept, &self.looks, &mut self.output, release);
+    }
+
+    fn remember_markers(&mut self, kept: &Request) {
+        for held in kept.held.iter().filter(|held| held.is_marker()) {
+            if self.kept_markers.new_len() >= REMEMBERED {
+                self.kept_markers.age(drop);
+            }
+            self.kept_markers.insert(held.id, ());
+        }
     }
 
     fn finish_steps(&mut self, release: Release<'_>) {
@@ -312,17 +335,20 @@ impl Keeper {
     }
 
     /// Folds what the open requests of some traces hold so far.
-    fn thin_where(&mut self, chosen: impl Fn(&Open) -> bool, release: Release<'_>) {
+    fn thin_where(
+        &mut self,
+        chosen: impl Fn(&Open) -> bool,
+        unfinished: Option<&Unfinished<'_>>,
+        release: Release<'_>,
+    ) {
         let traces: Vec<_> =
             self.open.iter().filter(|(_, open)| chosen(open)).map(|(trace, _)| *trace).collect();
         let now = self.passes[0];
         for trace in traces {
             self.with_open(trace, |keeper, open| {
-                if open.has_roots() {
-                    let roots = open.held.iter().filter(|held| held.is_root);
-                    let ended = roots.map(|root| Ended { at: now, trace, root: root.id });
-                    let ended: Vec<_> = ended.collect();
-                    keeper.decide_in(trace, open, &ended, release);
+                if open.has_roots() || unfinished.is_some() {
+                    let due = open.tops().collect();
+                    keeper.decide_in((trace, open), &due, unfinished, release);
                 }
                 open.held.iter().for_each(|held| keeper.steps.settle(held, false));
                 fold::thin(trace, open, &keeper.looks, &mut keeper.output, release);
@@ -331,11 +357,11 @@ impl Keeper {
         }
     }
 
-    fn tidy(&mut self, now: Instant, release: Release<'_>) {
+    fn tidy(&mut self, now: Instant, unfinished: Option<&Unfinished<'_>>, release: Release<'_>) {
         let is_forsaken =
             |open: &Open| now - open.last_used >= STAND_IN_PATIENCE && open.has_only_stand_ins();
         let is_old = |open: &Open| now - open.since >= MAX_AGE;
-        self.thin_where(|open| is_old(open) || is_forsaken(open), release);
+        self.thin_where(|open| is_old(open) || is_forsaken(open), unfinished, release);
         self.drop_where(|open| now - open.last_used >= FORGET_AFTER);
     }
 
@@ -345,16 +371,17 @@ impl Keeper {
         self.open_bytes -= dropped.map(|(_, open)| open.bytes()).sum::<usize>();
     }
 
-    /// Gives up what hurts least, until a quarter of the memory is free.
+    /// Gives up what hurts least, until a quarter of the memory is free. The engine is in the middle
+    /// of a pass, and cannot say which spans are unfinished.
     #[cold]
     fn make_room(&mut self, release: Release<'_>) {
         self.put_back_current();
         let (target, hog) = (self.memory_bytes / 4 * 3, self.memory_bytes / 2);
         let mut has_lost_detail =
             self.open.values().any(|open| open.bytes() >= hog && !open.has_roots());
-        self.thin_where(|open| open.bytes() >= hog && !open.has_roots(), release);
+        self.thin_where(|open| open.bytes() >= hog && !open.has_roots(), None, release);
         while self.held_bytes() > target && !self.ended.is_empty() {
-            self.decide_first(self.ended.len().div_ceil(4), release);
+            self.decide_first(self.ended.len().div_ceil(4), None, None, release);
             self.finish_steps(release);
         }
         while self.held_bytes() > target && self.steps.give_up_oldest() {
@@ -365,7 +392,7 @@ impl Keeper {
         while self.held_bytes() > target && least > 0 {
             has_lost_detail = true;
             least /= 4;
-            self.thin_where(|open| open.bytes() >= least && !open.has_only_sums(), release);
+            self.thin_where(|open| open.bytes() >= least && !open.has_only_sums(), None, release);
         }
         if self.held_bytes() > target {
             self.drop_where(|_| true);
@@ -389,12 +416,16 @@ impl Retention for Keeper {
         }
     }
 
-    fn advance(&mut self, has_devices: bool, urgency: Urgency, release: Release<'_>) {
-        self.advance_to(Instant::now(), has_devices, urgency, release);
+    fn advance(&mut self, traced: &dyn Traced, urgency: Urgency, release: Release<'_>) {
+        self.advance_to(Instant::now(), traced, urgency, release);
     }
 
     fn capture(&mut self, window: Range<u64>) {
         self.judge.capture(window);
+    }
+
+    fn hurry_from(&mut self, time: Instant) {
+        self.causes.deadline = Some(time);
     }
 
     fn departures(&self) -> Departures {

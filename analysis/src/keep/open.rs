@@ -8,19 +8,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::TraceId;
 use super::held::{Held, Kind, Looks, Rest};
+use super::unfinished::Unfinished;
 
 /// Its entry in the table of traces, and its smallest allocations.
 const OVERHEAD_BYTES: usize = 2 * size_of::<Open>() + 128;
 
 /// The index of each span's parent, or its own where the parent is not there.
 pub(super) fn parents(held: &[Held]) -> Vec<usize> {
-    let can_be_parent = |(_, held): &(_, &Held)| matches!(held.kind, Kind::Marker | Kind::Phase);
     // Most spans are no parent, and need not be in the table.
     let mut indices: FxHashMap<u64, Option<usize>> = FxHashMap::default();
     for siblings in held.chunk_by(|a, b| a.parent == b.parent) {
         indices.insert(siblings[0].parent, None);
     }
-    for (index, held) in held.iter().enumerate().filter(can_be_parent) {
+    for (index, held) in held.iter().enumerate().filter(|(_, held)| held.is_marker()) {
         if let Some(place) = indices.get_mut(&held.id) {
             *place = Some(index);
         }
@@ -57,12 +57,18 @@ pub(super) struct Open {
     /// When it was begun, last thinned, or last had a request decided.
     pub since: Instant,
     pub last_used: Instant,
+    /// A large trace is not gone through again before this.
+    pub rests_until: Instant,
+    /// Whether a request of the trace has been decided on, so that spans may be late for it.
+    pub is_after_decision: bool,
+    /// Whether a look at such spans is due.
+    pub expects_look: bool,
     heap_bytes: usize,
     roots: usize,
 }
 
 impl Open {
-    pub fn new(now: Instant) -> Self {
+    pub fn new(now: Instant, is_after_decision: bool) -> Self {
         let (held, resources, needed) = Default::default();
         Self {
             held,
@@ -71,6 +77,9 @@ impl Open {
             was_thinned: false,
             since: now,
             last_used: now,
+            rests_until: now,
+            is_after_decision,
+            expects_look: false,
             heap_bytes: 0,
             roots: 0,
         }
@@ -111,6 +120,14 @@ impl Open {
         self.roots > 0
     }
 
+    /// The ids of its roots, and of the markers that may be the outermost of late work.
+    pub fn tops(&self) -> impl Iterator<Item = u64> {
+        let parents = parents(&self.held).into_iter().enumerate().zip(&self.held);
+        let tops =
+            parents.filter(|((at, parent), it)| it.is_root || at == parent && it.is_marker());
+        tops.map(|(_, top)| top.id)
+    }
+
     pub fn has_only_stand_ins(&self) -> bool {
         !self.held.is_empty() && self.held.iter().all(|held| held.kind == Kind::StandIn)
     }
@@ -141,67 +158,60 @@ impl Open {
 
     /// Takes out the requests of those `roots` that lie under no other span here.
     ///
-    /// A root with no parent also gets the spans of its process whose parents are missing.
-    pub fn take_requests(&mut self, trace: TraceId, roots: &[u64]) -> Vec<Request> {
-        let mut held = std::mem::take(&mut self.held);
-        let is_all_of_it = self.roots == 1 && self.resources.len() == 1;
-        let mut groups = Vec::new();
-        if is_all_of_it
-            && held
-                .iter()
-                .rev()
-                .any(|held| held.is_root && held.parent == 0 && roots.contains(&held.id))
+    /// A root with no parent also gets the spans of its process whose parents are missing, unless
+    /// those are known to be `unfinished`.
+    pub fn take_requests(
+        &mut self,
+        trace: TraceId,
+        roots: &FxHashSet<u64>,
+        unfinished: Option<&Unfinished<'_>>,
+    ) -> Vec<Request> {
+        let is_due = |held: &Held| held.is_root && roots.contains(&held.id);
+        let unfinished = unfinished.filter(|it| it.has_trace(trace));
+        let is_all_of_it = self.roots == 1 && self.resources.len() == 1 && unfinished.is_none();
+        let requests = if is_all_of_it
+            && let Some(root) = self.held.iter().rposition(|it| is_due(it) && it.parent == 0)
         {
-            groups.push(std::mem::take(&mut held));
+            let held = std::mem::take(&mut self.held);
+            self.replace_held(Vec::new());
+            vec![Request { root, ..self.request(trace, held) }]
         } else if self.roots > 0 {
-            let tops = nearest(&parents(&held), |_| false);
-            let roots: FxHashSet<_> = roots.iter().collect();
-            let is_due = |index: &usize| {
-                tops[*index] == *index && held[*index].is_root && roots.contains(&held[*index].id)
-            };
-            let due: Vec<usize> = (0..held.len()).filter(is_due).collect();
-            let whole = due.iter().position(|index| held[*index].parent == 0);
-            let group_of = |top: &usize| {
-                let adopts = |group: &usize| {
-                    !held[*top].is_root && held[due[*group]].resource == held[*top].resource
+            let held = &self.held;
+            let tops = nearest(&parents(held), |_| false);
+            let is_due = |index: usize| tops[index] == index && is_due(&held[index]);
+            let whole = (0..held.len()).find(|index| held[*index].parent == 0 && is_due(*index));
+            let root_of = |top: &usize| {
+                let adopts = |whole: &usize| {
+                    let top = &held[*top];
+                    !top.is_root
+                        && top.resource == held[*whole].resource
+                        && !unfinished.is_some_and(|it| it.has_span(top.parent))
                 };
-                due.binary_search(top).ok().or(whole.filter(adopts))
+                if is_due(*top) { Some(*top) } else { whole.filter(adopts) }
             };
-            let places: Vec<_> = tops.iter().map(group_of).collect();
-            groups.resize_with(due.len(), Vec::new);
-            for (span, place) in std::mem::take(&mut held).into_iter().zip(places) {
-                place.map_or(&mut held, |group| &mut groups[group]).push(span);
-            }
-        }
-        self.replace_held(held);
-        if !groups.is_empty() {
+            let places: Vec<_> = tops.iter().map(root_of).collect();
+            let held = std::mem::take(&mut self.held);
+            let mut rest = self.request(trace, held);
+            let requests = rest.split_off(&places);
+            self.needed.extend(rest.needed);
+            self.replace_held(rest.held);
+            requests
+        } else {
+            Vec::new()
+        };
+        if !requests.is_empty() {
             self.since = self.last_used;
         }
-        let requests = groups.into_iter().map(|held| {
-            let request = self.request(trace, held);
-            let is_own_top = |index: &usize| {
-                request.held[*index].is_root && {
-                    let parent = request.held[*index].parent;
-                    parent == 0 || request.held.iter().all(|held| held.id != parent)
-                }
-            };
-            Request { root: (0..request.held.len()).rfind(is_own_top).unwrap_or(0), ..request }
-        });
-        requests.collect()
+        requests
     }
 
-    /// Takes out what has come of a request after the decision: the spans of its process, and
-    /// stand-ins. The result has no root.
-    pub fn take_late(&mut self, trace: TraceId, process: &Arc<Resource>) -> Request {
-        let is_late = |held: &Held| {
-            !held.is_root
-                && (held.kind == Kind::StandIn
-                    || Arc::ptr_eq(&self.resources[held.resource as usize], process))
-        };
-        let (late, rest) = std::mem::take(&mut self.held).into_iter().partition(is_late);
+    /// Takes out the spans for which `chosen` is true. The result has no root.
+    pub fn take(&mut self, trace: TraceId, chosen: &[bool]) -> Request {
+        let mut chosen = chosen.iter();
+        let taken = self.held.extract_if(.., |_| chosen.next() == Some(&true)).collect();
+        let (taken, rest) = (self.request(trace, taken), std::mem::take(&mut self.held));
         self.replace_held(rest);
-        self.needed.clear();
-        self.request(trace, late)
+        taken
     }
 }
 
@@ -221,6 +231,44 @@ pub(super) struct Request {
 impl Request {
     pub fn root(&self) -> &Held {
         &self.held[self.root]
+    }
+
+    /// Takes out each span for which `roots` has the index of a root, into that root's request.
+    /// [`root`](Self::root) is stale afterwards.
+    pub fn split_off(&mut self, roots: &[Option<usize>]) -> Vec<Self> {
+        let indices: Vec<_> = (0..roots.len()).filter(|at| roots[*at] == Some(*at)).collect();
+        let part = |_| Self {
+            held: Vec::new(),
+            resources: self.resources.clone(),
+            needed: FxHashSet::default(),
+            ..*self
+        };
+        let mut parts: Vec<_> = indices.iter().map(part).collect();
+        if parts.is_empty() {
+            return parts;
+        }
+        for (index, held) in std::mem::take(&mut self.held).into_iter().enumerate() {
+            let Some(place) = roots[index].and_then(|root| indices.binary_search(&root).ok())
+            else {
+                self.held.push(held);
+                continue;
+            };
+            let part = &mut parts[place];
+            if indices[place] == index {
+                part.root = part.held.len();
+            }
+            if !self.needed.is_empty() {
+                part.needed.extend(self.needed.take(&held.id));
+            }
+            part.held.push(held);
+        }
+        parts
+    }
+
+    /// Undoes [`split_off`](Self::split_off) for one part.
+    pub fn take_back(&mut self, part: Self) {
+        self.held.extend(part.held);
+        self.needed.extend(part.needed);
     }
 
     pub fn replace_root(&mut self, root: Span) {

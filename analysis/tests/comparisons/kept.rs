@@ -23,7 +23,7 @@ fn keep_slow(it: Simulator, size_field: Option<&str>) -> Simulator {
         kept.spans.extend(spans.iter().map(|it| (**it).clone()))
     };
     it.read(&mut |resource, spans| keeper.take(resource, spans, &mut release)).unwrap();
-    keeper.advance_to(Instant::now(), true, Urgency::End, &mut release);
+    keeper.advance_to(Instant::now(), &(), Urgency::End, &mut release);
     kept
 }
 

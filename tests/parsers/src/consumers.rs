@@ -106,12 +106,12 @@ fn keep_slow(batches: &[Batch], _: &Counts) {
     for (resource, spans) in batches {
         keeper.take(resource, spans, release);
         keeper.advance(
-            false,
+            &(),
             if spans[0].thread == 2 { Urgency::Flush } else { Urgency::Routine },
             release,
         );
     }
-    keeper.advance(false, Urgency::End, release);
+    keeper.advance(&(), Urgency::End, release);
 }
 
 fn feed(sink: &mut dyn Sink, batches: &[Batch], counts: &Counts) {

@@ -153,6 +153,42 @@ fn a_receiver_gets_a_kept_request_whole_though_it_is_over_the_rate() {
     );
 }
 
+#[test]
+fn work_that_outlives_its_request_is_judged_by_itself() {
+    let program = in_session(|| {
+        let flush = || kernspan_probe::process::request_flush(crate::PATIENT).unwrap();
+        let request = kernspan::span!(PHASES, "request");
+        let parent = request.context().unwrap();
+        let job = |name: &'static str| {
+            let _entered = parent.enter();
+            kernspan::span!(OPS, name)
+        };
+        let (failing, plain) = (job("failing"), job("plain"));
+        for job in [&failing, &plain] {
+            let _entered = job.enter();
+            drop(task!(OPS, "early"));
+        }
+        drop(request);
+        flush();
+        std::thread::spawn(move || {
+            let _entered = parent.enter();
+            let _job = task!(OPS, "asking");
+            drop(task!(OPS, "late"));
+            flush();
+            kernspan::keep();
+        })
+        .join()
+        .unwrap();
+        failing.fail("no luck");
+    });
+    for outcome in keeping_nothing(program).run_both() {
+        let trace = outcome.trace();
+        assert_eq!(trace.shape(), "request(failing(early), folded, asking(late))");
+        let reasons = ["request", "failing", "asking"].map(|name| kept(trace.one(name)));
+        assert_eq!(reasons, [None, Some("failed"), Some("asked")]);
+    }
+}
+
 fn launch(program: &Program, options: &str) -> (Option<i32>, String) {
     let launcher = kernspan_tests::built("kernspan");
     let words = [launcher.to_str().unwrap(), "run", "-o", "t.otlp"].into_iter();
