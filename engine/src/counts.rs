@@ -71,10 +71,12 @@ pub(crate) enum Blemish {
     TooManyOpen,
     TurnedAway,
     Handoff,
+    Unread,
+    Removed,
 }
 
 impl Blemish {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Detail,
         Self::Unmatched,
         Self::Unfinished,
@@ -85,6 +87,8 @@ impl Blemish {
         Self::TooManyOpen,
         Self::TurnedAway,
         Self::Handoff,
+        Self::Unread,
+        Self::Removed,
     ];
 
     fn explanation(self) -> &'static str {
@@ -99,6 +103,8 @@ impl Blemish {
             Self::TooManyOpen => "spans ended early because too many were open",
             Self::TurnedAway => "processes that were not traced",
             Self::Handoff => "hand-offs forgotten because too many were waiting",
+            Self::Unread => "processes whose last spans were neither read nor counted in time",
+            Self::Removed => "spans taken out of the file",
         }
     }
 }
@@ -130,14 +136,29 @@ impl Counts {
         self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
     }
 
+    /// Whether every process was read to its end. If not, these counts are too low.
+    pub fn is_complete(&self) -> bool {
+        self[Blemish::Unread] == 0
+    }
+
     /// In how many places records were overwritten or cut short, with no telling what was lost.
     pub fn damage(&self) -> u64 {
-        self[Blemish::Garbled]
+        self[Blemish::Garbled].saturating_add(self[Blemish::Unread])
     }
 
     /// Adds to [`damage`](Self::damage).
     pub fn add_damage(&mut self, places: u64) {
-        self[Blemish::Garbled] = self.damage().saturating_add(places);
+        self[Blemish::Garbled] = self[Blemish::Garbled].saturating_add(places);
+    }
+
+    /// Of a file: how many spans were written to it, and are no longer there.
+    pub fn removed(&self) -> u64 {
+        self[Blemish::Removed]
+    }
+
+    /// Adds to [`removed`](Self::removed).
+    pub fn add_removed(&mut self, spans: u64) {
+        self[Blemish::Removed] = self.removed().saturating_add(spans);
     }
 
     /// The losses of a sink that has been shown `seen` spans. Those of other sinks are none of its own.
@@ -148,11 +169,12 @@ impl Counts {
         counts
     }
 
-    /// The dropped spans and the damage that have been added to `earlier`.
+    /// The dropped and removed spans and the damage that have been added to `earlier`.
     pub fn losses_since(&self, earlier: &Self) -> Self {
         let mut new = Self::default();
         Cause::ALL.into_iter().for_each(|it| new[it] = self[it].saturating_sub(earlier[it]));
         new.add_damage(self.damage().saturating_sub(earlier.damage()));
+        new.add_removed(self.removed().saturating_sub(earlier.removed()));
         new
     }
 
@@ -163,6 +185,12 @@ impl Counts {
             .map(|cause| format!("; {} lost: they {}", self[cause], cause.explanation()))
             .collect()
     }
+
+    /// The same for what is amiss besides.
+    pub(crate) fn blemishes(&self) -> String {
+        let blemishes = Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0);
+        blemishes.map(|it| format!("; {}: {}", it.explanation(), self[it])).collect()
+    }
 }
 
 impl fmt::Display for Counts {
@@ -171,11 +199,7 @@ impl fmt::Display for Counts {
         if self.folded > 0 {
             write!(f, "; {} folded", self.folded)?;
         }
-        f.write_str(&self.losses())?;
-        for blemish in Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0) {
-            write!(f, "; {}: {}", blemish.explanation(), self[blemish])?;
-        }
-        Ok(())
+        write!(f, "{}{}", self.losses(), self.blemishes())
     }
 }
 

@@ -1,22 +1,22 @@
 //! The engine's thread: accept, drain, report, sleep.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Listener, Run};
-use kernspan_probe::setting::FOREVER;
-use kernspan_probe::{contain_panic, os, warn};
+use kernspan_probe::{SpanContext, contain_panic, warn};
 
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::pace::Pace;
 use crate::process::Process;
+use crate::shutdown::{GRACE, Job, Shutdown};
+use crate::sinks::Sinks;
 use crate::switchboard::Switchboard;
 use crate::timeline::Timeline;
-use crate::{Counts, Retention, Sink, Urgency};
+use crate::{Counts, Retention, Sink, Summary, Traced, Urgency};
 
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an engine that has failed waits for what its sinks have queued.
@@ -36,9 +36,14 @@ pub struct Options {
 /// A running engine.
 pub struct Engine {
     address: String,
-    deadline: Arc<OnceLock<Instant>>,
-    thread: JoinHandle<Option<Counts>>,
+    sinks: Arc<Sinks>,
+    progress: Arc<Progress>,
+    job: Job,
 }
+
+/// The counts of all processes as the engine's thread last knew them, or `None` once it has failed.
+/// Until it is done, they say that its processes are unread.
+type Progress = Mutex<Option<Counts>>;
 
 impl Engine {
     /// Starts listening.
@@ -54,14 +59,16 @@ impl Engine {
             resource,
             processes: Vec::new(),
             departed: Counts::default(),
+            progress: Arc::new(Mutex::new(Some(unread(Counts::default(), 0)))),
             run: Run::default(),
             last_loss_report: None,
             told_of_jump: false,
         };
         Ok(Self {
             address: worker.listener.address().to_owned(),
-            deadline: Arc::clone(&worker.outlet.deadline),
-            thread: os::spawn("kernspan-engine", || worker.serve())?,
+            sinks: Arc::clone(&worker.outlet.sinks),
+            progress: Arc::clone(&worker.progress),
+            job: Job::start("kernspan-engine", || worker.serve())?,
         })
     }
 
@@ -71,17 +78,56 @@ impl Engine {
     }
 
     /// Ends what is still open, delivers what it can within `timeout`, and gives the counts of all
-    /// processes. `None` if the engine has failed.
-    pub fn stop(self, timeout: Duration) -> Option<Counts> {
-        // What is left after the deadline, up to the process's exit, has to fit in as well.
-        let margin = (timeout / 20).min(Duration::from_millis(150));
-        self.deadline.get_or_init(|| Instant::now() + timeout.min(FOREVER) - margin);
-        self.thread.thread().unpark();
-        let counts = self.thread.join().ok().flatten();
-        if counts.is_none() {
+    /// processes. A retention or a sink that is stuck is left behind. `None` if the engine has failed.
+    pub fn stop(self, timeout: Duration) -> Option<Summary> {
+        let (earliest, shutdown) = (Instant::now() + GRACE, self.begin_shutdown(timeout));
+        let Self { sinks, progress, job, .. } = self;
+        let counts = || {
+            let mut counts = (*progress.lock().unwrap_or_else(PoisonError::into_inner))?;
+            let flow = sinks.flow();
+            (counts.exported, counts.folded) = (flow.sampled, flow.unsampled);
+            Some(counts)
+        };
+        // With no time to deliver anything, the sinks may as well hear the final counts.
+        job.wait_until(if timeout.is_zero() { earliest } else { shutdown.closing });
+        counts().inspect(|counts| sinks.close(*counts, shutdown.deadline));
+        if !job.finish_by(shutdown.deadline.max(earliest)) {
+            warn("the engine was still busy at the shutdown deadline, and is left behind");
+        }
+        let summary = counts().map(|counts| sinks.summary(counts));
+        if summary.is_none() {
             warn("the engine failed, so the trace is incomplete and its counts are unknown");
         }
-        counts
+        summary
+    }
+
+    /// Ends an engine whose program never started. Its sinks are dropped without being closed, so
+    /// that earlier traces stay where they are.
+    pub fn cancel(self) {
+        self.begin_shutdown(Duration::ZERO);
+        self.job.finish_by(Instant::now() + GRACE);
+    }
+
+    fn begin_shutdown(&self, timeout: Duration) -> Shutdown {
+        let shutdown = *self.sinks.shutdown.get_or_init(|| Shutdown::within(timeout));
+        self.job.thread.thread().unpark();
+        shutdown
+    }
+}
+
+/// `counts`, for an engine that may have more to read.
+fn unread(mut counts: Counts, processes: usize) -> Counts {
+    counts[Blemish::Unread] = processes.max(1) as u64;
+    counts
+}
+
+impl Traced for Vec<Process> {
+    fn has_devices(&self) -> bool {
+        self.iter().any(Process::has_devices)
+    }
+
+    fn open_spans(&self, visit: &mut dyn FnMut(&SpanContext)) {
+        self.iter().flat_map(Process::open_spans).for_each(visit);
     }
 }
 
@@ -94,6 +140,7 @@ struct Worker {
     processes: Vec<Process>,
     /// The counts of processes that are gone.
     departed: Counts,
+    progress: Arc<Progress>,
     run: Run,
     /// When losses were last told of, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
@@ -101,42 +148,51 @@ struct Worker {
 }
 
 impl Worker {
-    /// `None` after a panic, which ends the tracing but never the program.
-    fn serve(mut self) -> Option<Counts> {
-        let counts = contain_panic(|| Some(self.serve_until_stopped()));
-        if counts.is_none() {
+    /// A panic ends the tracing, but never the program.
+    fn serve(mut self) {
+        let has_stopped = contain_panic(|| {
+            self.serve_until_stopped();
+            true
+        });
+        if !has_stopped {
+            self.publish(None);
             warn("the engine has failed, so tracing stops here; the program goes on");
             // That tells them to stop writing.
             self.processes.clear();
-            self.outlet.salvage(Instant::now() + SALVAGE_TIME);
+            // The sinks deliver what they have been given, and hear that the trace is not whole.
+            let mut counts = Counts::default();
+            counts.add_damage(1);
+            self.outlet.sinks.close(counts, Instant::now() + SALVAGE_TIME);
         }
-        counts
     }
 
-    fn serve_until_stopped(&mut self) -> Counts {
+    fn serve_until_stopped(&mut self) {
         let mut pace = Pace::new();
-        let deadline = loop {
-            if let Some(deadline) = self.outlet.deadline.get() {
-                break *deadline;
-            }
+        while self.outlet.sinks.shutdown.get().is_none() {
             let runs = self.pass();
             let counts = self.counts();
-            self.outlet.observe_counts(&counts);
-            self.report_losses(&counts);
-            self.serve_switchboard(&counts);
+            self.publish(Some(unread(counts, self.processes.len())));
+            let settled = self.outlet.sinks.settle(counts);
+            self.outlet.observe_counts(&settled);
+            self.report_losses(counts, settled.dropped());
+            self.serve_switchboard(counts);
             std::thread::park_timeout(pace.sleep_after(runs, &self.processes));
-        };
+        }
         // Only those that wait by now: workers that linger could bring new ones without end.
         self.accept();
-        while self.listener.has_more() && Instant::now() < deadline {
+        while self.listener.has_more() && !self.outlet.sinks.is_past(|it| it.cutoff) {
             self.pass();
         }
         self.calibrate();
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &mut self.outlet);
         }
-        self.outlet.close(deadline, self.departed);
-        self.counts()
+        self.publish(Some(self.departed));
+        self.outlet.tick(&(), Urgency::End);
+    }
+
+    fn publish(&self, counts: Option<Counts>) {
+        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = counts;
     }
 
     fn calibrate(&mut self) {
@@ -180,42 +236,48 @@ impl Worker {
         for process in &mut self.processes {
             runs += process.drain(began_ns, &mut self.run, &self.timeline, &mut self.outlet);
         }
-        self.outlet.has_devices = self.processes.iter().any(Process::has_devices);
-        self.outlet.tick(Urgency::Routine);
+        self.outlet.tick(&self.processes, Urgency::Routine);
+        if self.processes.iter().any(Process::needs_flush) {
+            self.outlet.tick(&self.processes, Urgency::Flush);
+        }
         for process in &mut self.processes {
             process.serve_flush(&mut self.outlet);
         }
         runs
     }
 
-    fn serve_switchboard(&mut self, counts: &Counts) {
+    fn serve_switchboard(&mut self, counts: Counts) {
         let controls: Vec<_> = self.processes.iter().map(Process::control).collect();
         let describe = || {
             let (engine, processes) = (std::process::id(), controls.len());
             let keep = if self.outlet.has_retention() { "slow" } else { "all" };
+            let counts = self.outlet.sinks.summary(counts);
             format!(
                 "keep: {keep}\nengine: in process {engine}\nprocesses: {processes}\nspans: {counts}"
             )
         };
-        if let Some(length) = self.switchboard.serve(&controls, self.outlet.has_devices, describe) {
+        if let Some(length) =
+            self.switchboard.serve(&controls, self.processes.has_devices(), describe)
+        {
             self.outlet.capture(length);
         }
     }
 
+    /// As exported, they have all that has left the processes.
     fn counts(&self) -> Counts {
         let mut counts = self.departed;
         self.processes.iter().for_each(|process| counts += process.counts());
-        self.outlet.settle(counts)
+        counts
     }
 
-    fn report_losses(&mut self, counts: &Counts) {
+    fn report_losses(&mut self, counts: Counts, dropped: u64) {
         let (due, told) = match self.last_loss_report {
             Some((at, told)) => (at.elapsed() >= LOSS_REPORT_INTERVAL, told),
             None => (true, 0),
         };
-        if due && counts.dropped() > told {
-            warn(format_args!("losing spans{}", counts.losses()));
-            self.last_loss_report = Some((Instant::now(), counts.dropped()));
+        if due && dropped > told {
+            warn(format_args!("losing spans{}", self.outlet.sinks.summary(counts).losses()));
+            self.last_loss_report = Some((Instant::now(), dropped));
         }
     }
 }

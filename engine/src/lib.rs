@@ -18,21 +18,25 @@ mod pace;
 mod process;
 mod recent;
 mod retention;
+mod shutdown;
+mod sinks;
 mod span;
 mod stepping;
+mod summary;
 mod switchboard;
 mod timeline;
 
 pub use counts::{Cause, Counts};
+pub use destination::Sink;
 pub use engine::{Engine, Options};
 pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
 pub use names::intern;
-pub use outlet::Sink;
 pub use recent::Recent;
-pub use retention::{Departures, Release, Retention, Urgency};
+pub use retention::{Departures, Release, Retention, Traced, Urgency};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, Value,
     set_attribute,
 };
 pub use stepping::step_through;
+pub use summary::Summary;
 pub use switchboard::SWITCHBOARD_SUFFIX;

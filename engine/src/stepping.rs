@@ -23,5 +23,5 @@ pub fn step_through(
         process.serve_flush(&mut outlet);
     }
     let counts = process.finish(&mut run, &timeline, &mut outlet);
-    outlet.settle(counts)
+    outlet.sinks.settle(counts)
 }

@@ -4,6 +4,7 @@
 //! meanwhile. `SEEDS=N` tries so many, and `SEED=N` only that one.
 
 mod actor;
+mod deadline;
 mod stepper;
 
 use std::collections::{HashMap, HashSet};
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use kernspan_engine::conventions::GPU_SCOPE;
 use kernspan_engine::{Cause, Counts, Engine, Options, Release, Resource, Retention, Sink, Span};
-use kernspan_engine::{Departures, Urgency};
+use kernspan_engine::{Departures, Traced, Urgency};
 use kernspan_probe::writer::{self, Kind, Marker};
 use kernspan_probe::{Name, os, process};
 
@@ -51,7 +52,7 @@ fn play(seed: u64) -> Counts {
     actors.truncate(random.usize(..=actors.len()));
     process::detach();
     let spans = stepper.let_go();
-    let counts = engine.stop(PATIENCE).unwrap();
+    let counts = engine.stop(PATIENCE).unwrap().counts;
     drop(actors);
     let [sampled, unsampled] = std::mem::take(&mut *spans.lock().unwrap());
     check(&world.lock().unwrap(), &sampled, &unsampled, &counts);
@@ -129,7 +130,7 @@ impl Retention for Panics {
         panic!("on purpose");
     }
 
-    fn advance(&mut self, _: bool, _: Urgency, _: Release<'_>) {}
+    fn advance(&mut self, _: &dyn Traced, _: Urgency, _: Release<'_>) {}
 
     fn capture(&mut self, _: std::ops::Range<u64>) {}
 
@@ -160,7 +161,7 @@ fn a_panic_costs_one_destination_or_the_tracing_but_never_the_program() {
         }
         assert_eq!(process::check_engine(), !is_in_the_engine);
         process::detach();
-        let lost = engine.stop(PATIENCE).map(|counts| counts[Cause::Export]);
+        let lost = engine.stop(PATIENCE).map(|it| it.counts[Cause::Export]);
         let expected = if is_in_the_engine { (None, 1) } else { (Some(3), 3) };
         assert_eq!((lost, spans.lock().unwrap()[0].len()), expected);
     }
