@@ -4,7 +4,7 @@
 pub(crate) type Interval = (u64, u64);
 
 /// Exact until it is folded. After that, what comes before the fold is taken not to overlap.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Coverage {
     recent: Vec<Interval>,
     /// The length of what has been folded, all of which is before `floor`.

@@ -32,7 +32,7 @@ impl ProcessKey {
 }
 
 /// Numbers the processes. One has several resources if it sets its attributes after its first span.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Processes {
     numbers: FxHashMap<String, u32>,
     count: u32,

@@ -120,6 +120,14 @@ proptest! {
     }
 
     #[test]
+    fn a_report_on_the_way_changes_no_later_one(spans in Just(request()).prop_shuffle(), at in 0..=12usize) {
+        let mut profiler = profiler(&spans[..at], Window::FILE);
+        prop_assert_eq!(profiler.report(false), report(&spans[..at]));
+        profiler.add(&Arc::default(), &spans[at..]);
+        prop_assert_eq!(profiler.finish(false), report(&spans));
+    }
+
+    #[test]
     fn any_ids_and_times_give_a_report(parts in proptest::collection::vec((0..6u64, 0..6u64, any::<[u64; 2]>(), 0..3u8), 0..80)) {
         let spans: Vec<_> = parts.into_iter().map(|(id, parent, [start, end], kind)| {
             let ids = [1, id + 1, parent];

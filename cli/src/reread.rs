@@ -40,7 +40,11 @@ impl Reread {
         });
         drop(progress);
         let contents = contents.map_err(|error| error.to_string())?;
-        if self.lost.replace(contents.counts.dropped()).is_none() {
+        if self
+            .lost
+            .replace(contents.counts.dropped().saturating_add(contents.counts.removed()))
+            .is_none()
+        {
             contents.warn_if_cut_short(&self.path);
         }
         Ok(())

@@ -171,9 +171,9 @@ impl Run {
         }
 
         let status = signals.forward_until_exit(&child);
-        if let Some(counts) = engine.stop(timeout) {
+        if let Some(summary) = engine.stop(timeout) {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
-            warn(format_args!("{}: {counts}", destinations.join(", ")));
+            warn(summary.line(&destinations.join(", ")));
         }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;

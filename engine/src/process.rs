@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use kernspan_probe::Loss;
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run};
+use kernspan_probe::{Loss, SpanContext};
 
 use crate::assemble::{Assembler, Output};
 use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::span::set_attribute;
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Resource, Urgency, Value};
+use crate::{Cause, Counts, Resource, Value};
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -54,6 +54,10 @@ impl Process {
 
     pub fn has_devices(&self) -> bool {
         self.reader.devices_active()
+    }
+
+    pub fn open_spans(&self) -> impl Iterator<Item = &SpanContext> {
+        self.assembler.open_spans()
     }
 
     pub fn is_gone(&self) -> bool {
@@ -157,15 +161,17 @@ impl Process {
         self.flush.is_some()
     }
 
+    /// Whether the outlet is to be flushed before the next [`serve_flush`](Self::serve_flush).
+    pub fn needs_flush(&self) -> bool {
+        matches!(self.flush, Some(Flush::Requested(_)))
+    }
+
     pub fn serve_flush(&mut self, outlet: &mut Outlet) {
         match self.flush {
-            Some(Flush::Requested(request)) => {
-                outlet.tick(Urgency::Flush);
-                self.flush = Some(Flush::Delivering(request));
-            }
-            Some(Flush::Delivering(request)) if outlet.is_idle() => {
+            Some(Flush::Requested(request)) => self.flush = Some(Flush::Delivering(request)),
+            Some(Flush::Delivering(request)) if outlet.sinks.is_idle() => {
                 // Sinks do not know whose spans they lost, so each process hears the worst.
-                let counts = outlet.settle(self.counts());
+                let counts = outlet.sinks.settle(self.counts());
                 self.reader.answer_flush(request, &counts.into());
                 self.flush = None;
             }

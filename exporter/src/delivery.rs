@@ -11,6 +11,8 @@ use crate::queue::{Outcome, Queue};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// By then a program has started, or has failed to.
+const FIRST_CHECK: Duration = Duration::from_secs(1);
 
 /// Why a message did not arrive whole.
 pub(crate) struct Failure {
@@ -36,16 +38,27 @@ impl Failure {
     }
 }
 
+/// Spans that were delivered, and are no longer there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Removed {
+    /// That is policy, and no loss.
+    pub by_rotation: u64,
+    pub by_others: u64,
+}
+
 pub(crate) trait Transport: Send + 'static {
     /// How long past the shutdown deadline a delivery that is under way may take.
     const GRACE: Duration = Duration::ZERO;
+    /// Whether it gets an empty request at the end, and soon after the start if no other comes, so
+    /// that it can look after its destination when there are no spans.
+    const WANTS_CHECKS: bool = false;
 
     /// `spans` is how many recorded spans the request holds.
     fn deliver(&mut self, request: &Bytes, spans: u64) -> Result<(), Failure>;
 
-    /// How many delivered spans it has since deleted by policy, and not told of yet.
-    fn take_deleted(&mut self) -> u64 {
-        0
+    /// What it has not told of yet.
+    fn take_removed(&mut self) -> Removed {
+        Removed::default()
     }
 }
 
@@ -67,6 +80,7 @@ pub(crate) struct Delivery {
     /// It stands for the destination in messages.
     pub name: String,
     grace: Duration,
+    wants_checks: bool,
 }
 
 impl Delivery {
@@ -76,8 +90,8 @@ impl Delivery {
         transports: Vec<T>,
         policy: Policy,
     ) -> io::Result<Self> {
-        let delivery =
-            Self { queue: Arc::new(Queue::new(policy, transports.len())), name, grace: T::GRACE };
+        let queue = Arc::new(Queue::new(policy, transports.len()));
+        let delivery = Self { queue, name, grace: T::GRACE, wants_checks: T::WANTS_CHECKS };
         for (lane, transport) in transports.into_iter().enumerate() {
             let (queue, name) = (Arc::clone(&delivery.queue), delivery.name.clone());
             let courier =
@@ -89,7 +103,11 @@ impl Delivery {
 
     /// Delivers what it can by `deadline`, and says what was lost.
     pub fn close(&self, deadline: Instant) {
-        let Outcome { lost, deleted, timed_out, cause } = self.queue.close(deadline, self.grace);
+        if self.wants_checks {
+            self.queue.push_empty();
+        }
+        let Outcome { undelivered: lost, deleted, timed_out, cause } =
+            self.queue.close(deadline, self.grace);
         let when = if timed_out { " before the shutdown deadline" } else { "" };
         if lost > 0 {
             warn(format_args!("{} did not take {lost} spans{when}: {cause}", self.name));
@@ -124,10 +142,13 @@ impl<T: Transport> Courier<T> {
     fn deliver_all(mut self) {
         // What the transport traces of itself must not become more spans to deliver.
         let _suppressed = opentelemetry::Context::enter_telemetry_suppressed_scope();
+        if T::WANTS_CHECKS && self.queue.stays_empty_until(Instant::now() + FIRST_CHECK) {
+            self.queue.push_empty();
+        }
         while let Some((request, spans)) = self.queue.pop(self.lane) {
             let lost = self.deliver(&request, spans);
             let buffer = request.try_into_mut().ok().map(Vec::from);
-            self.queue.done(self.lane, lost, self.transport.take_deleted(), buffer);
+            self.queue.done(self.lane, lost, self.transport.take_removed(), buffer);
         }
     }
 

@@ -4,11 +4,17 @@
 use std::time::{Duration, Instant};
 
 use kernspan_engine::conventions::DROPPED_PREFIX;
-use kernspan_engine::{Attribute, Cause, Counts, Resource};
+use kernspan_engine::{Attribute, Cause, Counts, Resource, Value};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Beside the keys of the causes: the places where records were cut short or overwritten.
 const DAMAGE: &str = "damage";
+/// And the spans that were gone from the file that this one was converted from.
+const REMOVED: &str = "removed";
+/// At the start of a part: how many spans were written to the recording before it.
+const EARLIER_SPANS: &str = "kernspan.part.earlier_spans";
+/// At the end of a part: the recording goes on in another.
+const CONTINUED: &str = "kernspan.part.continued";
 
 #[derive(Default)]
 pub(crate) struct LossNotes {
@@ -40,7 +46,8 @@ impl LossNotes {
         let new = all.losses_since(&self.noted);
         self.noted += new;
         let losses = Cause::ALL.map(|cause| (cause.key(), new[cause]));
-        let losses = losses.into_iter().chain([(DAMAGE, new.damage())]).filter(|(_, it)| *it > 0);
+        let others = [(DAMAGE, new.damage()), (REMOVED, new.removed())];
+        let losses = losses.into_iter().chain(others).filter(|(_, it)| *it > 0);
         let attribute =
             |(key, count): (_, u64)| (format!("{DROPPED_PREFIX}{key}").into(), count.into());
         let attributes: Vec<_> = losses.map(attribute).collect();
@@ -48,14 +55,48 @@ impl LossNotes {
     }
 }
 
-/// Adds what a resource in a file says was lost. A cause of a later version is taken for damage.
-pub(crate) fn read(attributes: &[Attribute], counts: &mut Counts) {
-    for (key, value) in attributes {
-        let Some(key) = key.strip_prefix(DROPPED_PREFIX) else { continue };
-        let lost = value.as_int().unwrap_or(0).max(0) as u64;
-        match Cause::ALL.into_iter().find(|cause| cause.key() == key) {
-            Some(cause) => counts[cause] = counts[cause].saturating_add(lost),
-            None => counts.add_damage(lost),
+/// What begins each part of a recording but the first.
+pub(crate) fn head_note(earlier_spans: u64) -> Resource {
+    Resource { attributes: vec![(EARLIER_SPANS.into(), earlier_spans.into())] }
+}
+
+/// What ends each part but the last.
+pub(crate) fn tail_note() -> Resource {
+    Resource { attributes: vec![(CONTINUED.into(), Value::Bool(true))] }
+}
+
+/// Adds up the notes of a recording as it is read.
+#[derive(Default)]
+pub(crate) struct NoteReader {
+    /// How many spans were written before the last part that began, and were not read.
+    missing: u64,
+    /// Whether a part has ended, and the next has not begun.
+    is_between_parts: bool,
+}
+
+impl NoteReader {
+    /// Adds what a resource says was lost, after so many spans. A cause of a later version is taken
+    /// for damage.
+    pub fn read(&mut self, attributes: &[Attribute], spans: u64, counts: &mut Counts) {
+        for (key, value) in attributes {
+            let number = value.as_int().unwrap_or(0).max(0) as u64;
+            if key == EARLIER_SPANS {
+                self.missing = self.missing.max(number.saturating_sub(spans));
+                self.is_between_parts = false;
+            }
+            self.is_between_parts |= key == CONTINUED;
+            let Some(key) = key.strip_prefix(DROPPED_PREFIX) else { continue };
+            match Cause::ALL.into_iter().find(|cause| cause.key() == key) {
+                Some(cause) => counts[cause] = counts[cause].saturating_add(number),
+                None if key == REMOVED => counts.add_removed(number),
+                None => counts.add_damage(number),
+            }
         }
+    }
+
+    /// Adds the parts that are not there.
+    pub fn finish(&self, counts: &mut Counts) {
+        counts.add_removed(self.missing);
+        counts.add_damage(self.is_between_parts.into());
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use memmap2::MmapMut;
 
 use crate::Message;
-use crate::delivery::Policy;
+use crate::delivery::{Policy, Removed};
 
 /// Buffers kept for reuse, since fresh pages cost more than encoding into them does.
 const MAX_SPARES: usize = 4;
@@ -50,7 +50,7 @@ struct State {
     /// The spans that wait or are being delivered.
     spans: u64,
     lost: u64,
-    deleted: u64,
+    removed: Removed,
     spares: Vec<Vec<u8>>,
     /// Whether a message waits to be tried again.
     failing: bool,
@@ -112,7 +112,7 @@ impl State {
 
 /// How a queue ended.
 pub(crate) struct Outcome {
-    pub lost: u64,
+    pub undelivered: u64,
     pub deleted: u64,
     pub timed_out: bool,
     pub cause: String,
@@ -159,12 +159,18 @@ impl Queue {
         self.state().is_idle()
     }
 
+    /// The spans that never arrived, and those that another program has since taken away.
     pub fn lost(&self) -> u64 {
+        let state = self.state();
+        state.lost + state.removed.by_others
+    }
+
+    pub fn undelivered(&self) -> u64 {
         self.state().lost
     }
 
     pub fn deleted(&self) -> u64 {
-        self.state().deleted
+        self.state().removed.by_rotation
     }
 
     pub fn spare_buffer(&self) -> Vec<u8> {
@@ -189,6 +195,17 @@ impl Queue {
         self.changed.notify_all();
     }
 
+    /// Has the transport called with an empty request.
+    pub fn push_empty(&self) {
+        self.push(Message { bytes: Vec::new(), spans: 0 });
+    }
+
+    /// Whether the queue is still open and has had no message at `at`.
+    pub fn stays_empty_until(&self, at: Instant) -> bool {
+        let is_over = |state: &State| state.closed || !state.waiting.is_empty();
+        !is_over(&self.wait_until(self.state(), at, is_over))
+    }
+
     /// Waits for the next request and its count of spans. `None` once the queue is closed. A lane is
     /// used only while those before it are busy, so that a trickle needs one connection.
     pub fn pop(&self, lane: usize) -> Option<(Bytes, u64)> {
@@ -211,13 +228,14 @@ impl Queue {
     }
 
     /// Settles the message of `lane`, of which `lost` spans did not arrive.
-    pub fn done(&self, lane: usize, lost: u64, deleted: u64, buffer: Option<Vec<u8>>) {
+    pub fn done(&self, lane: usize, lost: u64, removed: Removed, buffer: Option<Vec<u8>>) {
         let mut state = self.state();
         let Some(Flight { bytes, spans, .. }) = state.lanes[lane].take() else { return };
         state.bytes -= bytes;
         state.spans -= spans;
         state.lost += lost.min(spans);
-        state.deleted += deleted;
+        state.removed.by_rotation += removed.by_rotation;
+        state.removed.by_others += removed.by_others;
         state.failing &= lost == u64::MAX;
         state.keep_spare(buffer);
         if state.deadline.is_some() {
@@ -273,7 +291,8 @@ impl Queue {
         state.deadline = Some(deadline);
         self.changed.notify_all();
         let mut state = self.wait_until(state, deadline, State::is_idle);
-        let mut timed_out = !state.waiting.is_empty() || state.abandoned && !self.policy.is_upload;
+        let mut timed_out = state.waiting.iter().any(|message| !message.request.is_empty())
+            || state.abandoned && !self.policy.is_upload;
         let silence = if state.is_stuck() { "it did not answer" } else { "it was too slow" };
         state.drop_waiting();
         let mut state = self.wait_until(state, Instant::now() + grace, State::is_idle);
@@ -283,6 +302,6 @@ impl Queue {
         state.closed = true;
         self.changed.notify_all();
         let cause = state.last_failure.clone().unwrap_or_else(|| silence.to_owned());
-        Outcome { lost: state.lost, deleted: state.deleted, timed_out, cause }
+        Outcome { undelivered: state.lost, deleted: state.removed.by_rotation, timed_out, cause }
     }
 }

@@ -15,16 +15,19 @@ use crate::{Choice, ProcessKey, Processes};
 
 /// About 40 MB.
 const MAX_RECENT: usize = 1 << 18;
+/// Spans are shared between clones, and forgotten, so many at a time.
+const CHUNK: usize = 1 << 10;
 /// So many of the latest requests of a name say what is typical, since a page is made in a hurry.
 const MAX_OTHERS: usize = 2_000;
 
 /// By their traces and the ids of their roots.
 pub type Explanations = FxHashMap<([u64; 2], u64), Explanation>;
 
-/// Remembers the latest spans, which tell what is typical and what else a device did.
-#[derive(Default)]
+/// Remembers the latest spans, which tell what is typical and what else a device did. A clone
+/// shares them.
+#[derive(Clone, Default)]
 pub struct RecentSpans {
-    nodes: VecDeque<Node>,
+    chunks: VecDeque<Arc<Vec<Node>>>,
     /// The last end of those that have been forgotten.
     known_since: u64,
     numbering: Processes,
@@ -36,25 +39,37 @@ impl RecentSpans {
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let process = self.numbering.of(resource);
         for node in spans.into_iter().filter_map(|span| Node::of(&process, span, None)) {
-            if self.nodes.len() == MAX_RECENT {
-                let forgotten = self.nodes.pop_front().map_or(0, |node| node.end);
-                self.known_since = self.known_since.max(forgotten);
+            match self.chunks.back_mut().filter(|chunk| chunk.len() < CHUNK) {
+                Some(chunk) => Arc::make_mut(chunk).push(node),
+                None => self.begin_chunk(node),
             }
-            self.nodes.push_back(node);
         }
         self.processes.insert(process.number, process);
+    }
+
+    fn begin_chunk(&mut self, first: Node) {
+        if self.chunks.len() * CHUNK >= MAX_RECENT {
+            let forgotten = self.chunks.pop_front().unwrap_or_default();
+            self.known_since = forgotten.iter().map(|it| it.end).fold(self.known_since, u64::max);
+        }
+        let mut chunk = Vec::with_capacity(CHUNK);
+        chunk.push(first);
+        self.chunks.push_back(Arc::new(chunk));
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.chunks.iter().flat_map(|chunk| chunk.iter())
     }
 
     /// The explanations of the chosen requests that have any others to be compared with.
     pub fn explain(mut self, choice: &Choice) -> Explanations {
         let requests = || choice.groups.iter().flat_map(|group| &group.requests);
         if self.known_since > 0 {
-            let known: FxHashSet<_> = self.nodes.iter().map(Node::key).collect();
+            let known: FxHashSet<_> = self.nodes().map(Node::key).collect();
             let members = requests().flat_map(|it| it.members.iter().chain([&it.root]));
             let nodes = members.filter_map(|it| Node::of(&it.process, &it.span, None));
             let forgotten: Vec<_> = nodes.filter(|node| !known.contains(&node.key())).collect();
-            self.nodes.reserve_exact(forgotten.len());
-            self.nodes.extend(forgotten);
+            self.chunks.push_back(Arc::new(forgotten));
         }
         let mut survey = Survey::of(&mut self, None).unwrap_or_default();
         let chosen: FxHashSet<_> =
@@ -81,7 +96,7 @@ impl RecentSpans {
 
 impl Source for RecentSpans {
     fn scan(&mut self, visit: &mut dyn FnMut(&Node)) -> Result<(), String> {
-        self.nodes.iter().for_each(visit);
+        self.nodes().for_each(visit);
         Ok(())
     }
 

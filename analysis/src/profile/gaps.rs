@@ -20,13 +20,14 @@ pub(super) struct Activity {
 /// A row of the markers, or else of the calls.
 pub(super) type Doer = (bool, u32);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     inside: u64,
     /// The whole durations of the same spans, each times its part inside.
     weighted: f64,
 }
 
+#[derive(Clone)]
 pub(super) struct Candidate {
     pub device: usize,
     /// It ends at `u64::MAX` while the device has had no later work.
@@ -56,7 +57,7 @@ impl Candidate {
 }
 
 /// Host spans are shown to it as they are retired, by when the device work around them has come.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Gaps(Vec<Candidate>);
 
 impl Gaps {

@@ -9,7 +9,7 @@ use crate::Durations;
 const MAX_ROWS: usize = 10_000;
 const OTHERS: &str = "(other names)";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Row {
     pub group: Text,
     pub name: Text,
@@ -21,7 +21,7 @@ pub(super) struct Row {
     pub bytes: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Rows {
     pub all: Vec<Row>,
     /// Static texts are found by where they are, without reading them.

@@ -11,8 +11,14 @@ use crate::{CallKind, CallRow, Gap, MarkerRow, OperationRow, Report};
 impl Profiler {
     /// The report of all that was added. Polls are left out of it unless `shows_polls`.
     pub fn finish(mut self, shows_polls: bool) -> Report {
+        self.report(shows_polls)
+    }
+
+    /// The same, for a profile that goes on.
+    pub fn report(&mut self, shows_polls: bool) -> Report {
         self.devices.update_gaps();
-        let has_strays = self.tree.finish(&mut self.markers.all, |it| self.devices.show(it));
+        let (mut markers, gaps) = (self.markers.clone(), self.devices.gaps.clone());
+        let has_strays = self.tree.settle_all(&mut markers.all, |it| self.devices.show(it));
         self.recent_calls.iter().flatten().for_each(|call| self.devices.show(*call));
 
         let (order, devices): (Vec<_>, _) = self.devices.rows().into_iter().unzip();
@@ -30,8 +36,10 @@ impl Profiler {
             }
         });
         let idle_gaps = idle_gaps.collect();
+        // They will be shown the same spans again.
+        self.devices.gaps = gaps;
 
-        let mut api_calls = call_rows(self.calls);
+        let mut api_calls = call_rows(self.calls.clone());
         let polls =
             api_calls.extract_if(.., |row| !shows_polls && row.kind == CallKind::Poll.name());
         let hidden_polls = polls.map(|row| row.times.calls).fold(0, u64::saturating_add);
@@ -57,11 +65,11 @@ impl Profiler {
             incomplete,
             notes,
             per_call: None,
-            markers: marker_rows(self.markers),
+            markers: marker_rows(markers),
             api_calls,
             hidden_polls,
             devices,
-            operations: operation_rows(self.operations),
+            operations: operation_rows(self.operations.clone()),
             idle_gaps,
         }
     }
@@ -72,6 +80,7 @@ fn losses(counts: &Counts, flaws: &Flaws, missing_work: u64) -> Vec<String> {
         Cause::ALL.map(|cause| (format!("spans that {}", cause.explanation()), counts[cause]));
     let seen = [
         ("places where the records are cut short or overwritten", counts.damage()),
+        ("spans that rotation or another program took out of the file", counts.removed()),
         ("launches with no record of their device work", missing_work),
         ("device operations whose marker is unknown", flaws.orphans),
         ("spans left out for impossible times", flaws.impossible_times),

@@ -4,7 +4,7 @@
 //! gives children first, so few wait at a time, and a marker touches no memory that is out of the cache.
 
 use kernspan_engine::Span;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gaps::Activity;
 use super::rows::Row;
@@ -45,6 +45,27 @@ impl Generation {
         }
         self.placed = self.markers.len();
         self.markers.get(*self.places.get(&key)?)
+    }
+
+    /// Adds the time of the children that came after each marker, and shows the marker to `retired`.
+    fn settle(
+        &self,
+        mut late: impl FnMut(u64) -> Option<Coverage>,
+        rows: &mut [Row],
+        mut retired: impl FnMut(Activity),
+    ) {
+        let mut children = &self.children[..];
+        for &Marker { key, row, process, time, children: count, .. } in &self.markers {
+            let (early, late) = (children.split_off(..count).unwrap_or_default(), late(key));
+            let Some(sums) = rows.get_mut(row as usize) else { continue };
+            if let Some(mut late) = late {
+                let counted: u64 = early.iter().map(|child| overlap(*child, time)).sum();
+                early.iter().for_each(|child| _ = late.add(*child));
+                let more = late.within(time).saturating_sub(counted);
+                sums.in_children = sums.in_children.saturating_add(more);
+            }
+            retired(Activity { is_call: false, row, process, time });
+        }
     }
 
     fn clear(&mut self) {
@@ -162,7 +183,9 @@ impl Tree {
 
     /// Retires the old generation, and tells `retired` of each of its markers.
     pub fn age(&mut self, rows: &mut [Row], retired: impl FnMut(Activity)) {
-        self.retire_old(rows, retired);
+        self.old.settle(|key| Some(self.waiting.remove(&key)?.children), rows, retired);
+        self.old.clear();
+        std::mem::swap(&mut self.young, &mut self.old);
 
         // A slow request may outlast many generations, but another SDK's span never comes.
         let generation = self.generation;
@@ -178,28 +201,14 @@ impl Tree {
         (self.waited, self.generation) = (self.waiting.len(), generation + 1);
     }
 
-    fn retire_old(&mut self, rows: &mut [Row], mut retired: impl FnMut(Activity)) {
-        let mut children = &self.old.children[..];
-        for &Marker { key, row, process, time, children: count, .. } in &self.old.markers {
-            let early = children.split_off(..count).unwrap_or_default();
-            let late = self.waiting.remove(&key);
-            let Some(sums) = rows.get_mut(row as usize) else { continue };
-            if let Some(mut late) = late {
-                let counted: u64 = early.iter().map(|child| overlap(*child, time)).sum();
-                early.iter().for_each(|child| _ = late.children.add(*child));
-                let more = late.children.within(time).saturating_sub(counted);
-                sums.in_children = sums.in_children.saturating_add(more);
-            }
-            retired(Activity { is_call: false, row, process, time });
-        }
-        self.old.clear();
-        std::mem::swap(&mut self.young, &mut self.old);
-    }
-
-    /// Retires all. True if some child and its parent may have been too far apart to meet.
-    pub fn finish(mut self, rows: &mut [Row], mut retired: impl FnMut(Activity)) -> bool {
-        self.retire_old(rows, &mut retired);
-        self.retire_old(rows, &mut retired);
-        self.may_have_missed || self.generation >= 2 && !self.waiting.is_empty()
+    /// Does to `rows` and `retired` what retiring all would. True if some child and its parent may
+    /// have been too far apart to meet.
+    pub fn settle_all(&self, rows: &mut [Row], mut retired: impl FnMut(Activity)) -> bool {
+        let mut met = FxHashSet::default();
+        let mut late =
+            |key| Some(self.waiting.get(&key).filter(|_| met.insert(key))?.children.clone());
+        self.old.settle(&mut late, rows, &mut retired);
+        self.young.settle(&mut late, rows, &mut retired);
+        self.may_have_missed || self.generation >= 2 && met.len() < self.waiting.len()
     }
 }

@@ -40,7 +40,7 @@ pub struct Choice {
 /// A request's trace, and the id of its outermost span.
 type Key = (TraceId, u64);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     durations: Durations,
     /// Both are in rising order of the number: the complement of a duration, and a random one.
@@ -48,7 +48,7 @@ struct Tally {
     samples: Vec<(u64, Key)>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Groups {
     tallies: FxHashMap<Text, Tally>,
     /// Nearly always one for a trace.

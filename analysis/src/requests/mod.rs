@@ -23,7 +23,7 @@ const REMEMBERED_TRACES: usize = 7 << 15;
 
 type TraceId = [u64; 2];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Open {
     members: Members,
     /// The value of [`Requests::clock`] at its last span.
@@ -62,6 +62,12 @@ impl Requests {
                 self.hold(member());
             }
         }
+    }
+
+    /// A copy to [`finish`](Self::finish) while this one takes more. The two share their spans.
+    pub fn snapshot(&self) -> Self {
+        let (open, groups) = (self.open.clone(), self.groups.clone());
+        Self { open, open_bytes: self.open_bytes, groups, ..Self::default() }
     }
 
     /// The requests' durations, and those that were chosen.

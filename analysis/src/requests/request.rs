@@ -11,20 +11,20 @@ use crate::ProcessKey;
 pub struct Member {
     /// Its process.
     pub process: Arc<ProcessKey>,
-    /// The span. Lists of whole spans would be so large that thinning them fragments the heap.
-    pub span: Box<Span>,
+    /// The span, which the choices that are made on the way share.
+    pub span: Arc<Span>,
     /// About how much memory it holds.
     pub(super) bytes: usize,
 }
 
 impl Member {
     pub(super) fn new(process: &Arc<ProcessKey>, span: &Span) -> Self {
-        Self { process: Arc::clone(process), span: Box::new(span.clone()), bytes: span.bytes() }
+        Self { process: Arc::clone(process), span: Arc::new(span.clone()), bytes: span.bytes() }
     }
 }
 
 /// Spans of one trace.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Members {
     pub list: Vec<Member>,
     pub bytes: usize,

@@ -327,6 +327,10 @@ impl Assembler {
         Ok(())
     }
 
+    pub fn open_spans(&self) -> impl Iterator<Item = &SpanContext> {
+        self.threads.spans().chain(self.opened.spans()).map(|open| &open.span.context)
+    }
+
     /// Finishes the counters' batches, however small.
     pub fn flush_counters(&mut self) {
         self.counters.settle(u64::MAX, &mut self.output);

@@ -116,6 +116,10 @@ impl OpenedSpans {
         found.map(|(span, _)| span)
     }
 
+    pub fn spans(&self) -> impl Iterator<Item = &Partial> {
+        self.open.values()
+    }
+
     pub fn abandon_all(&mut self, end_ns: u64, output: &mut Output) {
         let instants = self.by_key.drain().flat_map(|(_, spans)| spans).filter(|span| span.1);
         for partial in instants.filter_map(|(span, _)| self.open.remove(&span)) {

@@ -182,6 +182,11 @@ impl Threads {
         }
     }
 
+    pub fn spans(&self) -> impl Iterator<Item = &Partial> {
+        let frames = self.by_id.values().flat_map(|thread| &thread.stack);
+        frames.filter_map(|frame| if let Frame::Span(open) = frame { Some(open) } else { None })
+    }
+
     pub fn abandon_all(&mut self, ns: u64, output: &mut Output) {
         self.by_id.values_mut().for_each(|thread| thread.abandon(ns, output));
     }

@@ -109,6 +109,10 @@ impl Perfetto {
 }
 
 impl Sink for Perfetto {
+    fn name(&self) -> Option<&str> {
+        Some(&self.delivery.name)
+    }
+
     fn follows_retention(&self) -> bool {
         true
     }

@@ -7,6 +7,7 @@ use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
 use super::MAX_ITEMS;
+use crate::losses::NoteReader;
 
 const BATCH_SPANS: usize = 256;
 /// Past this, the resources seen are forgotten, and equal ones get a new `Arc`.
@@ -27,6 +28,7 @@ pub(super) struct Batch<'a> {
     resources: FxHashMap<String, Arc<Resource>>,
     resource_bytes: usize,
     pub counts: Counts,
+    pub notes: NoteReader,
 }
 
 impl<'a> Batch<'a> {
@@ -40,12 +42,13 @@ impl<'a> Batch<'a> {
             resources: FxHashMap::default(),
             resource_bytes: 0,
             counts: Counts::default(),
+            notes: NoteReader::default(),
         }
     }
 
     /// Says whose the next spans are.
     pub fn set_resource(&mut self, attributes: Vec<Attribute>) {
-        crate::losses::read(&attributes, &mut self.counts);
+        self.notes.read(&attributes, self.counts.exported + self.used as u64, &mut self.counts);
         if self.resource.attributes == attributes {
             return;
         }

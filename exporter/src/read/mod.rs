@@ -103,7 +103,10 @@ impl TraceFile {
             return Err(ReadError::new(path, "it is a Perfetto trace, and only OTLP is read"));
         }
         let mut parts = vec![open(path.to_owned())?];
-        if let Some(earlier) = rotated_part(path).filter(|earlier| earlier.is_file()) {
+        // It is the file behind a link that is rotated.
+        let target = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
+        let earlier = rotated_part(target.as_deref().unwrap_or(path));
+        if earlier.is_file() {
             let (shown, name) = (earlier.display(), path.display());
             warn(format_args!("reading {shown} first, which was rotated out of {name}"));
             parts.insert(0, open(earlier)?);
@@ -160,6 +163,7 @@ impl TraceFile {
                 }
             }
         }
+        batch.notes.finish(&mut batch.counts);
         Ok(Contents { counts: batch.counts, is_cut_short })
     }
 
@@ -206,15 +210,15 @@ pub(crate) fn read_request(
 }
 
 /// `NAME.rotated.EXT` for `NAME.EXT`, also if both have been gzipped since.
-pub(crate) fn rotated_part(path: &Path) -> Option<PathBuf> {
-    let extension = path.extension()?;
+pub(crate) fn rotated_part(path: &Path) -> PathBuf {
+    let Some(extension) = path.extension() else { return path.with_extension("rotated") };
     let mut rotated = match extension.eq_ignore_ascii_case("gz") {
-        true => rotated_part(&path.with_extension(""))?,
+        true => rotated_part(&path.with_extension("")),
         false => path.with_extension("rotated"),
     }
     .into_os_string();
     rotated.extend([".".as_ref(), extension]);
-    Some(rotated.into())
+    rotated.into()
 }
 
 fn read_part(file: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> {

@@ -90,7 +90,7 @@ impl Plan {
         self.keep.clone().map(|keep| Box::new(Keeper::new(keep)) as _)
     }
 
-    /// Opens the destinations. No file is emptied unless all of them can be used.
+    /// Opens the destinations. That alone leaves earlier traces as they are.
     pub fn open(self) -> Result<Vec<Box<dyn Sink>>, SettingsError> {
         let mut files = Vec::new();
         let mut seen = Vec::new();

@@ -122,6 +122,10 @@ impl<F: Format> Shaped<F> {
 }
 
 impl<F: Format> Sink for Shaped<F> {
+    fn name(&self) -> Option<&str> {
+        Some(&self.delivery().name)
+    }
+
     fn follows_retention(&self) -> bool {
         true
     }
@@ -157,7 +161,7 @@ impl<F: Format> Sink for Shaped<F> {
         let pipeline = &mut self.stages.next.next;
         pipeline.tick(flush);
         if let Some(notes) = &mut self.loss_notes
-            && let Some(note) = notes.next(pipeline.delivery.queue.lost(), flush)
+            && let Some(note) = notes.next(pipeline.delivery.queue.undelivered(), flush)
         {
             pipeline.send_alone(note);
         }

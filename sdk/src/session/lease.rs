@@ -27,7 +27,7 @@ pub(super) fn start_engine(
     let engine = Engine::start(sinks, options)
         .map_err(|error| format!("cannot start the engine: {error}"))?;
     if let Err(error) = process::attach(engine.address()) {
-        engine.stop(Duration::ZERO);
+        engine.cancel();
         return Err(format!("cannot set up shared memory: {error}"));
     }
     *lock(&ADDRESS) = Some(engine.address().to_owned());

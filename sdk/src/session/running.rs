@@ -175,11 +175,9 @@ fn stop() -> Option<Option<Counts>> {
     kernspan_device::drain(deadline);
     let engine = engine?;
     lease::detach();
-    let counts = engine.stop(deadline.saturating_duration_since(Instant::now()));
-    if let Some(counts) = counts.filter(|counts| !counts.is_clean()) {
-        warn(counts);
-    }
-    Some(counts)
+    let summary = engine.stop(deadline.saturating_duration_since(Instant::now()));
+    summary.iter().filter(|summary| !summary.counts.is_clean()).for_each(warn);
+    Some(summary.map(|summary| summary.counts).filter(Counts::is_complete))
 }
 
 extern "C" fn at_exit() {

@@ -4,6 +4,7 @@ mod adapter;
 mod caps;
 mod collector;
 mod delivery;
+mod files;
 mod metrics;
 mod proxies;
 mod send;
