@@ -149,25 +149,33 @@ impl Run {
 
         // After the files are open, since a name may be a link to /dev/stdout.
         program::release_inherited();
-        let signals = Forwarder::install(child.pid(), library.witness_path(), &self.command)
-            .map_err(|error| format!("cannot handle signals: {error}"))?;
-        let relay = relay.map(|relay| relay.start(child.pid())).transpose();
-        let relay = relay.map_err(|error| format!("cannot relay to systemd: {error}"))?;
-        announce(&destinations);
-        if self.paused {
-            warn(format_args!("paused until `kernspan ctl {} resume`", child.pid()));
-        }
-        child.start(engine.address()).map_err(|error| {
-            default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
-            cannot_run(program, error)
-        })?;
+        let start = || -> Result<_, Failure> {
+            let signals = Forwarder::install(child.pid(), library.witness_path(), &self.command)
+                .map_err(|error| format!("cannot handle signals: {error}"))?;
+            let relay = relay.map(|relay| relay.start(child.pid())).transpose();
+            let relay = relay.map_err(|error| format!("cannot relay to systemd: {error}"))?;
+            announce(&destinations);
+            if self.paused {
+                warn(format_args!("paused until `kernspan ctl {} resume`", child.pid()));
+            }
+            child.start(engine.address()).map_err(|error| cannot_run(program, error))?;
+            Ok((signals, relay))
+        };
+        let (signals, relay) = match start() {
+            Ok(started) => started,
+            Err(failure) => {
+                engine.cancel();
+                default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
+                return Err(failure);
+            }
+        };
 
         let status = signals.forward_until_exit();
         child.report_survivors();
         drop(relay);
-        if let Some(counts) = engine.stop(timeout) {
+        if let Some(summary) = engine.stop(timeout) {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
-            warn(format_args!("{}: {counts}", destinations.join(", ")));
+            warn(summary.line(&destinations.join(", ")));
         }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;

@@ -62,7 +62,8 @@ pub(super) fn around_start<R>(
     let patches = pairs.map(|(from, to)| Some(Patch { name: None, from: from?, to }));
     let mut patches: Vec<_> = patches.into_iter().flatten().collect();
     // SAFETY: the two functions of a pair have one type, and stay loaded.
-    let apply = |patches: &[Patch]| unsafe { got_patch::patch_callers(patches, super::find::is_core) };
+    let apply =
+        |patches: &[Patch]| unsafe { got_patch::patch_callers(patches, super::find::is_core) };
     apply(&patches);
     let result = start();
     patches.iter_mut().for_each(|patch| mem::swap(&mut patch.from, &mut patch.to));

@@ -1,7 +1,7 @@
 //! Finds the PTI that the program has loaded, or that its environment has.
 
 use std::env;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 

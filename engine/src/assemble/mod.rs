@@ -89,7 +89,8 @@ impl Assembler {
         }
         self.threads.put_back(thread, run.is_last);
         if self.output.trace_states.is_full() {
-            let open = self.threads.state_ids().chain(self.opened.state_ids());
+            let opened = self.opened.spans().flat_map(Partial::state_ids);
+            let open = self.threads.state_ids().chain(opened);
             self.output.trace_states.age(open.chain(self.inherited.map(|it| it.state_id)));
         }
     }
@@ -331,6 +332,10 @@ impl Assembler {
             }
         }
         Ok(())
+    }
+
+    pub fn open_spans(&self) -> impl Iterator<Item = &SpanContext> {
+        self.threads.spans().chain(self.opened.spans()).map(|open| &open.span.context)
     }
 
     /// Finishes the counters' batches, however small.

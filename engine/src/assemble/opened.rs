@@ -128,8 +128,8 @@ impl OpenedSpans {
         found.map(|(span, _)| span)
     }
 
-    pub fn state_ids(&self) -> impl Iterator<Item = u32> {
-        self.open.values().flat_map(Partial::state_ids)
+    pub fn spans(&self) -> impl Iterator<Item = &Partial> {
+        self.open.values()
     }
 
     pub fn abandon_all(&mut self, end_ns: u64, output: &mut Output) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::held::{self, Held};
 use super::peer::{Admission, Peer};
-use super::{owner, socket};
+use super::{os, owner, socket};
 
 /// The [`label`] of each open door, or zero.
 static OPEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
@@ -35,6 +35,8 @@ pub(super) fn close_inherited() {
 pub struct Door {
     name: String,
     admission: Admission,
+    /// Our user when it was opened. Callers see that one, even if we have since become another.
+    user: u32,
     socket: Held<UnixListener>,
     label: u64,
 }
@@ -48,7 +50,7 @@ impl Door {
         let socket = Held::aside(socket);
         let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
         OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
-        Ok(Self { name: name.to_owned(), admission, socket, label })
+        Ok(Self { name: name.to_owned(), admission, user: os::user_id(), socket, label })
     }
 
     /// The next caller and its process id, or why it was not let in. `None` if nobody waits.
@@ -63,11 +65,11 @@ impl Door {
         }
         Some(socket.accept().and_then(|(mut stream, _)| {
             let peer = Peer::of(&stream)?;
-            if !peer.is_admitted(self.admission) {
+            if peer.user != self.user && !peer.is_admitted(self.admission) {
                 return Err(io::Error::other("it runs as another user, and is no descendant"));
             }
             stream.set_nonblocking(true)?;
-            if !peer.is_same_user() {
+            if peer.user != self.user {
                 // For `await_admission`, which may have given up.
                 let _ = stream.write(&[0]);
             }

@@ -26,7 +26,7 @@ pub enum Admission {
 pub(super) struct Peer {
     /// Zero if it is outside our PID namespace.
     pub pid: u32,
-    user: u32,
+    pub user: u32,
 }
 
 impl Peer {
@@ -41,7 +41,7 @@ impl Peer {
         Ok(Self { pid: peer.pid as u32, user: peer.uid })
     }
 
-    pub fn is_same_user(self) -> bool {
+    fn is_same_user(self) -> bool {
         self.user == os::user_id()
     }
 

@@ -62,6 +62,17 @@ fn workers_that_drop_their_privileges_are_traced_however_short_they_live() {
 }
 
 #[test]
+fn a_session_goes_on_in_a_process_that_drops_its_privileges_at_once() {
+    let program = in_session(|| {
+        become_stranger();
+        assert_eq!(kernspan::profile(|| drop(task!(OPS, "profiled"))).1.spans, 1);
+    });
+    if is_root() {
+        assert_eq!(program.run_alone().trace().shape(), "profiled");
+    }
+}
+
+#[test]
 fn a_descendant_of_another_user_may_take_a_profile_but_not_pause_the_others() {
     let program = Program::new(|| {
         become_stranger();
