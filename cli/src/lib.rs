@@ -11,6 +11,7 @@ mod diff;
 mod doctor;
 mod draft;
 mod explain;
+mod foreground;
 mod install_c;
 mod library;
 mod markers;

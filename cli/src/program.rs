@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, mem, ptr};
 
 use kernspan_probe::process::{CURE_FOR_DAEMONS, ENGINE_VARIABLE};
-use kernspan_probe::warn;
+use kernspan_probe::{os, warn};
 use rustix::process::{Pid, WaitId, WaitIdOptions, WaitOptions, getpid, wait, waitid};
 
 /// systemd's variables that say which process the others are meant for.
@@ -69,15 +69,13 @@ pub fn exec(mut command: Command) -> io::Error {
 pub struct Program {
     pid: Pid,
     line: UnixStream,
-    /// Whether the process that we replaced had children, which are not the program's.
-    has_siblings: bool,
+    /// The children that we had before it, such as those of a shell that we have replaced.
+    siblings: Vec<u32>,
 }
 
 impl Program {
     /// Call it before any thread is started or any signal handled.
-    pub fn fork(mut command: Command) -> io::Result<Self> {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let has_siblings = waitid(WaitId::All, peek).is_ok();
+    pub fn fork(mut command: Command, siblings: Vec<u32>) -> io::Result<Self> {
         // Orphans stay our descendants, which lets them in at the engine as any user.
         let _ = rustix::process::set_child_subreaper(Some(getpid()));
         let (line, mut child_line) = UnixStream::pair()?;
@@ -87,11 +85,7 @@ impl Program {
             -1 => return Err(io::Error::last_os_error()),
             0 => drop(line),
             pid => {
-                return Ok(Self {
-                    pid: Pid::from_raw(pid).expect("it is not 0"),
-                    line,
-                    has_siblings,
-                });
+                return Ok(Self { pid: Pid::from_raw(pid).expect("it is not 0"), line, siblings });
             }
         }
         let mut engine = String::new();
@@ -128,11 +122,14 @@ impl Program {
     /// Once the program has ended, says so if it has left processes behind.
     pub fn report_survivors(self) {
         // Those in a container end with us.
-        if self.has_siblings || std::process::id() == 1 {
+        if std::process::id() == 1 {
             return;
         }
         let began = Instant::now();
         while let Ok(ended) = wait(WaitOptions::NOHANG) {
+            if children().iter().all(|child| self.siblings.contains(child)) {
+                return;
+            }
             if began.elapsed() > LINGER {
                 return warn(format_args!(
                     "the program has ended, so the processes that it left running are no longer \
@@ -144,6 +141,18 @@ impl Program {
             }
         }
     }
+}
+
+/// This process's children. If there are none, that takes one system call.
+pub fn children() -> Vec<u32> {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let is_child = |pid: &u32| os::ancestors(*pid).next() == Some(std::process::id());
+    waitid(WaitId::All, peek).map_or(Vec::new(), |_| all_processes().filter(is_child).collect())
+}
+
+pub fn all_processes() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// Closes our copies of the program's descriptors, so that its peers see when it closes a pipe or a

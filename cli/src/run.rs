@@ -17,7 +17,7 @@ use crate::convert::PerfettoOptions;
 use crate::library::Library;
 use crate::notify::Relay;
 use crate::program::{self, Program};
-use crate::signals::{self, Forwarder};
+use crate::signals::Forwarder;
 
 /// Run a program, and trace it and its child processes
 ///
@@ -133,7 +133,10 @@ impl Run {
         }
         crate::tools::inject(&mut command, program, &library);
         let relay = Relay::bind(&mut command);
-        let mut child = Program::fork(command).map_err(|error| cannot_run(program, error))?;
+        let siblings = program::children();
+        let witnesses = crate::witness::start(library.witness_path(), &self.command);
+        let mut child =
+            Program::fork(command, siblings).map_err(|error| cannot_run(program, error))?;
         allow_many_processes();
 
         let default_file =
@@ -150,7 +153,7 @@ impl Run {
         // After the files are open, since a name may be a link to /dev/stdout.
         program::release_inherited();
         let start = || -> Result<_, Failure> {
-            let signals = Forwarder::install(child.pid(), library.witness_path(), &self.command)
+            let signals = Forwarder::install(child.pid(), witnesses)
                 .map_err(|error| format!("cannot handle signals: {error}"))?;
             let relay = relay.map(|relay| relay.start(child.pid())).transpose();
             let relay = relay.map_err(|error| format!("cannot relay to systemd: {error}"))?;
@@ -161,11 +164,13 @@ impl Run {
             child.start(engine.address()).map_err(|error| cannot_run(program, error))?;
             Ok((signals, relay))
         };
-        let (signals, relay) = match start() {
+        let (mut signals, relay) = match start() {
             Ok(started) => started,
             Err(failure) => {
                 engine.cancel();
-                default_file.iter().for_each(|unused| drop(fs::remove_file(unused)));
+                // In a container the id repeats, so the name may be an earlier trace's.
+                let unused = default_file.filter(|it| it.metadata().is_ok_and(|it| it.len() == 0));
+                unused.into_iter().for_each(|unused| drop(fs::remove_file(unused)));
                 return Err(failure);
             }
         };
@@ -179,7 +184,7 @@ impl Run {
         }
         let status =
             status.map_err(|error| format!("cannot wait for {}: {error}", program.display()))?;
-        Ok(signals::end_as(status))
+        Ok(signals.end_as(status))
     }
 }
 

@@ -7,15 +7,14 @@
 )]
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::mem::ManuallyDrop;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
-use kernspan_probe::{sudden_exit, warn};
+use kernspan_probe::sudden_exit;
 use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGSYS};
 use libc::{SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGXCPU, c_int, siginfo_t};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -23,7 +22,8 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior,
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use crate::witness::{Sent, Witness};
+use crate::foreground;
+use crate::witness::{Sent, Witness, Witnesses};
 
 /// These cannot be caught, or tell of a fault in the launcher itself.
 const NOT_CAUGHT: [c_int; 8] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS];
@@ -35,6 +35,7 @@ const SENDING_TIME: Duration = Duration::from_millis(100);
 /// The kernel merges a signal with one that is still pending. `timeout` relies on that: it signals
 /// its child, and then at once its group.
 const MERGING_TIME: Duration = Duration::from_millis(2);
+const GROUP_INTERVAL: Duration = Duration::from_millis(250);
 
 struct HeldSignal {
     since: Instant,
@@ -45,23 +46,17 @@ struct HeldSignal {
 
 pub struct Forwarder {
     program: Pid,
-    signals: SignalDelivery<UnixStream, WithRawSiginfo>,
+    /// Never dropped: a handler that found its pipe closed would raise SIGPIPE without end.
+    signals: ManuallyDrop<SignalDelivery<UnixStream, WithRawSiginfo>>,
     held: VecDeque<HeldSignal>,
-    /// The one in our process group, and the one outside it.
-    witnesses: Option<[Witness; 2]>,
+    witnesses: Witnesses,
+    /// Whether we look for the program to leave our process group.
+    watches_group: bool,
 }
 
 impl Forwarder {
     /// Call it before the program starts, so that no signal is missed.
-    pub fn install(program: Pid, witness: &Path, words: &[OsString]) -> io::Result<Self> {
-        let start = |in_own_group| Witness::start(witness, words, in_own_group);
-        let witnesses = start(false).and_then(|inside| Ok([inside, start(true)?]));
-        let witnesses = witnesses.inspect_err(|error| {
-            warn(format_args!(
-                "a signal to the process group will reach the program twice: cannot run {}: {error}",
-                witness.display()
-            ));
-        });
+    pub fn install(program: Pid, witnesses: Witnesses) -> io::Result<Self> {
         let caught = (1..32).filter(|it| !NOT_CAUGHT.contains(it));
         let caught = caught.chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
         let (read, write) = UnixStream::pair()?;
@@ -69,11 +64,41 @@ impl Forwarder {
         // The program may catch what it inherited as blocked.
         // SAFETY: a zeroed set is the empty one.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &mem::zeroed(), ptr::null_mut()) };
-        Ok(Self { program, signals, held: VecDeque::new(), witnesses: witnesses.ok() })
+        let watches_group = foreground::leads_a_job();
+        Ok(Self {
+            watches_group,
+            program,
+            signals: ManuallyDrop::new(signals),
+            held: VecDeque::new(),
+            witnesses,
+        })
     }
 
     /// It also reaps orphans.
-    pub fn forward_until_exit(mut self) -> io::Result<ExitStatus> {
+    pub fn forward_until_exit(&mut self) -> io::Result<ExitStatus> {
+        let status = self.forward_all();
+        self.witnesses = None;
+        self.signals.pending().for_each(drop);
+        // A terminal may answer a write from the background with SIGTTOU, again and again if caught.
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::signal(SIGTTOU, libc::SIG_IGN) };
+        status
+    }
+
+    /// Dies by the signal that killed the program, which shells and service managers tell from an
+    /// exit. Gives the status to exit with if it exited, or if we are a container's first process.
+    pub fn end_as(mut self, status: ExitStatus) -> u8 {
+        // A Ctrl-C during the last delivery is to end a shell's loop too.
+        let interrupted = self.signals.pending().find(|it| it.si_signo == SIGINT && it.si_code > 0);
+        if let Some(signal) = status.signal().or(interrupted.map(|it| it.si_signo)) {
+            // Our core would replace the program's.
+            let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+            sudden_exit::die_by(signal);
+        }
+        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+    }
+
+    fn forward_all(&mut self) -> io::Result<ExitStatus> {
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         let mut stopped_by = None;
         loop {
@@ -90,8 +115,12 @@ impl Forwarder {
             }
             self.forward_due();
             match stopped_by.take_if(|_| self.held.is_empty()) {
+                Some(SIGTTIN | SIGTTOU) if foreground::hand_over(self.program) => {}
                 Some(signal) => self.stop(signal),
-                None => self.sleep(),
+                None => {
+                    self.watch_group();
+                    self.sleep();
+                }
             }
         }
     }
@@ -105,11 +134,23 @@ impl Forwarder {
         unsafe { libc::getpgid(self.program.as_raw_pid()) == libc::getpgrp() }
     }
 
+    /// We are not told when a child of the program stops for lack of the terminal, as under `timeout`.
+    fn watch_group(&mut self) {
+        if self.watches_group && foreground::leads_in_our_place(self.program) {
+            // In a pipeline, a pager may need the terminal more.
+            self.watches_group =
+                foreground::others_in_our_group() <= usize::from(self.witnesses.is_some());
+            if self.watches_group {
+                foreground::hand_over(self.program);
+            }
+        }
+    }
+
     fn receive(&mut self, info: &siginfo_t) {
         let (signal, is_from_kernel) = (info.si_signo, info.si_code > 0);
         // SAFETY: a signal that a process has sent has a sender.
-        let sent =
-            Sent { signal, sender: if is_from_kernel { 0 } else { unsafe { info.si_pid() } } };
+        let sender = if is_from_kernel { 0 } else { unsafe { info.si_pid() } };
+        let sent = Sent { signal, sender };
         // What the program sends to its parent or its group must not come back to it.
         let ours = [self.program, rustix::process::getpid()].into_iter();
         let mut ours = ours.chain(self.witnesses.iter().flatten().map(Witness::pid));
@@ -128,7 +169,7 @@ impl Forwarder {
         if !(is_from_kernel && FROM_TERMINAL.contains(&signal)) {
             self.held.push_back(held);
         } else if !self.is_program_in_our_group() {
-            self.forward(&held);
+            self.forward(&held, true);
         }
     }
 
@@ -148,17 +189,20 @@ impl Forwarder {
             });
             let [went_to_group, went_to_all] = seen.unwrap_or_default();
             if !(went_to_all || went_to_group && self.is_program_in_our_group()) {
-                self.forward(&held);
+                self.forward(&held, went_to_group);
             }
         }
     }
 
-    fn forward(&self, held: &HeldSignal) {
+    fn forward(&self, held: &HeldSignal, went_to_group: bool) {
         let (program, signal) = (self.program.as_raw_pid(), held.sent.signal);
         // SAFETY: the calls follow no pointers.
         unsafe {
             match held.value {
                 Some(value) => libc::sigqueue(program, signal, value),
+                None if went_to_group && foreground::leads_in_our_place(self.program) => {
+                    libc::killpg(program, signal)
+                }
                 None => libc::kill(program, signal),
             }
         };
@@ -167,6 +211,7 @@ impl Forwarder {
     /// Until a signal comes, a witness speaks, or a held signal is due.
     fn sleep(&mut self) {
         let due = self.held.front().map(|held| SENDING_TIME.saturating_sub(held.since.elapsed()));
+        let due = due.or(self.watches_group.then_some(GROUP_INTERVAL));
         let sockets = self.witnesses.iter().flatten().filter_map(Witness::socket);
         let sockets = sockets.chain([self.signals.get_read()]);
         let mut sources: Vec<_> = sockets.map(|it| PollFd::new(it, PollFlags::IN)).collect();
@@ -192,23 +237,4 @@ impl Forwarder {
         }
         self.witnesses().last().into_iter().for_each(Witness::catch_up);
     }
-}
-
-impl Drop for Forwarder {
-    /// A terminal may answer a write from the background with SIGTTOU, again and again if caught.
-    fn drop(&mut self) {
-        // SAFETY: the call takes no pointers.
-        unsafe { libc::signal(SIGTTOU, libc::SIG_IGN) };
-    }
-}
-
-/// Dies by the signal that killed the program, which shells and service managers tell from an exit.
-/// Gives the status to exit with if it exited, or if we are a container's first process and cannot.
-pub fn end_as(status: ExitStatus) -> u8 {
-    if let Some(signal) = status.signal() {
-        // Our core would replace the program's.
-        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-        sudden_exit::die_by(signal);
-    }
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }

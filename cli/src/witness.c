@@ -12,7 +12,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { WATCH_INTERVAL_MS = 50 };
+/* Older headers lack the system call, whose number is the same on all processors. */
+enum { WATCH_INTERVAL_MS = 50, CLOSE_RANGE = 436 };
 
 static void tell(int signal, int sender) {
     int note[2] = {signal, sender};
@@ -32,8 +33,9 @@ static int has_gone_on(int process) {
 }
 
 int main(void) {
-    close(1);
-    close(2);
+    /* What the program inherits must close when the program closes it. */
+    if (syscall(CLOSE_RANGE, 1, ~0u, 0))
+        for (long descriptor = 1; descriptor < 4096; descriptor++) close(descriptor);
     sigset_t all;
     sigfillset(&all);
     struct pollfd sources[2] = {{0, POLLIN, 0}, {signalfd(-1, &all, SFD_NONBLOCK), POLLIN, 0}};

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use kernspan_probe::os;
+use kernspan_probe::{os, warn};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 /// A witness that does not answer is stopped, or the machine is badly overloaded.
@@ -37,9 +37,24 @@ pub struct Witness {
     seen: Vec<(Instant, Sent)>,
 }
 
+/// The one in our process group, and the one outside it.
+pub type Witnesses = Option<[Witness; 2]>;
+
+/// They get the program's words as arguments, so that a `pkill -f` for the program finds them too.
+/// Call it before the program is forked, so that `pgrep -n` finds the program.
+pub fn start(path: &Path, words: &[OsString]) -> Witnesses {
+    let start = |in_own_group| Witness::start(path, words, in_own_group);
+    let complain = |error: &_| {
+        warn(format_args!(
+            "a signal to the process group will reach the program twice: cannot run {}: {error}",
+            path.display()
+        ));
+    };
+    start(false).and_then(|inside| Ok([inside, start(true)?])).inspect_err(complain).ok()
+}
+
 impl Witness {
-    /// It gets the program's words as arguments, so that a `pkill -f` for the program finds it too.
-    pub fn start(path: &Path, words: &[OsString], in_own_group: bool) -> io::Result<Self> {
+    fn start(path: &Path, words: &[OsString], in_own_group: bool) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
         let mut command = Command::new(path);

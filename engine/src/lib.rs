@@ -33,6 +33,7 @@ pub use engine::{Engine, Options};
 pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
 pub use names::intern;
 pub use recent::Recent;
+pub use resource::parse_attributes;
 pub use retention::{Departures, Release, Retention, Traced, Urgency};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, Text, TraceState, Value,

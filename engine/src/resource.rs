@@ -110,17 +110,17 @@ fn value_of<'a>(pairs: &'a Pairs, key: &str) -> Option<&'a str> {
 
 /// From the values of [`VARIABLES`].
 fn attributes_in([list, service]: [Option<&str>; 2]) -> Pairs {
-    let mut pairs = list.and_then(parse_list).unwrap_or_default();
+    let mut pairs = list.and_then(|list| parse_attributes(list).ok()).unwrap_or_default();
     pairs.extend(service.map(|name| (SERVICE.to_owned(), name.to_owned())));
     pairs
 }
 
-/// `None` if an entry is not `key=value`, for which the specification has the whole list ignored.
-fn parse_list(list: &str) -> Option<Pairs> {
+/// Reads a value of `OTEL_RESOURCE_ATTRIBUTES`, or gives the entry that is not `key=value`.
+pub fn parse_attributes(list: &str) -> Result<Pairs, &str> {
     let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    let pairs = list.split(',').filter(|entry| !entry.trim().is_empty()).map(|entry| {
-        let (key, value) = entry.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
-        Some((decode(key), decode(value)))
+    let pairs = list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(|entry| {
+        let (key, value) = entry.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or(entry)?;
+        Ok((decode(key), decode(value)))
     });
     pairs.collect()
 }

@@ -21,8 +21,8 @@ use crate::{FlushReport, Loss, SpanContext, host};
 pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
 
 /// For messages about a process that lives longer than its engine.
-pub const CURE_FOR_DAEMONS: &str =
-    "keep a daemon in the foreground, or have it call init() after it has detached";
+pub const CURE_FOR_DAEMONS: &str = "keep a daemon in the foreground, or start it with no launcher \
+                                    and have it call init() after it has detached";
 
 /// The epoch while nothing is recorded.
 pub(crate) const OFF: u64 = 0;

@@ -30,7 +30,9 @@ def decorate(template: Template, function: Any) -> Any:
     traced: Any = functools.wraps(function)(wrap(template, function))
     if not inspect.isfunction(function):
         _lend_methods(function, traced)
-        _rename_beneath(function)
+        # A bound method shows the attributes of its function, and lets none be set.
+        with contextlib.suppress(AttributeError, TypeError):
+            _rename_beneath(function)
     _dynamo.run_eagerly(traced.__code__)
     return traced
 

@@ -14,7 +14,7 @@ from ._core import Domain, Template
 
 
 class _NoTask:
-    traceparent = None
+    traceparent = tracestate = None
 
     def __enter__(self) -> object:
         return self

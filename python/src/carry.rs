@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::call::call;
 use crate::chain::{self, Link};
 use crate::generators;
 use crate::gil::UnderGil;
@@ -35,7 +36,7 @@ impl Job {
             now.begin_job(self.place.clone(), std::ptr::from_ref(self).addr());
             now.stored()
         });
-        let result = self.work.call(py, arguments, keywords);
+        let result = call(self.work.bind(py), arguments, keywords).map(Bound::unbind);
         let left = thread::with(py, |now| now.end_job(before.flatten()));
         self.left.get(py).set(left.unwrap_or_default());
         result

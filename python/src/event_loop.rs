@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
+use crate::call::call;
 use crate::chain::{self, Link, Viewpoint};
 use crate::contexts::in_context;
 use crate::hook::Keywords;
@@ -31,11 +32,11 @@ pub fn run_handle<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     let Some(context) = context_of(arguments, 0) else {
-        return run.call(arguments, keywords.as_ref());
+        return call(run, arguments, keywords.as_ref());
     };
     let is_timer = arguments.get_borrowed_item(0)?.is_exact_instance(timer_class);
     in_context(&context, |now| now.begin_step(viewpoint(&context, is_timer)));
-    let result = run.call(arguments, keywords.as_ref());
+    let result = call(run, arguments, keywords.as_ref());
     in_context(&context, |now| now.end_step());
     result
 }
@@ -50,7 +51,7 @@ pub fn add_callback<'py>(
     if let Some(context) = context_of(arguments, 1) {
         in_context(&context, |now| now.forget_ended());
     }
-    add.call(arguments, keywords.as_ref())
+    call(add, arguments, keywords.as_ref())
 }
 
 /// Around a transport's `resume_reading`, which in asyncio gives the caller's context to all that
@@ -61,7 +62,7 @@ pub fn resume_reading<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
-    under(resume.py(), None, || resume.call(arguments, keywords.as_ref()))
+    under(resume.py(), None, || call(resume, arguments, keywords.as_ref()))
 }
 
 /// Runs `work` with `task` as the innermost one.
@@ -87,12 +88,12 @@ pub fn schedule<'py>(
         thread::with(py, |now| now.publish());
     }
     let Some(callback) = arguments.get_item(index).ok().filter(|it| it.is_callable()) else {
-        return schedule.call(arguments, keywords.as_ref());
+        return call(schedule, arguments, keywords.as_ref());
     };
     let viewpoint = viewpoint(context.as_ref().unwrap_or(&callback), is_timer);
     let step = Bound::new(py, Step { callback: callback.unbind(), viewpoint })?.into_any();
     let replace = |(at, argument)| if at == index { step.clone() } else { argument };
-    schedule.call(PyTuple::new(py, arguments.iter().enumerate().map(replace))?, keywords.as_ref())
+    call(schedule, PyTuple::new(py, arguments.iter().enumerate().map(replace))?, keywords.as_ref())
 }
 
 /// Around `copy_context`.
@@ -103,7 +104,7 @@ pub fn copy_context<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     thread::with(copy.py(), |now| now.publish());
-    copy.call(arguments, keywords.as_ref())
+    call(copy, arguments, keywords.as_ref())
 }
 
 /// Around a loop's `create_task`.
@@ -113,7 +114,7 @@ pub fn create_task<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
-    let (py, create) = (create.py(), || create.call(arguments, keywords.as_ref()));
+    let (py, create) = (create.py(), || call(create, arguments, keywords.as_ref()));
     match arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work)) {
         None => start_task(py, create),
         resumed => under(py, resumed, || start_task(py, create)),
@@ -160,7 +161,7 @@ pub fn finalize_generator<'py>(
         let held = generators::held_by(&generator);
         thread::with(finalize.py(), |now| now.suspend_own(&held));
     }
-    finalize.call(arguments, keywords.as_ref())
+    call(finalize, arguments, keywords.as_ref())
 }
 
 /// Around a loop's `run_forever`.
@@ -171,7 +172,7 @@ pub fn run_loop<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     let outer = thread::with(run.py(), |now| now.begin_loop());
-    let result = run.call(arguments, keywords.as_ref());
+    let result = call(run, arguments, keywords.as_ref());
     outer.and_then(|outer| thread::with(run.py(), |now| now.end_loop(outer)));
     result
 }
@@ -195,7 +196,7 @@ impl Step {
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
         let py = arguments.py();
         thread::with(py, |now| now.begin_step(self.viewpoint));
-        let result = self.callback.call1(py, arguments);
+        let result = call(self.callback.bind(py), arguments, None).map(Bound::unbind);
         thread::with(py, |now| now.end_step());
         result
     }

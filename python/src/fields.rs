@@ -6,6 +6,7 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
+use crate::call::call;
 use crate::names::Label;
 
 /// A value that has been read, so that no Python code runs while its record is written.
@@ -47,7 +48,7 @@ impl Read {
         if let Some(items) = Self::plain_items(value) {
             return Some(Self::list(&items));
         }
-        let value = crate::support(value.py(), "plain").ok()?.call1((value,)).ok()?;
+        let value = call(&crate::support(value.py(), "plain").ok()?, (value,), None).ok()?;
         Self::plain(&value).or_else(|| Some(Self::list(&Self::plain_items(&value)?)))
     }
 

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
+use crate::call::call;
 use crate::chain::{self, Link};
 use crate::object::{TaskRef, with_pyo3};
 use crate::thread;
@@ -12,7 +13,7 @@ const MODULE: &str = "kernspan._generators";
 /// The open tasks of the generators that `work` can resume.
 pub fn held_by(work: &Bound<'_, PyAny>) -> Vec<TaskRef> {
     static HELD_BY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let look = || HELD_BY.import(work.py(), MODULE, "held_by")?.call1((work,))?.extract();
+    let look = || call(HELD_BY.import(work.py(), MODULE, "held_by")?, (work,), None)?.extract();
     let mut held: Vec<TaskRef> = look().unwrap_or_default();
     held.retain(|task| task.is_open());
     held
@@ -42,6 +43,6 @@ pub fn is_block_ending(py: Python<'_>) -> bool {
 
 #[cold]
 fn ask(py: Python<'_>, question: &str) -> bool {
-    let answer = || py.import(MODULE)?.call_method0(question)?.is_truthy();
+    let answer = || call(&py.import(MODULE)?.getattr(question)?, (), None)?.is_truthy();
     with_pyo3(py, || answer().unwrap_or(false))
 }

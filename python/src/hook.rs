@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
 use pyo3::{PyTraverseError, PyVisit};
 
+use crate::call::call;
 use crate::gil::UnderGil;
 
 pub type Keywords<'py> = Option<Bound<'py, PyDict>>;
@@ -43,10 +44,11 @@ impl Hook {
     ) -> PyResult<Py<PyAny>> {
         let py = arguments.py();
         let around = self.around.get(py).borrow().as_ref().map(|around| around.clone_ref(py));
-        match around {
-            Some(around) => around.call1(py, (&self.original, arguments, keywords)),
-            None => self.original.call(py, arguments, keywords),
-        }
+        let result = match around {
+            Some(around) => call(around.bind(py), (&self.original, arguments, keywords), None),
+            None => call(self.original.bind(py), arguments, keywords),
+        };
+        result.map(Bound::unbind)
     }
 
     fn __get__<'py>(

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod batch;
+mod call;
 mod carry;
 mod chain;
 mod contexts;

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::batch::Member;
+use crate::call::call;
 use crate::object::TaskRef;
 use crate::{thread, variables};
 
@@ -31,7 +32,7 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
     } else if let Some((header, state)) = headers_in(parent)? {
         header.as_ref().and_then(parse).map(|context| variables::with_tracestate(context, &state))
     } else {
-        variables::from_ids(&crate::support(py, "ids_of")?.call1((parent,))?)
+        variables::from_ids(&call(&crate::support(py, "ids_of")?, (parent,), None)?)
     };
     Ok(context.unwrap_or(SpanContext::NONE))
 }
@@ -40,7 +41,7 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
 type Headers<'py> = (Option<Bound<'py, PyString>>, Bound<'py, PyAny>);
 
 fn headers_in<'py>(parent: &Bound<'py, PyAny>) -> PyResult<Option<Headers<'py>>> {
-    crate::support(parent.py(), "headers_of")?.call1((parent,))?.extract()
+    call(&crate::support(parent.py(), "headers_of")?, (parent,), None)?.extract()
 }
 
 /// A client chooses the header, so a bad one must not fail the request. W3C says the same.

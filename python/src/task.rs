@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{Arguments, QuickFields};
+use crate::call::call;
 use crate::chain::{Link, Standing};
 use crate::fields::Fields;
 use crate::names::Label;
@@ -312,7 +313,7 @@ impl TaskRef {
 
     fn add_exception(&self, error: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = error.py();
-        let described = crate::support(py, "describe_exception")?.call1((error,))?;
+        let described = call(&crate::support(py, "describe_exception")?, (error,), None)?;
         let (message, fields): (Bound<'_, PyString>, Bound<'_, PyDict>) = described.extract()?;
         self.add(py, Note::Exception(Fields::from_keywords(Some(&fields))));
         self.add(py, Note::Failure(message.to_string_lossy().into_owned()));
@@ -330,7 +331,7 @@ impl TaskRef {
 
     pub fn decorate<'py>(&self, function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         let decorate = function.py().import("kernspan._decorate")?.getattr("decorate")?;
-        decorate.call1((Template::new(function.py(), self.clone())?, function))
+        call(&decorate, (Template::new(function.py(), self.clone())?, function), None)
     }
 }
 

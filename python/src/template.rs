@@ -4,7 +4,7 @@ use kernspan_probe::Value;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyType};
+use pyo3::types::{IntoPyDict, PyDict, PyType};
 
 use crate::domain::PARENT;
 use crate::object::TaskRef;
@@ -60,7 +60,11 @@ pub fn arguments_of(
         keywords.set_item(key, value)?;
     }
     if let Some(parent) = arguments.parent {
-        keywords.set_item(PARENT, parent.valid().map(|parent| parent.to_string()))?;
+        let headers = parent.valid().map(|parent| {
+            let state = parent.tracestate().unwrap_or_default();
+            [("traceparent", parent.to_string()), ("tracestate", state)].into_py_dict(py)
+        });
+        keywords.set_item(PARENT, headers.transpose()?)?;
     }
     Ok((task.domain.name(), arguments.name.into_bound(py).into_any(), keywords))
 }

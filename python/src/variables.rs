@@ -12,6 +12,7 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
+use crate::call::call;
 use crate::chain::Link;
 use crate::gil::UnderGil;
 use crate::object::TaskRef;
@@ -86,12 +87,16 @@ pub fn store(py: Python<'_>, task: Link) -> Option<Bound<'_, PyAny>> {
 #[inline(always)]
 pub fn opentelemetry_context(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     let theirs = THEIRS.get(py).get()?;
-    if theirs.is_variable { read(py, &theirs.source) } else { theirs.source.bind(py).call0().ok() }
+    if theirs.is_variable {
+        read(py, &theirs.source)
+    } else {
+        call(theirs.source.bind(py), (), None).ok()
+    }
 }
 
 pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
     let theirs = THEIRS.get(context.py()).get()?;
-    from_ids(&theirs.describe.bind(context.py()).call1((context,)).ok()?)
+    from_ids(&call(theirs.describe.bind(context.py()), (context,), None).ok()?)
 }
 
 /// Reads what `_support.ids_of` gives.

@@ -196,6 +196,23 @@ def test_a_cached_function_keeps_its_methods(finish):
     assert finish().paths() == ["method"] * 2
 
 
+def test_a_cached_method_is_decorated_once_it_is_bound(finish):
+    class Model:
+        @functools.lru_cache(maxsize=2)  # noqa: B019
+        def square(self, number):
+            return number * number
+
+    square = OPS.task("bound")(Model().square)
+    assert (square(3), finish().paths()) == (9, ["bound"])
+
+
+def test_a_pickled_task_keeps_its_parents_tracestate(finish):
+    task = OPS.task("op", parent={"traceparent": HEADER, "tracestate": "acme=1"})
+    with pickle.loads(pickle.dumps(task)):
+        pass
+    assert finish()["op"].raw["traceState"] == "acme=1"
+
+
 def test_other_callables_keep_their_methods():
     class Tokenizer:
         def __call__(self, text):

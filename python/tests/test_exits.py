@@ -99,3 +99,42 @@ def test_init_beside_a_thread_that_changes_the_environment(tmp_path):
         assert any(it.startswith("OPENCL_LAYERS=") for it in inherited)
 
     run(as_program(program, tmp_path), tmp_path, MALLOC_PERTURB_="165")
+
+
+@pytest.mark.parametrize("place", ["asyncio", "uvloop", "anyio", "field"])
+def test_a_daemon_thread_that_is_busy_at_the_exit(tmp_path, place):
+    def program():
+        import asyncio
+        import sys
+        import threading
+        import time
+
+        import anyio
+        import uvloop
+
+        kernspan.init(output="t.jsonl")
+        busy = threading.Event()
+
+        def spin(*_):
+            while True:
+                busy.set()
+                time.sleep(0.001)
+
+        class SlowToFree:
+            __str__ = spin
+
+            def __del__(self, sleep=time.sleep):
+                sleep(0.1)
+
+        async def main():
+            if sys.argv[1] == "anyio":
+                await anyio.to_thread.run_sync(spin)
+            with OPS.task("op", n=SlowToFree() if sys.argv[1] == "field" else 1):
+                spin()
+
+        run = uvloop.run if sys.argv[1] == "uvloop" else asyncio.run
+        threading.Thread(target=run, args=[main()], daemon=True).start()
+        busy.wait()
+        sys.freed_late = SlowToFree()
+
+    run([*as_program(program, tmp_path), place], tmp_path)

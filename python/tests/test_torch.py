@@ -155,7 +155,7 @@ def test_a_compiled_part_has_one_marker(finish):
 @OPS.task("activate", n=1)
 def activate(x):
     with OPS.task("block", size=x.shape[0]) as block:
-        block.record(cached=False)
+        block.record(cached=False, state=block.tracestate)
         OPS.event("event")
         OPS.counter("counter", 1)
         return sum(halves(x.sin()))

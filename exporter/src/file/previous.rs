@@ -15,7 +15,7 @@ use super::open::{for_appending, with_infix};
 use crate::read::rotated_part;
 
 const INFIX: &str = ".previous-";
-const MAX_RECORDINGS: u32 = 100;
+const MAX_RECORDINGS: u32 = 1_000;
 
 struct Part {
     number: u32,
@@ -67,7 +67,11 @@ impl Previous {
                 .front()
                 .is_some_and(|it| last.saturating_sub(it.number) >= MAX_RECORDINGS - 1)
             {
-                all.delete_oldest();
+                let deleted = all.delete_oldest().unwrap_or_default();
+                warn(format_args!(
+                    "{} is deleted, since only {MAX_RECORDINGS} previous recordings are kept",
+                    deleted.display()
+                ));
             }
             io::Result::Ok((kept, all))
         };

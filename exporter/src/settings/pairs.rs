@@ -17,28 +17,18 @@ const FRAMING_HEADERS: [&str; 7] = [
     "transfer-encoding",
 ];
 
-fn entries(text: &str) -> impl Iterator<Item = (&str, Option<(&str, &str)>)> {
-    text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(|entry| {
-        let pair = entry.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
-        (entry, pair.filter(|(key, _)| !key.is_empty()))
-    })
-}
-
 pub(super) fn resource(setting: &Setting) -> Result<Vec<(String, String)>, SettingsError> {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let pairs = entries(setting.text()?).map(|(entry, pair)| match pair {
-        Some((key, value)) => Ok((decode(key), decode(value))),
-        None => Err(setting.error(format_args!("needs key=value, not \"{entry}\""))),
-    });
-    pairs.collect()
+    kernspan_engine::parse_attributes(setting.text()?)
+        .map_err(|entry| setting.error(format_args!("needs key=value, not \"{entry}\"")))
 }
 
 /// Errors name an entry by its place, since any part of a bad one may be the secret.
 pub(super) fn headers(setting: &Setting) -> Result<HeaderMap, SettingsError> {
     let mut headers = HeaderMap::new();
     let mut first_fault = None;
-    for (index, (_, pair)) in entries(&setting.value).enumerate() {
-        let fault = add_header(&mut headers, pair).err();
+    let entries = setting.value.split(',').map(str::trim).filter(|entry| !entry.is_empty());
+    for (index, entry) in entries.enumerate() {
+        let fault = add_header(&mut headers, entry).err();
         first_fault = first_fault.or(fault.map(|why| (index + 1, why)));
     }
     if let Some((place, why)) = first_fault {
@@ -48,12 +38,13 @@ pub(super) fn headers(setting: &Setting) -> Result<HeaderMap, SettingsError> {
     Ok(headers)
 }
 
-fn add_header(headers: &mut HeaderMap, pair: Option<(&str, &str)>) -> Result<(), &'static str> {
+fn add_header(headers: &mut HeaderMap, entry: &str) -> Result<(), &'static str> {
+    let pair = entry.split_once('=').filter(|(name, _)| !name.is_empty());
     let (name, value) = pair.ok_or("it must be name=value, with %2C for a comma")?;
     if value.contains(char::REPLACEMENT_CHARACTER) {
         return Err("its value is not UTF-8");
     }
-    let decode = |text| percent_decode_str(text).collect::<Vec<u8>>();
+    let decode = |text: &str| percent_decode_str(text.trim()).collect::<Vec<u8>>();
     let name = HeaderName::from_bytes(&decode(name))
         .map_err(|_| "what stands before the = is not a header's name")?;
     let mut value = HeaderValue::from_bytes(decode(value).trim_ascii())

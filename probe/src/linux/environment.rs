@@ -37,7 +37,7 @@ pub fn is_disabled() -> bool {
     read("OTEL_SDK_DISABLED", setting::flag).unwrap_or_default()
 }
 
-fn read<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+pub(super) fn read<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
     or_default(name, &variable(name)?, parse)
 }
 

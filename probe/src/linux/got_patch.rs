@@ -90,8 +90,10 @@ pub(super) unsafe fn patch_library(inside: usize, patch: Patch) {
 pub unsafe fn patch_definitions(patches: &[Patch]) {
     let objects = loaded_objects();
     for patch in patches {
-        if let Some(object) = objects.iter().find(|object| object.contains(patch.from))
-            && let Some(value) = symbol_value(patch.from)
+        let Some(object) = objects.iter().find(|it| it.contains(patch.from)) else { continue };
+        // A function may have several names. Each lookup finds one that is not patched yet.
+        let mut last = None;
+        while let Some(value) = symbol_value(patch.from).filter(|it| last.replace(*it) != Some(*it))
         {
             // SAFETY: that word of a symbol table holds a function's offset in the object.
             unsafe { object.write(value, patch.to.wrapping_sub(object.base)) };
@@ -130,10 +132,12 @@ fn loaded_objects() -> Vec<Object> {
 fn symbol_value(function: usize) -> Option<usize> {
     let mut entry: *mut c_void = std::ptr::null_mut();
     // SAFETY: the pointers are to live locals, and a zeroed `Dl_info` is valid.
-    let found = unsafe {
-        libc::dladdr1(function as _, &mut std::mem::zeroed(), &mut entry, RTLD_DL_SYMENT)
+    let is_found = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr1(function as _, &mut info, &mut entry, RTLD_DL_SYMENT) != 0
+            && info.dli_saddr as usize == function
     };
-    (found != 0 && !entry.is_null())
+    (is_found && !entry.is_null())
         .then(|| entry as usize + std::mem::offset_of!(libc::Elf64_Sym, st_value))
 }
 

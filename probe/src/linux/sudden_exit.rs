@@ -14,9 +14,12 @@ use std::{io, mem, ptr};
 
 use libc::{SIG_DFL, SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
+use super::environment;
 use super::got_patch::{self, Patch};
 use super::os::{self, monotonic_ns};
+use crate::setting;
 
+const VARIABLE: &str = "KERNSPAN_SAVE_AT_EXIT";
 /// Those by which programs are told to end. After a crash's signal, no code can be trusted to run.
 const SIGNALS: [c_int; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE];
 /// How long a handler waits before it suspects that its thread holds a lock which the saving needs.
@@ -36,12 +39,17 @@ static WAKE: AtomicU32 = AtomicU32::new(0);
 
 type Sigaction = unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
 type Signal = unsafe extern "C" fn(c_int, libc::sighandler_t) -> libc::sighandler_t;
+type Raise = unsafe extern "C" fn(c_int) -> c_int;
+type OfTwo = unsafe extern "C" fn(c_int, c_int) -> c_int;
 type Exit = unsafe extern "C" fn(c_int) -> !;
 
 /// The C library's functions. Our own calls of them are patched too.
 struct Originals {
     sigaction: Sigaction,
     signal: Signal,
+    raise: Raise,
+    kill: OfTwo,
+    daemon: OfTwo,
     exit: Exit,
     quick_exit: Exit,
 }
@@ -54,6 +62,9 @@ fn originals() -> &'static Originals {
     ORIGINALS.get_or_init(|| Originals {
         sigaction: libc::sigaction,
         signal: libc::signal,
+        raise: libc::raise,
+        kill: libc::kill,
+        daemon: libc::daemon,
         exit: libc::_exit,
         quick_exit,
     })
@@ -62,7 +73,10 @@ fn originals() -> &'static Originals {
 /// Has `save` run on a thread of its own before such an exit, which waits for `patience` at most.
 /// `save` must call [`finish`].
 pub fn watch(save: fn(), patience: Duration) -> io::Result<()> {
-    let Originals { sigaction, signal, exit, quick_exit } = *originals();
+    if environment::read(VARIABLE, setting::flag) == Some(false) {
+        return Ok(());
+    }
+    let Originals { sigaction, signal, raise, kill, daemon, exit, quick_exit } = *originals();
     PATIENCE_NS.store(patience.as_nanos() as u64, SeqCst);
     DEADLINE_NS.store(0, SeqCst);
     FATAL.store(0, SeqCst);
@@ -79,16 +93,20 @@ pub fn watch(save: fn(), patience: Duration) -> io::Result<()> {
     let patches = [
         (c"sigaction", sigaction as usize, patched_sigaction as Sigaction as usize),
         (c"signal", signal as usize, patched_signal as Signal as usize),
+        (c"raise", raise as usize, patched_raise as Raise as usize),
+        (c"kill", kill as usize, patched_kill as OfTwo as usize),
+        (c"daemon", daemon as usize, patched_daemon as OfTwo as usize),
         (c"_exit", exit as usize, patched_exit as Exit as usize),
         (c"_Exit", exit as usize, patched_exit as Exit as usize),
         (c"quick_exit", quick_exit as usize, patched_quick_exit as Exit as usize),
     ];
     let patches = patches.map(|(name, from, to)| Patch { name: Some(name), from, to });
     // SAFETY: each has the type of its original and ends in it. The election has pinned this code.
-    unsafe { got_patch::patch_callers(&patches, |_| true) };
-    for signal in SIGNALS.into_iter().filter(|it| stands_in(*it) && handler_of(*it) == SIG_DFL) {
-        set_action(signal, &our_action());
+    unsafe {
+        got_patch::patch_definitions(&patches);
+        got_patch::patch_callers(&patches, |_| true);
     }
+    SIGNALS.into_iter().for_each(take_over_default);
     Ok(())
 }
 
@@ -117,6 +135,12 @@ fn is_watched() -> bool {
 /// does not die by that action.
 fn stands_in(signal: c_int) -> bool {
     SIGNALS.contains(&signal) && is_watched() && std::process::id() != 1
+}
+
+fn take_over_default(signal: c_int) {
+    if stands_in(signal) && handler_of(signal) == SIG_DFL {
+        set_action(signal, &our_action());
+    }
 }
 
 fn futex(operation: c_int, value: u32) {
@@ -160,11 +184,11 @@ pub fn die_by(signal: c_int) {
     restore_default(signal);
     change_mask(libc::SIG_UNBLOCK, &signal_set([signal]));
     // SAFETY: the call takes no pointers.
-    unsafe { libc::raise(signal) };
+    unsafe { (originals().raise)(signal) };
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // A library that was loaded later has seen this handler, and calls it from its own.
+    // Code that makes its own system calls has seen this handler, and calls it from its own.
     if ![our_handler(), SIG_DFL].contains(&handler_of(signal)) {
         return;
     }
@@ -291,6 +315,26 @@ unsafe extern "C" fn patched_signal(signal: c_int, new: libc::sighandler_t) -> l
         unsafe { (originals().signal)(signal, new) }
     };
     if old == our_handler() { SIG_DFL } else { old }
+}
+
+/// With `SA_RESETHAND`, the kernel has restored the default action behind our back.
+unsafe extern "C" fn patched_raise(signal: c_int) -> c_int {
+    take_over_default(signal);
+    // SAFETY: the caller's argument is passed on.
+    unsafe { (originals().raise)(signal) }
+}
+
+unsafe extern "C" fn patched_kill(process: c_int, signal: c_int) -> c_int {
+    take_over_default(signal);
+    // SAFETY: the caller's arguments are passed on.
+    unsafe { (originals().kill)(process, signal) }
+}
+
+/// This process ends inside it, by a call that no patch sees.
+unsafe extern "C" fn patched_daemon(keeps_folder: c_int, keeps_streams: c_int) -> c_int {
+    wait_for_saving(u64::MAX);
+    // SAFETY: the caller's arguments are passed on.
+    unsafe { (originals().daemon)(keeps_folder, keeps_streams) }
 }
 
 unsafe extern "C" fn patched_exit(status: c_int) -> ! {

@@ -12,7 +12,7 @@ use kernspan_probe::{os, process, sudden_exit, warn};
 use super::{Totals, lease};
 
 /// How long past the shutdown's deadline a program that is dying waits for it.
-const EXIT_MARGIN: Duration = Duration::from_millis(500);
+const EXIT_MARGIN: Duration = Duration::from_secs(1);
 
 struct Running {
     /// `None` if the launcher's or a parent's engine serves us, or if there is no destination.

@@ -80,6 +80,17 @@ fn a_program_that_cannot_run_is_named_and_costs_no_earlier_trace() {
 }
 
 #[test]
+fn a_start_that_fails_leaves_the_earlier_trace_where_it_is() {
+    let program = Program::external(["./script"]);
+    let script = program.folder().join("script");
+    fs::write(&script, "#!/no/such/interpreter\n").unwrap();
+    fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+    fs::write(program.folder().join("launched.jsonl"), "earlier").unwrap();
+    let outcome = program.run_launched();
+    assert_eq!((outcome.status.code(), &outcome.text()[..]), (Some(127), "earlier"));
+}
+
+#[test]
 fn a_script_with_no_interpreter_line_is_run_by_sh() {
     let program = Program::external(["./script", "its word"]);
     let script = program.folder().join("script");

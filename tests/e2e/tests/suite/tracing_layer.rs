@@ -91,6 +91,7 @@ fn beside_tracing_opentelemetry_no_span_is_exported_twice() {
         assert!(trace.spans.iter().all(|span| span.trace_id == REMOTE_TRACE));
         assert_eq!(format!("{:016x}", trace.one("marker").parent), outcome.printed("request"));
         assert_eq!(format!("{:016x}", trace.one("op").parent), outcome.printed("inner"));
+        std::fs::remove_file(program.folder().join("alone.otlp")).unwrap();
     }
 }
 

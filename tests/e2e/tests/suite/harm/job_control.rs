@@ -83,6 +83,33 @@ fn the_shell_gets_its_terminal_back_just_when_the_program_stops() {
 }
 
 #[test]
+fn a_program_that_makes_its_own_group_gets_the_terminal() {
+    let program =
+        Program::external(["timeout", "60", "sh", "-c", "echo ready; read it; echo typed=$it"]);
+    let script = r#"exec 3>&2 2>&0; set -m; "$@" 2>&3; echo "status=$?""#;
+    let mut command = program.launcher(&["bash", "-c", script, "bash"], &TO_FILE);
+    let mut keyboard = with_terminal(&mut command);
+    let shell = start_until_ready(&mut command);
+    keyboard.write_all(b"this\n").unwrap();
+    let outcome = program.outcome(shell.wait_with_output().unwrap(), FILE);
+    assert_eq!([outcome.printed("typed"), outcome.printed("status")], ["this", "0"]);
+}
+
+#[test]
+fn ctrl_c_after_the_programs_end_counts_too() {
+    let program = Program::new(|| drop(task!(OPS, "op"))).env("OTEL_BSP_SCHEDULE_DELAY", "10m");
+    let program = program.env("KERNSPAN_SHUTDOWN_TIMEOUT", "3s");
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let mut command = program.launcher(&[], &["--endpoint", &url]);
+    let mut keyboard = with_terminal(&mut command);
+    let mut launcher = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let _delivery = silent.accept().unwrap();
+    keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(launcher.wait().unwrap().signal(), Some(libc::SIGINT));
+}
+
+#[test]
 fn a_stopped_program_and_its_launcher_go_on_together_whichever_is_signalled() {
     let program =
         Program::external(["sh", "-c", "echo $$ > pid; echo ready; kill -STOP $$; exit 3"]);

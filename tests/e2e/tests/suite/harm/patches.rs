@@ -14,8 +14,9 @@ use crate::c_programs::function;
 
 /// Builds `plugin.so`, whose functions call the C library's. `binding` is `lazy` or `now`.
 fn with_plugin(program: Program, binding: &str) -> Program {
-    let source =
-        "#include <unistd.h>\nint ask(void) { return getppid(); }\nvoid leave(void) { _exit(7); }";
+    let source = "#include <signal.h>\n#include <unistd.h>
+                  int ask(void) { return getppid(); }
+                  void leave(void) { _exit(signal(SIGTERM, SIG_DFL) == SIG_DFL ? 7 : 8); }";
     std::fs::write(program.folder().join("plugin.c"), source).unwrap();
     let mut compiler = std::process::Command::new("cc");
     compiler.args(["-shared", "-fPIC", "plugin.c", "-o", "plugin.so"]);
@@ -41,17 +42,20 @@ fn a_patched_library_can_still_be_unloaded() {
 }
 
 #[test]
-fn a_call_that_the_loader_has_not_bound_yet_is_patched_too() {
+fn a_library_is_patched_however_late_it_is_loaded_or_bound() {
     let program = Program::new(|| {
         // SAFETY: the function has this type.
-        let leave = unsafe { function::<extern "C" fn()>(c"./plugin.so", c"leave") };
+        let load = || unsafe { function::<extern "C" fn()>(c"./plugin.so", c"leave") };
+        let early = (std::env::var("LOADED").unwrap() == "before").then(load);
         let _session = kernspan::builder().output(FILE).init().unwrap();
         drop(task!(OPS, "op"));
-        leave();
+        early.unwrap_or_else(load)();
     });
-    let program = with_plugin(program, "lazy");
-    let outcome = program.finish(&mut program.command(&[]), FILE);
-    assert_eq!((outcome.status.code(), &outcome.trace_so_far().shape()[..]), (Some(7), "op"));
+    for (loaded, binding) in [("before", "lazy"), ("before", "now"), ("after", "now")] {
+        let program = with_plugin(program.clone(), binding);
+        let outcome = program.finish(program.command(&[]).env("LOADED", loaded), FILE);
+        assert_eq!((outcome.status.code(), &outcome.trace_so_far().shape()[..]), (Some(7), "op"));
+    }
 }
 
 #[test]

@@ -97,7 +97,8 @@ fn a_signal_arrives_once_however_it_is_sent() {
     });
     let to_group = |launcher: u32| send(launcher.wrapping_neg(), counted);
     let to_children = |launcher| children_of(launcher).into_iter().for_each(|it| send(it, counted));
-    let ways: [(&str, &dyn Fn(u32), &str); 5] = [
+    type Sender<'a> = &'a dyn Fn(u32);
+    let ways: [(&str, Sender, &str); 5] = [
         ("to the launcher", &|launcher| send(launcher, counted), "1"),
         ("to the group", &to_group, "1"),
         ("twice to the group", &|launcher| (0..2).for_each(|_| to_group(launcher)), "2"),

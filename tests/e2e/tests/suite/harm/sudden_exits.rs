@@ -66,6 +66,18 @@ fn so_it_is_with_each_way_in_which_it_ends_itself() {
         unsafe {
             match &std::env::var("WAY").unwrap()[..] {
                 "_exit" => libc::_exit(7),
+                "daemon" if libc::daemon(1, 1) == 0 => libc::_exit(0),
+                "has it reset" => {
+                    extern "C" fn raise_again(signal: libc::c_int) {
+                        // SAFETY: the call takes no pointers.
+                        unsafe { libc::raise(signal) };
+                    }
+                    let mut action: libc::sigaction = mem::zeroed();
+                    action.sa_sigaction = raise_again as *const () as usize;
+                    action.sa_flags = libc::SA_RESETHAND;
+                    libc::sigaction(SIGTERM, &action, ptr::null_mut());
+                    libc::raise(SIGTERM);
+                }
                 "raises it again" => {
                     let count = count_signal(SIGTERM);
                     libc::raise(SIGTERM);
@@ -82,8 +94,13 @@ fn so_it_is_with_each_way_in_which_it_ends_itself() {
         }
         println!("went on");
     });
-    for (way, status) in [("_exit", 7 << 8), ("raises it again", SIGTERM), ("broken pipe", SIGPIPE)]
-    {
+    for (way, status) in [
+        ("_exit", 7 << 8),
+        ("daemon", 0),
+        ("has it reset", SIGTERM),
+        ("raises it again", SIGTERM),
+        ("broken pipe", SIGPIPE),
+    ] {
         let outcome = program.finish(program.command(&[]).env("WAY", way), FILE);
         assert_saved(&program, &outcome, status);
         assert!(!outcome.stdout.contains("went on"), "{way}");
@@ -117,6 +134,17 @@ fn the_program_sees_and_keeps_its_own_handling_of_signals() {
     });
     program.run().succeeded();
     assert_eq!(Trace::read(&program.folder().join("second.otlp")).shape(), "graceful shutdown");
+}
+
+#[test]
+fn it_can_be_switched_off() {
+    let program = Program::new(|| {
+        std::thread::spawn(|| ()).join().unwrap();
+        let before = caught_signals();
+        let _session = start_session();
+        assert_eq!(caught_signals(), before);
+    });
+    program.env("KERNSPAN_SAVE_AT_EXIT", "false").run().succeeded();
 }
 
 #[test]

@@ -174,7 +174,11 @@ fn a_daemon_that_outlives_the_program_is_told_of_with_the_cure() {
             println!("exported={}", session.shutdown().exported);
         });
     });
-    let outcome = launch(&program, &[]);
+    // An entrypoint's own helper is no daemon of the program's, and hides none.
+    let entrypoint = ["sh", "-c", r#"sleep 2 >&- 2>&- & exec "$@""#, "sh"];
+    let plain = launch(&Program::external(["true"]), &entrypoint);
+    assert!(!plain.succeeded().stderr.contains("left running"));
+    let outcome = launch(&program, &entrypoint);
     outcome
         .succeeded()
         .said_once("left running are no longer traced; keep a daemon in the foreground");

@@ -141,18 +141,18 @@ fn rotated_and_previous_recordings_stay_within_the_cap_and_say_what_they_lack() 
 }
 
 #[test]
-fn only_the_latest_hundred_recordings_are_kept() {
+fn only_the_latest_thousand_recordings_are_kept() {
     let program = recorder();
     let path = |name: &str| program.folder().join(name);
     let others = ["t.previous-1.otlp.gz", "t.previous-1.jsonl", "t.previous-x.otlp"];
-    let previous = (1..=100).map(|number| format!("t.previous-{number}.otlp"));
+    let previous = (1..=1_000).map(|number| format!("t.previous-{number}.otlp"));
     for name in previous.chain(others.into_iter().chain(["t.otlp"]).map(Into::into)) {
         fs::write(path(&name), &name).unwrap();
     }
     record(&program, "t.otlp", "alpha", 1);
     assert!(!path("t.previous-1.otlp").exists() && path("t.previous-2.otlp").exists());
     assert!(
-        holds(path("t.previous-101.otlp"), "t.otlp") && others.iter().all(|it| path(it).exists())
+        holds(path("t.previous-1001.otlp"), "t.otlp") && others.iter().all(|it| path(it).exists())
     );
 }
 
