@@ -106,13 +106,20 @@ class Rig:
     def launcher(self, output, *options):
         return [self.kernspan, "run", "--no-report", "-o", output, *options, "--"]
 
+    def clear(self):
+        """Earlier traces would be kept, and take their share of the cap."""
+        for path in self.folder.glob("t.*jsonl"):
+            path.unlink()
+
     def trace(self, command, *options, **settings):
         """Runs a command under the launcher. Gives how it ended, and its trace."""
+        self.clear()
         done = self.run([*self.launcher("t.jsonl", *options), *command], **settings)
         return done, Trace(self.folder / "t.jsonl")
 
     def trace_alone(self, command, **settings):
         """The same for a program that calls init()."""
+        self.clear()
         done = self.run(command, KERNSPAN_OUTPUT="t.jsonl", **settings)
         return done, Trace(self.folder / "t.jsonl")
 
