@@ -19,7 +19,7 @@ pub trait Sink: Send {
     /// Hears the engine's address first, if it serves one, so that it can take requests of its own.
     fn listen_beside(&mut self, _engine: &str) {}
 
-    /// Whether it gets only what a [`Retention`] lets go. Those that count or choose for themselves
+    /// Whether it gets only what a [`Retention`](crate::Retention) lets go. Those that count or choose for themselves
     /// get every span.
     fn follows_retention(&self) -> bool {
         false
