@@ -108,14 +108,15 @@ unsafe extern "C" fn look_up(library: *mut c_void, name: *const c_char) -> *mut 
     REGISTRARS.as_flattened()[index] as *mut c_void
 }
 
+// There are hundreds of these two. Their bodies are `extern "C"`, so that each is a jump with no landing pad.
 unsafe extern "C" fn register<const INDEX: usize>(
     tracer: TracerHandle,
     when: u32,
     callback: Callback,
 ) -> ze::Status {
-    let wrappers: [Callback; 2] = [wrapper::<INDEX, false>, wrapper::<INDEX, true>];
+    let (prologue, epilogue) = (wrapper::<INDEX, false>, wrapper::<INDEX, true>);
     // SAFETY: PTI passes what the original takes.
-    unsafe { SLOTS[INDEX].register(tracer, when, callback, wrappers) }
+    unsafe { register_in(tracer, when, callback, &SLOTS[INDEX], prologue, epilogue) }
 }
 
 unsafe extern "C" fn wrapper<const INDEX: usize, const IS_EPILOGUE: bool>(
@@ -125,47 +126,53 @@ unsafe extern "C" fn wrapper<const INDEX: usize, const IS_EPILOGUE: bool>(
     instance: *mut *mut c_void,
 ) {
     // SAFETY: the layer passes the parameters of the slot's function.
-    unsafe {
-        if let Some(callback) = SLOTS[INDEX].callback(Arguments(params), IS_EPILOGUE) {
-            callback(params, result, user, instance);
-        }
-    }
+    unsafe { call_unless_hidden(params, result, user, instance, &SLOTS[INDEX], IS_EPILOGUE) }
 }
 
-impl Slot {
-    /// # Safety
-    ///
-    /// `tracer` must be one of the layer's.
-    #[inline(never)]
-    unsafe fn register(
-        &self,
-        tracer: TracerHandle,
-        when: u32,
-        callback: Callback,
-        wrappers: [Callback; 2],
-    ) -> ze::Status {
-        let Some((_, original)) = self.target.get() else { return ze::ERROR_UNINITIALIZED };
-        let side = usize::from(when != layer::REGISTER_PROLOGUE);
-        self.callbacks[side].store(callback as *mut c_void, Ordering::Release);
-        // SAFETY: the wrapper has the callback's type, and stays loaded.
-        unsafe { original(tracer, when, wrappers[side]) }
-    }
+/// # Safety
+///
+/// `tracer` must be one of the layer's.
+#[inline(never)]
+unsafe extern "C" fn register_in(
+    tracer: TracerHandle,
+    when: u32,
+    callback: Callback,
+    slot: &Slot,
+    prologue: Callback,
+    epilogue: Callback,
+) -> ze::Status {
+    let Some((_, original)) = slot.target.get() else { return ze::ERROR_UNINITIALIZED };
+    let side = usize::from(when != layer::REGISTER_PROLOGUE);
+    slot.callbacks[side].store(callback as *mut c_void, Ordering::Release);
+    // SAFETY: the wrapper has the callback's type, and stays loaded.
+    unsafe { original(tracer, when, [prologue, epilogue][side]) }
+}
 
-    /// PTI's callback, unless the call is hidden from it.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be those of this slot's function.
-    #[inline(never)]
-    unsafe fn callback(&self, arguments: Arguments, is_epilogue: bool) -> Option<Callback> {
-        let (subject, _) = self.target.get()?;
-        if !is_epilogue {
-            // SAFETY: the caller's promise is the same.
-            IS_HIDDEN.set(!contain_panic(|| unsafe { !subject.is_foreign(arguments) }));
+/// Calls PTI's callback, unless the call is hidden from it.
+///
+/// # Safety
+///
+/// The arguments must be those of the slot's function.
+#[inline(never)]
+unsafe extern "C" fn call_unless_hidden(
+    params: *mut c_void,
+    result: ze::Status,
+    user: *mut c_void,
+    instance: *mut *mut c_void,
+    slot: &Slot,
+    is_epilogue: bool,
+) {
+    let Some((subject, _)) = slot.target.get() else { return };
+    if !is_epilogue {
+        // SAFETY: the caller's promise is the same.
+        IS_HIDDEN.set(!contain_panic(|| unsafe { !subject.is_foreign(Arguments(params)) }));
+    }
+    let callback = slot.callbacks[usize::from(is_epilogue)].load(Ordering::Acquire);
+    // SAFETY: it is null, or what `register_in` stored, and takes these arguments.
+    unsafe {
+        let callback = mem::transmute::<*mut c_void, Option<Callback>>(callback);
+        if let Some(callback) = callback.filter(|_| !IS_HIDDEN.get()) {
+            callback(params, result, user, instance);
         }
-        let callback = self.callbacks[usize::from(is_epilogue)].load(Ordering::Acquire);
-        // SAFETY: it is null, or what `register` stored.
-        unsafe { mem::transmute::<*mut c_void, Option<Callback>>(callback) }
-            .filter(|_| !IS_HIDDEN.get())
     }
 }
