@@ -3,12 +3,13 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use kernspan_engine::{Resource, Span, Text};
+use kernspan_model::{Resource, Span, Text, keys};
 use kernspan_probe::printable;
 use serde::{Serialize, Serializer};
 
+use crate::duration;
 use crate::text::count;
-use crate::{CallKind, Processes, Role, duration};
+use kernspan_model::{CallKind, Processes, Role};
 
 /// Of more, the earliest are listed.
 const MAX_EVENTS: usize = 1_000_000;
@@ -73,7 +74,7 @@ impl Events {
                 kind,
                 name: span.name.clone(),
                 span_id: span.context.span,
-                correlation_id: span.count("gpu.correlation_id"),
+                correlation_id: span.count(keys::GPU_CORRELATION_ID),
                 pid,
                 thread: Some(span.thread).filter(|thread| *thread != 0),
                 device: work.and_then(|work| work.device_index.try_into().ok()),

@@ -8,25 +8,18 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 #[cfg(target_os = "linux")]
-mod coverage;
-#[cfg(target_os = "linux")]
 mod diff;
 mod durations;
 #[cfg(target_os = "linux")]
 mod events;
 #[cfg(target_os = "linux")]
-mod explain;
-#[cfg(target_os = "linux")]
-mod identity;
-#[cfg(target_os = "linux")]
-mod keep;
+#[allow(missing_docs)]
+pub mod explain;
 #[cfg(target_os = "linux")]
 mod profile;
 mod report;
 #[cfg(target_os = "linux")]
 mod requests;
-#[cfg(target_os = "linux")]
-mod role;
 mod text;
 
 pub use durations::Durations;
@@ -40,9 +33,6 @@ pub use {
         Behind, Cause, Explanation, Explanations, Kind, Moment, Question, Reader, RecentSpans,
         Track, Visitor, explain,
     },
-    identity::{DeviceKey, ProcessKey, Processes},
-    keep::{KeepSlow, Keeper},
     profile::{Profiler, Window},
     requests::{Choice, Group, Member, Request, Requests},
-    role::{CallKind, DeviceWork, Role},
 };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kernspan_analysis::{Choice, Events, Profiler, Report, Requests, Style, Window};
-use kernspan_engine::{Cause, Counts, Resource, Span, Text, Value};
+use kernspan_model::{Cause, Counts, Resource, Span, Text, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
 use unicode_width::UnicodeWidthStr;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, Window};
-use kernspan_engine::{Resource, Span, Value};
-use kernspan_exporter::{MessageBuilder, Protobuf};
+use kernspan_formats::otlp::{MessageBuilder, Protobuf};
+use kernspan_model::{Resource, Span, Value};
 use kernspan_probe::SpanContext;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;

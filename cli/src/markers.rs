@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use kernspan_exporter::read::TraceFile;
+use kernspan_formats::read::TraceFile;
 use kernspan_names::{Names, binary, lock, trace};
 use kernspan_probe::warn;
 

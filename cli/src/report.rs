@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use kernspan_analysis::{EventList, Events, Profiler, Style, Window};
-use kernspan_exporter::read::TraceFile;
+use kernspan_formats::read::TraceFile;
 use serde::Serialize;
 
 use crate::{Failure, terminal};

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kernspan_analysis::Visitor;
-use kernspan_exporter::read::TraceFile;
+use kernspan_formats::read::TraceFile;
 
 use crate::terminal;
 

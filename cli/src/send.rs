@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use kernspan_exporter::Settings;
-use kernspan_exporter::read::TraceFile;
+use kernspan_formats::read::TraceFile;
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::warn;
 

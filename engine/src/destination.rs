@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use kernspan_probe::{contain_panic, warn};
 
-use crate::{Counts, Resource, Span};
+use kernspan_model::{Counts, Resource, Span};
 
 /// A destination. No method but [`close`](Self::close) may wait.
 pub trait Sink: Send {

@@ -8,7 +8,6 @@ use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Listener, Run};
 use kernspan_probe::{SpanContext, contain_panic, warn};
 
-use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::pace::Pace;
 use crate::process::Process;
@@ -17,7 +16,9 @@ use crate::shutdown::{GRACE, Job, Shutdown};
 use crate::sinks::Sinks;
 use crate::switchboard::Switchboard;
 use crate::timeline::Timeline;
-use crate::{Counts, Retention, Sink, Summary, Traced, Urgency};
+use crate::{Retention, Sink, Summary, Traced, Urgency};
+use kernspan_model::Blemish;
+use kernspan_model::Counts;
 
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an engine that has failed waits for what its sinks have queued.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::sinks::Sinks;
-use crate::{Counts, Release, Resource, Retention, Sink, Span, Traced, Urgency};
+use crate::{Release, Retention, Sink, Traced, Urgency};
+use kernspan_model::{Counts, Resource, Span};
 
 /// Few enough that a sink which did not ask for a pause has room for them.
 const SPANS_BETWEEN_PAUSES: usize = 256;

@@ -8,11 +8,11 @@ use kernspan_probe::reader::{Progress, Reader, Run};
 use kernspan_probe::{Loss, SpanContext};
 
 use crate::assemble::{Assembler, Output};
-use crate::counts::Blemish;
 use crate::outlet::Outlet;
 use crate::resource::{Defaults, Sources, ancestors};
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Resource};
+use kernspan_model::Blemish;
+use kernspan_model::{Cause, Counts, Resource};
 
 #[derive(Clone, Copy)]
 enum Flush {

@@ -5,15 +5,15 @@ use kernspan_probe::reader::Reader;
 use kernspan_probe::resource::{VARIABLES, decode};
 use percent_encoding::percent_decode_str;
 
-use crate::span::set_attribute;
-use crate::{Resource, Value};
+use kernspan_model::set_attribute;
+use kernspan_model::{Resource, Value, keys};
 
 type Pairs = Vec<(String, String)>;
 
 /// The texts of a process's attributes, for each [`Source`](kernspan_probe::resource::Source).
 pub(crate) type Sources<'a> = [&'a str; 4];
 
-const SERVICE: &str = "service.name";
+const SERVICE: &str = keys::SERVICE_NAME;
 /// The process's library reports this, and a descendant may have another.
 const LANGUAGE: &str = "telemetry.sdk.language";
 
@@ -56,7 +56,7 @@ impl Defaults {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let detected = [
             (SERVICE, reader.program()),
-            ("host.name", host.trim()),
+            (keys::HOST_NAME, host.trim()),
             ("telemetry.sdk.name", "kernspan"),
             (LANGUAGE, "rust"),
             ("telemetry.sdk.version", env!("CARGO_PKG_VERSION")),
@@ -83,7 +83,7 @@ impl Defaults {
             let value = Value::Text(value.to_owned().into());
             set_attribute(&mut attributes, (key.to_owned().into(), value));
         }
-        set_attribute(&mut attributes, ("process.pid".into(), Value::Int(reader.pid().into())));
+        set_attribute(&mut attributes, (keys::PROCESS_PID.into(), Value::Int(reader.pid().into())));
         Resource { attributes }
     }
 

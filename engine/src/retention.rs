@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use kernspan_probe::SpanContext;
 
-use crate::{Resource, Span};
+use kernspan_model::{Resource, Span};
 
 /// Takes the spans that a [`Retention`] lets go, of one process at a time.
 pub type Release<'a> = &'a mut dyn FnMut(&Arc<Resource>, &[Box<Span>]);

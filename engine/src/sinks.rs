@@ -9,7 +9,8 @@ use kernspan_probe::warn;
 
 use crate::destination::Destination;
 use crate::shutdown::{GRACE, Job, Shutdown};
-use crate::{Cause, Counts, Departures, Sink, Summary};
+use crate::{Departures, Sink, Summary};
+use kernspan_model::{Cause, Counts};
 
 /// How many spans have passed each place.
 #[derive(Clone, Copy, Default)]

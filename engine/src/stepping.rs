@@ -2,11 +2,12 @@
 
 use kernspan_probe::reader::{Reader, Run};
 
+use crate::Sink;
 use crate::outlet::Outlet;
 use crate::process::Process;
 use crate::resource::Defaults;
 use crate::timeline::Timeline;
-use crate::{Counts, Sink};
+use kernspan_model::Counts;
 
 /// Reads `reader` into `sink`, once after each call of `write`. That gives the monotonic time of the
 /// pass, or `None` for the last.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Cause, Counts};
+use kernspan_model::{Cause, Counts};
 
 /// What became of the spans of all processes.
 #[derive(Clone, Debug, Default)]

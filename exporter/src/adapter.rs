@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use kernspan_engine::{Attribute, Parentage, Resource, Sink, Span, Value};
+use kernspan_engine::Sink;
+use kernspan_model::{Attribute, Parentage, Resource, Span, Value, keys};
 use opentelemetry::trace::{self as otel, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{Array, InstrumentationScope, KeyValue};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanExporter, SpanLinks};
 
-use crate::Protobuf;
 use crate::delivery::{Delivery, Failure, Transport};
 use crate::pipeline::{Batching, Pipeline};
 use crate::shape::{Shaped, Shaping};
+use kernspan_formats::otlp::Protobuf;
 
 /// The part of [`SpanExporter`] that is used, in a form that can be boxed.
 trait AnyExporter: Send {
@@ -69,7 +70,7 @@ impl Adapter {
 impl Transport for Adapter {
     fn deliver(&mut self, request: &Bytes, _: u64) -> Result<(), Failure> {
         let (mut resource, mut batch) = (None, Vec::new());
-        crate::read::read_request(request, |its_resource, spans| {
+        kernspan_formats::read::read_request(request, |its_resource, spans| {
             resource = Some(Arc::clone(its_resource));
             batch.extend(spans.iter().map(|span| span_data(span)));
         })
@@ -100,7 +101,7 @@ fn span_data(span: &Span) -> SpanData {
             link.dropped_attributes,
         )
     }));
-    let thread = (span.thread != 0).then(|| KeyValue::new("thread.id", i64::from(span.thread)));
+    let thread = (span.thread != 0).then(|| KeyValue::new(keys::THREAD_ID, i64::from(span.thread)));
     SpanData {
         span_context: context(&span.context, &span.trace_state),
         parent_span_id: span.parent.into(),

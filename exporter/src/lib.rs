@@ -7,24 +7,16 @@
 mod adapter;
 mod delivery;
 mod file;
-mod json;
-mod losses;
-mod message;
 mod metrics;
 mod network;
 mod page;
 mod perfetto;
 mod pipeline;
-mod protobuf;
 mod queue;
-pub mod read;
 mod settings;
 mod shape;
 mod tap;
 
 pub use adapter::Adapter;
-pub use json::Json;
-pub use message::{Format, Message, MessageBuilder, Scope};
-pub use protobuf::Protobuf;
 pub use settings::{Plan, Settings, SettingsError};
 pub use tap::{Tap, Taps};

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Resource, Span};
+use kernspan_model::{Resource, Span};
 
 use crate::delivery::{Delivery, Policy};
 use crate::shape::{Origin, Outflow, abridge};
-use crate::{Format, MessageBuilder};
+use kernspan_formats::otlp::{Format, MessageBuilder};
 
 /// When a message ends, and what becomes of it.
 #[derive(Clone, Copy)]

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use memmap2::MmapMut;
 
-use crate::Message;
 use crate::delivery::{Policy, Removed};
+use kernspan_formats::otlp::Message;
 
 /// Buffers kept for reuse, since fresh pages cost more than encoding into them does.
 const MAX_SPARES: usize = 4;

@@ -5,7 +5,7 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 

@@ -1,17 +1,17 @@
 //! What one request's time went to.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
 use super::node::{Sums, TraceId};
-use crate::coverage::Interval;
+use kernspan_model::intervals::Interval;
 
 /// The phase in which a request waits for its first batch step.
 pub(super) const QUEUE_PHASE: &str = "queue";
 
 /// A way to spend time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Key {
+pub enum Key {
     /// A marker's own time.
     Marker(Text),
     /// A call that neither waits nor has device work, and its marker.
@@ -33,7 +33,7 @@ pub(crate) enum Key {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub on_path: f64,
     /// On the critical path or beside it.
     pub total: f64,
@@ -63,7 +63,7 @@ impl Entry {
 
 /// What is known of a phase whether or not its detail was folded. Inner phases are not part of it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Phase {
+pub struct Phase {
     pub wall: f64,
     /// Whether it is the batch steps of one name.
     pub is_step: bool,
@@ -73,7 +73,7 @@ pub(crate) struct Phase {
 
 /// Other work that was in the way, or may have been.
 #[derive(Clone, Debug)]
-pub(crate) struct Blame {
+pub struct Blame {
     /// A wait, or the request's work that shared the device with it.
     pub victim: Key,
     pub time: Interval,
@@ -84,7 +84,7 @@ pub(crate) struct Blame {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Breakdown {
+pub struct Breakdown {
     pub duration: u64,
     pub size: Option<u64>,
     /// By phase. Their times on the path add up to the duration.
@@ -97,7 +97,7 @@ pub(crate) struct Breakdown {
 
 /// When it was spent, which only the request that is explained needs.
 #[derive(Default)]
-pub(crate) struct Timeline {
+pub struct Timeline {
     /// The critical path, from its end backwards.
     pub path: Vec<(Interval, Key)>,
     pub blames: Vec<Blame>,

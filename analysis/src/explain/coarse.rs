@@ -1,6 +1,6 @@
 //! Compares by phases and their sums, when the request or all of the others have been folded.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
 use super::breakdown::{Breakdown, Key, Phase, QUEUE_PHASE};

@@ -1,6 +1,6 @@
 //! Sets a request against the typical one, and says what each difference is.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
 use super::breakdown::{Breakdown, Entry, Key, Timeline};
@@ -15,7 +15,7 @@ use crate::text::{bytes, count, duration};
 const LARGER: f64 = 1.5;
 
 /// The causes of `extra` nanoseconds, the largest first.
-pub(crate) fn causes(
+pub fn causes(
     (request, timeline): (&Breakdown, &Timeline),
     typical: &Typical,
     extra: f64,

@@ -4,20 +4,20 @@
 const MAX_POINTS: usize = 101;
 
 /// The value that `share` of them do not exceed, or zero if there are none.
-pub(crate) fn quantile(values: &mut [f64], share: f64) -> f64 {
+pub fn quantile(values: &mut [f64], share: f64) -> f64 {
     values.sort_unstable_by(f64::total_cmp);
     let place = values.len().saturating_sub(1) as f64 * share;
     let at = |index: f64| values.get(index as usize).copied().unwrap_or(0.0);
     at(place.floor()) + (at(place.ceil()) - at(place.floor())) * place.fract()
 }
 
-pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(&mut Vec::from_iter(values), 0.5)
 }
 
 /// A quantity as a fixed part and a part for each unit of size.
 #[derive(Clone, Copy)]
-pub(crate) struct Line {
+pub struct Line {
     fixed: f64,
     per_unit: f64,
 }
@@ -46,7 +46,7 @@ impl Line {
 }
 
 /// The usual value at `size`. With no size, it is the median.
-pub(crate) fn usual(points: impl Iterator<Item = (Option<u64>, f64)>, size: Option<u64>) -> f64 {
+pub fn usual(points: impl Iterator<Item = (Option<u64>, f64)>, size: Option<u64>) -> f64 {
     match size {
         None => median(points.map(|(_, value)| value)),
         Some(size) => {

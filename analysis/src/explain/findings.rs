@@ -1,6 +1,6 @@
 //! Gathers shares of the extra time, and ranks them so that they add up to it.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Blame, Key};
@@ -15,7 +15,7 @@ pub(super) const REST: &str = "the rest";
 
 /// A cause, before it is put into words for a reader.
 #[derive(Clone, Debug)]
-pub(crate) struct Finding {
+pub struct Finding {
     pub kind: Kind,
     pub name: String,
     pub extra: f64,
@@ -61,7 +61,7 @@ impl Finding {
 }
 
 /// One of the work with the most time, in the trace that has most of that.
-pub(crate) fn culprit<'a>(blames: impl Iterator<Item = &'a Blame>) -> Option<&'a Blame> {
+pub fn culprit<'a>(blames: impl Iterator<Item = &'a Blame>) -> Option<&'a Blame> {
     let mut by_name = FxHashMap::<&str, u64>::default();
     let mut by_trace = FxHashMap::<(&str, TraceId), (u64, &Blame)>::default();
     for blame in blames {

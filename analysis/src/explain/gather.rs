@@ -8,7 +8,7 @@ use super::node::{Node, Part, TraceId};
 use super::path::follow;
 use super::source::Source;
 use super::survey::Owners;
-use crate::coverage::{Coverage, Interval};
+use kernspan_model::intervals::{Interval, IntervalUnion};
 
 /// About 250 MB.
 pub(super) const MAX_NODES: usize = 1_500_000;
@@ -18,7 +18,7 @@ pub(super) struct Windows(Vec<Interval>);
 
 impl Windows {
     pub fn new(times: impl IntoIterator<Item = Interval>) -> Self {
-        let mut coverage = Coverage::default();
+        let mut coverage = IntervalUnion::default();
         times.into_iter().for_each(|time| _ = coverage.add(time));
         Self(coverage.merged().to_vec())
     }

@@ -3,26 +3,26 @@
 //! Spans are read several times, so that only the roots and the few requests that are compared
 //! need memory.
 
-pub(crate) mod breakdown;
+pub mod breakdown;
 mod coarse;
-pub(crate) mod compare;
-pub(crate) mod estimate;
+pub mod compare;
+pub mod estimate;
 mod explanation;
-pub(crate) mod findings;
+pub mod findings;
 mod gather;
-pub(crate) mod node;
+pub mod node;
 mod others;
-pub(crate) mod path;
+pub mod path;
 mod peers;
 mod present;
 mod range;
 mod recent;
 mod requests;
-pub(crate) mod source;
-pub(crate) mod survey;
+pub mod source;
+pub mod survey;
 mod text;
 mod tree;
-pub(crate) mod typical;
+pub mod typical;
 
 pub use explanation::{Behind, Cause, Explanation, Kind, Track};
 use node::{Node, hex};

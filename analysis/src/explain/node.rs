@@ -2,28 +2,28 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_engine::conventions::{
+use kernspan_model::keys::{
     BATCH_SCOPE, BATCH_STEPS, KEPT, LINK, MEMBER_LINK, SIZE, STEP_LINK, is_phase,
 };
-use kernspan_engine::{Event, Span, Text, Value};
+use kernspan_model::{Event, Span, Text, Value, keys};
 use rustc_hash::FxBuildHasher;
 
-use crate::coverage::Interval;
-use crate::{CallKind, DeviceWork, ProcessKey, Role};
+use kernspan_model::intervals::Interval;
+use kernspan_model::{CallKind, DeviceWork, ProcessKey, Role};
 
-pub(crate) type TraceId = [u64; 2];
+pub use kernspan_model::TraceId;
 /// A span's trace and its id.
-pub(crate) type Id = (TraceId, u64);
+pub type Id = (TraceId, u64);
 
 /// The event that tells a slow request's root of other work, whose spans may have been folded.
-pub(crate) const OTHER_WORK: &str = "kernspan.other_work";
+pub const OTHER_WORK: &str = "kernspan.other_work";
 /// On a slow request's root: its largest cause.
-pub(crate) const SLOW_CAUSE: &str = "kernspan.slow.cause";
+pub const SLOW_CAUSE: &str = "kernspan.slow.cause";
 /// Stands for whichever device the request used.
-pub(crate) const ANY_DEVICE: u64 = 0;
+pub const ANY_DEVICE: u64 = 0;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Node {
+pub struct Node {
     pub trace: TraceId,
     pub id: u64,
     pub parent: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Node {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Part {
+pub enum Part {
     Marker(Option<Box<Notes>>),
     /// With its step, unless it stands for several.
     StandIn(Option<Id>),
@@ -49,7 +49,7 @@ pub(crate) enum Part {
 
 /// What few markers have.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Notes {
+pub struct Notes {
     pub size: Option<u64>,
     pub kept: Option<Text>,
     /// `kernspan.slow.cause`.
@@ -63,7 +63,7 @@ pub(crate) struct Notes {
 
 /// Device work, summed as folding does it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sums {
+pub struct Sums {
     pub device_ns: f64,
     pub kernels: f64,
     pub bytes: f64,
@@ -71,7 +71,7 @@ pub(crate) struct Sums {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Work {
+pub struct Work {
     /// A copy or a fill, and not a kernel or a graph.
     pub is_copy: bool,
     /// Both are the same for work that shares one, and in no order.
@@ -97,7 +97,7 @@ impl Work {
             stream: FxBuildHasher.hash_one(stream),
             launch: work.launch_time(span),
             correlation: work.correlation,
-            size: work.bytes.unwrap_or_else(|| span.attribute("gpu.grid").map_or(0, volume)),
+            size: work.bytes.unwrap_or_else(|| span.attribute(keys::GPU_GRID).map_or(0, volume)),
         }
     }
 }
@@ -125,7 +125,7 @@ impl Node {
                 Part::StandIn(linked(span, STEP_LINK).filter(|_| is_one))
             }
             Role::Marker => Part::Marker(Notes::of(process, span, size_field)),
-            Role::Call(kind) => Part::Call(kind, span.count("gpu.correlation_id")),
+            Role::Call(kind) => Part::Call(kind, span.count(keys::GPU_CORRELATION_ID)),
             Role::Work(work) => Part::Work(Work::of(process, span, &work)),
             Role::Unmarked => Part::Unmarked,
             Role::Counter => return None,
@@ -217,7 +217,7 @@ impl Notes {
             return None;
         }
         let sum = |key| span.count(key).unwrap_or(0) as f64;
-        let top_kernels = match span.attribute("kernspan.folded.top_kernels") {
+        let top_kernels = match span.attribute(keys::FOLDED_TOP_KERNELS) {
             Some(Value::List(names)) => names.iter().filter_map(Value::as_text).cloned().collect(),
             _ => Vec::new(),
         };
@@ -226,11 +226,11 @@ impl Notes {
             kept: span.attribute(KEPT).and_then(Value::as_text).cloned(),
             cause: span.attribute(SLOW_CAUSE).and_then(Value::as_text).cloned(),
             is_step,
-            folded_spans: span.count("kernspan.folded.spans").unwrap_or(0),
+            folded_spans: span.count(keys::FOLDED_SPANS).unwrap_or(0),
             folded: Sums {
-                device_ns: sum("kernspan.folded.gpu_time_ns"),
-                kernels: sum("kernspan.folded.kernels"),
-                bytes: sum("kernspan.folded.bytes"),
+                device_ns: sum(keys::FOLDED_GPU_TIME_NS),
+                kernels: sum(keys::FOLDED_KERNELS),
+                bytes: sum(keys::FOLDED_BYTES),
                 top_kernels,
             },
             others: span.events.iter().filter_map(|event| other_work(process, event)).collect(),
@@ -239,7 +239,7 @@ impl Notes {
 }
 
 /// The event that [`other_work`] reads.
-pub(crate) fn other_work_event(time: Interval, name: Text, trace: TraceId) -> Event {
+pub fn other_work_event(time: Interval, name: Text, trace: TraceId) -> Event {
     let attributes = vec![
         ("name".into(), Value::Text(name)),
         ("duration_ns".into(), (time.1 - time.0).into()),
@@ -273,10 +273,10 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
     })
 }
 
-pub(crate) fn halves(trace: u128) -> TraceId {
+pub fn halves(trace: u128) -> TraceId {
     [(trace >> 64) as u64, trace as u64]
 }
 
-pub(crate) fn hex([high, low]: TraceId) -> String {
+pub fn hex([high, low]: TraceId) -> String {
     format!("{high:016x}{low:016x}")
 }

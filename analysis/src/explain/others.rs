@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::node::{ANY_DEVICE, Node, Work};
-use crate::coverage::{Interval, overlap};
+use kernspan_model::intervals::{Interval, overlap};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {

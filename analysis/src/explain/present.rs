@@ -11,9 +11,9 @@ use super::findings::{Finding, culprit};
 use super::node::{Node, hex};
 use super::peers::LEAST_EXTRA;
 use super::typical::Typical;
-use crate::ProcessKey;
-use crate::coverage::{Coverage, Interval};
 use crate::text::{self, count};
+use kernspan_model::ProcessKey;
+use kernspan_model::intervals::{Interval, IntervalUnion};
 
 const MAX_OUTLINE_ROWS: usize = 6;
 /// Gaps shorter than this part of the request are closed, which bounds the times of a row.
@@ -115,7 +115,7 @@ impl Subject<'_> {
 
     fn track(&self, label: &str, times: impl Iterator<Item = Interval>) -> Track {
         let (first, last) = self.root.time();
-        let mut coverage = Coverage::default();
+        let mut coverage = IntervalUnion::default();
         let within = |time: u64| time.clamp(first, last) - first;
         let times = times.map(|(start, end)| (within(start), within(end)));
         times.filter(|(start, end)| start < end).for_each(|time| _ = coverage.add(time));

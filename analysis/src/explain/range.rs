@@ -13,9 +13,9 @@ use super::present::Subject;
 use super::source::Source;
 use super::survey::{Owners, Survey};
 use super::typical::Typical;
-use crate::coverage::{Interval, overlap};
 use crate::text::{count, duration};
-use crate::{CallKind, ProcessKey};
+use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::{CallKind, ProcessKey};
 
 const MAX_WINDOWS: u64 = 24;
 /// The other windows are the busier ones, so an ordinary range is somewhat slower than they.

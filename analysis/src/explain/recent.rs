@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use kernspan_engine::{Resource, Span};
+use kernspan_model::{Resource, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::explanation::Explanation;
@@ -11,7 +11,8 @@ use super::node::Node;
 use super::requests::explain_all;
 use super::source::Source;
 use super::survey::Survey;
-use crate::{Choice, ProcessKey, Processes};
+use crate::Choice;
+use kernspan_model::{ProcessKey, Processes};
 
 /// About 40 MB.
 const MAX_RECENT: usize = 1 << 18;

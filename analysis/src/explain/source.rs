@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::{Resource, Span};
+use kernspan_model::{Resource, Span};
 use rustc_hash::FxHashMap;
 
 use super::node::Node;
-use crate::{ProcessKey, Processes};
+use kernspan_model::{ProcessKey, Processes};
 
 /// Takes some spans of one process.
 pub type Visitor<'a> = dyn FnMut(&Arc<Resource>, &[Box<Span>]) + 'a;
 /// Gives all spans to a visitor, the same each time that it is called, or says why it cannot.
 pub type Reader<'a> = dyn FnMut(&mut Visitor<'_>) -> Result<(), String> + 'a;
 
-pub(crate) trait Source {
+pub trait Source {
     fn scan(&mut self, visit: &mut dyn FnMut(&Node)) -> Result<(), String>;
     /// The processes that a scan has met, by their numbers.
     fn processes(&self) -> &FxHashMap<u32, Arc<ProcessKey>>;
 }
 
-pub(crate) struct Spans<'a, 'b> {
+pub struct Spans<'a, 'b> {
     read: &'a mut Reader<'b>,
     size_field: Option<&'a str>,
     numbering: Processes,

@@ -1,17 +1,17 @@
 //! The first reading: which requests there are, and whose each trace is.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
 use super::node::{Node, Part, TraceId};
 use super::source::Source;
-use crate::coverage::Interval;
+use kernspan_model::intervals::Interval;
 
 /// The name and the process of each trace's outermost span.
-pub(crate) type Owners = FxHashMap<TraceId, (Text, u32)>;
+pub type Owners = FxHashMap<TraceId, (Text, u32)>;
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub struct Survey {
     /// In the order of their starts.
     pub requests: Vec<Node>,
     pub owners: Owners,

@@ -6,8 +6,8 @@ use unicode_width::UnicodeWidthStr;
 
 use super::explanation::{Cause, Explanation, Kind};
 use crate::Style;
-use crate::coverage::overlap;
 use crate::text::{count, cut, duration};
+use kernspan_model::intervals::overlap;
 
 /// So many causes have a row in the waterfall.
 const DRAWN_CAUSES: usize = 3;

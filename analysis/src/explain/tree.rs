@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::node::{Id, Node, Part};
-use crate::CallKind;
-use crate::coverage::{Interval, overlap};
+use kernspan_model::CallKind;
+use kernspan_model::intervals::{Interval, overlap};
 
 pub(super) struct Item<'a> {
     pub node: &'a Node,

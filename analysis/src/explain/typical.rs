@@ -1,6 +1,6 @@
 //! What the typical request's time goes to.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Breakdown, Entry, Key, Phase};
@@ -8,7 +8,7 @@ use super::estimate::usual;
 use super::node::Sums;
 
 #[derive(Default)]
-pub(crate) struct Typical {
+pub struct Typical {
     pub duration: f64,
     /// Empty if no request to compare with has its detail.
     pub entries: FxHashMap<Key, Entry>,

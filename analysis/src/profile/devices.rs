@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::gaps::{Activity, Gaps};
-use crate::coverage::{Coverage, Interval};
-use crate::{DeviceKey, DeviceRow, DeviceWork, ProcessKey};
+use crate::DeviceRow;
+use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::{DeviceKey, DeviceWork, ProcessKey};
 
 /// Later ones are not listed.
 const MAX_DEVICES: usize = 4096;
@@ -13,7 +14,7 @@ const MAX_USERS: usize = 50_000;
 
 struct Device {
     row: DeviceRow,
-    busy: Coverage,
+    busy: IntervalUnion,
     first_start: u64,
 }
 
@@ -68,7 +69,7 @@ impl Devices {
                 ..DeviceRow::default()
             };
             self.by_key.insert(key.clone(), self.all.len());
-            self.all.push(Device { row, busy: Coverage::default(), first_start: u64::MAX });
+            self.all.push(Device { row, busy: IntervalUnion::default(), first_start: u64::MAX });
         }
         let index = *self.by_key.get(&key)?;
         if self.by_user.len() >= MAX_USERS {

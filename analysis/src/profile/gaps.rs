@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::coverage::{Interval, overlap};
+use kernspan_model::intervals::{Interval, overlap};
 
 pub(super) const MAX_GAPS: usize = 5;
 /// Of more devices than this, the time since the last operation is not watched.

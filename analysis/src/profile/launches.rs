@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::CallKind;
+use kernspan_model::CallKind;
 
 /// With 64 correlation ids each. Past this, the older half is counted and forgotten.
 const MAX_PAGES: usize = 100_000;

@@ -10,11 +10,11 @@ mod tree;
 
 use std::sync::Arc;
 
-use kernspan_engine::{Counts, Resource, Span, Text, Value};
+use kernspan_model::{Counts, Resource, Span, Text, Value, keys};
 
-use crate::{CallKind, DeviceWork, ProcessKey, Processes, Role};
 use devices::Devices;
 use gaps::Activity;
+use kernspan_model::{CallKind, DeviceWork, ProcessKey, Processes, Role};
 pub(crate) use launches::Launches;
 use rows::Rows;
 use tree::Tree;
@@ -121,11 +121,11 @@ impl Profiler {
         self.tree.add_marker(span, row, process, rows);
         for (key, value) in &span.attributes {
             match (&**key, value) {
-                ("kernspan.unfinished", Value::Bool(true)) => self.flaws.unfinished += 1,
-                ("kernspan.folded.spans", Value::Int(count @ 0..)) => {
+                (keys::UNFINISHED, Value::Bool(true)) => self.flaws.unfinished += 1,
+                (keys::FOLDED_SPANS, Value::Int(count @ 0..)) => {
                     self.flaws.folded = self.flaws.folded.saturating_add(*count as u64);
                 }
-                ("kernspan.folded.gpu_time_ns", Value::Int(ns @ 0..)) => {
+                (keys::FOLDED_GPU_TIME_NS, Value::Int(ns @ 0..)) => {
                     self.tree.add_device_time(span, span.context.span, *ns as u64, rows);
                 }
                 _ => {}
@@ -136,13 +136,13 @@ impl Profiler {
     fn add_call(&mut self, span: &Span, kind: CallKind, process: u32) {
         let row = self.calls.index(&Text::Borrowed(kind.name()), &span.name);
         let count = match kind {
-            CallKind::Poll => span.count("gpu.call.count").unwrap_or(1).max(1),
+            CallKind::Poll => span.count(keys::GPU_CALL_COUNT).unwrap_or(1).max(1),
             _ => 1,
         };
         self.calls.all[row as usize].durations.add_many(span.duration(), count);
         let time = (span.start, span.end);
         self.recent_calls[1].push(Activity { is_call: true, row, process, time });
-        if let Some(correlation) = span.count("gpu.correlation_id") {
+        if let Some(correlation) = span.count(keys::GPU_CORRELATION_ID) {
             self.launches.note_call(process, correlation, kind, &span.name, span.duration());
         }
     }

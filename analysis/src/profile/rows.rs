@@ -1,6 +1,6 @@
 //! A row for each pair of a group and a name.
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
 use crate::Durations;

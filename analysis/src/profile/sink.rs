@@ -3,7 +3,8 @@
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use kernspan_engine::{Counts, Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::{Counts, Resource, Span};
 
 use super::{Profiler, Window};
 

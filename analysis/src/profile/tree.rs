@@ -3,12 +3,12 @@
 //! They are listed in two generations. When the young one is full, the old one is retired. An engine
 //! gives children first, so few wait at a time, and a marker touches no memory that is out of the cache.
 
-use kernspan_engine::Span;
+use kernspan_model::Span;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gaps::Activity;
 use super::rows::Row;
-use crate::coverage::{Coverage, Interval, overlap};
+use kernspan_model::intervals::{Interval, IntervalUnion, overlap};
 
 /// A marker with more children than this keeps only the sum of the earlier half.
 const MAX_CHILDREN: usize = 8192;
@@ -50,7 +50,7 @@ impl Generation {
     /// Adds the time of the children that came after each marker, and shows the marker to `retired`.
     fn settle(
         &self,
-        mut late: impl FnMut(u64) -> Option<Coverage>,
+        mut late: impl FnMut(u64) -> Option<IntervalUnion>,
         rows: &mut [Row],
         mut retired: impl FnMut(Activity),
     ) {
@@ -79,7 +79,7 @@ impl Generation {
 /// What waits for a marker: until it comes or, if it came first, until it is retired.
 #[derive(Default)]
 struct Below {
-    children: Coverage,
+    children: IntervalUnion,
     device: u64,
     /// The generations in which it began to wait, and last grew.
     since: u64,

@@ -1,7 +1,7 @@
 //! Chooses among the requests of each name.
 
-use kernspan_engine::conventions::GPU_SCOPE;
-use kernspan_engine::{Span, Text};
+use kernspan_model::keys::GPU_SCOPE;
+use kernspan_model::{Span, Text};
 use rustc_hash::FxHashMap;
 
 use super::TraceId;

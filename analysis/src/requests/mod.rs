@@ -6,12 +6,12 @@ mod request;
 
 use std::sync::Arc;
 
-use kernspan_engine::{Resource, Span};
+use kernspan_model::{Resource, Span};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Processes, Role};
 use groups::Groups;
 pub use groups::{Choice, Group};
+use kernspan_model::{Processes, Role};
 pub use request::{Member, Request};
 use request::{Members, fair_share};
 
@@ -21,7 +21,7 @@ const MAX_OPEN_TRACES: usize = 50_000;
 /// So many traces at least are remembered to have had a root, so that late spans are not taken for one.
 const REMEMBERED_TRACES: usize = 7 << 15;
 
-type TraceId = [u64; 2];
+use kernspan_model::TraceId;
 
 #[derive(Clone, Default)]
 struct Open {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::Span;
+use kernspan_model::Span;
 
-use crate::ProcessKey;
+use kernspan_model::ProcessKey;
 
 /// A span, and the process that it is from.
 #[derive(Clone, Debug)]

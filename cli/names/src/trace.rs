@@ -1,7 +1,7 @@
 //! Takes the program's own names from its spans, and leaves those that kernspan and drivers give.
 
-use kernspan_engine::conventions::{COUNTER_DOMAIN, COUNTER_SCOPE};
-use kernspan_engine::{Span, Value};
+use kernspan_model::keys::{COUNTER_DOMAIN, COUNTER_SCOPE};
+use kernspan_model::{Span, Value};
 
 use super::{Kind, Names};
 

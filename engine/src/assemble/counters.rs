@@ -4,8 +4,8 @@ use kernspan_probe::{Seed, SpanContext};
 use rustc_hash::FxHashMap;
 
 use super::partial::Output;
-use crate::conventions::{COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
-use crate::{Event, Parentage, Text, Value};
+use kernspan_model::keys::{COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
+use kernspan_model::{Event, Parentage, Text, Value};
 
 /// Below OpenTelemetry's default limit of events.
 const MAX_SAMPLES: usize = 100;

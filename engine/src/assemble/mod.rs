@@ -14,12 +14,12 @@ use kernspan_probe::reader::{Beginning, Garbled, Leaf, Reader, Record, Records, 
 use kernspan_probe::writer::Keyed;
 use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
 
-use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::{TickScale, Timeline};
-use crate::{Attribute, Link, Parentage, Text, Value, conventions};
 use counters::Counters;
 use device::{DeviceJoin, View};
+use kernspan_model::Blemish;
+use kernspan_model::{Attribute, Link, Parentage, Text, Value, keys};
 use opened::{OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
@@ -143,7 +143,7 @@ impl Assembler {
                 Record::Untie(above) => {
                     thread.before_change(ns);
                     if let Frame::Span(mut partial) = thread.remove(above).ok_or(Garbled)? {
-                        let attribute = (conventions::ASYNC.into(), Value::Bool(true));
+                        let attribute = (keys::ASYNC.into(), Value::Bool(true));
                         partial.span.attributes.push(attribute);
                         self.opened.open(partial, &mut self.output);
                     }
@@ -280,7 +280,7 @@ impl Assembler {
         let start_ns = keyed.map(|keyed| keyed.at_ns).filter(|at_ns| *at_ns != 0).unwrap_or(ns);
         let parent = beginning.parent.as_ref();
         let mut partial = self.begin(&beginning, parent, thread.id, start_ns, timeline);
-        partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
+        partial.span.attributes.push((keys::ASYNC.into(), Value::Bool(true)));
         name_thread(&mut partial, thread.name.as_ref());
         self.read_fields(records, &mut partial.span.attributes)?;
         let span = partial.span.context.span;
@@ -370,7 +370,7 @@ impl Assembler {
 #[inline(always)]
 fn name_thread(partial: &mut Partial, name: Option<&Text>) {
     if let Some(name) = name {
-        partial.span.attributes.push((conventions::THREAD_NAME.into(), Value::Text(name.clone())));
+        partial.span.attributes.push((keys::THREAD_NAME.into(), Value::Text(name.clone())));
     }
 }
 

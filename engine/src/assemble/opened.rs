@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::partial::{Change, Output, Partial};
 use super::thread::Threads;
-use crate::counts::Blemish;
 use crate::timeline::Timeline;
+use kernspan_model::Blemish;
 
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
 /// still have a parent.

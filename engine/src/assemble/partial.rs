@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::stand_ins;
 use super::trace_states::TraceStates;
-use crate::conventions::MEMBER_LINK;
-use crate::counts::Blemish;
 use crate::outlet::Outlet;
-use crate::span::{MAX_ITEMS, set_attribute};
-use crate::{Attribute, Counts, Event, Link, Resource, Span, Text, TraceState, Value};
+use kernspan_model::Blemish;
+use kernspan_model::keys::MEMBER_LINK;
+use kernspan_model::{Attribute, Counts, Event, Link, Resource, Span, Text, TraceState, Value};
+use kernspan_model::{MAX_ITEMS, keys, set_attribute};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -155,7 +155,7 @@ impl Output {
     pub(super) fn end(&mut self, mut partial: Partial, ns: u64) {
         partial.span.end = partial.wall(ns);
         // A field of the user's by that name wins; keys must be unique.
-        if partial.span.attributes.iter().any(|(key, _)| key == "thread.id") {
+        if partial.span.attributes.iter().any(|(key, _)| key == keys::THREAD_ID) {
             partial.span.thread = 0;
         }
         if !partial.span.links.is_empty() {
@@ -190,7 +190,7 @@ impl Output {
 
     pub(super) fn end_early(&mut self, mut partial: Partial, ns: u64, reason: Blemish) {
         self.counts[reason] += 1;
-        partial.span.attributes.push(("kernspan.unfinished".into(), Value::Bool(true)));
+        partial.span.attributes.push((keys::UNFINISHED.into(), Value::Bool(true)));
         self.end(partial, ns);
     }
 }

@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use kernspan_probe::SpanContext;
 use rustc_hash::FxBuildHasher;
 
-use crate::conventions::{BATCH_SCOPE, STEP_LINK};
-use crate::{Link, Parentage, Span};
+use kernspan_model::keys::{BATCH_SCOPE, STEP_LINK};
+use kernspan_model::{Link, Parentage, Span};
 
 /// Makes `blank` the stand-in for `step` under `member`.
 pub(super) fn fill(blank: &mut Span, step: &Span, member: SpanContext) {

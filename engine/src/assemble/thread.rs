@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::history::{History, Owner};
 use super::partial::{Output, Partial};
-use crate::{Text, Value, conventions};
+use kernspan_model::{Text, Value, keys};
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;
@@ -185,7 +185,7 @@ impl Threads {
     /// Takes a span from the thread that it is tied to, since another one ends it at `ns`.
     pub fn untie(&mut self, span: u64, ns: u64) -> Option<Partial> {
         let mut partial = self.by_id.values_mut().find_map(|thread| thread.give_up(span, ns))?;
-        partial.span.attributes.push((conventions::ASYNC.into(), Value::Bool(true)));
+        partial.span.attributes.push((keys::ASYNC.into(), Value::Bool(true)));
         Some(partial)
     }
 

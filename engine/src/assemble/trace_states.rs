@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::TraceState;
+use kernspan_model::TraceState;
 
 /// Once so much has been added, the texts that were not used meanwhile are forgotten.
 const GENERATION_BYTES: usize = 8 << 20;

@@ -11,9 +11,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use kernspan_engine::conventions::GPU_SCOPE;
-use kernspan_engine::{Cause, Counts, Engine, Options, Release, Resource, Retention, Sink, Span};
 use kernspan_engine::{Departures, Traced, Urgency};
+use kernspan_engine::{Engine, Options, Release, Retention, Sink};
+use kernspan_model::keys::GPU_SCOPE;
+use kernspan_model::{Cause, Counts, Resource, Span};
 use kernspan_probe::writer::{self, Kind, Marker};
 use kernspan_probe::{Name, os, process};
 

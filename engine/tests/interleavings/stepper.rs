@@ -4,7 +4,8 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kernspan_engine::{Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::{Resource, Span};
 
 /// The sampled spans, and the others.
 pub type Spans = Arc<Mutex<[Vec<Span>; 2]>>;

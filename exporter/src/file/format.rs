@@ -6,9 +6,10 @@ use std::io::{self, IoSlice, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use kernspan_engine::Resource;
+use kernspan_model::Resource;
 
-use crate::{Json, MessageBuilder, Protobuf, page};
+use crate::page;
+use kernspan_formats::otlp::{Json, MessageBuilder, Protobuf};
 
 /// So much of a file tells whether it has any spans.
 const HEAD_BYTES: usize = 512;

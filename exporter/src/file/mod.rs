@@ -22,8 +22,8 @@ use crate::page::Page;
 use crate::perfetto::{DeviceLayout, Perfetto};
 use crate::pipeline::{Batching, Pipeline};
 use crate::shape::{Limits, Shaped};
-use crate::{Json, Protobuf};
 pub(crate) use format::FileFormat;
+use kernspan_formats::otlp::{Json, Protobuf};
 use recording::Recording;
 use stream::Stream;
 

@@ -12,7 +12,7 @@ use kernspan_probe::{os, warn};
 use rustc_hash::FxBuildHasher;
 
 use super::open::{for_appending, with_infix};
-use crate::read::rotated_part;
+use kernspan_formats::read::rotated_part;
 
 const INFIX: &str = ".previous-";
 const MAX_RECORDINGS: u32 = 1_000;

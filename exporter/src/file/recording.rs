@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use kernspan_engine::Resource;
+use kernspan_model::Resource;
 use kernspan_probe::os::Held;
 use kernspan_probe::warn;
 
@@ -15,8 +15,9 @@ use super::FileFormat;
 use super::open::{self, is_at};
 use super::previous::Previous;
 use crate::delivery::Removed;
-use crate::read::rotated_part;
-use crate::{losses, page};
+use crate::page;
+use kernspan_formats::otlp::losses;
+use kernspan_formats::read::rotated_part;
 
 /// Room for a message's frame, and for the note that ends a part.
 const SLACK_BYTES: u64 = 256;

@@ -1,6 +1,6 @@
 //! The table of sums as an OTLP request.
 
-use kernspan_engine::{Attribute, Cause, Value};
+use kernspan_model::{Attribute, Cause, Value, keys};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -38,12 +38,12 @@ pub(super) fn request(
 
 /// A series must have one writer, so two engines of one service must differ.
 fn resource(attributes: &[Attribute]) -> Resource {
-    const INSTANCE: &str = "service.instance.id";
+    const INSTANCE: &str = keys::SERVICE_INSTANCE_ID;
     let mut attributes = attributes.to_vec();
     if attributes.iter().all(|(key, _)| key != INSTANCE) {
         let host = attributes
             .iter()
-            .find(|(key, _)| key == "host.name")
+            .find(|(key, _)| key == keys::HOST_NAME)
             .and_then(|(_, name)| name.as_text());
         let instance = format!("{}:{}", host.map_or("", |name| name), std::process::id());
         attributes.push(label(INSTANCE, &instance));

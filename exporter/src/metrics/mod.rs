@@ -8,12 +8,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use kernspan_engine::{Counts, Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::{Counts, Resource, Span};
 use prost::Message as _;
 
-use crate::Message;
 use crate::delivery::{Delivery, Policy};
 use crate::network::{Endpoint, Protocol};
+use kernspan_formats::otlp::Message;
 use series::Table;
 
 #[derive(Clone, Copy)]

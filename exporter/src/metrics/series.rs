@@ -3,8 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use kernspan_engine::conventions::{API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
-use kernspan_engine::{Attribute, Cause, Counts, Resource, Span, Text, Value};
+use kernspan_model::keys::{API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
+use kernspan_model::{Attribute, Cause, Counts, Resource, Span, Text, Value, keys};
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -138,9 +138,9 @@ impl Table {
             return *index;
         }
         let mut service = resource.attributes.clone();
-        service.retain(|(key, _)| key != "process.pid");
+        service.retain(|(key, _)| key != keys::PROCESS_PID);
         // OpenTelemetry's SDK gives each worker an instance id. The first one stands for the sum.
-        let is_shared = |(key, _): &&Attribute| key != "service.instance.id";
+        let is_shared = |(key, _): &&Attribute| key != keys::SERVICE_INSTANCE_ID;
         let is_same = |known: &Vec<Attribute>| {
             known.iter().filter(is_shared).eq(service.iter().filter(is_shared))
         };
@@ -169,20 +169,24 @@ impl Table {
     fn add_work(&mut self, service: usize, span: &Span) {
         let text =
             |key| span.attribute(key).and_then(Value::as_text).map_or("", |text| short(text));
-        let (op, name) = (text("gpu.op"), short(&span.name));
-        let attributes = || vec![label("gpu.op", op), label("kernspan.name", name)];
+        let (op, name) = (text(keys::GPU_OP), short(&span.name));
+        let attributes = || vec![label(keys::GPU_OP, op), label("kernspan.name", name)];
         let work = self.work.find(service, (op, name), MAX_SERIES, attributes);
         work.operations += 1;
         work.time_ns += u128::from(span.duration());
-        work.bytes = work.bytes.saturating_add(span.count("gpu.bytes").unwrap_or(0));
+        work.bytes = work.bytes.saturating_add(span.count(keys::GPU_BYTES).unwrap_or(0));
 
         // Two processes may have different indices for one device.
-        let (api, uuid) = (text("gpu.api"), text("gpu.device.uuid"));
-        let index = span.count("gpu.device.index").filter(|_| uuid.is_empty());
+        let (api, uuid) = (text(keys::GPU_API), text(keys::GPU_DEVICE_UUID));
+        let index = span.count(keys::GPU_DEVICE_INDEX).filter(|_| uuid.is_empty());
         let attributes = || {
-            let own = index.map(|index| (Text::from("gpu.device.index"), Value::from(index)));
-            let device = own.unwrap_or_else(|| label("gpu.device.uuid", uuid));
-            vec![label("gpu.api", api), label("gpu.device.name", text("gpu.device.name")), device]
+            let own = index.map(|index| (Text::from(keys::GPU_DEVICE_INDEX), Value::from(index)));
+            let device = own.unwrap_or_else(|| label(keys::GPU_DEVICE_UUID, uuid));
+            vec![
+                label(keys::GPU_API, api),
+                label(keys::GPU_DEVICE_NAME, text(keys::GPU_DEVICE_NAME)),
+                device,
+            ]
         };
         self.busy
             .find(service, (api, uuid, index), MAX_DEVICES, attributes)

@@ -22,8 +22,8 @@ use tokio::runtime::{Builder, Runtime};
 use crate::delivery::{Delivery, Failure, Policy, Transport};
 use crate::pipeline::{Batching, Pipeline};
 use crate::shape::{Shaped, Shaping};
-use crate::{Json, Protobuf};
 pub(crate) use dial::{Dialer, TlsFiles};
+use kernspan_formats::otlp::{Json, Protobuf};
 
 /// How many requests may be in flight.
 const CONNECTIONS: usize = 4;

@@ -2,9 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kernspan_analysis::{
-    Choice, Explanation, Explanations, Group, Member, Report, Request, Role, Table, Times,
+    Choice, Explanation, Explanations, Group, Member, Report, Request, Table, Times,
 };
-use kernspan_engine::{Attribute, Value};
+use kernspan_model::{Attribute, Value};
+use kernspan_model::{Role, keys};
 use kernspan_probe::printable;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -180,7 +181,8 @@ fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) ->
         if has_several {
             lane = format!("{} · {lane}", process.title());
         }
-        let thread = (span.thread != 0).then(|| ("thread.id".to_owned(), span.thread.to_string()));
+        let thread =
+            (span.thread != 0).then(|| (keys::THREAD_ID.to_owned(), span.thread.to_string()));
         let error = span.error.iter().map(|message| ("error".to_owned(), message.to_string()));
         let events = span.events.iter().map(|event| {
             let at = kernspan_analysis::duration(event.time.saturating_sub(span.start));

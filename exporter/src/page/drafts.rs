@@ -8,8 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 use kernspan_probe::{contain_panic, os};
 
 use super::Contents;
-use crate::Message;
 use crate::queue::Queue;
+use kernspan_formats::otlp::Message;
 
 /// How long the first span that the page lacks waits for others.
 const DELAY: Duration = Duration::from_millis(250);

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, RecentSpans, Report, Requests, Window};
-use kernspan_engine::{Counts, Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::{Counts, Resource, Span, keys};
 
-use crate::Message;
 use crate::delivery::Delivery;
 use drafts::Drafts;
+use kernspan_formats::otlp::Message;
 
 /// With less time left than this, a page of so many spans goes without explanations.
 const EXPLAINING_TIME: Duration = Duration::from_secs(1);
@@ -95,7 +96,7 @@ impl Sink for Page {
             recent.add(resource, spans.iter().map(|span| &**span));
         }
         if self.title.is_none() {
-            let service = resource.attributes.iter().find(|(key, _)| key == "service.name");
+            let service = resource.attributes.iter().find(|(key, _)| key == keys::SERVICE_NAME);
             self.title = service.and_then(|(_, name)| Some(name.as_text()?.to_string()));
         }
         self.drafts.iter_mut().for_each(Drafts::note_news);

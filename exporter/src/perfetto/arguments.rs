@@ -1,7 +1,7 @@
 //! The names and arguments of events.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kernspan_engine::{Attribute, Span, Text, Value};
+use kernspan_model::{Attribute, Span, Text, Value};
 use rustc_hash::FxHashMap;
 
 use super::proto::{Fields, argument, event, interned};

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernspan_analysis::{CallKind, ProcessKey, Processes, Role};
-use kernspan_engine::conventions::ASYNC;
-use kernspan_engine::{Resource, Span, Text, Value};
+use kernspan_model::keys::ASYNC;
+use kernspan_model::{CallKind, ProcessKey, Processes, Role, keys};
+use kernspan_model::{Resource, Span, Text, Value};
 use rustc_hash::FxHashSet;
 
 use super::arguments::Interned;
@@ -115,7 +115,7 @@ impl Encoder {
             _ if span.attribute(ASYNC) == Some(&Value::Bool(true)) => Place::Thread(0),
             _ => Place::Thread(span.thread),
         };
-        if let Some(name) = span.attribute("thread.name").and_then(Value::as_text) {
+        if let Some(name) = span.attribute(keys::THREAD_NAME).and_then(Value::as_text) {
             self.processes.name_thread(key.number, span.thread, name, &self.ids);
         }
         let body = body_start..self.bodies.len();
@@ -125,7 +125,7 @@ impl Encoder {
     }
 
     fn launch(&mut self, process: u32, span: &Span) -> Place {
-        if let Some(correlation) = span.count("gpu.correlation_id") {
+        if let Some(correlation) = span.count(keys::GPU_CORRELATION_ID) {
             let link = self.ids.fresh();
             self.layout.begin_arrow(&mut self.bodies, link);
             // Work may start before its launch returns, and an arrow must not point back in time.

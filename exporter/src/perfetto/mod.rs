@@ -12,12 +12,13 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::{Resource, Span};
 use kernspan_probe::warn;
 
-use crate::Message;
 use crate::delivery::Delivery;
 use encoder::Encoder;
+use kernspan_formats::otlp::Message;
 use proto::{Fields, event};
 
 /// How long a span may wait for those that it is sorted with.

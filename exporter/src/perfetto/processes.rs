@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_analysis::ProcessKey;
-use kernspan_engine::Text;
+use kernspan_model::ProcessKey;
+use kernspan_model::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Ids;

@@ -2,7 +2,7 @@
 
 use prost::encoding::encode_varint;
 
-use crate::protobuf::widen_length;
+use kernspan_formats::otlp::widen_length;
 
 /// Protobuf's fields, for any field number.
 pub(super) trait Fields {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_analysis::{DeviceKey, DeviceWork, ProcessKey};
-use kernspan_engine::{Span, Value};
+use kernspan_model::{DeviceKey, DeviceWork, ProcessKey, keys};
+use kernspan_model::{Span, Value};
 use rustc_hash::FxHashMap;
 
 use super::Ids;
@@ -198,8 +198,8 @@ pub(super) fn gpu_event_body(out: &mut Vec<u8>, span: &Span, work: &DeviceWork<'
         }
         for (key, value) in &span.attributes {
             match (&**key, value) {
-                ("gpu.grid" | "gpu.block", Value::Triple(sizes)) => {
-                    out.nested(if key == "gpu.grid" { 1 } else { 2 }, |out| {
+                (keys::GPU_GRID | keys::GPU_BLOCK, Value::Triple(sizes)) => {
+                    out.nested(if key == keys::GPU_GRID { 1 } else { 2 }, |out| {
                         (1..)
                             .zip(sizes)
                             .fold(out, |out, (field, it)| out.number(field, (*it).into()));

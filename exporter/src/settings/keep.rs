@@ -1,7 +1,7 @@
 //! The settings of `--keep slow`.
 
-use kernspan_analysis::KeepSlow;
 use kernspan_probe::setting;
+use kernspan_processors::SamplingPolicy;
 
 use super::SettingsError;
 use super::tuning::{mebibytes, positive};
@@ -14,7 +14,7 @@ const MEMORY_MIB: usize = 128;
 pub(super) fn read(
     variables: Variables<'_>,
     detail_rate: Option<usize>,
-) -> Result<Option<KeepSlow>, SettingsError> {
+) -> Result<Option<SamplingPolicy>, SettingsError> {
     let is_slow = |text: &str| match text.to_ascii_lowercase().as_str() {
         "all" => Ok(false),
         "slow" => Ok(true),
@@ -23,7 +23,7 @@ pub(super) fn read(
     if variables.get("KERNSPAN_KEEP").map(|mode| mode.parse(is_slow)).transpose()? != Some(true) {
         return Ok(None);
     }
-    Ok(Some(KeepSlow {
+    Ok(Some(SamplingPolicy {
         slow_over: variables
             .get("KERNSPAN_SLOW_OVER")
             .map(|time| time.parse(setting::duration))
@@ -46,7 +46,7 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 /// The mode, for the line at the start.
-pub(super) fn describe(keep: &KeepSlow) -> String {
+pub(super) fn describe(keep: &SamplingPolicy) -> String {
     let limit = keep.slow_over.map_or("the moving p99".to_owned(), |time| format!("{time:?}"));
     let unit =
         keep.size_field.as_ref().map(|field| format!(" per unit of {field}")).unwrap_or_default();

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use kernspan_engine::Sink;
+use kernspan_model::keys;
 use kernspan_probe::setting;
 
 use crate::Adapter;
@@ -81,7 +82,7 @@ impl Settings {
         let variables = self.variables()?;
         let listed = variables.get("OTEL_RESOURCE_ATTRIBUTES").map(|text| pairs::resource(&text));
         let service = (variables.get("OTEL_SERVICE_NAME"))
-            .map(|name| Ok(vec![("service.name".to_owned(), name.text()?.to_owned())]));
+            .map(|name| Ok(vec![(keys::SERVICE_NAME.to_owned(), name.text()?.to_owned())]));
         let mut resource = Vec::new();
         for pairs in listed.into_iter().chain(service) {
             match pairs {

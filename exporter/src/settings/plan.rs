@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fmt, io};
 
-use kernspan_analysis::{KeepSlow, Keeper};
 use kernspan_engine::{Retention, Sink};
 use kernspan_probe::warn;
+use kernspan_processors::{SamplingPolicy, TailSampler};
 
 use super::SettingsError;
 use super::tuning::Tuning;
@@ -29,7 +29,7 @@ pub struct Plan {
     pub(super) traces: Option<Endpoint>,
     pub(super) metrics: Option<(Endpoint, Schedule)>,
     pub(super) adapters: Vec<Adapter>,
-    pub(super) keep: Option<KeepSlow>,
+    pub(super) keep: Option<SamplingPolicy>,
     pub(super) tuning: Tuning,
     pub(super) announces: bool,
     pub(super) why_empty: &'static str,
@@ -84,7 +84,7 @@ impl Plan {
 
     /// The policy of `--keep slow`, or `None` if all is kept.
     pub fn retention(&self) -> Option<Box<dyn Retention>> {
-        self.keep.clone().map(|keep| Box::new(Keeper::new(keep)) as _)
+        self.keep.clone().map(|keep| Box::new(TailSampler::new(keep)) as _)
     }
 
     /// Opens the destinations. That alone leaves earlier traces as they are.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Attribute, Recent, Resource, Span, Value};
+use kernspan_model::{Attribute, BoundedMap, Resource, Span, Value};
 use rustc_hash::FxHashMap;
 
 use super::fold::is_leaf;
@@ -21,7 +21,7 @@ const MAX_LARGE_TRACES: usize = 1024;
 const FORGET_LARGE_AFTER: Duration = Duration::from_secs(300);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-type TraceId = [u64; 2];
+use kernspan_model::TraceId;
 
 #[derive(Default)]
 struct Small {
@@ -58,7 +58,7 @@ pub(super) struct Budget<N> {
     shared: Option<Shared>,
     /// The small trace of the last span, which is in no map.
     current: Option<(TraceId, Small)>,
-    small: Recent<TraceId, Small>,
+    small: BoundedMap<TraceId, Small>,
     generation: u64,
     generation_spans: usize,
     large: FxHashMap<TraceId, Parts>,
@@ -72,7 +72,7 @@ impl<N: Outflow> Budget<N> {
             next,
             shared: spans.map(Shared::new),
             current: None,
-            small: Recent::default(),
+            small: BoundedMap::new(usize::MAX),
             generation: 1,
             generation_spans: 0,
             large: FxHashMap::default(),
@@ -113,7 +113,7 @@ impl<N: Outflow> Budget<N> {
         self.current = Some((trace, known.unwrap_or_else(new)));
         if self.generation_spans >= REMEMBERED_SPANS {
             (self.generation, self.generation_spans) = (self.generation + 1, 0);
-            self.small.age(drop);
+            self.small.evict(drop);
         }
     }
 

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::conventions::{API_SCOPE, BATCH_SCOPE, GPU_SCOPE, is_operator, is_phase};
-use kernspan_engine::{
-    FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, TraceState,
+use kernspan_model::keys::{API_SCOPE, BATCH_SCOPE, GPU_SCOPE, is_operator, is_phase};
+use kernspan_model::{
+    BoundedMap, FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Resource, Span, TraceState, keys,
 };
 use kernspan_probe::{SpanContext, warn};
 use rustc_hash::FxHashMap;
@@ -77,13 +77,13 @@ pub(super) struct Folder<N> {
     pub folded: u64,
     bucket: Option<Bucket>,
     /// The parents of spans that were sent, each with a child's start.
-    needed: Recent<u64, u64>,
+    needed: BoundedMap<u64, u64>,
     /// The newest of them, which is kept out of the map until another comes. Its id may be zero.
     last_needed: (u64, u64),
     /// A span that started before this may be needed, though that has been forgotten.
     needed_before: u64,
     /// The parent and the end of each folded span that could have children.
-    gone: Recent<u64, (u64, u64)>,
+    gone: BoundedMap<u64, (u64, u64)>,
     /// A span that was begun before this may have a folded parent that has been forgotten.
     doubtful_before: u64,
     waiting: FxHashMap<u64, Waiting>,
@@ -103,10 +103,10 @@ impl<N: Outflow> Folder<N> {
                 now: 0,
                 is_open: true,
             }),
-            needed: Recent::default(),
+            needed: BoundedMap::new(REMEMBERED),
             last_needed: (0, 0),
             needed_before: 0,
-            gone: Recent::default(),
+            gone: BoundedMap::new(REMEMBERED),
             doubtful_before: 0,
             waiting: FxHashMap::default(),
             now: Instant::now(),
@@ -164,12 +164,10 @@ impl<N: Outflow> Folder<N> {
         else {
             return;
         };
-        self.needed.insert(id, start);
-        if self.needed.new_len() >= REMEMBERED {
-            // A device's clock can put a child a little before its parent.
-            let before = &mut self.needed_before;
-            self.needed.age(|start| *before = start.saturating_add(SECOND_NS / 100).max(*before));
-        }
+        // A device's clock can put a child a little before its parent.
+        let before = &mut self.needed_before;
+        let evicted = |start: u64| *before = start.saturating_add(SECOND_NS / 100).max(*before);
+        self.needed.insert_evicting(id, start, evicted);
     }
 
     /// Whether a child of `span` may have been sent. It is asked once.
@@ -200,11 +198,9 @@ impl<N: Outflow> Folder<N> {
         self.folded += 1;
         sums.add(Folded::of(span));
         if !is_leaf(span) {
-            self.gone.insert(span.context.span, (parent, span.end));
-            if self.gone.new_len() >= REMEMBERED {
-                let before = &mut self.doubtful_before;
-                self.gone.age(|(_, end)| *before = end.max(*before));
-            }
+            let evicted =
+                |(_, end): (u64, u64)| self.doubtful_before = end.max(self.doubtful_before);
+            self.gone.insert_evicting(span.context.span, (parent, span.end), evicted);
         }
         let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
             sums: Folded::default(),
@@ -300,6 +296,6 @@ fn is_detail(span: &Span) -> bool {
 
 /// A time at which its parent was open.
 fn begun_at(span: &Span) -> u64 {
-    let delay = if is_leaf(span) { span.count("gpu.queue_delay_ns") } else { None };
+    let delay = if is_leaf(span) { span.count(keys::GPU_QUEUE_DELAY_NS) } else { None };
     span.start.saturating_sub(delay.unwrap_or(0))
 }

@@ -1,6 +1,6 @@
 //! OpenTelemetry's span limits, and the last resort for a span too large for any request.
 
-use kernspan_engine::{Attribute, Extras, Span, Text, TraceState, Value};
+use kernspan_model::{Attribute, Extras, Span, Text, TraceState, Value, keys};
 
 const DEFAULT_COUNT: usize = 128;
 
@@ -159,6 +159,6 @@ pub(crate) fn abridge(span: &Span) -> Span {
     if span.trace_state.len() > kernspan_probe::MAX_TEXT {
         span.trace_state = TraceState::default();
     }
-    span.attributes.push(("kernspan.abridged".into(), Value::Bool(true)));
+    span.attributes.push((keys::ABRIDGED.into(), Value::Bool(true)));
     span
 }

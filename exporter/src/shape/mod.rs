@@ -12,15 +12,16 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernspan_engine::conventions::{API_SCOPE, COUNTER_SCOPE};
-use kernspan_engine::{Counts, Resource, Sink, Span};
+use kernspan_engine::Sink;
+use kernspan_model::keys::{API_SCOPE, COUNTER_SCOPE};
+use kernspan_model::{Counts, Resource, Span};
 use kernspan_probe::warn;
 
-use crate::Format;
-use crate::losses::LossNotes;
 use crate::pipeline::Pipeline;
 use budget::Budget;
 use fold::Folder;
+use kernspan_formats::otlp::Format;
+use kernspan_formats::otlp::losses::LossNotes;
 pub(crate) use limits::{Limits, abridge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

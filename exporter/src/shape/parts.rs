@@ -7,8 +7,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{
-    Link, MADE_UP_SCOPE, Parentage, Recent, Resource, Span, Text, TraceState, Value,
+use kernspan_model::{
+    BoundedMap, Link, MADE_UP_SCOPE, Parentage, Resource, Span, Text, TraceState, Value, keys,
 };
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,22 +45,19 @@ pub(super) struct Shared {
     pub expects_late_leaves: bool,
     pub now: Instant,
     /// By the low half of the trace id, and the span id.
-    sent: Recent<(u64, u64), Sent>,
+    sent: BoundedMap<(u64, u64), Sent>,
     ids: Ids,
 }
 
 impl Shared {
     pub fn new(budget: usize) -> Self {
         let full = budget - (budget / 10).max(24).min(budget / 2);
-        let (sent, ids) = (Recent::default(), Ids::new());
+        let (sent, ids) = (BoundedMap::new(REMEMBERED_SPANS), Ids::new());
         Self { full, half: full / 2, expects_late_leaves: false, now: Instant::now(), sent, ids }
     }
 
     fn remember(&mut self, key: (u64, u64), sent: Sent) {
         self.sent.insert(key, sent);
-        if self.sent.new_len() >= REMEMBERED_SPANS {
-            self.sent.age(drop);
-        }
     }
 }
 
@@ -352,8 +349,8 @@ impl Parts {
         });
         let mut root = part.made_up(part.root.span, 0, "continuation".into(), part.times);
         let origin = format!("{:032x}", self.open[0].root.trace_id());
-        root.attributes.push(("kernspan.trace.origin".into(), Value::Text(origin.into())));
-        root.attributes.push(("kernspan.trace.part".into(), Value::Int(part.number.into())));
+        root.attributes.push((keys::TRACE_ORIGIN.into(), Value::Text(origin.into())));
+        root.attributes.push((keys::TRACE_PART.into(), Value::Int(part.number.into())));
         root.links.push(part.link("previous", part.previous));
         next.put(&self.resource, &root, Origin::MadeUp);
     }

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use kernspan_engine::conventions::GPU_SCOPE;
-use kernspan_engine::{Event, Value};
+use kernspan_model::keys::GPU_SCOPE;
+use kernspan_model::{Event, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{Json, MessageBuilder};
+use kernspan_formats::otlp::{Json, MessageBuilder};
 
 impl Outflow for Vec<(Span, Origin)> {
     fn put(&mut self, _: &Arc<Resource>, span: &Span, origin: Origin) {

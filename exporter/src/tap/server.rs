@@ -5,8 +5,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use kernspan_analysis::{Profiler, Role, Window};
-use kernspan_engine::{Cause, Counts, Resource, Sink, Span, Value};
+use kernspan_analysis::{Profiler, Window};
+use kernspan_engine::Sink;
+use kernspan_model::{Cause, Counts, Resource, Span, Value};
+use kernspan_model::{Role, keys};
 use kernspan_probe::os::{Admission, Door};
 
 /// Later ones wait for their turn.
@@ -100,8 +102,9 @@ impl Sink for Taps {
 
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         for Client { pid, since, stage, .. } in &mut self.clients {
-            let is_its =
-                |(key, value): &(_, _)| key == "process.pid" && *value == Value::Int((*pid).into());
+            let is_its = |(key, value): &(_, _)| {
+                key == keys::PROCESS_PID && *value == Value::Int((*pid).into())
+            };
             let is_new = |span: &&Span| match Role::of(span) {
                 Role::Work(work) => work.launch_time(span) >= *since,
                 _ => span.start >= *since,

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Cause, Counts, Engine, Options};
+use kernspan_engine::{Engine, Options};
 pub(super) use kernspan_exporter::{Adapter, Settings};
+use kernspan_model::{Cause, Counts};
 use kernspan_probe::resource::Source;
 use kernspan_probe::{os, process, sudden_exit, warn};
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::{
-    Diff, Events, KeepSlow, Keeper, Moment, Profiler, Question, Run, Style, Visitor, Window,
-    explain,
+    Diff, Events, Moment, Profiler, Question, Run, Style, Visitor, Window, explain,
 };
-use kernspan_engine::{Counts, Resource, Retention, Sink, Span, Urgency};
-use kernspan_exporter::read::TraceFile;
+use kernspan_engine::{Retention, Sink, Urgency};
 use kernspan_exporter::{Adapter, Settings};
+use kernspan_formats::read::TraceFile;
+use kernspan_model::{Counts, Resource, Span};
 use kernspan_probe::setting::FOREVER;
+use kernspan_processors::{SamplingPolicy, TailSampler};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 
@@ -95,7 +96,7 @@ fn diff(batches: &[Batch], _: &Counts) {
 }
 
 fn keep_slow(batches: &[Batch], _: &Counts) {
-    let mut keeper = Keeper::new(KeepSlow {
+    let mut sampler = TailSampler::new(SamplingPolicy {
         slow_over: None,
         size_field: Some("value".into()),
         baseline: 0.0,
@@ -104,14 +105,14 @@ fn keep_slow(batches: &[Batch], _: &Counts) {
     });
     let release = &mut |_: &_, _: &[_]| {};
     for (resource, spans) in batches {
-        keeper.take(resource, spans, release);
-        keeper.advance(
+        sampler.take(resource, spans, release);
+        sampler.advance(
             &(),
             if spans[0].thread == 2 { Urgency::Flush } else { Urgency::Routine },
             release,
         );
     }
-    keeper.advance(&(), Urgency::End, release);
+    sampler.advance(&(), Urgency::End, release);
 }
 
 fn feed(sink: &mut dyn Sink, batches: &[Batch], counts: &Counts) {

@@ -1,5 +1,5 @@
 //! Turns bytes into choices, so that a short input reaches the values that matter. A change here
-//! changes what the cases in `fuzz/cases` mean.
+//! changes what the cases in `tests/fuzz/cases` mean.
 
 pub struct Dice<'a>(pub &'a [u8]);
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use kernspan_engine::{Attribute, Counts, Event, Link, Resource, Span, Text, Value, set_attribute};
+use kernspan_model::{Attribute, Counts, Event, Link, Resource, Span, Text, Value, set_attribute};
 use kernspan_probe::SpanContext;
 
 use crate::consumers::{self, path_of, read};

@@ -1,5 +1,5 @@
 //! What must hold of our parsers for any input. Each check panics if it does not. `scripts/fuzz`
-//! searches for such inputs, and this crate's test replays those in `fuzz/cases`.
+//! searches for such inputs, and this crate's test replays those in `tests/fuzz/cases`.
 
 #![forbid(unsafe_code)]
 

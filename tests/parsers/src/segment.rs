@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
-use kernspan_engine::{Resource, Sink, Span, step_through};
+use kernspan_engine::{Sink, step_through};
+use kernspan_model::{Resource, Span};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::Scribbler;
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::{Counts, Resource, Span, Value};
 use kernspan_exporter::Settings;
+use kernspan_model::{Counts, Resource, Span, Value};
 use kernspan_probe::{Sampler, SpanContext, domains};
 
 use crate::consumers::send;

@@ -6,7 +6,7 @@
 mod operations;
 mod waits;
 
-use kernspan_engine::Text;
+use kernspan_model::Text;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Blame, Breakdown, Entry, Key, Phase, QUEUE_PHASE, Timeline};
@@ -14,8 +14,8 @@ use super::node::{Node, Part};
 use super::others::{Lane, Others, Piece, covered};
 use super::survey::Owners;
 use super::tree::Tree;
-use crate::CallKind;
-use crate::coverage::Interval;
+use kernspan_model::CallKind;
+use kernspan_model::intervals::Interval;
 use operations::{Operation, launches_without_work, operations};
 
 pub(super) const UNKNOWN_WORK: &str = "unknown work";
@@ -40,7 +40,7 @@ struct Walk<'a> {
 }
 
 /// `nodes` holds all beneath `root`, and `work` all device work of that time. Both may hold more.
-pub(crate) fn follow<'a>(
+pub fn follow<'a>(
     root: &'a Node,
     nodes: &[&'a Node],
     work: impl IntoIterator<Item = &'a Node>,

@@ -2,11 +2,11 @@
 
 use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
 use super::{BETWEEN_STEPS, START_LATENCY, UNKNOWN_WORK, Walk};
-use crate::coverage::overlap;
 use crate::explain::breakdown::Key;
 use crate::explain::node::{ANY_DEVICE, Work};
 use crate::explain::others::{Lane, Piece, covered};
 use crate::explain::tree::{Between, Stretch};
+use kernspan_model::intervals::overlap;
 
 /// Work that starts so soon after that of another stream is taken to have waited for it.
 const HANDOVER_NS: u64 = 200_000;

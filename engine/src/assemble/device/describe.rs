@@ -4,9 +4,10 @@ use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, Kern
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
-use crate::conventions::{API_SCOPE, GPU_SCOPE};
-use crate::names::{Names, intern};
-use crate::{Span, Text, Value};
+use crate::names::Names;
+use kernspan_model::intern;
+use kernspan_model::keys::{API_SCOPE, GPU_SCOPE};
+use kernspan_model::{Span, Text, Value, keys};
 
 #[derive(Default)]
 pub(super) struct Label {
@@ -62,37 +63,39 @@ pub(super) fn work(
         };
     }
     let int = |number: u32| Value::Int(number.into());
-    add!("gpu.op", Value::Text(op.into()));
-    add!("gpu.api", Value::Text(api.into()));
-    add!("gpu.device.index", int(work.device));
-    for (key, id) in ["gpu.device.name", "gpu.device.uuid"].into_iter().zip(work.device_names) {
+    add!(keys::GPU_OP, Value::Text(op.into()));
+    add!(keys::GPU_API, Value::Text(api.into()));
+    add!(keys::GPU_DEVICE_INDEX, int(work.device));
+    for (key, id) in
+        [keys::GPU_DEVICE_NAME, keys::GPU_DEVICE_UUID].into_iter().zip(work.device_names)
+    {
         if let Some(text) = names.by_id(id) {
             add!(key, Value::Text(text.clone()));
         }
     }
-    add!("gpu.context.id", int(work.context));
-    add!("gpu.stream.id", int(work.stream));
+    add!(keys::GPU_CONTEXT_ID, int(work.context));
+    add!(keys::GPU_STREAM_ID, int(work.stream));
     if let Some(queue) = work.queue {
-        add!("gpu.queue.id", int(queue));
+        add!(keys::GPU_QUEUE_ID, int(queue));
     }
-    add!("gpu.correlation_id", int(work.correlation));
-    add!("gpu.queue_delay_ns", work.start_ns.saturating_sub(launch_ns).into());
+    add!(keys::GPU_CORRELATION_ID, int(work.correlation));
+    add!(keys::GPU_QUEUE_DELAY_NS, work.start_ns.saturating_sub(launch_ns).into());
     if work.bytes != 0 {
-        add!("gpu.bytes", work.bytes.into());
+        add!(keys::GPU_BYTES, work.bytes.into());
     }
     if work.graph != 0 {
-        add!("gpu.graph.id", int(work.graph));
+        add!(keys::GPU_GRAPH_ID, int(work.graph));
     }
     if work.shape != KernelShape::default() {
-        add!("gpu.grid", Value::Triple(work.shape.grid));
-        add!("gpu.block", Value::Triple(work.shape.block));
+        add!(keys::GPU_GRID, Value::Triple(work.shape.grid));
+        add!(keys::GPU_BLOCK, Value::Triple(work.shape.block));
     }
     if work.api == DeviceApi::Cuda && work.op == DeviceOp::Kernel {
-        add!("gpu.kernel.registers", int(work.shape.registers));
-        add!("gpu.kernel.shared_memory_bytes", int(work.shape.shared_memory));
+        add!(keys::GPU_KERNEL_REGISTERS, int(work.shape.registers));
+        add!(keys::GPU_KERNEL_SHARED_MEMORY_BYTES, int(work.shape.shared_memory));
     }
     if let Some(symbol) = label.symbol {
-        add!("gpu.kernel.symbol", Value::Text(symbol));
+        add!(keys::GPU_KERNEL_SYMBOL, Value::Text(symbol));
     }
 }
 
@@ -104,9 +107,10 @@ pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
         CallRole::Other => "other",
     };
     (span.scope, span.name, span.thread) = (API_SCOPE.into(), name, call.thread);
-    span.attributes.push(("gpu.call".into(), Value::Text(role.into())));
-    span.attributes.push(("gpu.correlation_id".into(), Value::Int(call.correlation.into())));
+    span.attributes.push((keys::GPU_CALL.into(), Value::Text(role.into())));
+    span.attributes.push((keys::GPU_CORRELATION_ID.into(), Value::Int(call.correlation.into())));
     if call.role == CallRole::Poll {
-        span.attributes.push(("gpu.call.count".into(), Value::Int(i64::from(call.repeats) + 1)));
+        span.attributes
+            .push((keys::GPU_CALL_COUNT.into(), Value::Int(i64::from(call.repeats) + 1)));
     }
 }

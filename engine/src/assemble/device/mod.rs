@@ -12,11 +12,11 @@ use super::history::Owner;
 use super::partial::Output;
 use super::thread::Threads;
 use super::{MAX_WAITING, parentage};
-use crate::counts::Blemish;
 use crate::names::Names;
 use crate::timeline::Timeline;
-use crate::{Cause, Counts, Parentage, Span, Text, Value};
 use describe::{Describer, Label};
+use kernspan_model::Blemish;
+use kernspan_model::{Cause, Counts, Parentage, Span, Text, Value, keys};
 use launches::{Launches, Origin};
 use spins::{Call, Spins};
 use unmarked::UnmarkedRoots;
@@ -251,7 +251,7 @@ impl DeviceJoin {
     ) {
         if origin.owner == Owner::Unknown {
             output.counts[Blemish::Orphan] += 1;
-            span.attributes.push(("kernspan.incomplete".into(), Value::Bool(true)));
+            span.attributes.push((keys::INCOMPLETE.into(), Value::Bool(true)));
         }
         let parent = match origin.owner {
             Owner::Span(context) => context,

@@ -4,7 +4,7 @@ use kernspan_probe::{CallRole, DeviceCall};
 
 use super::SECOND_NS;
 use super::launches::Origin;
-use crate::Text;
+use kernspan_model::Text;
 
 /// A probe holds the newest polls of a spin back for less than this.
 const PATIENCE_NS: u64 = 10 * DeviceCall::MAX_POLL_GAP_NS;

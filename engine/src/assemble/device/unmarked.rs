@@ -4,9 +4,9 @@ use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
 use super::{Ids, SECOND_NS, View};
-use crate::Span;
 use crate::assemble::partial::{Output, Partial};
-use crate::conventions::GPU_SCOPE;
+use kernspan_model::Span;
+use kernspan_model::keys::GPU_SCOPE;
 
 struct Root {
     partial: Partial,

@@ -208,9 +208,8 @@ fn our_attributes_scopes_and_metrics_keep_their_names() {
     for folder in ["analysis", "device", "engine", "exporter", "itt-bridge", "sdk"] {
         add_own_names(&in_repository(folder).join("src"), &mut names);
     }
-    let losses = kernspan_engine::Cause::ALL.map(|cause| cause.key());
-    names
-        .extend(losses.map(|key| format!("{}{key}", kernspan_engine::conventions::DROPPED_PREFIX)));
+    let losses = kernspan_model::Cause::ALL.map(|cause| cause.key());
+    names.extend(losses.map(|key| format!("{}{key}", kernspan_model::keys::DROPPED_PREFIX)));
     let found = Path::new(env!("CARGO_TARGET_TMPDIR")).join("attributes.json");
     let found = trace_of(found, names.iter().map(|name| ("names", name.as_str())));
     let lock = in_repository("tests/e2e/attributes.lock").canonicalize().unwrap();

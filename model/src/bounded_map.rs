@@ -1,0 +1,68 @@
+//! A hash map with generational eviction, which takes constant time for each entry.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+/// Entries are inserted into the young generation. When that is full, the old generation is evicted
+/// and the young one takes its place. So it holds the latest `generation` entries at least, and twice
+/// as many at most.
+#[derive(Clone)]
+pub struct BoundedMap<K, V> {
+    young: FxHashMap<K, V>,
+    old: FxHashMap<K, V>,
+    generation: usize,
+}
+
+impl<K: Hash + Eq, V> BoundedMap<K, V> {
+    /// With `usize::MAX`, only [`evict`](Self::evict) ends a generation.
+    pub fn new(generation: usize) -> Self {
+        Self { young: FxHashMap::default(), old: FxHashMap::default(), generation }
+    }
+
+    /// The value of `key` in either generation.
+    #[inline]
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.young.get(key).or_else(|| self.old.get(key))
+    }
+
+    /// Adds an entry.
+    #[inline]
+    pub fn insert(&mut self, key: K, value: V) {
+        self.insert_evicting(key, value, drop);
+    }
+
+    /// Adds an entry, and gives `evicted` the values that go to make room.
+    #[inline]
+    pub fn insert_evicting(&mut self, key: K, value: V, evicted: impl FnMut(V)) {
+        self.young.insert(key, value);
+        if self.young.len() >= self.generation {
+            self.evict(evicted);
+        }
+    }
+
+    /// The value of `key`, or a new one. It moves to the young generation, so entries in use stay.
+    #[inline]
+    pub fn touch(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
+        if self.young.len() >= self.generation && !self.young.contains_key(&key) {
+            let value = self.old.remove(&key).unwrap_or_else(new);
+            self.evict(drop);
+            return self.young.entry(key).or_insert(value);
+        }
+        self.young.entry(key).or_insert_with_key(|key| self.old.remove(key).unwrap_or_else(new))
+    }
+
+    /// Removes `key` from both generations.
+    #[inline(always)]
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        let old = if self.old.is_empty() { None } else { self.old.remove(key) };
+        if self.young.is_empty() { old } else { self.young.remove(key).or(old) }
+    }
+
+    /// Ends a generation now, and gives `evicted` the values of the old one.
+    #[inline(never)]
+    pub fn evict(&mut self, evicted: impl FnMut(V)) {
+        self.old.drain().map(|(_, value)| value).for_each(evicted);
+        std::mem::swap(&mut self.young, &mut self.old);
+    }
+}

@@ -1,0 +1,249 @@
+//! What became of every span: recorded = exported + folded + dropped.
+
+use std::fmt;
+use std::ops::{AddAssign, Index, IndexMut};
+
+use kernspan_probe::FlushReport;
+
+/// Why spans were dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The process wrote faster than the engine and its destinations took.
+    PoolFull,
+    /// Markers were nested too deep.
+    TooDeep,
+    /// The vendor library gave impossible times.
+    InvalidTime,
+    /// The vendor library had no room for their records.
+    Vendor,
+    /// A destination failed, refused them, or did not take them in time.
+    Export,
+    /// Markers began while their thread was inside another marker's call.
+    Interrupted,
+}
+
+impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 6] = [
+        Self::PoolFull,
+        Self::TooDeep,
+        Self::InvalidTime,
+        Self::Vendor,
+        Self::Export,
+        Self::Interrupted,
+    ];
+
+    /// A stable name, for programs.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::PoolFull => "pool_full",
+            Self::TooDeep => "too_deep",
+            Self::InvalidTime => "invalid_time",
+            Self::Vendor => "vendor",
+            Self::Export => "export",
+            Self::Interrupted => "interrupted",
+        }
+    }
+
+    /// What happened to such spans, to follow "they".
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::PoolFull => "found the pool full (KERNSPAN_POOL_MIB sets its size)",
+            Self::TooDeep => "were nested too deep",
+            Self::InvalidTime => "had impossible device times, or were still running at the end",
+            Self::Vendor => "were dropped by the vendor's library",
+            Self::Export => "did not reach a destination",
+            Self::Interrupted => "interrupted another marker, as from a signal handler",
+        }
+    }
+}
+
+/// Something amiss that cost no whole span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "`explanation` says what each is")]
+pub enum Blemish {
+    Detail,
+    Unmatched,
+    Unfinished,
+    Orphan,
+    Garbled,
+    Cut,
+    Unnamed,
+    TooManyOpen,
+    TurnedAway,
+    Handoff,
+    Unread,
+    Removed,
+}
+
+impl Blemish {
+    const ALL: [Self; 12] = [
+        Self::Detail,
+        Self::Unmatched,
+        Self::Unfinished,
+        Self::Orphan,
+        Self::Garbled,
+        Self::Cut,
+        Self::Unnamed,
+        Self::TooManyOpen,
+        Self::TurnedAway,
+        Self::Handoff,
+        Self::Unread,
+        Self::Removed,
+    ];
+
+    fn explanation(self) -> &'static str {
+        match self {
+            Self::Detail => "fields, events or ends left out for lack of room",
+            Self::Unmatched => "ITT or NVTX calls with nothing to end or describe",
+            Self::Unfinished => "spans that never ended",
+            Self::Orphan => "device operations whose marker is unknown",
+            Self::Garbled => "stretches of overwritten shared memory",
+            Self::Cut => "names or values cut to their limit",
+            Self::Unnamed => "ITT or NVTX names past the limit of distinct ones",
+            Self::TooManyOpen => "spans ended early because too many were open",
+            Self::TurnedAway => "processes that were not traced",
+            Self::Handoff => "hand-offs forgotten because too many were waiting",
+            Self::Unread => "processes whose last spans were neither read nor counted in time",
+            Self::Removed => "spans taken out of the file",
+        }
+    }
+}
+
+/// The counts of one process, or of all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Spans delivered to every destination.
+    pub exported: u64,
+    /// Spans left out by policy: unsampled, or kept from the network.
+    pub folded: u64,
+    dropped: [u64; FlushReport::CAUSES],
+    blemishes: [u64; Blemish::ALL.len()],
+}
+
+impl Counts {
+    /// Spans lost, for any cause.
+    pub fn dropped(&self) -> u64 {
+        self.dropped.iter().copied().fold(0, u64::saturating_add)
+    }
+
+    /// All spans that the program began.
+    pub fn recorded(&self) -> u64 {
+        self.exported.saturating_add(self.folded).saturating_add(self.dropped())
+    }
+
+    /// Whether there is no loss of any kind to tell of.
+    pub fn is_clean(&self) -> bool {
+        self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
+    }
+
+    /// Whether every process was read to its end. If not, these counts are too low.
+    pub fn is_complete(&self) -> bool {
+        self[Blemish::Unread] == 0
+    }
+
+    /// In how many places records were overwritten or cut short, with no telling what was lost.
+    pub fn damage(&self) -> u64 {
+        self[Blemish::Garbled].saturating_add(self[Blemish::Unread])
+    }
+
+    /// Adds to [`damage`](Self::damage).
+    pub fn add_damage(&mut self, places: u64) {
+        self[Blemish::Garbled] = self[Blemish::Garbled].saturating_add(places);
+    }
+
+    /// Of a file: how many spans were written to it, and are no longer there.
+    pub fn removed(&self) -> u64 {
+        self[Blemish::Removed]
+    }
+
+    /// Adds to [`removed`](Self::removed).
+    pub fn add_removed(&mut self, spans: u64) {
+        self[Blemish::Removed] = self.removed().saturating_add(spans);
+    }
+
+    /// The losses of a sink that has been shown `seen` spans. Those of other sinks are none of its own.
+    pub fn for_sink(&self, seen: u64) -> Self {
+        let handed = self.exported.saturating_add(self.folded).saturating_add(self[Cause::Export]);
+        let mut counts = self.losses_since(&Self::default());
+        counts[Cause::Export] = handed.saturating_sub(seen);
+        counts
+    }
+
+    /// The dropped and removed spans and the damage that have been added to `earlier`.
+    pub fn losses_since(&self, earlier: &Self) -> Self {
+        let mut new = Self::default();
+        Cause::ALL.into_iter().for_each(|it| new[it] = self[it].saturating_sub(earlier[it]));
+        new.add_damage(self.damage().saturating_sub(earlier.damage()));
+        new.add_removed(self.removed().saturating_sub(earlier.removed()));
+        new
+    }
+
+    /// A clause for each cause that has lost spans, each after a semicolon.
+    pub fn losses(&self) -> String {
+        let causes = Cause::ALL.into_iter().filter(|cause| self[*cause] > 0);
+        causes
+            .map(|cause| format!("; {} lost: they {}", self[cause], cause.explanation()))
+            .collect()
+    }
+
+    /// The same for what is amiss besides.
+    pub fn blemishes(&self) -> String {
+        let blemishes = Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0);
+        blemishes.map(|it| format!("; {}: {}", it.explanation(), self[it])).collect()
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} spans exported", self.exported, self.recorded())?;
+        if self.folded > 0 {
+            write!(f, "; {} folded", self.folded)?;
+        }
+        write!(f, "{}{}", self.losses(), self.blemishes())
+    }
+}
+
+macro_rules! index_by {
+    ($kind:ty, $counters:ident) => {
+        impl Index<$kind> for Counts {
+            type Output = u64;
+
+            fn index(&self, kind: $kind) -> &u64 {
+                &self.$counters[kind as usize]
+            }
+        }
+
+        impl IndexMut<$kind> for Counts {
+            fn index_mut(&mut self, kind: $kind) -> &mut u64 {
+                &mut self.$counters[kind as usize]
+            }
+        }
+    };
+}
+index_by!(Cause, dropped);
+index_by!(Blemish, blemishes);
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.exported += other.exported;
+        self.folded += other.folded;
+        // Some of these come from shared memory, so they can be anything.
+        let ours = self.dropped.iter_mut().chain(&mut self.blemishes);
+        for (ours, theirs) in ours.zip(other.dropped.into_iter().chain(other.blemishes)) {
+            *ours = ours.saturating_add(theirs);
+        }
+    }
+}
+
+impl From<Counts> for FlushReport {
+    fn from(Counts { exported, folded, dropped, .. }: Counts) -> Self {
+        Self { exported, folded, dropped }
+    }
+}
+
+impl From<FlushReport> for Counts {
+    fn from(FlushReport { exported, folded, dropped }: FlushReport) -> Self {
+        Self { exported, folded, dropped, ..Self::default() }
+    }
+}

@@ -1,0 +1,88 @@
+//! Which resources are one process, and which numbers in two processes are one device.
+
+use std::sync::Arc;
+
+use crate::{Resource, Value, keys};
+use rustc_hash::FxHashMap;
+
+use crate::DeviceWork;
+
+/// Past this many, all are forgotten, and one that is still alive gets a new number.
+const MAX_PROCESSES: usize = 50_000;
+
+/// A process, as far as its resource tells.
+#[derive(Clone, Debug, Default)]
+pub struct ProcessKey {
+    /// Counts from zero in the order in which processes are first seen.
+    pub number: u32,
+    /// `process.pid`.
+    pub pid: Option<u32>,
+    /// `host.name`.
+    pub host: String,
+    /// `service.name`.
+    pub service: String,
+}
+
+impl ProcessKey {
+    /// Its name and process id, for people.
+    pub fn title(&self) -> String {
+        let service = if self.service.is_empty() { "process" } else { &self.service };
+        self.pid.map_or_else(|| service.to_owned(), |pid| format!("{service} {pid}"))
+    }
+}
+
+/// Numbers the processes. One has several resources if it sets its attributes after its first span.
+#[derive(Clone, Default)]
+pub struct Processes {
+    numbers: FxHashMap<String, u32>,
+    count: u32,
+    last: Option<(Arc<Resource>, Arc<ProcessKey>)>,
+}
+
+impl Processes {
+    /// The process of `resource`.
+    pub fn of(&mut self, resource: &Arc<Resource>) -> Arc<ProcessKey> {
+        if let Some((_, key)) = self.last.as_ref().filter(|(last, _)| Arc::ptr_eq(last, resource)) {
+            return Arc::clone(key);
+        }
+        let value = |key: &str| resource.attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
+        let text = |key| value(key).and_then(Value::as_text).map_or("", |text| text).to_owned();
+        let pid =
+            value(keys::PROCESS_PID).and_then(Value::as_int).and_then(|pid| pid.try_into().ok());
+        let (host, service) = (text(keys::HOST_NAME), text(keys::SERVICE_NAME));
+        // Containers often run as process 1, so with no host name, a process id says little.
+        let identity = match pid {
+            Some(pid) if !host.is_empty() => format!("{pid} {host}"),
+            _ => format!("{:?}", resource.attributes),
+        };
+        if self.numbers.len() >= MAX_PROCESSES {
+            self.numbers.clear();
+        }
+        let number = *self.numbers.entry(identity).or_insert_with(|| {
+            self.count = self.count.wrapping_add(1);
+            self.count.wrapping_sub(1)
+        });
+        let key = Arc::new(ProcessKey { number, pid, host, service });
+        Arc::clone(&self.last.insert((Arc::clone(resource), key)).1)
+    }
+}
+
+/// One physical device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKey {
+    /// By its host and UUID, which all processes that use it share.
+    Shared(String, String),
+    /// By its process, API and index, for lack of a UUID.
+    Private(u32, String, u64),
+}
+
+impl DeviceKey {
+    /// The device that did `work` for `process`.
+    pub fn of(process: &ProcessKey, work: &DeviceWork<'_>) -> Self {
+        // Some drivers leave the UUID zero.
+        match work.device_uuid.trim_start_matches(['0', '-']) {
+            "" => Self::Private(process.number, work.api.to_owned(), work.device_index),
+            _ => Self::Shared(process.host.clone(), work.device_uuid.to_owned()),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Every scope name and attribute key that kernspan writes or reads. They are public names, and last.
+
+/// The scope of device work.
+pub const GPU_SCOPE: &str = "kernspan.gpu";
+/// The scope of calls of a vendor's API.
+pub const API_SCOPE: &str = "kernspan.api";
+/// The scope of spans that each hold some samples of the counter that they are named after.
+pub const COUNTER_SCOPE: &str = "kernspan.counters";
+/// The name of the events of such a span.
+pub const SAMPLE: &str = "sample";
+/// On such an event: the counter's value, an integer or a float.
+pub const SAMPLE_VALUE: &str = "value";
+/// On such a span: the counter's domain, if it has one.
+pub const COUNTER_DOMAIN: &str = "kernspan.domain";
+
+/// The name of `thread.id`, on the outermost spans of a thread that has been given one.
+pub const THREAD_NAME: &str = "thread.name";
+/// True on a marker that is tied to no thread, and so need not nest with those of `thread.id`.
+pub const ASYNC: &str = "kernspan.async";
+/// With a cause's key, on a resource that has no spans: so many more are missing from the file.
+pub const DROPPED_PREFIX: &str = "kernspan.dropped.";
+/// On a link: why it is there.
+pub const LINK: &str = "kernspan.link";
+
+/// The scope of a span that stands in for a batch step in a member's trace.
+pub const BATCH_SCOPE: &str = "kernspan.batch";
+/// On such a span: how many steps in a row it stands for, if more than one.
+pub const BATCH_STEPS: &str = "kernspan.batch.steps";
+/// The reason of a step's link to a member.
+pub const MEMBER_LINK: &str = "member";
+/// The reason of a stand-in's link to its step.
+pub const STEP_LINK: &str = "step";
+
+/// As a field or an event: the code asks for this span's request to be kept whole.
+pub const KEEP: &str = "kernspan.keep";
+/// On a request's root: why it was kept whole.
+pub const KEPT: &str = "kernspan.kept";
+/// On a request's root: the value of its size field.
+pub const SIZE: &str = "kernspan.size";
+
+/// `cuda`, `level_zero` or `opencl`.
+pub const GPU_API: &str = "gpu.api";
+/// What device work is: `kernel`, `copy`, `fill` or `graph`.
+pub const GPU_OP: &str = "gpu.op";
+/// The size of a copy or a fill.
+pub const GPU_BYTES: &str = "gpu.bytes";
+/// A kernel's blocks in three dimensions.
+pub const GPU_GRID: &str = "gpu.grid";
+/// The threads of one block in three dimensions.
+pub const GPU_BLOCK: &str = "gpu.block";
+/// What an API call is for; see [`CallKind`](crate::CallKind).
+pub const GPU_CALL: &str = "gpu.call";
+/// How many polls in a row one span stands for.
+pub const GPU_CALL_COUNT: &str = "gpu.call.count";
+/// The vendor's context.
+pub const GPU_CONTEXT_ID: &str = "gpu.context.id";
+/// Shared by an API call and the device work that it launched.
+pub const GPU_CORRELATION_ID: &str = "gpu.correlation_id";
+/// The device's number within its process and API.
+pub const GPU_DEVICE_INDEX: &str = "gpu.device.index";
+/// The device's product name.
+pub const GPU_DEVICE_NAME: &str = "gpu.device.name";
+/// The device's identity across processes.
+pub const GPU_DEVICE_UUID: &str = "gpu.device.uuid";
+/// The graph that the work belongs to.
+pub const GPU_GRAPH_ID: &str = "gpu.graph.id";
+/// The registers of each thread.
+pub const GPU_KERNEL_REGISTERS: &str = "gpu.kernel.registers";
+/// The shared memory of each block.
+pub const GPU_KERNEL_SHARED_MEMORY_BYTES: &str = "gpu.kernel.shared_memory_bytes";
+/// The kernel's name before demangling.
+pub const GPU_KERNEL_SYMBOL: &str = "gpu.kernel.symbol";
+/// The hardware queue.
+pub const GPU_QUEUE_ID: &str = "gpu.queue.id";
+/// From the launch to the start of the work.
+pub const GPU_QUEUE_DELAY_NS: &str = "gpu.queue_delay_ns";
+/// The stream.
+pub const GPU_STREAM_ID: &str = "gpu.stream.id";
+
+/// True on a span that was cut down to fit in one message.
+pub const ABRIDGED: &str = "kernspan.abridged";
+/// How many spans were folded into this one.
+pub const FOLDED_SPANS: &str = "kernspan.folded.spans";
+/// How many of those were kernels.
+pub const FOLDED_KERNELS: &str = "kernspan.folded.kernels";
+/// The time of their device work.
+pub const FOLDED_GPU_TIME_NS: &str = "kernspan.folded.gpu_time_ns";
+/// The bytes that they copied.
+pub const FOLDED_BYTES: &str = "kernspan.folded.bytes";
+/// The names with the most device time among them.
+pub const FOLDED_TOP_KERNELS: &str = "kernspan.folded.top_kernels";
+/// True on device work whose marker is unknown.
+pub const INCOMPLETE: &str = "kernspan.incomplete";
+/// On a request's root: why it would have been kept, but for the rate limit.
+pub const NOT_KEPT: &str = "kernspan.not_kept";
+/// True on a span that never ended.
+pub const UNFINISHED: &str = "kernspan.unfinished";
+/// In a part of a split trace: the id of the whole trace.
+pub const TRACE_ORIGIN: &str = "kernspan.trace.origin";
+/// In a part of a split trace: its number.
+pub const TRACE_PART: &str = "kernspan.trace.part";
+
+/// On a resource: its host.
+pub const HOST_NAME: &str = "host.name";
+/// On a resource: its process id.
+pub const PROCESS_PID: &str = "process.pid";
+/// On a resource: its service.
+pub const SERVICE_NAME: &str = "service.name";
+/// On a resource: one instance of its service.
+pub const SERVICE_INSTANCE_ID: &str = "service.instance.id";
+/// The thread that a span began on.
+pub const THREAD_ID: &str = "thread.id";
+
+/// Whether markers of this domain are the phases of a request.
+#[inline]
+pub fn is_phase(scope: &str) -> bool {
+    // One word is compared at each place, which for a short text beats setting up a search.
+    scope.as_bytes().windows(8).any(|part| part.first_chunk() == Some(b"::phases"))
+}
+
+/// Whether markers of this domain are operators.
+pub fn is_operator(scope: &str) -> bool {
+    scope.ends_with("::op") || scope.contains("::op::")
+}

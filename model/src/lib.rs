@@ -1,0 +1,29 @@
+//! The trace model that the engine, the span processors, the formats and the analyses share: spans,
+//! attribute keys, device work and requests. It is portable and does no I/O.
+//!
+//! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
+
+#![forbid(unsafe_code)]
+
+mod bounded_map;
+mod counts;
+mod folded;
+mod identity;
+pub mod intervals;
+pub mod keys;
+mod role;
+mod span;
+mod text;
+mod token_bucket;
+
+pub use bounded_map::BoundedMap;
+pub use counts::{Blemish, Cause, Counts};
+pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
+pub use identity::{DeviceKey, ProcessKey, Processes};
+pub use role::{CallKind, DeviceWork, Role};
+pub use span::{
+    Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,
+    TraceState, Value, set_attribute, value_of,
+};
+pub use text::{Text, intern};
+pub use token_bucket::TokenBucket;

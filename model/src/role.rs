@@ -1,0 +1,151 @@
+//! What kind of thing a span is, by the conventions of its scope and attributes.
+
+use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
+use crate::{Span, Text, Value, keys};
+
+/// What a span stands for.
+pub enum Role<'a> {
+    /// A marker, or any span of another SDK.
+    Marker,
+    /// A call of a vendor's API.
+    Call(CallKind),
+    /// A kernel, copy, fill or graph.
+    Work(DeviceWork<'a>),
+    /// The root of device work that has no marker.
+    Unmarked,
+    /// The samples of a counter.
+    Counter,
+}
+
+impl<'a> Role<'a> {
+    /// The role of `span`.
+    #[inline]
+    pub fn of(span: &'a Span) -> Self {
+        match &*span.scope {
+            GPU_SCOPE => DeviceWork::of(span).map_or(Self::Unmarked, Self::Work),
+            API_SCOPE => Self::Call(CallKind::of(span)),
+            COUNTER_SCOPE => Self::Counter,
+            _ => Self::Marker,
+        }
+    }
+}
+
+/// What a call of a vendor's API is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// It gives a device work.
+    Launch,
+    /// It blocks until work is done.
+    Wait,
+    /// It asks whether work is done.
+    Poll,
+    /// Anything else.
+    Other,
+}
+
+impl CallKind {
+    fn of(span: &Span) -> Self {
+        match span.attribute(keys::GPU_CALL).and_then(Value::as_text).map(|text| &**text) {
+            Some("launch") => Self::Launch,
+            Some("wait") => Self::Wait,
+            Some("poll") => Self::Poll,
+            _ => Self::Other,
+        }
+    }
+
+    /// As `gpu.call` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::Wait => "wait",
+            Self::Poll => "poll",
+            Self::Other => "other",
+        }
+    }
+}
+
+/// The `gpu.*` attributes of device work, gathered in one pass over them.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "each field is the attribute of its name")]
+pub struct DeviceWork<'a> {
+    pub op: &'a Text,
+    pub api: &'a str,
+    pub device_index: u64,
+    pub device_name: &'a str,
+    pub device_uuid: &'a str,
+    pub context: u64,
+    pub stream: Option<u64>,
+    pub queue: Option<u64>,
+    pub correlation: Option<u64>,
+    pub queue_delay_ns: Option<u64>,
+    pub bytes: Option<u64>,
+    /// `kernspan.incomplete`: its marker is unknown.
+    pub is_orphan: bool,
+}
+
+impl<'a> DeviceWork<'a> {
+    fn of(span: &'a Span) -> Option<Self> {
+        let mut work = Self {
+            op: span.attribute(keys::GPU_OP)?.as_text()?,
+            api: "",
+            device_index: 0,
+            device_name: "",
+            device_uuid: "",
+            context: 0,
+            stream: None,
+            queue: None,
+            correlation: None,
+            queue_delay_ns: None,
+            bytes: None,
+            is_orphan: false,
+        };
+        for (key, value) in &span.attributes {
+            match (&**key, value) {
+                (keys::GPU_API, Value::Text(text)) => work.api = text,
+                (keys::GPU_DEVICE_NAME, Value::Text(text)) => work.device_name = text,
+                (keys::GPU_DEVICE_UUID, Value::Text(text)) => work.device_uuid = text,
+                (keys::INCOMPLETE, Value::Bool(flag)) => work.is_orphan = *flag,
+                (key, Value::Int(number @ 0..)) => {
+                    let number = *number as u64;
+                    match key {
+                        keys::GPU_DEVICE_INDEX => work.device_index = number,
+                        keys::GPU_CONTEXT_ID => work.context = number,
+                        keys::GPU_STREAM_ID => work.stream = Some(number),
+                        keys::GPU_QUEUE_ID => work.queue = Some(number),
+                        keys::GPU_CORRELATION_ID => work.correlation = Some(number),
+                        keys::GPU_QUEUE_DELAY_NS => work.queue_delay_ns = Some(number),
+                        keys::GPU_BYTES => work.bytes = Some(number),
+                        _ => {}
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(work)
+    }
+
+    /// When the work of `span` was launched.
+    pub fn launch_time(&self, span: &Span) -> u64 {
+        span.start.saturating_sub(self.queue_delay_ns.unwrap_or(0))
+    }
+
+    /// The API as its makers write it.
+    pub fn api_title(&self) -> &'a str {
+        match self.api {
+            "cuda" => "CUDA",
+            "level_zero" => "Level Zero",
+            "opencl" => "OpenCL",
+            "" => "GPU",
+            other => other,
+        }
+    }
+
+    /// Its stream, or else its hardware queue, as a title.
+    pub fn lane_title(&self) -> String {
+        match (self.stream, self.queue) {
+            (Some(stream), _) => format!("Stream {stream}"),
+            (None, Some(queue)) => format!("Queue {queue}"),
+            (None, None) => "Queue".to_owned(),
+        }
+    }
+}
