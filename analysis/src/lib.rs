@@ -8,18 +8,21 @@
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 #[cfg(target_os = "linux")]
+pub mod baseline;
+#[cfg(target_os = "linux")]
 mod diff;
 mod durations;
 #[cfg(target_os = "linux")]
 mod events;
 #[cfg(target_os = "linux")]
-#[allow(missing_docs)]
-pub mod explain;
+mod explain;
 #[cfg(target_os = "linux")]
 mod profile;
 mod report;
 #[cfg(target_os = "linux")]
 mod requests;
+#[cfg(target_os = "linux")]
+mod survey;
 mod text;
 
 pub use durations::Durations;
@@ -30,9 +33,9 @@ pub use {
     diff::{Calls, Change, Diff, Run, Verdict},
     events::{EventList, Events, TimedEvent},
     explain::{
-        Behind, Cause, Explanation, Explanations, Kind, Moment, Question, Reader, RecentSpans,
-        Track, Visitor, explain,
+        Behind, Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, Track,
+        Visitor, explain,
     },
     profile::{Profiler, Window},
-    requests::{Choice, Group, Member, Request, Requests},
+    requests::{Group, Member, RequestLog, ShownRequest},
 };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_analysis::{Choice, Events, Profiler, Report, Requests, Style, Window};
+use kernspan_analysis::{Events, Group, Profiler, Report, RequestLog, Style, Window};
 use kernspan_model::{Cause, Counts, Resource, Span, Text, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
@@ -116,7 +116,7 @@ proptest! {
     #[test]
     fn the_order_of_spans_does_not_matter(spans in Just(request()).prop_shuffle()) {
         prop_assert_eq!(report(&spans), report(&request()));
-        prop_assert_eq!(choice(&spans).groups[0].requests[0].members.len(), 11);
+        prop_assert_eq!(choice(&spans)[0].requests[0].members.len(), 11);
     }
 
     #[test]
@@ -138,7 +138,7 @@ proptest! {
         prop_assert_eq!(report.incomplete, spans.iter().any(|span| span.start == 0 || span.end < span.start));
         prop_assert!(report.devices.iter().all(|device| device.busy_ns <= report.wall_ns));
         prop_assert!(report.to_string().starts_with("Wall time"));
-        prop_assert!(choice(&spans).groups.len() <= 3);
+        prop_assert!(choice(&spans).len() <= 3);
     }
 }
 
@@ -194,8 +194,7 @@ fn a_gap_between_requests_is_not_blamed_on_them() {
 #[test]
 fn unmarked_device_work_is_listed_after_all_requests() {
     let unmarked = |trace| span([trace, 1, 0], "kernspan.gpu", "unmarked device work", [0, 900]);
-    let groups =
-        choice(&[unmarked(1), unmarked(2), span([3, 1, 0], "d", "request", [0, 9])]).groups;
+    let groups = choice(&[unmarked(1), unmarked(2), span([3, 1, 0], "d", "request", [0, 9])]);
     assert_eq!(
         Vec::from_iter(groups.iter().map(|it| &it.name)),
         ["request", "unmarked device work"]
@@ -278,10 +277,10 @@ fn text_fits_any_width_and_cannot_drive_the_terminal() {
     assert!(report.render(&Style { colour: true, ..Style::default() }).contains("\x1b[1m"));
 }
 
-fn choice(spans: &[Span]) -> Choice {
-    let mut requests = Requests::default();
+fn choice(spans: &[Span]) -> Vec<Group> {
+    let mut requests = RequestLog::default();
     requests.add(&Arc::default(), spans);
-    requests.finish()
+    requests.finish(true)
 }
 
 #[test]
@@ -298,7 +297,7 @@ fn the_slowest_requests_and_a_typical_one_are_kept_whole() {
             ]
         });
         let load = span([1 << 40, 1, 0], "d", "load", [0, 1 << 30]);
-        let groups = choice(&spans.chain([load]).collect::<Vec<_>>()).groups;
+        let groups = choice(&spans.chain([load]).collect::<Vec<_>>());
         assert_eq!(groups.iter().map(|it| it.durations.count()).collect::<Vec<_>>(), [60_000, 1]);
         let (requests, typical) = (&groups[0].requests, groups[0].typical);
         let lengths: Vec<_> = requests.iter().map(|it| it.root.span.duration() / 1000).collect();
@@ -318,10 +317,10 @@ fn a_huge_request_keeps_its_longest_spans_and_counts_the_rest() {
             [id, id + if id.is_multiple_of(1000) { 9 } else { 1 }],
         )
     };
-    let mut requests = Requests::default();
+    let mut requests = RequestLog::default();
     (2..40_002).for_each(|id| requests.add(&Arc::default(), [&op(id)]));
     requests.add(&Arc::default(), [&span([1, 1, 0], "d", "main", [0, 50_000])]);
-    let groups = requests.finish().groups;
+    let groups = requests.finish(true);
     let request = &groups[0].requests[0];
     assert_eq!((groups.len(), request.members.len() as u64 + request.left_out), (1, 40_000));
     assert!(request.members.len() < 13_000);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use kernspan_analysis::{Explanation, Moment, Question, explain};
+use kernspan_model::request::SizeFields;
 use kernspan_probe::warn;
 use serde::Serialize;
 
@@ -24,7 +25,8 @@ pub struct Explain {
     /// The trace file
     file: PathBuf,
 
-    /// The request's trace id, the start of it, or a traceparent; the default is the slowest request
+    /// The request's trace id, the start of it, or a traceparent; the default is the most unusual
+    /// request
     #[arg(value_parser = trace_id)]
     trace_id: Option<String>,
 
@@ -32,9 +34,10 @@ pub struct Explain {
     #[arg(long)]
     name: Option<String>,
 
-    /// Compare requests of like size by this integer field, such as tokens
-    #[arg(long, value_name = "FIELD")]
-    size_field: Option<String>,
+    /// Allow for a request's size, which is this numeric field of its root; give several with commas,
+    /// as in tokens_in,tokens_out
+    #[arg(long, value_name = "FIELD", value_parser = SizeFields::parse)]
+    size_field: Option<SizeFields>,
 
     /// Explain the time from here, and no request: 1.5s into the file, Unix time, or
     /// 2026-01-31T12:00:00.25Z
@@ -59,14 +62,19 @@ impl Explain {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
         let Self { file, trace_id: trace, name, size_field, from, to, pid, json } = self;
-        let question =
-            Question { trace, name, size_field, range: from.zip(to).map(Into::into), pid };
+        let question = Question {
+            trace,
+            name,
+            size_fields: size_field.unwrap_or_default(),
+            range: from.zip(to).map(Into::into),
+            pid,
+        };
         let mut file = Reread::open(&file)?;
         let mut explanation = explain(&question, &mut |visit| file.read(visit))?;
         explanation.notes.extend(file.loss());
         if json {
             let verdict = (!explanation.unusual).then(|| explanation.verdict());
-            verdict.iter().chain(&explanation.notes).for_each(warn);
+            verdict.into_iter().chain(explanation.remarks()).for_each(warn);
         }
         terminal::print(|out| match json {
             true => terminal::write_json(out, &Json::of(&explanation)),

@@ -45,7 +45,8 @@ pub struct Run {
     #[arg(long, value_name = "TIME")]
     slow_over: Option<String>,
 
-    /// With --keep slow: judge requests per unit of this field, such as tokens
+    /// With --keep slow: allow for a request's size, which is this field of its root; give several with
+    /// commas, as in tokens_in,tokens_out
     /// [env: KERNSPAN_SIZE_FIELD]
     #[arg(long, value_name = "FIELD")]
     size_field: Option<String>,

@@ -26,6 +26,11 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.young.get(key).or_else(|| self.old.get(key))
     }
 
+    /// The values of both generations.
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.young.values().chain(self.old.values())
+    }
+
     /// Adds an entry.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) {

@@ -35,8 +35,18 @@ pub const STEP_LINK: &str = "step";
 pub const KEEP: &str = "kernspan.keep";
 /// On a request's root: why it was kept whole.
 pub const KEPT: &str = "kernspan.kept";
-/// On a request's root: the value of its size field.
+/// On a request's root: the value of its size field, or a list if there are several.
 pub const SIZE: &str = "kernspan.size";
+/// On a request's root: a hash of the names of the markers beneath it, which may be folded.
+pub const STRUCTURE: &str = "kernspan.structure";
+/// On a request's root: how long its device work went on after it ended.
+pub const OVERHANG: &str = "kernspan.overhang_ns";
+/// On a slow request's root: its largest cause.
+pub const SLOW_CAUSE: &str = "kernspan.slow.cause";
+/// The event that tells a slow request's root of other device work, whose spans may be folded.
+pub const OTHER_WORK: &str = "kernspan.other_work";
+/// The sizes of a request by OpenTelemetry's conventions for generative AI.
+pub const TOKEN_COUNTS: [&str; 2] = ["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"];
 
 /// `cuda`, `level_zero` or `opencl`.
 pub const GPU_API: &str = "gpu.api";
@@ -121,4 +131,14 @@ pub fn is_phase(scope: &str) -> bool {
 /// Whether markers of this domain are operators.
 pub fn is_operator(scope: &str) -> bool {
     scope.ends_with("::op") || scope.contains("::op::")
+}
+
+/// Whether markers of this domain are a compute library's own NVTX or ITT ranges, such as CUB's.
+pub fn is_library(scope: &str) -> bool {
+    const LIBRARIES: [&str; 10] =
+        ["CCCL", "CUB", "Thrust", "NCCL", "NVSHMEM", "cuBLAS", "cuDNN", "cuFFT", "dnnl", "oneCCL"];
+    LIBRARIES.iter().any(|name| {
+        let (head, rest) = scope.split_at_checked(name.len()).unwrap_or_default();
+        head.eq_ignore_ascii_case(name) && !rest.starts_with(|it: char| it.is_ascii_lowercase())
+    })
 }

@@ -11,16 +11,20 @@ mod folded;
 mod identity;
 pub mod intervals;
 pub mod keys;
+mod packed;
+pub mod request;
 mod role;
 mod span;
 mod text;
 mod token_bucket;
+pub mod tree;
 
 pub use bounded_map::BoundedMap;
 pub use counts::{Blemish, Cause, Counts};
-pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
+pub use folded::{FOLDED_NAME, Folded, FoldedSpans, MADE_UP_SCOPE};
 pub use identity::{DeviceKey, ProcessKey, Processes};
-pub use role::{CallKind, DeviceWork, Role};
+pub use packed::{PackedSpan, Payload, SpanTemplates};
+pub use role::{CallKind, DeviceWork, Role, SpanKind};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,
     TraceState, Value, set_attribute, value_of,

@@ -30,6 +30,44 @@ impl<'a> Role<'a> {
     }
 }
 
+/// A span's place in a request. It is cheaper to find than a [`Role`], and borrows nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpanKind {
+    /// A marker of a `::phases` domain, which is never folded.
+    Phase,
+    /// Any other marker.
+    Marker,
+    /// Device work.
+    Work,
+    /// A call of a vendor's API.
+    Call,
+    /// A span that stands in for a batch step, in the trace of one of its members.
+    StandIn,
+    /// No span, but the sums over the folded children of its parent.
+    Folded,
+}
+
+impl SpanKind {
+    /// `None` for a span that belongs to no request.
+    #[inline]
+    pub fn of(span: &Span) -> Option<Self> {
+        Some(match &*span.scope {
+            COUNTER_SCOPE => return None,
+            API_SCOPE => Self::Call,
+            keys::BATCH_SCOPE => Self::StandIn,
+            _ if span.is_device_work() => Self::Work,
+            scope if keys::is_phase(scope) => Self::Phase,
+            _ => Self::Marker,
+        })
+    }
+
+    /// Whether such a span can have children.
+    #[inline]
+    pub fn is_marker(self) -> bool {
+        matches!(self, Self::Marker | Self::Phase)
+    }
+}
+
 /// What a call of a vendor's API is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallKind {
@@ -122,6 +160,11 @@ impl<'a> DeviceWork<'a> {
             }
         }
         Some(work)
+    }
+
+    /// Whether it is a copy or a fill, and not a kernel or a graph.
+    pub fn is_copy(&self) -> bool {
+        matches!(&**self.op, "copy" | "fill")
     }
 
     /// When the work of `span` was launched.

@@ -1,5 +1,6 @@
 //! The span model that sinks see.
 
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -41,9 +42,40 @@ impl Value {
         if let Self::Int(number) = self { Some(*number) } else { None }
     }
 
+    /// The number, also if it is written as text.
+    pub fn as_number(&self) -> Option<f64> {
+        match self {
+            Self::Int(number) => Some(*number as f64),
+            Self::Float(number) => Some(*number),
+            Self::Text(text) => text.trim().parse().ok(),
+            _ => None,
+        }
+    }
+
     /// The text, if it is one.
     pub fn as_text(&self) -> Option<&Text> {
         if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(flag) => flag.fmt(f),
+            Self::Int(number) => number.fmt(f),
+            Self::Float(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::List(items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+            Self::Triple(numbers) => write!(f, "{numbers:?}"),
+            Self::Bytes(data) => data.iter().try_for_each(|byte| write!(f, "{byte:02x}")),
+            Self::Map(entries) => {
+                let pairs = entries.iter().map(|(key, value)| format!("{key}={value}"));
+                write!(f, "{{{}}}", Vec::from_iter(pairs).join(" "))
+            }
+            Self::Empty => Ok(()),
+        }
     }
 }
 
@@ -218,6 +250,27 @@ impl Span {
     #[inline]
     pub fn count(&self, key: &str) -> Option<u64> {
         self.attribute(key)?.as_int()?.try_into().ok()
+    }
+
+    /// The attributes that the program gave it, without those that kernspan and its SDKs add.
+    pub fn fields(&self) -> impl Iterator<Item = &Attribute> {
+        let is_added =
+            |key: &str| ["kernspan.", "thread.", "code."].iter().any(|it| key.starts_with(it));
+        self.attributes.iter().filter(move |(key, _)| !is_added(key))
+    }
+
+    /// Whether it has no parent, or one that another SDK or process made.
+    #[inline]
+    pub fn is_outermost(&self) -> bool {
+        self.parent == 0 || self.parentage != Parentage::Own
+    }
+
+    /// Whether the program has asked for its request to be kept.
+    pub fn asks_to_be_kept(&self) -> bool {
+        let is_yes = |value: &Value| !matches!(value, Value::Bool(false) | Value::Int(0));
+        self.name == keys::KEEP
+            || self.attribute(keys::KEEP).is_some_and(is_yes)
+            || self.events.iter().any(|event| event.name == keys::KEEP)
     }
 
     /// Its length in nanoseconds.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_analysis::{Profiler, Question, RecentSpans, Requests, Window, explain};
+use kernspan_analysis::{Profiler, Question, RequestLog, Window, explain};
 use kernspan_engine::{Retention, Traced, Urgency};
 use kernspan_model::{Parentage, Resource, Span, Value};
 use kernspan_probe::SpanContext;
@@ -106,10 +106,9 @@ const ANALYSES: [(&str, Analysis); 4] = [
         found.expect("there are requests to explain");
     }),
     ("the page", |resource, spans| {
-        let (mut requests, mut recent) = (Requests::default(), RecentSpans::default());
+        let mut requests = RequestLog::default();
         requests.add(resource, spans.iter().map(|span| &**span));
-        recent.add(resource, spans.iter().map(|span| &**span));
-        recent.explain(&requests.finish());
+        requests.finish(true);
     }),
     ("the profile", |resource, spans| {
         let mut profiler = Profiler::new(Window::LIVE);
@@ -136,7 +135,7 @@ fn keep(resource: &Arc<Resource>, spans: &[Box<Span>]) {
     let last = spans.last().map_or(0, |root| root.duration());
     let mut sampler = TailSampler::new(SamplingPolicy {
         slow_over: Some(Duration::from_nanos(last / 4 * 3)),
-        size_field: None,
+        size_fields: Default::default(),
         baseline: 0.0,
         detail_rate: None,
         memory_bytes: 1 << 30,

@@ -5,21 +5,28 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_engine::{Retention, Traced, Urgency};
+use kernspan_model::request::SizeFields;
 use kernspan_model::{Link, Parentage, Resource, Span, Value};
 use kernspan_probe::SpanContext;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 use proptest::prelude::*;
 
 const SECOND: Duration = Duration::from_secs(1);
-const PLAIN: SamplingPolicy = SamplingPolicy {
-    slow_over: None,
-    size_field: None,
-    baseline: 0.0,
-    detail_rate: None,
-    memory_bytes: 128 << 20,
-};
-const NOTHING_SLOW: SamplingPolicy =
-    SamplingPolicy { slow_over: Some(Duration::MAX), size_field: None, ..PLAIN };
+
+fn plain() -> SamplingPolicy {
+    let size_fields = SizeFields::default();
+    SamplingPolicy {
+        slow_over: None,
+        size_fields,
+        baseline: 0.0,
+        detail_rate: None,
+        memory_bytes: 128 << 20,
+    }
+}
+
+fn slow_over(limit: Duration) -> SamplingPolicy {
+    SamplingPolicy { slow_over: Some(limit), ..plain() }
+}
 
 struct Rig {
     sampler: TailSampler,
@@ -111,6 +118,12 @@ fn request(trace: u64, us: u64) -> [Span; 3] {
         .map(|(ids, scope)| span(trace, ids, scope, [0, us]))
 }
 
+/// The same, a second after the trace before it.
+fn in_turn(trace: u64, us: u64) -> [Span; 3] {
+    let later = |ns| ns + trace * 1_000_000_000;
+    request(trace, us).map(|it| Span { start: later(it.start), end: later(it.end), ..it })
+}
+
 fn failed([op, phase, root]: [Span; 3]) -> [Span; 3] {
     [op, phase, Span { error: Some("failed".into()), ..root }]
 }
@@ -135,28 +148,27 @@ fn jitter(number: u64) -> u64 {
 }
 
 #[test]
-fn the_limit_is_the_p99_of_late_and_the_baseline_is_its_share() {
-    let mut rig = Rig::new(SamplingPolicy { baseline: 0.01, ..PLAIN });
+fn the_limit_follows_the_traffic_and_the_baseline_is_its_share() {
+    let mut rig = Rig::new(SamplingPolicy { baseline: 0.01, ..plain() });
     for trace in 1..=20_000 {
         let usual = if trace <= 10_000 { 50_000 } else { 1000 } + jitter(trace);
-        rig.take(request(trace, if trace % 1000 == 0 { 2 * usual } else { usual }));
+        rig.take(in_turn(trace, if trace % 1000 == 0 { 3 * usual } else { usual }));
     }
     let spans = rig.end();
     let reason = |span: &Span| span.attribute("kernspan.kept")?.as_text().cloned();
     let with = |name| spans.iter().filter(move |span| reason(span).is_some_and(|it| it == name));
     let slow: HashSet<_> = with("slow").map(|root| root.context.span >> 24).collect();
-    // After the fall, it takes one window for the limit to follow.
-    assert!((1..=10).chain(13..=20).all(|thousand| slow.contains(&(1000 * thousand))));
-    assert!((120..240).contains(&slow.len()), "{}", slow.len());
+    assert_eq!(slow, HashSet::from_iter((1..=20).map(|thousand| 1000 * thousand)));
     assert!((150..260).contains(&with("baseline").count()));
 }
 
 #[test]
 fn a_long_generation_is_no_stall() {
-    let mut rig = Rig::new(SamplingPolicy { size_field: Some("tokens".to_owned()), ..PLAIN });
+    let mut rig =
+        Rig::new(SamplingPolicy { size_fields: SizeFields::parse("tokens").unwrap(), ..plain() });
     let sized = |trace, tokens: u64, stall_us: u64| {
         let [op, phase, mut root] =
-            request(trace, 5000 + tokens * (1000 + jitter(trace) / 50) + stall_us);
+            in_turn(trace, 5000 + tokens * (1000 + jitter(trace) / 50) + stall_us);
         root.attributes.push(("tokens".into(), tokens.into()));
         [op, phase, root]
     };
@@ -171,7 +183,7 @@ fn a_long_generation_is_no_stall() {
 
 #[test]
 fn a_request_waits_for_its_kernels_and_lasts_until_they_end() {
-    let mut rig = Rig::new(SamplingPolicy { slow_over: Some(Duration::from_millis(1)), ..PLAIN });
+    let mut rig = Rig::new(SamplingPolicy { slow_over: Some(Duration::from_millis(1)), ..plain() });
     rig.take(request(1, 10));
     rig.wait(SECOND);
     let kernels: Vec<_> = (4..300).map(|id| kernel(1, [id, 3], [5, 10 * id])).collect();
@@ -184,7 +196,7 @@ fn a_request_waits_for_its_kernels_and_lasts_until_they_end() {
 
 #[test]
 fn kernels_after_the_decision_follow_it() {
-    let mut rig = Rig::new(NOTHING_SLOW);
+    let mut rig = Rig::new(slow_over(Duration::MAX));
     rig.take(request(1, 10).into_iter().chain(failed(request(2, 10))));
     rig.wait(5 * SECOND);
     rig.out.clear();
@@ -198,20 +210,21 @@ fn kernels_after_the_decision_follow_it() {
 
 #[test]
 fn borderline_requests_leave_half_of_the_rate_to_clear_cases() {
-    let mut rig = Rig::new(SamplingPolicy { detail_rate: Some(60), ..PLAIN });
-    (1..=1000).for_each(|trace| rig.take(request(trace, 100_000 + trace)));
-    (2001..=2030).for_each(|trace| rig.take(request(trace, 1 << (trace - 1980))));
+    let mut rig = Rig::new(SamplingPolicy { detail_rate: Some(60), ..plain() });
+    let borderline = |trace: u64| if trace.is_multiple_of(20) { 130_000 } else { 100_000 };
+    (1..=2000).for_each(|trace| rig.take(in_turn(trace, borderline(trace))));
+    (2001..=2030).for_each(|trace| rig.take(in_turn(trace, 900_000)));
     let spans = rig.end();
     let kept = marked(&spans, "kernspan.kept");
     assert!((2001..=2030).all(|trace| kept.contains(&trace)));
     assert!(kept.len() <= 60 * 5 / 3, "{}", kept.len());
-    assert!(marked(&spans, "kernspan.not_kept").len() > 500);
+    assert!(marked(&spans, "kernspan.not_kept").len() > 40);
 }
 
 #[test]
 fn a_request_that_never_ends_holds_neither_memory_nor_other_requests() {
     const CAP: usize = 1 << 20;
-    let mut rig = Rig::new(SamplingPolicy { memory_bytes: CAP, ..NOTHING_SLOW });
+    let mut rig = Rig::new(SamplingPolicy { memory_bytes: CAP, ..slow_over(Duration::MAX) });
     for round in 0..400 {
         let ids = (10 + 500 * round..).step_by(2).take(250);
         rig.take(
@@ -230,7 +243,7 @@ fn a_request_that_never_ends_holds_neither_memory_nor_other_requests() {
 
 #[test]
 fn the_phases_of_a_request_that_stays_open_are_let_go_in_time() {
-    let mut rig = Rig::new(NOTHING_SLOW);
+    let mut rig = Rig::new(slow_over(Duration::MAX));
     rig.take(request(1, 10).into_iter().take(2));
     rig.wait(280 * SECOND);
     assert_eq!(rig.out, []);
@@ -243,7 +256,7 @@ fn the_phases_of_a_request_that_stays_open_are_let_go_in_time() {
 #[test]
 fn requests_whose_roots_are_all_lost_stay_under_the_cap() {
     const CAP: usize = 1 << 18;
-    let mut rig = Rig::new(SamplingPolicy { memory_bytes: CAP, ..NOTHING_SLOW });
+    let mut rig = Rig::new(SamplingPolicy { memory_bytes: CAP, ..slow_over(Duration::MAX) });
     for trace in 1..20_000 {
         rig.take(request(trace, 10).into_iter().take(1));
         assert!(rig.sampler.held_bytes() <= CAP);
@@ -253,7 +266,7 @@ fn requests_whose_roots_are_all_lost_stay_under_the_cap() {
 
 #[test]
 fn the_steps_of_another_engines_requests_do_not_wait_for_ever() {
-    let mut rig = Rig::new(NOTHING_SLOW);
+    let mut rig = Rig::new(slow_over(Duration::MAX));
     let step = request(1, 10);
     let mut stand_in = span(2, [2, 1], "kernspan.batch", [0, 10]);
     (stand_in.parentage, stand_in.links) =
@@ -264,9 +277,6 @@ fn the_steps_of_another_engines_requests_do_not_wait_for_ever() {
     rig.wait(10 * SECOND);
     assert_eq!((rig.out.len(), rig.sampler.held_bytes()), (3, 0));
 }
-
-const OVER_100_US: SamplingPolicy =
-    SamplingPolicy { slow_over: Some(Duration::from_micros(100)), size_field: None, ..PLAIN };
 
 /// The id, the parent and `kernspan.kept` of each span that has this id or a later one in trace 1.
 fn from_id(spans: &[Span], first: u64) -> Vec<(u64, u64, String)> {
@@ -286,7 +296,7 @@ fn slow_or_failed_work_that_outlives_its_request_is_kept_by_itself() {
     for (parent, new_parent) in [(1, 1), (2, 2), (3, 1)] {
         for (us, reason) in [(500, "slow"), (20, "failed")] {
             for parentage in [Parentage::Own, Parentage::Foreign, Parentage::Remote] {
-                let mut rig = Rig::new(OVER_100_US);
+                let mut rig = Rig::new(slow_over(Duration::from_micros(100)));
                 let [op, phase, root] = request(1, 10);
                 let above = if parentage == Parentage::Own { 0 } else { 99 };
                 // The work's first operator ends before the request does.
@@ -316,7 +326,7 @@ fn slow_or_failed_work_that_outlives_its_request_is_kept_by_itself() {
 
 #[test]
 fn work_that_ends_before_its_request_is_decided_on_is_judged_by_itself_too() {
-    let mut rig = Rig::new(OVER_100_US);
+    let mut rig = Rig::new(slow_over(Duration::from_micros(100)));
     rig.take(request(1, 10));
     let job = |id, us| [[id + 1, id], [id, 3]].map(|ids| span(1, ids, "a::op", [5, us]));
     rig.take(job(10, 500).into_iter().chain(job(20, 50)));
@@ -329,7 +339,7 @@ fn work_that_ends_before_its_request_is_decided_on_is_judged_by_itself_too() {
 #[test]
 fn ordinary_work_that_outlives_its_request_follows_the_decision() {
     for urgency in [Urgency::Routine, Urgency::Flush, Urgency::End] {
-        let mut rig = Rig::new(OVER_100_US);
+        let mut rig = Rig::new(slow_over(Duration::from_micros(100)));
         rig.take(request(1, 10).into_iter().chain(failed(request(2, 10))));
         rig.wait(5 * SECOND);
         rig.out.clear();
@@ -347,7 +357,7 @@ fn ordinary_work_that_outlives_its_request_follows_the_decision() {
 
 #[test]
 fn late_work_is_never_moved_under_another_request_of_a_shared_trace() {
-    let mut rig = Rig::new(OVER_100_US);
+    let mut rig = Rig::new(slow_over(Duration::from_micros(100)));
     for id in [1, 2] {
         let root = span(1, [id, 99], "root", [0, 10]);
         rig.take([Span { parentage: Parentage::Foreign, ..root }]);
@@ -402,7 +412,7 @@ proptest! {
         seconds in prop::collection::vec(prop_oneof![20 => Just(0u32), 2 => Just(3), 1 => Just(200)], 300),
         memory_bytes in prop_oneof![Just(40_000usize), Just(1 << 30)],
     ) {
-        let (spans, mut rig) = (forest(&choices), Rig::new(SamplingPolicy { memory_bytes, ..NOTHING_SLOW }));
+        let (spans, mut rig) = (forest(&choices), Rig::new(SamplingPolicy { memory_bytes, ..slow_over(Duration::MAX) }));
         let mut budget = 3000;
         for (span, seconds) in spans.iter().zip(seconds) {
             rig.take([span.clone()]);

@@ -1,7 +1,7 @@
 //! A diff on a terminal.
 
 use super::blocks::LEAST_CALLS;
-use super::{Calls, Change, Diff, Verdict};
+use super::changes::{Calls, Change, Diff, Verdict};
 use crate::text::{count, duration};
 use crate::{Column, Row, Style, Table};
 

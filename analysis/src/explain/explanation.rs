@@ -1,5 +1,7 @@
 //! An explanation as data.
 
+use super::activity::Kind;
+
 /// Why a request, or a range of time, took longer than is typical.
 #[derive(Clone, Debug, Default)]
 pub struct Explanation {
@@ -21,8 +23,12 @@ pub struct Explanation {
     pub typical_ns: u64,
     /// How many others that comes from.
     pub compared_with: u64,
-    /// Its size, if requests were compared by that.
-    pub size: Option<u64>,
+    /// The usual spread: one in ten takes less than the first, and more than the second is unusual.
+    pub usual_ns: (u64, u64),
+    /// Its sizes, if requests were compared by those.
+    pub sizes: Vec<u64>,
+    /// Its fields and events that the typical one lacks, such as "tokens = 903, typically 3".
+    pub differences: Vec<String>,
     /// What to know when reading it.
     pub notes: Vec<String>,
     /// The rows of a small waterfall.
@@ -40,44 +46,12 @@ pub struct Cause {
     pub extra_ns: u64,
     /// The evidence, in words.
     pub detail: String,
+    /// The one occurrence of a repeated span that took most of it, such as "the 4th decode".
+    pub occurrence: Option<String>,
     /// The other work that was most in the way.
     pub behind: Option<Behind>,
     /// When it took its time, from the request's start.
     pub times: Vec<(u64, u64)>,
-}
-
-/// The kinds of cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
-    /// Work of the host.
-    Host,
-    /// Waiting behind other work, or sharing the device with it.
-    Queue,
-    /// A kernel or graph that ran longer.
-    Kernel,
-    /// A kernel or graph that ran more often.
-    MoreKernels,
-    /// Copies and fills.
-    Copy,
-    /// More waits for the device, or ones that returned late.
-    Sync,
-    /// Time that no span explains.
-    Unaccounted,
-}
-
-impl Kind {
-    /// As JSON and `kernspan.slow.cause` have it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Host => "host",
-            Self::Queue => "queue",
-            Self::Kernel => "kernel",
-            Self::MoreKernels => "more_kernels",
-            Self::Copy => "copy",
-            Self::Sync => "sync",
-            Self::Unaccounted => "unaccounted",
-        }
-    }
 }
 
 /// Device work of someone else.

@@ -1,16 +1,17 @@
-//! The later readings: the spans of some requests and of their batch steps, and the device work
-//! that ran meanwhile.
+//! The later passes: the spans of some requests and of their batch steps, and the device work that
+//! ran meanwhile.
 
+use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::{SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Breakdown, Timeline};
-use super::node::{Node, Part, TraceId};
-use super::path::follow;
+use super::node::{Node, Part};
+use super::others::{Owners, note_owner};
+use super::path::{extend_root, follow};
 use super::source::Source;
-use super::survey::Owners;
-use kernspan_model::intervals::{Interval, IntervalUnion};
 
-/// About 250 MB.
+/// About 300 MB.
 pub(super) const MAX_NODES: usize = 1_500_000;
 
 /// Times, in order and apart.
@@ -29,27 +30,65 @@ impl Windows {
     }
 }
 
+/// A request to gather.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub root: SpanKey,
+    pub time: Interval,
+    pub with_steps: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Gathered {
     /// Each in the order of the parents' ids.
     traces: FxHashMap<TraceId, Vec<Node>>,
+    /// The roots, each with any wait that makes it last until its device work ends.
+    roots: FxHashMap<SpanKey, (Node, Option<Node>)>,
     /// By their starts, each with the latest end so far.
     work: Vec<(Node, u64)>,
+    owners: Owners,
     held: usize,
 }
 
 impl Gathered {
-    /// For each request, whether its steps are wanted. `None` if that is too much to hold.
-    pub fn of(source: &mut dyn Source, requests: &[(&Node, bool)]) -> Result<Option<Self>, String> {
+    /// `None` if that is too much to hold.
+    pub fn of(source: &mut dyn Source, requests: &[Wanted]) -> Result<Option<Self>, String> {
         let mut gathered = Self::default();
-        let windows = Windows::new(requests.iter().map(|(root, _)| root.time()));
-        let traces = requests.iter().map(|(root, _)| root.trace).collect();
-        gathered.read(source, &traces, &windows, true)?;
-        let with_steps = requests.iter().filter(|(_, has_steps)| *has_steps);
-        let steps = with_steps.flat_map(|(root, _)| steps(&gathered.beneath(root)));
+        let windows = Windows::new(requests.iter().map(|request| request.time));
+        let traces: FxHashSet<_> = requests.iter().map(|request| request.root.0).collect();
+        let ends: FxHashMap<_, _> = requests.iter().map(|it| (it.root, it.time.1)).collect();
+        source.scan(
+            &|trace, time| windows.touch(time) || traces.contains(&trace),
+            &mut |node| {
+                if let Some(end) = ends.get(&node.key()) {
+                    let mut root = node.clone();
+                    let wait = extend_root(&mut root, node.end.max(*end));
+                    gathered.roots.insert(node.key(), (root, wait));
+                }
+                if gathered.held <= MAX_NODES && node.work().is_some() && windows.touch(node.time())
+                {
+                    gathered.work.push((node.clone(), 0));
+                    gathered.held += 1;
+                }
+                gathered.take(node, &traces, &windows);
+            },
+        )?;
+        gathered.sort();
+
+        let roots = requests
+            .iter()
+            .filter(|it| it.with_steps)
+            .filter_map(|it| gathered.roots.get(&it.root));
+        let steps = roots.flat_map(|(root, _)| steps(&gathered.beneath(root)));
         let steps: FxHashSet<_> = steps.filter(|step| !traces.contains(step)).collect();
-        if !steps.is_empty() {
-            gathered.read(source, &steps, &windows, false)?;
+        // A marker that does not wait for its work may have ended long before that ran.
+        let unowned = gathered.work.iter().map(|(node, _)| node.trace);
+        let unowned: FxHashSet<_> =
+            unowned.filter(|it| !gathered.owners.contains_key(it)).collect();
+        if !steps.is_empty() || !unowned.is_empty() {
+            let is_wanted = |trace, _| steps.contains(&trace) || unowned.contains(&trace);
+            source.scan(&is_wanted, &mut |node| gathered.take(node, &steps, &windows))?;
+            gathered.sort();
         }
         gathered.work.sort_by_key(|(node, _)| node.start);
         let mut latest = 0;
@@ -60,28 +99,18 @@ impl Gathered {
         Ok((gathered.held <= MAX_NODES).then_some(gathered))
     }
 
-    fn read(
-        &mut self,
-        source: &mut dyn Source,
-        traces: &FxHashSet<TraceId>,
-        windows: &Windows,
-        with_work: bool,
-    ) -> Result<(), String> {
-        source.scan(&mut |node| {
-            if self.held > MAX_NODES || !windows.touch(node.reach()) {
-                return;
-            }
-            if traces.contains(&node.trace) {
-                self.traces.entry(node.trace).or_default().push(node.clone());
-                self.held += 1;
-            }
-            if with_work && node.work().is_some() {
-                self.work.push((node.clone(), 0));
-                self.held += 1;
-            }
-        })?;
+    fn take(&mut self, node: Node, traces: &FxHashSet<TraceId>, windows: &Windows) {
+        if self.owners.len() <= MAX_NODES {
+            note_owner(&mut self.owners, &node);
+        }
+        if self.held <= MAX_NODES && traces.contains(&node.trace) && windows.touch(node.reach()) {
+            self.traces.entry(node.trace).or_default().push(node);
+            self.held += 1;
+        }
+    }
+
+    fn sort(&mut self) {
         self.traces.values_mut().for_each(|nodes| nodes.sort_by_cached_key(|node| node.parent));
-        Ok(())
     }
 
     fn trace(&self, trace: TraceId) -> &[Node] {
@@ -104,17 +133,20 @@ impl Gathered {
         nodes
     }
 
-    pub fn follow(&self, root: &Node, has_steps: bool, owners: &Owners) -> (Breakdown, Timeline) {
+    /// `None` if its root was not found.
+    pub fn follow(&self, request: &Wanted) -> Option<(Breakdown, Timeline<'_>)> {
+        let (root, wait) = self.roots.get(&request.root)?;
         let mut nodes = self.beneath(root);
         let mut steps = steps(&nodes);
         if steps.remove(&root.trace) {
             nodes = self.trace(root.trace).iter().collect();
         }
-        nodes.extend(steps.into_iter().filter(|_| has_steps).flat_map(|step| self.trace(step)));
+        let steps = steps.into_iter().filter(|_| request.with_steps);
+        nodes.extend(steps.flat_map(|step| self.trace(step)).chain(wait));
         let first = self.work.partition_point(|(_, latest)| *latest < root.start);
         let work = self.work[first..].iter().map(|(node, _)| node);
         let work = work.take_while(|it| it.start <= root.end).filter(|it| it.end >= root.start);
-        follow(root, &nodes, work, owners)
+        Some(follow(root, &nodes, work, &self.owners))
     }
 }
 

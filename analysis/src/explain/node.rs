@@ -2,28 +2,19 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_model::keys::{
-    BATCH_SCOPE, BATCH_STEPS, KEPT, LINK, MEMBER_LINK, SIZE, STEP_LINK, is_phase,
+use kernspan_model::intervals::Interval;
+use kernspan_model::keys::{self, BATCH_SCOPE, BATCH_STEPS, OTHER_WORK, STEP_LINK, is_phase};
+use kernspan_model::{
+    Attribute, CallKind, DeviceWork, Event, Folded, ProcessKey, Role, Span, SpanKey, Text, TraceId,
+    Value,
 };
-use kernspan_model::{Event, Span, Text, Value, keys};
 use rustc_hash::FxBuildHasher;
 
-use kernspan_model::intervals::Interval;
-use kernspan_model::{CallKind, DeviceWork, ProcessKey, Role};
-
-pub use kernspan_model::TraceId;
-/// A span's trace and its id.
-pub type Id = (TraceId, u64);
-
-/// The event that tells a slow request's root of other work, whose spans may have been folded.
-pub const OTHER_WORK: &str = "kernspan.other_work";
-/// On a slow request's root: its largest cause.
-pub const SLOW_CAUSE: &str = "kernspan.slow.cause";
 /// Stands for whichever device the request used.
-pub const ANY_DEVICE: u64 = 0;
+pub(crate) const ANY_DEVICE: u64 = 0;
 
 #[derive(Clone, Debug, Default)]
-pub struct Node {
+pub(crate) struct Node {
     pub trace: TraceId,
     pub id: u64,
     pub parent: u64,
@@ -37,10 +28,10 @@ pub struct Node {
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum Part {
+pub(crate) enum Part {
     Marker(Option<Box<Notes>>),
     /// With its step, unless it stands for several.
-    StandIn(Option<Id>),
+    StandIn(Option<SpanKey>),
     Call(CallKind, Option<u64>),
     Work(Work),
     #[default]
@@ -49,29 +40,21 @@ pub enum Part {
 
 /// What few markers have.
 #[derive(Clone, Debug, Default)]
-pub struct Notes {
-    pub size: Option<u64>,
-    pub kept: Option<Text>,
+pub(crate) struct Notes {
+    pub is_kept: bool,
     /// `kernspan.slow.cause`.
     pub cause: Option<Text>,
-    pub is_step: bool,
-    pub folded_spans: u64,
-    pub folded: Sums,
+    pub folded: Folded,
+    pub top_kernels: Vec<Text>,
+    pub fields: Vec<Attribute>,
+    /// The names of the program's own events.
+    pub events: Vec<Text>,
     /// From [`OTHER_WORK`] events.
     pub others: Vec<Node>,
 }
 
-/// Device work, summed as folding does it.
-#[derive(Clone, Debug, Default)]
-pub struct Sums {
-    pub device_ns: f64,
-    pub kernels: f64,
-    pub bytes: f64,
-    pub top_kernels: Vec<Text>,
-}
-
 #[derive(Clone, Copy, Debug)]
-pub struct Work {
+pub(crate) struct Work {
     /// A copy or a fill, and not a kernel or a graph.
     pub is_copy: bool,
     /// Both are the same for work that shares one, and in no order.
@@ -81,6 +64,8 @@ pub struct Work {
     pub correlation: Option<u64>,
     /// Its bytes, or its blocks.
     pub size: u64,
+    /// What it adds to its phase's sums, were it folded.
+    pub folded: Folded,
 }
 
 impl Work {
@@ -92,12 +77,13 @@ impl Work {
         };
         let stream = (process.number, device, work.context, work.stream.or(work.queue));
         Self {
-            is_copy: matches!(&**work.op, "copy" | "fill"),
+            is_copy: work.is_copy(),
             device: device | 1,
             stream: FxBuildHasher.hash_one(stream),
             launch: work.launch_time(span),
             correlation: work.correlation,
             size: work.bytes.unwrap_or_else(|| span.attribute(keys::GPU_GRID).map_or(0, volume)),
+            folded: Folded::of(span),
         }
     }
 }
@@ -114,17 +100,15 @@ fn volume(grid: &Value) -> u64 {
 }
 
 impl Node {
-    /// `None` for a counter, and for impossible times. `size_field` replaces `kernspan.size`.
-    pub fn of(process: &ProcessKey, span: &Span, size_field: Option<&str>) -> Option<Self> {
-        if span.start == 0 || span.end < span.start {
-            return None;
-        }
+    /// `None` for a counter.
+    pub fn of(process: &ProcessKey, span: &Span) -> Option<Self> {
         let part = match Role::of(span) {
             Role::Marker if span.scope == BATCH_SCOPE => {
                 let is_one = span.count(BATCH_STEPS).is_none_or(|steps| steps <= 1);
-                Part::StandIn(linked(span, STEP_LINK).filter(|_| is_one))
+                let step = span.links.iter().find(|link| is_one && link.is_because(STEP_LINK));
+                Part::StandIn(step.map(|link| (link.context.trace, link.context.span)))
             }
-            Role::Marker => Part::Marker(Notes::of(process, span, size_field)),
+            Role::Marker => Part::Marker(Notes::of(process, span)),
             Role::Call(kind) => Part::Call(kind, span.count(keys::GPU_CORRELATION_ID)),
             Role::Work(work) => Part::Work(Work::of(process, span, &work)),
             Role::Unmarked => Part::Unmarked,
@@ -135,7 +119,7 @@ impl Node {
             id: span.context.span,
             parent: span.parent,
             start: span.start,
-            end: span.end,
+            end: span.end.max(span.start),
             scope: span.scope.clone(),
             name: span.name.clone(),
             process: process.number,
@@ -144,7 +128,7 @@ impl Node {
         })
     }
 
-    pub fn key(&self) -> Id {
+    pub fn key(&self) -> SpanKey {
         (self.trace, self.id)
     }
 
@@ -177,69 +161,45 @@ impl Node {
         if let Part::Marker(notes) = &self.part { notes.as_deref() } else { None }
     }
 
-    pub fn size(&self) -> Option<u64> {
-        self.notes()?.size
+    /// Whether it is a call that waits for a device, or polls one.
+    pub fn is_wait(&self) -> bool {
+        matches!(self.part, Part::Call(CallKind::Wait | CallKind::Poll, _))
     }
 
-    /// Why `--keep slow` kept all of it.
-    pub fn kept(&self) -> Option<&str> {
-        self.notes()?.kept.as_deref()
-    }
-
-    /// Whether it has its detail because something was wrong with it.
-    pub fn is_kept_as_odd(&self) -> bool {
-        matches!(self.kept(), Some("slow" | "failed"))
-    }
-
-    pub fn is_step(&self) -> bool {
-        self.notes().is_some_and(|notes| notes.is_step)
+    /// Whether the tail sampler kept all of it.
+    pub fn is_kept(&self) -> bool {
+        self.notes().is_some_and(|notes| notes.is_kept)
     }
 
     pub fn has_folded(&self) -> bool {
-        self.notes().is_some_and(|notes| notes.folded_spans > 0)
+        self.notes().is_some_and(|notes| notes.folded.spans > 0)
     }
 }
 
-fn linked(span: &Span, reason: &str) -> Option<Id> {
-    let is_reason = |(key, value): &(Text, Value)| {
-        key == LINK && value.as_text().is_some_and(|text| text == reason)
-    };
-    let link = span.links.iter().find(|link| link.attributes.iter().any(is_reason))?;
-    Some((link.context.trace, link.context.span))
-}
-
 impl Notes {
-    fn of(process: &ProcessKey, span: &Span, size_field: Option<&str>) -> Option<Box<Self>> {
-        let size = size_field.and_then(|field| span.count(field));
-        let is_step = linked(span, MEMBER_LINK).is_some();
-        let is_ours = |(key, _): &(Text, Value)| key.starts_with("kernspan.");
-        if size.is_none() && !is_step && !span.attributes.iter().any(is_ours) {
+    fn of(process: &ProcessKey, span: &Span) -> Option<Box<Self>> {
+        if span.attributes.is_empty() && span.events.is_empty() {
             return None;
         }
-        let sum = |key| span.count(key).unwrap_or(0) as f64;
         let top_kernels = match span.attribute(keys::FOLDED_TOP_KERNELS) {
             Some(Value::List(names)) => names.iter().filter_map(Value::as_text).cloned().collect(),
             _ => Vec::new(),
         };
+        let events = span.events.iter().map(|event| &event.name);
         Some(Box::new(Self {
-            size: if size_field.is_some() { size } else { span.count(SIZE) },
-            kept: span.attribute(KEPT).and_then(Value::as_text).cloned(),
-            cause: span.attribute(SLOW_CAUSE).and_then(Value::as_text).cloned(),
-            is_step,
-            folded_spans: span.count(keys::FOLDED_SPANS).unwrap_or(0),
-            folded: Sums {
-                device_ns: sum(keys::FOLDED_GPU_TIME_NS),
-                kernels: sum(keys::FOLDED_KERNELS),
-                bytes: sum(keys::FOLDED_BYTES),
-                top_kernels,
-            },
+            is_kept: span.attribute(keys::KEPT).is_some(),
+            cause: span.attribute(keys::SLOW_CAUSE).and_then(Value::as_text).cloned(),
+            folded: Folded::read(span),
+            top_kernels,
+            fields: span.fields().cloned().collect(),
+            events: events.filter(|name| !name.starts_with("kernspan.")).cloned().collect(),
             others: span.events.iter().filter_map(|event| other_work(process, event)).collect(),
         }))
     }
 }
 
 /// The event that [`other_work`] reads.
-pub fn other_work_event(time: Interval, name: Text, trace: TraceId) -> Event {
+pub(crate) fn other_work_event(time: Interval, name: Text, trace: TraceId) -> Event {
     let attributes = vec![
         ("name".into(), Value::Text(name)),
         ("duration_ns".into(), (time.1 - time.0).into()),
@@ -261,6 +221,7 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
         launch: event.time,
         correlation: None,
         size: 0,
+        folded: Folded::default(),
     };
     Some(Node {
         trace: halves(trace),
@@ -273,10 +234,10 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
     })
 }
 
-pub fn halves(trace: u128) -> TraceId {
+pub(crate) fn halves(trace: u128) -> TraceId {
     [(trace >> 64) as u64, trace as u64]
 }
 
-pub fn hex([high, low]: TraceId) -> String {
+pub(crate) fn hex([high, low]: TraceId) -> String {
     format!("{high:016x}{low:016x}")
 }

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::node::{ANY_DEVICE, Node, Work};
+use super::node::{ANY_DEVICE, Node, Part, Work};
 use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::{Text, TraceId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {
@@ -29,6 +30,28 @@ impl Lane {
                 Self::Everywhere => true,
                 Self::Noted => false,
             }
+    }
+}
+
+/// The outermost marker of a trace.
+#[derive(Clone)]
+pub(super) struct Owner {
+    pub name: Text,
+    pub process: u32,
+    pub duration: u64,
+}
+
+pub(super) type Owners = FxHashMap<TraceId, Owner>;
+
+/// Takes any span of a trace. Its longest marker is taken to be the outermost.
+pub(super) fn note_owner(owners: &mut Owners, node: &Node) {
+    let is_longer = |known: &Owner| node.duration() >= known.duration;
+    if matches!(node.part, Part::Marker(_) | Part::Unmarked)
+        && owners.get(&node.trace).is_none_or(is_longer)
+    {
+        let (name, process) = (node.name.clone(), node.process);
+        let duration = if node.parent == 0 { u64::MAX } else { node.duration() };
+        owners.insert(node.trace, Owner { name, process, duration });
     }
 }
 

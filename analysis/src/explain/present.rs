@@ -1,66 +1,65 @@
 //! Turns findings into an [`Explanation`].
 
-use std::sync::Arc;
-
+use kernspan_model::intervals::{Interval, IntervalUnion};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::activity::{Finding, culprit};
 use super::breakdown::{Breakdown, Timeline};
 use super::compare::causes;
+use super::evidence::{Reference, Site, differences};
 use super::explanation::{Behind, Cause, Explanation, Track};
-use super::findings::{Finding, culprit};
-use super::node::{Node, hex};
-use super::peers::LEAST_EXTRA;
+use super::node::{Node, Part, hex};
+use super::source::Source;
 use super::typical::Typical;
-use crate::text::{self, count};
-use kernspan_model::ProcessKey;
-use kernspan_model::intervals::{Interval, IntervalUnion};
+use crate::baseline::LEAST_EXTRA;
+use crate::text::count;
 
 const MAX_OUTLINE_ROWS: usize = 6;
 /// Gaps shorter than this part of the request are closed, which bounds the times of a row.
 const RESOLUTION: u64 = 500;
 
 pub(super) struct Subject<'a> {
-    pub root: &'a Node,
     pub breakdown: Breakdown,
-    pub timeline: Timeline,
-    pub processes: &'a FxHashMap<u32, Arc<ProcessKey>>,
+    pub timeline: Timeline<'a>,
+    pub peers: &'a [&'a Reference<'a>],
+    pub source: &'a dyn Source,
 }
 
 impl Subject<'_> {
-    /// Leaves it to the caller to say which request it is, and how it stands among the others.
-    pub fn explain(&self, typical: Option<&Typical>) -> Explanation {
-        let duration = self.root.duration() as f64;
-        let typical_ns = typical.map_or(duration, |typical| typical.duration);
-        let extra = duration - typical_ns;
+    fn root(&self) -> &Node {
+        self.timeline.spans[0].0
+    }
+
+    /// Sets it against a typical duration and its parts. The caller says which request it is, and how
+    /// it stands among the others.
+    pub fn explain(&self, typical: Option<(f64, &Typical)>) -> Explanation {
+        let root = self.root();
+        let typical_ns = typical.map_or(root.duration() as f64, |(ns, _)| ns);
+        let extra = root.duration() as f64 - typical_ns;
         let mut explanation = Explanation {
             extra_ns: extra as i64,
-            name: self.root.name.to_string(),
-            start_unix_ns: self.root.start,
-            duration_ns: self.root.duration(),
+            name: root.name.to_string(),
+            start_unix_ns: root.start,
+            duration_ns: root.duration(),
             typical_ns: typical_ns as u64,
-            size: self.root.size(),
             waterfall: self.waterfall(),
             ..Explanation::default()
         };
-        let last = self.timeline.device.iter().map(|(_, end)| *end).max().unwrap_or(0);
-        let overhang = last.saturating_sub(self.root.end);
-        if self.root.id != 0 && overhang as f64 > LEAST_EXTRA * duration {
-            explanation.notes.push(format!(
-                "It did not wait for its device work, which went on for {} more. That time is not \
-                 part of it.",
-                text::duration(overhang)
-            ));
-        }
-        let Some(typical) = typical.filter(|_| extra > LEAST_EXTRA * typical_ns) else {
+        let Some((_, typical)) = typical.filter(|_| extra > LEAST_EXTRA * typical_ns) else {
             return explanation;
         };
-        let findings = causes((&self.breakdown, &self.timeline), typical, extra);
-        explanation.causes = findings.iter().map(|finding| self.cause(finding)).collect();
-        let coarse = "so the causes come from phases and their sums.";
+        let findings = causes(&self.breakdown, &self.timeline, typical, extra);
+        let sites: Vec<_> = findings.iter().map(|it| Site::of(it, &self.timeline)).collect();
+        explanation.causes =
+            findings.iter().zip(&sites).map(|(it, site)| self.cause(it, site)).collect();
+        let large = findings.iter().take_while(|it| it.extra >= extra / 5.0).count().max(1);
+        explanation.differences =
+            differences(&sites[..large.min(sites.len())], &self.timeline, self.peers);
+        let outline = "so the causes come from phases and their sums.";
         if self.breakdown.is_folded {
-            explanation.notes.push(format!("Its detail was folded, {coarse}"));
+            explanation.notes.push(format!("Its detail was folded, {outline}"));
         } else if typical.entries.is_empty() {
-            explanation.notes.push(format!("No ordinary request has its detail here, {coarse}"));
+            explanation.notes.push(format!("No ordinary request has its detail here, {outline}"));
         }
         if let missing @ 1.. = self.breakdown.launches_without_work {
             explanation.notes.push(format!(
@@ -72,18 +71,18 @@ impl Subject<'_> {
         explanation
     }
 
-    fn cause(&self, finding: &Finding) -> Cause {
+    fn cause(&self, finding: &Finding, site: &Site<'_>) -> Cause {
         let Timeline { path, blames, .. } = &self.timeline;
         let behind = culprit(finding.blames(blames)).map(|blame| Behind {
             work: blame.name.to_string(),
-            owner: blame.owner.as_deref().map(str::to_owned),
+            owner: Some(blame.owner.to_string()).filter(|name| !name.is_empty()),
             trace_id: hex(blame.trace),
             process: Some(blame.process)
-                .filter(|process| *process != self.root.process)
-                .and_then(|process| Some(self.processes.get(&process)?.title())),
+                .filter(|process| *process != self.root().process)
+                .and_then(|process| Some(self.source.process(process)?.title())),
         });
         let keys: FxHashSet<_> = finding.keys.iter().collect();
-        let on_path = path.iter().filter(|(_, key)| keys.contains(key)).map(|it| it.0);
+        let on_path = path.iter().filter(|(_, key, _)| keys.contains(key)).map(|it| it.0);
         let track = match finding.owner {
             Some(_) => self.track("", finding.blames(blames).map(|blame| blame.time)),
             None => self.track("", on_path),
@@ -93,6 +92,7 @@ impl Subject<'_> {
             name: finding.title(blames),
             extra_ns: finding.extra as u64,
             detail: finding.detail.clone(),
+            occurrence: site.occurrence.clone(),
             behind,
             times: track.times,
         }
@@ -100,21 +100,25 @@ impl Subject<'_> {
 
     fn waterfall(&self) -> Vec<Track> {
         let mut by_name = FxHashMap::<&str, Vec<Interval>>::default();
-        for (time, name) in &self.timeline.outline {
-            by_name.entry(name).or_default().push(*time);
+        let spans = || self.timeline.spans[1..].iter();
+        for (node, _) in spans().filter(|(_, parent)| *parent == 0) {
+            if !matches!(node.part, Part::Call(..) | Part::Work(_)) {
+                by_name.entry(&node.name).or_default().push(node.time());
+            }
         }
         let mut tracks: Vec<_> =
             by_name.into_iter().map(|(name, times)| self.track(name, times.into_iter())).collect();
         tracks.sort_by(|a, b| (b.total_ns, &a.label).cmp(&(a.total_ns, &b.label)));
         tracks.truncate(MAX_OUTLINE_ROWS);
         tracks.sort_by_key(|track| track.times.first().copied());
-        tracks.push(self.track("its device work", self.timeline.device.iter().copied()));
+        let device = spans().filter(|(node, _)| node.work().is_some()).map(|(node, _)| node.time());
+        tracks.push(self.track("its device work", device));
         tracks.retain(|track| track.total_ns > 0);
         tracks
     }
 
     fn track(&self, label: &str, times: impl Iterator<Item = Interval>) -> Track {
-        let (first, last) = self.root.time();
+        let (first, last) = self.root().time();
         let mut coverage = IntervalUnion::default();
         let within = |time: u64| time.clamp(first, last) - first;
         let times = times.map(|(start, end)| (within(start), within(end)));

@@ -1,84 +1,117 @@
-//! Explains requests, each against the others of its name.
+//! Explains requests, each against its peers.
 
+use kernspan_model::SpanKey;
 use rustc_hash::FxHashMap;
 
-use super::breakdown::Breakdown;
+use super::breakdown::{Breakdown, Timeline};
+use super::evidence::Reference;
 use super::explanation::Explanation;
-use super::gather::{Gathered, MAX_NODES};
-use super::node::{Id, Node, hex};
-use super::peers::Standing;
+use super::gather::{Gathered, MAX_NODES, Wanted};
+use super::node::hex;
 use super::present::Subject;
 use super::source::Source;
-use super::survey::Survey;
 use super::typical::Typical;
-use crate::text::count;
+use crate::baseline::{LEAST_EXTRA, Peer};
+use crate::survey::{Chosen, Judged, Survey};
+use crate::text::{count, duration};
 
-/// Before `known_since`, the source has only the spans of `requests` themselves.
-pub(super) fn explain_all(
+/// One for each request whose spans `source` has.
+pub(crate) fn explain_all(
     source: &mut dyn Source,
     survey: &Survey,
-    requests: &[&Node],
-    known_since: u64,
-) -> Result<Vec<Explanation>, String> {
-    let mut standings: Vec<_> =
-        requests.iter().map(|request| Standing::of(survey, request, known_since)).collect();
-    let has_steps =
-        |peer: &Node, standing: &Standing| !standing.is_selective || peer.kept().is_some();
+    requests: &[&Chosen],
+) -> Result<FxHashMap<SpanKey, Explanation>, String> {
+    let peers_of = |Chosen { judged, peers }: &&Chosen| {
+        let mut peers = peers.clone();
+        if survey.is_tail_sampled && !peers.iter().any(|peer| peer.is_kept) {
+            survey.baseline().add_kept_peers(&judged.request, &judged.verdict, &mut peers);
+        }
+        // Only a request that has causes needs its peers' spans.
+        let has_causes = judged.extra_ns() > LEAST_EXTRA * judged.verdict.typical_ns;
+        peers.retain(|peer| has_causes && source.has(peer));
+        peers
+    };
+    let mut peers: Vec<_> = requests.iter().map(peers_of).collect();
+    let of_request = |Judged { request, .. }: &Judged| Wanted {
+        root: request.key,
+        time: request.time(),
+        with_steps: true,
+    };
+    let of_peer = |peer: &Peer| Wanted {
+        root: peer.key,
+        time: peer.time,
+        with_steps: peer.is_kept || !survey.is_tail_sampled,
+    };
     let gathered = loop {
-        let peers = standings
-            .iter()
-            .flat_map(|it| it.peers.iter().map(|peer| (*peer, has_steps(peer, it))));
-        let wanted: Vec<_> = requests.iter().map(|request| (*request, true)).chain(peers).collect();
+        let own = requests.iter().map(|request| of_request(&request.judged));
+        let wanted: Vec<_> = own.chain(peers.iter().flatten().map(of_peer)).collect();
         if let Some(gathered) = Gathered::of(source, &wanted)? {
             break gathered;
         }
-        if standings.iter().all(|standing| standing.peers.len() <= 1) {
+        if peers.iter().all(|peers| peers.len() <= 1) {
             return Err(format!(
                 "the request and another of its name have over {} spans with the device work around \
                  them: explain a part of it with --name, or with --from and --to",
                 count(MAX_NODES as u64)
             ));
         }
-        standings.iter_mut().for_each(|it| it.peers.truncate(it.peers.len().div_ceil(5)));
+        peers.iter_mut().for_each(|peers| peers.truncate(peers.len().div_ceil(5)));
     };
 
-    let mut breakdowns = FxHashMap::<Id, Breakdown>::default();
-    let mut explanations = Vec::new();
-    for (root, standing) in requests.iter().zip(&standings) {
-        for peer in &standing.peers {
-            let follow = || gathered.follow(peer, has_steps(peer, standing), &survey.owners).0;
-            breakdowns.entry(peer.key()).or_insert_with(follow);
+    let mut followed = FxHashMap::<SpanKey, Option<(Breakdown, Reference<'_>)>>::default();
+    let mut explanations = FxHashMap::default();
+    for (Chosen { judged, .. }, peers) in requests.iter().zip(&peers) {
+        for peer in peers {
+            followed.entry(peer.key).or_insert_with(|| {
+                let (breakdown, timeline) = gathered.follow(&of_peer(peer))?;
+                let reference = Reference::of(&timeline, breakdown.is_folded);
+                Some((Breakdown { sizes: peer.sizes, ..breakdown }, reference))
+            });
         }
-        let peers: Vec<_> = standing.peers.iter().map(|peer| &breakdowns[&peer.key()]).collect();
-        let typical = Typical { duration: standing.typical_ns, ..Typical::of(&peers, root.size()) };
-        let (breakdown, timeline) = gathered.follow(root, true, &survey.owners);
-        let is_coarse = breakdown.is_folded || typical.entries.is_empty();
-        let subject = Subject { root, breakdown, timeline, processes: source.processes() };
-        let mut explanation = subject.explain((standing.compared_with > 0).then_some(&typical));
-        explanation.trace_id = Some(hex(root.trace));
-        explanation.unusual = standing.is_unusual;
-        explanation.compared_with = standing.compared_with as u64;
-        let notes = [
-            (standing.is_first, "It is the first of its name in its process, so it ran cold."),
-            (
-                (1..3).contains(&standing.compared_with),
-                "So few others say little about what is typical.",
-            ),
-            (
-                root.start < known_since,
-                "What else the device did then is no longer known. `kernspan explain` reads it from \
-                 an OTLP file.",
-            ),
-        ];
-        if !explanation.causes.is_empty() {
-            explanation.notes.extend(notes.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+        let peers = peers.iter().filter_map(|peer| followed[&peer.key].as_ref());
+        let (breakdowns, references): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
+        let typical = Typical::of(&breakdowns, &judged.request.sizes);
+        if let Some((breakdown, timeline)) = gathered.follow(&of_request(judged)) {
+            let explanation = explain(judged, (breakdown, timeline), &typical, &references, source);
+            explanations.insert(judged.request.key, explanation);
         }
-        let is_sure = !explanation.causes.is_empty() && !is_coarse;
-        let recorded = root.notes().and_then(|notes| notes.cause.as_ref()).filter(|_| !is_sure);
-        let recorded = recorded
-            .map(|cause| format!("When it was recorded, its cause was found to be {cause}."));
-        explanation.notes.extend(recorded);
-        explanations.push(explanation);
     }
     Ok(explanations)
+}
+
+fn explain(
+    judged @ Judged { request, verdict }: &Judged,
+    (breakdown, timeline): (Breakdown, Timeline<'_>),
+    typical: &Typical,
+    peers: &[&Reference<'_>],
+    source: &dyn Source,
+) -> Explanation {
+    let recorded = timeline.spans[0].0.notes().and_then(|notes| notes.cause.clone());
+    let is_outline = breakdown.is_folded || typical.entries.is_empty();
+    let typical = (verdict.compared_with > 0).then_some((verdict.typical_ns, typical));
+    let mut explanation = Explanation {
+        trace_id: Some(hex(request.key.0)),
+        unusual: judged.is_unusual(),
+        compared_with: verdict.compared_with as u64,
+        usual_ns: (verdict.low_ns as u64, verdict.limit_ns as u64),
+        sizes: request.sizes.into_iter().filter(|size| *size > 0).collect(),
+        ..Subject { breakdown, timeline, peers, source }.explain(typical)
+    };
+    let has_causes = !explanation.causes.is_empty();
+    let notes = [
+        (request.overhang as f64 > LEAST_EXTRA * request.duration() as f64).then(|| {
+            let overhang = duration(request.overhang);
+            format!("It did not wait for its device work, which went on for {overhang} more. That counts as part of it.")
+        }),
+        (has_causes && verdict.is_cold)
+            .then(|| "It is among the first of its name in its process, so it ran cold.".into()),
+        (has_causes && verdict.compared_with < 3)
+            .then(|| "So few others say little about what is typical.".into()),
+        (has_causes && request.start < source.complete_since()).then(|| {
+            "The page no longer held all that ran beside it. `kernspan explain` reads that from an OTLP file.".into()
+        }),
+        recorded.filter(|_| !has_causes || is_outline).map(|cause| format!("When it was recorded, its cause was found to be {cause}.")),
+    ];
+    explanation.notes.extend(notes.into_iter().flatten());
+    explanation
 }

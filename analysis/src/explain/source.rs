@@ -2,47 +2,74 @@
 
 use std::sync::Arc;
 
-use kernspan_model::{Resource, Span};
+use kernspan_model::intervals::Interval;
+use kernspan_model::{ProcessKey, Processes, Resource, Span, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::node::Node;
-use kernspan_model::{ProcessKey, Processes};
+use crate::baseline::Peer;
 
 /// Takes some spans of one process.
 pub type Visitor<'a> = dyn FnMut(&Arc<Resource>, &[Box<Span>]) + 'a;
 /// Gives all spans to a visitor, the same each time that it is called, or says why it cannot.
 pub type Reader<'a> = dyn FnMut(&mut Visitor<'_>) -> Result<(), String> + 'a;
+/// Chooses spans by their trace and their time.
+pub(crate) type Filter<'a> = &'a dyn Fn(TraceId, Interval) -> bool;
 
-pub trait Source {
-    fn scan(&mut self, visit: &mut dyn FnMut(&Node)) -> Result<(), String>;
-    /// The processes that a scan has met, by their numbers.
-    fn processes(&self) -> &FxHashMap<u32, Arc<ProcessKey>>;
+pub(crate) trait Source {
+    /// Gives `visit` the spans that `filter` chooses.
+    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String>;
+
+    /// A process that a scan has met.
+    fn process(&self, number: u32) -> Option<&ProcessKey>;
+
+    /// Spans that ended before this may have been evicted.
+    fn complete_since(&self) -> u64 {
+        0
+    }
+
+    /// Whether it has all the spans of a request.
+    fn has(&self, _: &Peer) -> bool {
+        true
+    }
 }
 
-pub struct Spans<'a, 'b> {
+/// The source that a [`Reader`] is.
+pub(crate) struct Input<'a, 'b> {
     read: &'a mut Reader<'b>,
-    size_field: Option<&'a str>,
     numbering: Processes,
     processes: FxHashMap<u32, Arc<ProcessKey>>,
 }
 
-impl<'a, 'b> Spans<'a, 'b> {
-    pub fn new(read: &'a mut Reader<'b>, size_field: Option<&'a str>) -> Self {
-        Self { read, size_field, numbering: Processes::default(), processes: FxHashMap::default() }
+impl<'a, 'b> Input<'a, 'b> {
+    pub fn new(read: &'a mut Reader<'b>) -> Self {
+        Self { read, numbering: Processes::default(), processes: FxHashMap::default() }
     }
-}
 
-impl Source for Spans<'_, '_> {
-    fn scan(&mut self, visit: &mut dyn FnMut(&Node)) -> Result<(), String> {
+    /// Gives `visit` each span that has a possible time.
+    #[inline]
+    pub fn each(&mut self, mut visit: impl FnMut(&ProcessKey, &Span)) -> Result<(), String> {
         (self.read)(&mut |resource, spans| {
             let process = self.numbering.of(resource);
-            let nodes = spans.iter().filter_map(|span| Node::of(&process, span, self.size_field));
-            nodes.for_each(|node| visit(&node));
+            spans
+                .iter()
+                .filter(|span| span.start > 0 && span.end >= span.start)
+                .for_each(|span| visit(&process, span));
             self.processes.insert(process.number, process);
         })
     }
+}
 
-    fn processes(&self) -> &FxHashMap<u32, Arc<ProcessKey>> {
-        &self.processes
+impl Source for Input<'_, '_> {
+    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String> {
+        self.each(|process, span| {
+            if filter(span.context.trace, (span.start, span.end)) {
+                Node::of(process, span).into_iter().for_each(&mut *visit);
+            }
+        })
+    }
+
+    fn process(&self, number: u32) -> Option<&ProcessKey> {
+        self.processes.get(&number).map(|process| &**process)
     }
 }

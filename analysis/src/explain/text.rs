@@ -4,7 +4,7 @@ use anstyle::AnsiColor;
 use kernspan_probe::printable;
 use unicode_width::UnicodeWidthStr;
 
-use super::explanation::{Cause, Explanation, Kind};
+use super::explanation::{Cause, Explanation};
 use crate::Style;
 use crate::text::{count, cut, duration};
 use kernspan_model::intervals::overlap;
@@ -17,31 +17,21 @@ const FIGURE_WIDTH: usize = 9;
 impl Cause {
     /// Its kind and name as a phrase.
     pub fn title(&self) -> String {
-        let name = &self.name;
-        match self.kind {
-            Kind::Host => format!("Host work: {name}"),
-            Kind::Queue if self.behind.as_ref().is_some_and(|it| name.starts_with(&it.work)) => {
-                format!("Behind other device work: {name}")
-            }
-            Kind::Queue => format!("Waiting: {name}"),
-            Kind::Kernel => format!("Kernel ran longer: {name}"),
-            Kind::MoreKernels => format!("More kernels: {name}"),
-            Kind::Copy => format!("Copies: {name}"),
-            Kind::Sync => format!("Synchronisation: {name}"),
-            Kind::Unaccounted => format!("Not accounted for: {name}"),
-        }
+        format!("{}: {}", self.kind.title, self.name)
     }
 
     /// Its detail, and where to find the other work.
     pub fn evidence(&self) -> String {
-        let Some(behind) = &self.behind else { return self.detail.clone() };
+        let occurrence = self.occurrence.as_ref().map(|it| format!("; mostly in {it}"));
+        let detail = format!("{}{}", self.detail, occurrence.unwrap_or_default());
+        let Some(behind) = &self.behind else { return detail };
         let owner = behind.owner.as_ref().map_or(String::new(), |it| format!(" of {it}"));
         let process = behind.process.as_ref().map_or(String::new(), |it| format!(", in {it}"));
         let work = match self.name.starts_with(&behind.work) {
             true => "most in the way was".to_owned(),
             false => format!("meanwhile the device ran {}{owner},", behind.work),
         };
-        format!("{}; {work} trace {}{process}", self.detail, behind.trace_id)
+        format!("{detail}; {work} trace {}{process}", behind.trace_id)
     }
 }
 
@@ -49,12 +39,11 @@ impl Explanation {
     /// How it stands among the others, in a sentence.
     pub fn verdict(&self) -> String {
         let (typical, others) = (duration(self.typical_ns), count(self.compared_with));
-        let basis = match (&self.trace_id, self.size) {
+        let sizes = Vec::from_iter(self.sizes.iter().copied().map(count)).join(" and ");
+        let basis = match (&self.trace_id, &*sizes) {
             (None, _) => format!("The same work typically takes {typical}"),
-            (_, None) => format!("The typical one of {others} others takes {typical}"),
-            (_, Some(size)) => {
-                format!("By {others} others, one of size {} typically takes {typical}", count(size))
-            }
+            (_, "") => format!("The typical one of {others} others takes {typical}"),
+            _ => format!("By {others} others, one of size {sizes} typically takes {typical}"),
         };
         let extra = duration(self.extra_ns.unsigned_abs());
         let ratio = self.duration_ns as f64 / self.typical_ns.max(1) as f64;
@@ -66,9 +55,19 @@ impl Explanation {
             (_, true, _) => format!("{basis}. This is {extra} more, {ratio:.1} times as long."),
             (_, false, true) => format!("It is not unusual. {basis}."),
             (_, false, false) => {
-                format!("It is not unusual. {basis}, and others also differ by its {extra} more.")
+                let [low, high] = [self.usual_ns.0, self.usual_ns.1].map(duration);
+                format!(
+                    "It is not unusual. {basis}. This is {extra} more, which is within the usual spread ({low} to {high})."
+                )
             }
         }
+    }
+
+    /// The fields and events that differ, and then the notes.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let differences = Some(self.differences.join("; ")).filter(|it| !it.is_empty());
+        let differences = differences.map(|it| format!("Unlike the typical one, it has {it}."));
+        differences.into_iter().chain(self.notes.iter().cloned())
     }
 
     /// Those that do not round to 0%.
@@ -109,8 +108,8 @@ impl Explanation {
         }
         out.push('\n');
         self.draw(&mut out, style);
-        out.push_str(if self.notes.is_empty() { "" } else { "\n" });
-        self.notes.iter().for_each(|note| style.paragraph(&mut out, plain, note));
+        out.extend(self.remarks().next().map(|_| '\n'));
+        self.remarks().for_each(|note| style.paragraph(&mut out, plain, &note));
         out
     }
 

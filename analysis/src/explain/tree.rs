@@ -2,16 +2,21 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::node::{Id, Node, Part};
+use super::causes::queue::QUEUE_PHASE;
+use super::node::{Node, Part};
 use kernspan_model::CallKind;
+use kernspan_model::SpanKey;
 use kernspan_model::intervals::{Interval, overlap};
+
+const MAX_LISTENERS: usize = 4;
 
 pub(super) struct Item<'a> {
     pub node: &'a Node,
     pub parent: usize,
-    /// The nearest phase or stand-in that it is in, or the root. Phases inside a step do not count.
+    /// The nearest phase or stand-in that it is in, or the root. Phases inside a step do not count,
+    /// and in a range of time each outermost marker does.
     pub phase: usize,
-    /// Those on the host, the last to end first.
+    /// Those on the host that it may have waited for, the last to end first.
     pub children: Vec<usize>,
 }
 
@@ -39,8 +44,8 @@ impl<'a> Tree<'a> {
     /// range of time, and takes all that have no parent among `nodes`.
     pub fn new(root: &'a Node, nodes: &[&'a Node]) -> Self {
         let parents = nodes.iter().filter(|node| node.is_marker());
-        let markers: FxHashMap<Id, &Node> = parents.map(|node| (node.key(), *node)).collect();
-        let mut below = FxHashMap::<Id, Vec<&Node>>::default();
+        let markers: FxHashMap<SpanKey, &Node> = parents.map(|node| (node.key(), *node)).collect();
+        let mut below = FxHashMap::<SpanKey, Vec<&Node>>::default();
         for node in nodes.iter().filter(|node| node.key() != root.key()) {
             let parent = (node.trace, node.parent);
             let is_adopted = root.id == 0 && !markers.contains_key(&parent);
@@ -57,12 +62,16 @@ impl<'a> Tree<'a> {
             }
             children.sort_by_key(|child| (!child.end, child.start, child.id));
             let is_in_step = matches!(items[phase].node.part, Part::StandIn(_));
-            for node in children {
+            let listeners = listeners(node, &children, |child| below.contains_key(&child.key()));
+            for (place, node) in children.into_iter().enumerate() {
                 let index = items.len();
-                let is_phase = node.is_phase() || matches!(node.part, Part::StandIn(_));
+                let is_outermost = root.id == 0 && parent == 0 && node.is_marker();
+                let is_phase =
+                    is_outermost || node.is_phase() || matches!(node.part, Part::StandIn(_));
                 let phase = if is_phase && !is_in_step { index } else { phase };
                 items.push(Item { node, parent, phase, children: Vec::new() });
-                items[parent].children.extend(node.work().is_none().then_some(index));
+                let is_awaited = node.work().is_none() && place >= listeners;
+                items[parent].children.extend(is_awaited.then_some(index));
             }
             parent += 1;
         }
@@ -126,4 +135,24 @@ impl<'a> Tree<'a> {
             _ => Between::Anything,
         }
     }
+}
+
+/// How many of `children`, which come with the last to end first, only listened beside the others, as
+/// an ASGI server's wait for a disconnect does. Such a marker has nothing inside it, and a sibling of
+/// another name begins and ends within it. It ends with that sibling, or even after the parent: the
+/// end of the request ended it, and not the other way round.
+fn listeners(parent: &Node, children: &[&Node], has_children: impl Fn(&Node) -> bool) -> usize {
+    let listens = |(place, child): &(usize, &&Node)| {
+        let outlives = child.end > parent.end;
+        let is_inside = |it: &&&Node| it.start > child.start && it.end <= child.end;
+        let ends_it = |it: &&Node| outlives || child.end - it.end <= child.duration() / 100;
+        let mut siblings = children[place + 1..].iter().filter(|it| it.work().is_none());
+        parent.id != 0
+            && child.is_marker()
+            && child.name != QUEUE_PHASE
+            && !child.has_folded()
+            && !has_children(child)
+            && siblings.find(is_inside).filter(|it| it.name != child.name).is_some_and(ends_it)
+    };
+    children.iter().enumerate().take(MAX_LISTENERS).take_while(listens).count()
 }

@@ -1,9 +1,6 @@
 //! What the page's script draws, as JSON.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use kernspan_analysis::{
-    Choice, Explanation, Explanations, Group, Member, Report, Request, Table, Times,
-};
+use kernspan_analysis::{Explanation, Group, Member, Report, ShownRequest, Table, Times};
 use kernspan_model::{Attribute, Value};
 use kernspan_model::{Role, keys};
 use kernspan_probe::printable;
@@ -37,13 +34,18 @@ struct GroupData {
     /// Durations, and how many requests took each.
     steps: Vec<(u64, u64)>,
     requests: Vec<RequestData>,
+    /// Indices into `requests`.
+    first: usize,
     typical: usize,
+    /// How many of all are unusual.
+    unusual: u64,
 }
 
 #[derive(Serialize)]
 struct RequestData {
     trace_id: String,
     start_ms: u64,
+    duration_ns: u64,
     left_out: u64,
     /// The outermost span is the first.
     spans: Vec<SpanData>,
@@ -110,12 +112,7 @@ impl Texts {
     }
 }
 
-pub(super) fn json(
-    title: &str,
-    report: &Report,
-    choice: &Choice,
-    explanations: &Explanations,
-) -> String {
+pub(super) fn json(title: &str, report: &Report, groups: Vec<Group>) -> String {
     let mut texts = Texts::default();
     let data = Data {
         title: &printable(title),
@@ -123,19 +120,21 @@ pub(super) fn json(
         incomplete: report.incomplete,
         notes: &report.notes,
         tables: report.tables(ROWS),
-        groups: choice.groups.iter().map(|it| group(it, explanations, &mut texts)).collect(),
+        groups: groups.into_iter().map(|it| group(&it, &mut texts)).collect(),
         texts: texts.all,
     };
     serde_json::to_string(&data).expect("all its keys are text")
 }
 
-fn group(group: &Group, explanations: &Explanations, texts: &mut Texts) -> GroupData {
+fn group(group: &Group, texts: &mut Texts) -> GroupData {
     GroupData {
         name: texts.id(&group.name),
         times: group.durations.times(),
         steps: group.durations.steps(),
-        requests: group.requests.iter().map(|it| request(it, explanations, texts)).collect(),
+        requests: group.requests.iter().map(|it| request(it, texts)).collect(),
+        first: group.first,
         typical: group.typical,
+        unusual: group.unusual,
     }
 }
 
@@ -152,14 +151,13 @@ fn why(explanation: &Explanation, texts: &mut Texts) -> WhyData {
         verdict: texts.id(&explanation.verdict()),
         unusual: explanation.unusual,
         extra_ns: explanation.extra_ns,
-        notes: explanation.notes.iter().map(|note| texts.id(note)).collect(),
+        notes: explanation.remarks().map(|note| texts.id(&note)).collect(),
     }
 }
 
-fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) -> RequestData {
+fn request(request: &ShownRequest, texts: &mut Texts) -> RequestData {
     let root = &request.root;
-    let explanation = explanations.get(&(root.span.context.trace, root.span.context.span));
-    let why = explanation.map(|it| why(it, texts));
+    let why = request.explanation.as_ref().map(|it| why(it, texts));
     let members = || [root].into_iter().chain(&request.members);
     let indices: FxHashMap<u64, isize> =
         members().zip(0..).map(|(member, index)| (member.span.context.span, index)).collect();
@@ -189,7 +187,8 @@ fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) ->
             (format!("event at {at}"), format!("{} {}", event.name, pairs(&event.attributes)))
         });
         let links = span.links.iter().map(|link| ("link".to_owned(), link.context.to_string()));
-        let fields = span.attributes.iter().map(|(key, value)| (key.to_string(), text(value)));
+        let fields =
+            span.attributes.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let fields = error.chain(fields).chain(thread).chain(events).chain(links);
         SpanData(
             kind,
@@ -202,6 +201,7 @@ fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) ->
     RequestData {
         trace_id: format!("{:032x}", root.span.context.trace_id()),
         start_ms: root.span.start / 1_000_000,
+        duration_ns: request.duration_ns,
         left_out: request.left_out,
         spans: members().map(&mut span).collect(),
         why,
@@ -209,22 +209,6 @@ fn request(request: &Request, explanations: &Explanations, texts: &mut Texts) ->
 }
 
 fn pairs(attributes: &[Attribute]) -> String {
-    let pairs = attributes.iter().map(|(key, value)| format!("{key}={}", text(value)));
+    let pairs = attributes.iter().map(|(key, value)| format!("{key}={value}"));
     pairs.collect::<Vec<_>>().join(" ")
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::Bool(flag) => flag.to_string(),
-        Value::Int(number) => number.to_string(),
-        Value::Float(number) => number.to_string(),
-        Value::Text(text) => text.to_string(),
-        Value::List(items) => {
-            format!("[{}]", items.iter().map(text).collect::<Vec<_>>().join(", "))
-        }
-        Value::Triple(numbers) => format!("{numbers:?}"),
-        Value::Bytes(data) => BASE64_STANDARD.encode(data),
-        Value::Map(entries) => format!("{{{}}}", pairs(entries)),
-        Value::Empty => String::new(),
-    }
 }

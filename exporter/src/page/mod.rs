@@ -6,7 +6,7 @@ mod drafts;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_analysis::{Profiler, RecentSpans, Report, Requests, Window};
+use kernspan_analysis::{Profiler, Report, RequestLog, Window};
 use kernspan_engine::Sink;
 use kernspan_model::{Counts, Resource, Span, keys};
 
@@ -20,7 +20,7 @@ const MANY_SPANS: u64 = 10_000;
 
 /// The sink of an `.html` file.
 pub(crate) struct Page {
-    gathered: Option<(Profiler, Requests, RecentSpans)>,
+    gathered: Option<(Profiler, RequestLog)>,
     title: Option<String>,
     spans: u64,
     delivery: Delivery,
@@ -33,17 +33,14 @@ pub(crate) struct Page {
 struct Contents {
     title: Option<String>,
     report: Report,
-    requests: Requests,
-    /// Without them, requests are not explained.
-    recent: Option<RecentSpans>,
+    requests: RequestLog,
+    explains: bool,
 }
 
 impl Contents {
     fn render(self) -> String {
-        let (title, choice) = (self.title.as_deref().unwrap_or("trace"), self.requests.finish());
-        let explanations = self.recent.map(|recent| recent.explain(&choice)).unwrap_or_default();
-        let data = data::json(title, &self.report, &choice, &explanations);
-        drop(choice);
+        let title = self.title.as_deref().unwrap_or("trace");
+        let data = data::json(title, &self.report, self.requests.finish(self.explains));
         html(&data, self.report.spans)
     }
 }
@@ -60,21 +57,20 @@ pub(crate) fn is_blank(head: &[u8]) -> bool {
 
 impl Page {
     pub fn sink(window: Window, delivery: Delivery, can_rewrite: bool) -> Box<dyn Sink> {
-        let gathered = Some((Profiler::new(window), Requests::default(), RecentSpans::default()));
+        let gathered = Some((Profiler::new(window), RequestLog::default()));
         let drafts = can_rewrite.then(|| Drafts::new(Arc::clone(&delivery.queue)));
         Box::new(Self { gathered, title: None, spans: 0, delivery, drafts })
     }
 
     fn write_draft_if_due(&mut self) {
-        let Self { drafts: Some(drafts), gathered: Some((profiler, requests, recent)), .. } = self
-        else {
+        let Self { drafts: Some(drafts), gathered: Some((profiler, requests)), .. } = self else {
             return;
         };
         drafts.write_if_due(|| Contents {
             title: self.title.clone(),
             report: profiler.report(false),
-            requests: requests.snapshot(),
-            recent: Some(recent.clone()),
+            requests: requests.clone(),
+            explains: true,
         });
     }
 }
@@ -90,10 +86,9 @@ impl Sink for Page {
     }
 
     fn observe_unsampled(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
-        if let Some((profiler, requests, recent)) = &mut self.gathered {
+        if let Some((profiler, requests)) = &mut self.gathered {
             profiler.add(resource, spans.iter().map(|span| &**span));
             requests.add(resource, spans.iter().map(|span| &**span));
-            recent.add(resource, spans.iter().map(|span| &**span));
         }
         if self.title.is_none() {
             let service = resource.attributes.iter().find(|(key, _)| key == keys::SERVICE_NAME);
@@ -120,13 +115,12 @@ impl Sink for Page {
     }
 
     fn close(&mut self, deadline: Instant) {
-        let Some((profiler, requests, recent)) = self.gathered.take() else { return };
+        let Some((profiler, requests)) = self.gathered.take() else { return };
         let (title, mut report) = (self.title.take(), profiler.finish(false));
         let has_time = report.spans < MANY_SPANS || Instant::now() + EXPLAINING_TIME < deadline;
         let excuse = "the shutdown left no time to explain the requests";
         report.notes.extend((!has_time).then(|| excuse.to_owned()));
-        let recent = has_time.then_some(recent);
-        let page = Contents { title, report, requests, recent }.render();
+        let page = Contents { title, report, requests, explains: has_time }.render();
         self.drafts = None;
         self.delivery.queue.push(Message { bytes: page.into(), spans: self.spans });
         self.delivery.close(deadline);

@@ -1,7 +1,7 @@
 // The latencies, the list of requests and the tables, and what ties them to the waterfall.
 
 const waterfall = new Waterfall(byId("waterfall"));
-const lengthOf = (request) => request.spans[0][3][1];
+const lengthOf = (request) => request.duration_ns;
 let group, chosen;
 
 // Times are on a logarithmic axis where they differ much. Heights are roots, so that one request shows.
@@ -78,7 +78,7 @@ function showRequest(request) {
 function requestRow(request, index) {
   const [kind, , , , fields] = request.spans[0];
   const pairs = fields.flatMap((id, at) => (at % 2 ? [] : [[id, fields[at + 1]].map((id) => data.texts[id])]));
-  const own = pairs.filter(([key]) => !/^(thread\.|kernspan\.async|event at|link$)/.test(key)).map((pair) => pair.join("="));
+  const own = pairs.filter(([key]) => !/^(thread\.|kernspan\.(async|structure)|event at|link$)/.test(key)).map((pair) => pair.join("="));
   const tags = [index === group.typical && group.calls > 2 && "typical", kind === "failed" && "failed"].filter(Boolean);
   const row = tableRow([
     [...tags.map((tag) => `[${tag}]`), ...own, topCause(request)].filter(Boolean).join("  ") || `trace ${request.trace_id}`,
@@ -98,9 +98,10 @@ function showGroup(index) {
   const figures = ["min", "p50", "p99", "max"].map((name) => `${name} ${duration(group[`${name}_ns`])}`);
   byId("percentiles").textContent = [`${count(group.calls)} ${group.calls === 1 ? "request" : "requests"}`, ...figures].join(" · ");
   const more = group.calls - group.requests.length;
-  byId("choice").textContent = more ? `With a typical one. The other ${count(more)} are counted, but left out of this page.` : "All of them are on this page.";
+  const unusual = group.unusual ? `${count(group.unusual)} ${group.unusual === 1 ? "is" : "are"} unusual. ` : "";
+  byId("choice").textContent = unusual + (more ? `These are the slowest for their kind, with a typical one. The other ${count(more)} are counted, but left out of this page.` : "All of them are on this page.");
   byId("list").replaceChildren(table(["Request", "Start, UTC", "Spans", "Of p50", "Duration"], group.requests.map(requestRow)));
-  showRequest(group.requests[0]);
+  showRequest(group.requests[group.first]);
 }
 
 function profileTable({ title, columns, rows }) {

@@ -1,5 +1,6 @@
 //! The settings of `--keep slow`.
 
+use kernspan_model::request::SizeFields;
 use kernspan_probe::setting;
 use kernspan_processors::SamplingPolicy;
 
@@ -28,7 +29,11 @@ pub(super) fn read(
             .get("KERNSPAN_SLOW_OVER")
             .map(|time| time.parse(setting::duration))
             .transpose()?,
-        size_field: variables.get("KERNSPAN_SIZE_FIELD").map(|field| field.value),
+        size_fields: variables
+            .get("KERNSPAN_SIZE_FIELD")
+            .map(|list| list.parse(SizeFields::parse))
+            .transpose()?
+            .unwrap_or_default(),
         baseline: variables.tuning("KERNSPAN_KEEP_BASELINE", share).unwrap_or(BASELINE),
         detail_rate,
         memory_bytes: mebibytes(
@@ -47,8 +52,15 @@ fn share(text: &str) -> Result<f64, String> {
 
 /// The mode, for the line at the start.
 pub(super) fn describe(keep: &SamplingPolicy) -> String {
-    let limit = keep.slow_over.map_or("the moving p99".to_owned(), |time| format!("{time:?}"));
-    let unit =
-        keep.size_field.as_ref().map(|field| format!(" per unit of {field}")).unwrap_or_default();
-    format!("keep slow (over {limit}{unit})")
+    let fields = keep.size_fields.names();
+    match (keep.slow_over, fields.is_empty()) {
+        (Some(time), true) => format!("keep slow (over {time:?})"),
+        (Some(time), false) => {
+            format!("keep slow (over {time:?} per unit of {})", fields.join(" + "))
+        }
+        (None, true) => "keep slow (against recent requests of its kind)".to_owned(),
+        (None, false) => {
+            format!("keep slow (against recent requests of its kind, by {})", fields.join(" and "))
+        }
+    }
 }

@@ -1,137 +1,87 @@
-//! Lets some spans of a request go, with the others summed onto their nearest ancestors among them.
+//! Exports a request whole, or in outline: its root and its phases. Each other span is then *folded*,
+//! which is to say left out, and added to the sums on its nearest ancestor in the outline.
 
 use std::hash::BuildHasher;
 
 use kernspan_engine::Release;
 use kernspan_model::keys::BATCH_STEPS;
-use kernspan_model::{FOLDED_NAME, Folded, MADE_UP_SCOPE, Span, Text, Value, keys};
+use kernspan_model::tree::{nearest, parents};
+use kernspan_model::{
+    FOLDED_NAME, FoldedSpans, MADE_UP_SCOPE, PackedSpan, Span, SpanKind, SpanTemplates, TraceId,
+    Value,
+};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::TraceId;
-use super::held::{Held, Kind, Looks, Rest};
-use super::open::{Open, Request, nearest, parents};
 use super::output::Output;
+use super::pending::{PendingRequest, PendingTrace};
 
-const TOP_KERNELS: usize = 3;
-/// Sums that wait for their parent keep the times of so many names.
+/// Sums that wait for their parent keep the times of so many kernel names.
 const REMEMBERED_KERNELS: usize = 12;
 
-#[derive(Clone, Default)]
-pub(super) struct Sums {
-    folded: Folded,
-    /// The device time of each name.
-    kernels: FxHashMap<Text, u64>,
-    pub start: u64,
-    pub end: u64,
-}
-
-impl Sums {
-    #[inline]
-    fn add(&mut self, held: &Held, looks: &Looks) {
-        self.start = if self.folded.spans == 0 { held.start } else { self.start.min(held.start) };
-        self.end = self.end.max(held.end);
-        match (&held.rest, held.kind) {
-            (Rest::Sums(sums), _) => {
-                self.folded.add(sums.folded);
-                sums.kernels.iter().for_each(|(name, ns)| self.add_time(name, *ns));
-            }
-            (_, Kind::Work) => {
-                let folded = looks.folded_work(held);
-                self.folded.add(folded);
-                self.add_time(looks.name(held), folded.device_ns);
-            }
-            _ => self.folded.spans += 1,
-        }
-    }
-
-    fn add_time(&mut self, name: &Text, ns: u64) {
-        match self.kernels.get_mut(name) {
-            Some(total) => *total = total.saturating_add(ns),
-            None => _ = self.kernels.insert(name.clone(), ns),
-        }
-    }
-
-    fn top(&mut self, count: usize) -> Vec<(Text, u64)> {
-        let mut kernels: Vec<_> = std::mem::take(&mut self.kernels).into_iter().collect();
-        kernels.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-        kernels.truncate(count);
-        kernels
-    }
-
-    fn put_on(mut self, span: &mut Span) {
-        span.attributes.extend(self.folded.attributes());
-        let names: Vec<_> =
-            self.top(TOP_KERNELS).into_iter().map(|(name, _)| Value::Text(name)).collect();
-        if !names.is_empty() {
-            span.attributes.push((keys::FOLDED_TOP_KERNELS.into(), Value::List(names)));
-        }
-    }
-}
-
-/// What becomes of a span whose ancestors give out before a root.
+/// What becomes of a span whose parent is not in the request.
 #[derive(Clone, Copy)]
-enum Strays {
+enum Orphans {
     /// Its parent is yet to come.
     Stay,
     /// Its parent has been folded, or will be, so it goes under this span.
     MoveTo(u64),
 }
 
-impl Strays {
-    fn of(request: &Request, root: u64, is_kept: bool) -> Self {
-        if is_kept && !request.was_thinned { Self::Stay } else { Self::MoveTo(root) }
+impl Orphans {
+    fn of(request: &PendingRequest, root: u64, is_kept: bool) -> Self {
+        if is_kept && !request.is_partly_folded { Self::Stay } else { Self::MoveTo(root) }
     }
 }
 
 struct Folding<'a> {
-    looks: &'a Looks,
+    templates: &'a SpanTemplates,
     output: &'a mut Output,
     release: Release<'a>,
 }
 
 impl Folding<'_> {
     /// Gives the sums whose span is not in the request, by its id, each with a resource's index.
-    /// `let_go` hears of each parent that is not in the request, and now has a child outside.
+    /// `missing_parent` is told of each parent that is not in the request, when a child of it is exported.
     fn run(
         self,
-        request: &Request,
+        request: &PendingRequest,
         keeps_all: bool,
-        strays: Strays,
-        mut let_go: impl FnMut(u64),
-    ) -> FxHashMap<u64, (u32, Sums)> {
-        let Self { looks, output, release } = self;
-        let held = &request.held[..];
-        let is_outline = |held: &Held| {
-            let has_failed = held.whole().is_some_and(|span| span.error.is_some());
-            matches!(held.kind, Kind::Phase | Kind::StandIn)
-                || held.is_root
+        orphans: Orphans,
+        mut missing_parent: impl FnMut(u64),
+    ) -> FxHashMap<u64, (u32, FoldedSpans)> {
+        let Self { templates, output, release } = self;
+        let spans = &request.spans[..];
+        let is_outline = |span: &PackedSpan| {
+            let has_failed = span.whole().is_some_and(|span| span.error.is_some());
+            matches!(span.kind, SpanKind::Phase | SpanKind::StandIn)
+                || span.is_root
                 || has_failed
-                || !request.needed.is_empty() && request.needed.contains(&held.id)
+                || !request.needed.is_empty() && request.needed.contains(&span.id)
         };
         let stays = |index: usize| match keeps_all {
-            true => held[index].kind != Kind::Sums,
-            false => held[index].is_sampled && is_outline(&held[index]),
+            true => spans[index].kind != SpanKind::Folded,
+            false => spans[index].is_sampled && is_outline(&spans[index]),
         };
-        let parents = parents(held);
+        let parents = parents(spans);
         let nearest = nearest(&parents, stays);
         // The id of the nearest ancestor that stays, and whether that is in the request.
         let above = |index: usize| {
             let top = if parents[index] == index { index } else { nearest[parents[index]] };
-            match strays {
-                _ if top != index && stays(top) => (held[top].id, true),
-                Strays::MoveTo(root) if !held[top].is_root => (root, true),
-                _ => (held[top].parent, false),
+            match orphans {
+                _ if top != index && stays(top) => (spans[top].id, true),
+                Orphans::MoveTo(root) if !spans[top].is_root => (root, true),
+                _ => (spans[top].parent, false),
             }
         };
 
-        let mut sums: FxHashMap<u64, (u32, Sums)> = FxHashMap::default();
-        for index in (0..held.len()).filter(|index| !stays(*index)) {
-            let span = &held[index];
-            sums.entry(above(index).0)
-                .or_insert_with(|| (span.resource, Sums::default()))
-                .1
-                .add(span, looks);
+        let mut sums: FxHashMap<u64, (u32, FoldedSpans)> = FxHashMap::default();
+        for index in (0..spans.len()).filter(|index| !stays(*index)) {
+            let span = &spans[index];
+            let entry = sums
+                .entry(above(index).0)
+                .or_insert_with(|| (span.resource, FoldedSpans::default()));
+            templates.fold(span, &mut entry.1);
             output.departures.folded += u64::from(span.is_sampled);
         }
 
@@ -141,31 +91,31 @@ impl Folding<'_> {
                        output: &mut Output,
                        release: Release<'_>| {
             span.attributes.extend((steps > 1).then(|| (BATCH_STEPS.into(), Value::Int(steps))));
-            output.put(request.resource_of(&held[index]), span, release);
+            output.put(request.resource_of(&spans[index]), span, release);
         };
-        for index in (0..held.len()).filter(|index| stays(*index)) {
-            let (span, (parent, is_there)) = (&held[index], above(index));
+        for index in (0..spans.len()).filter(|index| stays(*index)) {
+            let (span, (parent, is_there)) = (&spans[index], above(index));
             if !is_there && !span.is_root {
-                let_go(parent);
+                missing_parent(parent);
             }
-            let merges = span.kind == Kind::StandIn && !keeps_all;
+            let merges = span.kind == SpanKind::StandIn && !keeps_all;
             if merges
                 && let Some((_, row, steps)) =
-                    rows.get_mut(&parent).filter(|(_, row, _)| row.name == *looks.name(span))
+                    rows.get_mut(&parent).filter(|(_, row, _)| row.name == *templates.name(span))
             {
                 (row.start, row.end, *steps) =
                     (row.start.min(span.start), row.end.max(span.end), *steps + 1);
                 output.departures.folded += 1;
                 continue;
             }
-            let mut unpacked = Span { parent, ..looks.unpack(request.trace, span) };
+            let mut unpacked = Span { parent, ..templates.unpack(request.trace, span) };
             if merges {
                 rows.insert(parent, (index, unpacked, 1))
                     .into_iter()
                     .for_each(|row| end_row(row, output, release));
                 continue;
             }
-            sums.remove(&span.id).into_iter().for_each(|(_, sums)| sums.put_on(&mut unpacked));
+            sums.remove(&span.id).into_iter().for_each(|(_, sums)| sums.write_on(&mut unpacked));
             output.put(request.resource_of(span), unpacked, release);
         }
         rows.into_values().for_each(|row| end_row(row, output, release));
@@ -173,87 +123,88 @@ impl Folding<'_> {
     }
 }
 
-/// Lets a request go, whole or in outline.
+/// Exports a request, whole or in outline.
 pub(super) fn finish(
-    request: Request,
+    request: PendingRequest,
     is_kept: bool,
-    looks: &Looks,
+    templates: &SpanTemplates,
     output: &mut Output,
     release: Release<'_>,
 ) {
-    let strays = Strays::of(&request, request.root().id, is_kept);
-    Folding { looks, output, release }.run(&request, is_kept, strays, drop);
+    let orphans = Orphans::of(&request, request.root().id, is_kept);
+    Folding { templates, output, release }.run(&request, is_kept, orphans, drop);
 }
 
-/// The same for spans whose parents stay as they are. Sums with no span to go on are dropped.
+/// The same for spans whose parents stay as they are. FoldedSpans with no span to go on are dropped.
 pub(super) fn finish_in_place(
-    spans: Request,
+    spans: PendingRequest,
     is_kept: bool,
-    looks: &Looks,
+    templates: &SpanTemplates,
     output: &mut Output,
     release: Release<'_>,
 ) {
-    Folding { looks, output, release }.run(&spans, is_kept, Strays::Stay, drop);
+    Folding { templates, output, release }.run(&spans, is_kept, Orphans::Stay, drop);
 }
 
 /// The same for what came after the decision on the request of `root`.
 pub(super) fn finish_late(
-    late: Request,
+    late: PendingRequest,
     root: u64,
     is_kept: bool,
-    looks: &Looks,
+    templates: &SpanTemplates,
     output: &mut Output,
     release: Release<'_>,
 ) {
-    let strays = Strays::of(&late, root, is_kept);
-    let mut sums = Folding { looks, output, release }.run(&late, is_kept, strays, drop);
-    let first = late.held.iter().find(|held| held.is_sampled);
+    let orphans = Orphans::of(&late, root, is_kept);
+    let mut sums = Folding { templates, output, release }.run(&late, is_kept, orphans, drop);
+    let first = late.spans.iter().find(|span| span.is_sampled);
     if let (Some((resource, sums)), Some(first)) = (sums.remove(&root), first) {
         let id = FxBuildHasher.hash_one((root, first.id)).max(1);
-        let Span { context, trace_state, .. } = looks.unpack(late.trace, first);
+        let Span { context, trace_state, .. } = templates.unpack(late.trace, first);
         let mut span = Span {
             context: SpanContext { span: id, ..context },
             trace_state,
             parent: root,
             scope: MADE_UP_SCOPE.into(),
             name: FOLDED_NAME.into(),
-            start: sums.start,
-            end: sums.end,
+            start: sums.time.0,
+            end: sums.time.1,
             ..Span::default()
         };
-        sums.put_on(&mut span);
+        sums.write_on(&mut span);
         output.put(&late.resources[resource as usize], span, release);
     }
 }
 
-/// Lets the outline go of what open requests hold so far. Only sums stay, for parents yet to come.
-pub(super) fn thin(
+/// Exports the outline of what open requests hold so far, before the decision on them. Only sums
+/// stay, for parents that are yet to come.
+pub(super) fn early(
     trace: TraceId,
-    open: &mut Open,
-    looks: &Looks,
+    open: &mut PendingTrace,
+    templates: &SpanTemplates,
     output: &mut Output,
     release: Release<'_>,
 ) {
     let is_elsewhere = open.has_only_stand_ins();
-    let (held, needed) = (std::mem::take(&mut open.held), std::mem::take(&mut open.needed));
-    let mut part = Request {
+    let (spans, needed) = (std::mem::take(&mut open.spans), std::mem::take(&mut open.needed));
+    let mut part = PendingRequest {
         trace,
-        held,
+        spans,
         root: 0,
         resources: open.resources.clone(),
         needed,
-        was_thinned: true,
+        is_partly_folded: true,
     };
     let mut needed = Vec::new();
-    let sums = Folding { looks, output, release }.run(&part, false, Strays::Stay, |parent| {
+    let sums = Folding { templates, output, release }.run(&part, false, Orphans::Stay, |parent| {
         needed.extend((!is_elsewhere).then_some(parent));
     });
-    part.held.iter().for_each(|held| _ = part.needed.remove(&held.id));
+    part.spans.iter().for_each(|span| _ = part.needed.remove(&span.id));
     part.needed.extend(needed);
     let waiting = sums.into_iter().map(|(parent, (resource, mut sums))| {
-        sums.kernels = sums.top(REMEMBERED_KERNELS).into_iter().collect();
-        Held::of_sums(parent, resource, sums)
+        sums.keep_top(REMEMBERED_KERNELS);
+        PackedSpan::folded(parent, resource, sums)
     });
-    open.replace_held(waiting.collect());
-    (open.needed, open.was_thinned) = (part.needed, true);
+    open.replace_spans(waiting.collect());
+    (open.needed, open.is_partly_folded) = (part.needed, true);
 }

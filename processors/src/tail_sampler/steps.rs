@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::held::Held;
-use super::judge::Verdict;
-use super::open::Request;
+use kernspan_model::PackedSpan;
+
+use super::pending::PendingRequest;
+use super::policy::Decision;
 
 #[derive(Default)]
 struct Members {
@@ -21,7 +22,7 @@ pub(super) struct Steps {
     /// By the step's id.
     members: FxHashMap<u64, Members>,
     /// Oldest first, with what each holds.
-    parked: BTreeMap<u64, (Request, Verdict, usize)>,
+    parked: BTreeMap<u64, (PendingRequest, Decision, usize)>,
     next_place: u64,
     /// The ids of parked steps that need wait no longer.
     ready: VecDeque<u64>,
@@ -34,7 +35,7 @@ impl Steps {
     }
 
     /// Notes a stand-in whose request is yet to be decided on.
-    pub fn expect(&mut self, stand_in: &Held) {
+    pub fn expect(&mut self, stand_in: &PackedSpan) {
         if let Some(step) = stand_in.step() {
             self.members.entry(step.span).or_default().undecided += 1;
         }
@@ -42,9 +43,9 @@ impl Steps {
 
     /// Takes any span of a request that has been decided on.
     #[inline]
-    pub fn settle(&mut self, held: &Held, is_kept: bool) {
+    pub fn settle(&mut self, span: &PackedSpan, is_kept: bool) {
         let Some((id, members)) =
-            held.step().and_then(|step| Some((step.span, self.members.get_mut(&step.span)?)))
+            span.step().and_then(|step| Some((step.span, self.members.get_mut(&step.span)?)))
         else {
             return;
         };
@@ -60,7 +61,7 @@ impl Steps {
         self.members.contains_key(&id)
     }
 
-    pub fn park(&mut self, step: Request, verdict: Verdict) {
+    pub fn park(&mut self, step: PendingRequest, decision: Decision) {
         let (id, bytes) = (step.root().id, step.bytes());
         let members = self.members.entry(id).or_default();
         if members.is_any_kept || members.undecided == 0 {
@@ -69,10 +70,10 @@ impl Steps {
         self.next_place += 1;
         members.place = Some(self.next_place);
         self.parked_bytes += bytes;
-        self.parked.insert(self.next_place, (step, verdict, bytes));
+        self.parked.insert(self.next_place, (step, decision, bytes));
     }
 
-    pub fn forget(&mut self, request: &Request) {
+    pub fn forget(&mut self, request: &PendingRequest) {
         self.members.remove(&request.root().id);
     }
 
@@ -87,14 +88,14 @@ impl Steps {
     }
 
     /// A step to finish, and whether any of its members was kept.
-    pub fn next_ready(&mut self) -> Option<(Request, Verdict, bool)> {
+    pub fn next_ready(&mut self) -> Option<(PendingRequest, Decision, bool)> {
         loop {
             let Some(members) = self.members.remove(&self.ready.pop_front()?) else { continue };
-            if let Some((step, verdict, bytes)) =
+            if let Some((step, decision, bytes)) =
                 members.place.and_then(|place| self.parked.remove(&place))
             {
                 self.parked_bytes -= bytes;
-                return Some((step, verdict, members.is_any_kept));
+                return Some((step, decision, members.is_any_kept));
             }
         }
     }

@@ -1,12 +1,11 @@
 //! Which spans the engine still has open. That tells a span whose parent is yet to come from one
-//! whose parent has been let go.
+//! whose parent has been exported or folded.
 
 use std::cell::OnceCell;
 
 use kernspan_engine::Traced;
+use kernspan_model::TraceId;
 use rustc_hash::FxHashSet;
-
-use super::TraceId;
 
 /// It asks the engine only when it is asked itself, and then once.
 pub(super) struct Unfinished<'a> {

@@ -1,5 +1,6 @@
 use kernspan_analysis::{Explanation, Moment, Question, Style};
 use kernspan_model::Value;
+use kernspan_model::request::SizeFields;
 
 use crate::simulator::{EPOCH, Simulator};
 
@@ -192,8 +193,12 @@ fn a_long_generation_is_ordinary_for_its_size_and_a_short_stalled_one_is_not() {
     (2..30).for_each(|tokens| _ = generate(tokens, 0));
     let (long, stalled) = (generate(200, 0), generate(10, 5000));
     let by_size = |trace| {
-        it.ask(Question { trace, size_field: Some("tokens".into()), ..Question::default() })
-            .unwrap()
+        it.ask(Question {
+            trace,
+            size_fields: SizeFields::parse("tokens").unwrap(),
+            ..Question::default()
+        })
+        .unwrap()
     };
     assert!(!by_size(Some(long.clone())).unusual);
     let slowest = by_size(None);

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_engine::{Retention, Urgency};
+use kernspan_model::request::SizeFields;
 use kernspan_model::{Resource, Span};
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
 use crate::explain::{Fault, run, summary};
 use crate::simulator::Simulator;
 
-fn keep_slow(it: Simulator, size_field: Option<&str>) -> Simulator {
-    let size_field = size_field.map(str::to_owned);
+pub fn keep_slow(it: &Simulator, size_field: Option<&str>) -> Simulator {
+    let size_fields = size_field.map(|list| SizeFields::parse(list).unwrap()).unwrap_or_default();
     let settings = SamplingPolicy {
         slow_over: None,
-        size_field,
+        size_fields,
         baseline: 1e-12,
         detail_rate: None,
         memory_bytes: 1 << 30,
@@ -65,7 +66,7 @@ fn a_slow_request_has_its_cause_and_explain_agrees_though_its_neighbour_is_folde
     for (fault, expected) in cases {
         let (it, trace) = run(after_neighbours(), fault);
         let whole = summary(&it.explain(&trace));
-        let kept = keep_slow(it, None);
+        let kept = keep_slow(&it, None);
         assert_eq!((&*cause(&kept, &trace), summary(&kept.explain(&trace))), (expected, whole));
         let count = |is: fn(&Span) -> bool| kept.spans.iter().filter(|span| is(span)).count();
         assert_eq!(count(|span| span.attribute("kernspan.slow.cause").is_some()), 1);
@@ -83,7 +84,7 @@ fn a_neighbour_that_is_always_there_is_not_blamed_where_only_some_of_its_work_is
     (0..10).for_each(|_| _ = request(1000, 1002));
     let trace = request(20_000, 20_002);
     assert_eq!(summary(&it.explain(&trace)), "kernel gemm 19.0");
-    let kept = keep_slow(it, None);
+    let kept = keep_slow(&it, None);
     assert_eq!(
         [cause(&kept, &trace), summary(&kept.explain(&trace))],
         ["kernel: gemm", "kernel gemm 19.0"]
@@ -102,7 +103,7 @@ fn a_long_neighbour_outlasts_a_flood_of_short_work_and_many_make_few_events() {
     let behind_many = request(&mut it);
     it.has_no_calls = true;
     it.root("flood", |it| (0..40_000).for_each(|_| (it.kernel("tiny", 1), it.now += 100).0));
-    let kept = keep_slow(it, None);
+    let kept = keep_slow(&it, None);
     assert_eq!(cause(&kept, &behind_one), "queue: embed of indexing");
     assert_eq!(summary(&kept.explain(&behind_many)), "queue embed of indexing 5.0");
     assert_eq!(kept.spans.iter().map(|span| span.events.len()).max(), Some(16));
@@ -126,7 +127,7 @@ fn a_member_gets_the_cause_of_its_slow_step() {
     };
     (0..10).for_each(|_| _ = request(0, 4, 0));
     let traces = [request(5000, 4, 0), request(0, 4, 5000), request(0, 20, 0)];
-    let kept = keep_slow(it, None);
+    let kept = keep_slow(&it, None);
     assert_eq!(
         traces.each_ref().map(|it| cause(&kept, it)),
         ["queue: queue", "kernel: gemm", "more_kernels: decode"]
@@ -151,12 +152,10 @@ fn sizes_are_allowed_for_and_so_is_work_that_is_not_awaited() {
     };
     (0..20).for_each(|number| _ = generate(8 + number % 8, 0, 300));
     let traces = [generate(100, 0, 300), generate(100, 40_000, 300), generate(10, 0, 900)];
-    let kept = keep_slow(it, Some("tokens"));
+    let kept = keep_slow(&it, Some("tokens"));
     assert_eq!(
         traces.each_ref().map(|it| cause(&kept, it)),
         ["", "host: tokenize", "kernel: gemm"]
     );
-    assert!(
-        kept.explain(&traces[2]).notes.concat().contains("its cause was found to be kernel: gemm.")
-    );
+    assert_eq!(summary(&kept.explain(&traces[2])), "kernel gemm 6.0");
 }

@@ -21,7 +21,13 @@ pub struct Simulator {
     last_id: u64,
 }
 
-fn text(text: &str) -> Value {
+/// From 0 up to `limit`, in no order.
+pub fn noise(number: u64, limit: u64) -> u64 {
+    let mixed = (number + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) % limit
+}
+
+pub fn text(text: &str) -> Value {
     Value::Text(text.to_owned().into())
 }
 
@@ -34,7 +40,7 @@ impl Simulator {
 
     fn push(&mut self, context: SpanContext, names: [&str; 2], time: [u64; 2]) -> &mut Span {
         let ([scope, name], [start, end]) =
-            (names.map(|it| it.to_owned().into()), time.map(|us| EPOCH + 1000 * us));
+            (names.map(kernspan_model::intern), time.map(|us| EPOCH + 1000 * us));
         let parent = self.open.last().map_or(0, |it| it.span);
         self.spans.push(Span {
             context,
@@ -49,7 +55,7 @@ impl Simulator {
         self.spans.last_mut().unwrap()
     }
 
-    fn marker(&mut self, names: [&str; 2], body: impl FnOnce(&mut Self)) -> &mut Span {
+    pub fn marker(&mut self, names: [&str; 2], body: impl FnOnce(&mut Self)) -> &mut Span {
         let (context, start) = (self.context(), self.now);
         self.open.push(context);
         body(self);
@@ -135,7 +141,10 @@ impl Simulator {
     }
 
     pub fn read(&self, visit: &mut Visitor<'_>) -> Result<(), String> {
-        visit(&Arc::default(), &Vec::from_iter(self.spans.iter().cloned().map(Box::new)));
+        let resource = Arc::default();
+        for spans in self.spans.chunks(256) {
+            visit(&resource, &Vec::from_iter(spans.iter().cloned().map(Box::new)));
+        }
         Ok(())
     }
 

@@ -98,7 +98,7 @@ fn diff(batches: &[Batch], _: &Counts) {
 fn keep_slow(batches: &[Batch], _: &Counts) {
     let mut sampler = TailSampler::new(SamplingPolicy {
         slow_over: None,
-        size_field: Some("value".into()),
+        size_fields: kernspan_model::request::SizeFields::parse("value,thread.id").unwrap(),
         baseline: 0.0,
         detail_rate: Some(4),
         memory_bytes: 1 << 12,

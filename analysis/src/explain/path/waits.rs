@@ -1,8 +1,11 @@
 //! The steps of the walk: over a stretch of the host's time, and over whatever it waited for.
 
 use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
-use super::{BETWEEN_STEPS, START_LATENCY, UNKNOWN_WORK, Walk};
-use crate::explain::breakdown::Key;
+use super::walk::Walk;
+use crate::explain::activity::Key;
+use crate::explain::causes::queue::{BEHIND, BETWEEN_STEPS, QUEUE, UNKNOWN_WORK};
+use crate::explain::causes::sync::WAIT;
+use crate::explain::causes::unaccounted::{START_LATENCY, UNKNOWN};
 use crate::explain::node::{ANY_DEVICE, Work};
 use crate::explain::others::{Lane, Piece, covered};
 use crate::explain::tree::{Between, Stretch};
@@ -13,7 +16,7 @@ const HANDOVER_NS: u64 = 200_000;
 /// An idle device may take so long to start work.
 const START_LATENCY_NS: u64 = 50_000;
 
-impl Walk<'_> {
+impl Walk<'_, '_> {
     pub(super) fn cross(&mut self, stretch: &Stretch) {
         let Stretch { time, item, between } = *stretch;
         let phase = self.phase(if let Between::Steps(step) = between { step } else { item });
@@ -22,16 +25,16 @@ impl Walk<'_> {
             return;
         }
         let key = match between {
-            Between::Steps(_) => Key::Queue(BETWEEN_STEPS.into()),
-            _ => self.key(item),
+            Between::Steps(_) => Key::new(&QUEUE, BETWEEN_STEPS),
+            Between::Polls | Between::Anything => self.keys[item].clone(),
         };
-        if let Key::Queue(_) = key {
+        if key.is(&QUEUE) {
             let time = self.spend(time.0, item, key.clone());
             let pieces = self.others.during(Lane::Everywhere, time);
             return pieces.into_iter().for_each(|piece| self.blame(key.clone(), piece));
         }
         let awaited = self.awaited(stretch, &key);
-        if let Key::Wait(..) = key {
+        if key.is(&WAIT) {
             self.cross_end_of_wait(item, &key, awaited);
         }
         if let Some(last) = awaited {
@@ -44,8 +47,8 @@ impl Walk<'_> {
     /// The operation whose end let the host go on, if the host was waiting.
     fn awaited(&self, stretch: &Stretch, key: &Key) -> Option<usize> {
         let node = self.tree.0[stretch.item].node;
-        let blocks = self.launched_by(node).is_some_and(|launched| blocks(node, launched));
-        let is_sure = blocks || matches!(key, Key::Wait(..)) || stretch.between == Between::Polls;
+        let blocks = self.launched.by(node).is_some_and(|launched| blocks(node, launched));
+        let is_sure = blocks || key.is(&WAIT) || stretch.between == Between::Polls;
         // With no calls on record, or a callback in place of them, only the timing tells of a wait.
         if !is_sure && (self.has_waits || !node.is_marker()) {
             return None;
@@ -91,7 +94,7 @@ impl Walk<'_> {
                 break;
             }
             let Operation { item, node, work, .. } = self.operations[index];
-            self.spend(node.start, item, self.key(item));
+            self.spend(node.start, item, self.keys[item].clone());
             next = self.predecessor(index);
             let ready = next.map_or(work.launch, |previous| self.operations[previous].node.end);
             self.cross_delay(ready, item, &work);
@@ -124,8 +127,8 @@ impl Walk<'_> {
             }
         }
         let key = match length > START_LATENCY_NS {
-            true => Key::Queue(UNKNOWN_WORK.into()),
-            false => Key::Unknown(START_LATENCY.into()),
+            true => Key::new(&QUEUE, UNKNOWN_WORK),
+            false => Key::new(&UNKNOWN, START_LATENCY),
         };
         for piece in self.others.during(Lane::Device(work.device), time).into_iter().rev() {
             self.spend(piece.0.1, item, key.clone());
@@ -137,7 +140,7 @@ impl Walk<'_> {
     /// Gives the time back to `start` to `pieces`. The gaps between them go to the earlier one.
     fn cross_others(&mut self, start: u64, item: usize, pieces: &[Piece<'_>]) {
         for (index, (time, other)) in pieces.iter().enumerate().rev() {
-            let key = Key::Behind(self.owner(other));
+            let key = Key::new(&BEHIND, self.owner(other));
             let time = self.spend(if index == 0 { start } else { time.0 }, item, key.clone());
             self.blame(key, (time, other));
         }

@@ -3,13 +3,11 @@
 
 use std::sync::Arc;
 
-use kernspan_model::{BoundedMap, Resource, Span, Text, Value, keys};
-
-use super::TraceId;
-use kernspan_analysis::explain::node::Node;
-use kernspan_analysis::explain::survey::Owners;
-use kernspan_model::Processes;
 use kernspan_model::intervals::Interval;
+use kernspan_model::{BoundedMap, Processes, Resource, Span, Text, TraceId, Value, keys};
+
+use super::node::Node;
+use super::others::{Owner, Owners};
 
 /// About 6 MB.
 const MAX_RUNS: usize = 1 << 15;
@@ -73,7 +71,7 @@ impl Neighbours {
         work: &Span,
         lane: (usize, Option<u64>, bool),
     ) {
-        let Some(node) = Node::of(&self.processes.of(resource), work, None) else { return };
+        let Some(node) = Node::of(&self.processes.of(resource), work) else { return };
         if self.runs.len() == MAX_RUNS {
             self.make_room(work.end);
         }
@@ -106,8 +104,10 @@ impl Neighbours {
             during.filter(|((start, end), _)| *start < request.end && request.start < *end);
         let work: Vec<_> =
             during.map(|(_, run)| &run.node).filter(|it| it.trace != request.trace).collect();
-        let owner =
-            |it: &&Node| Some((it.trace, (self.owners.get(&it.trace)?.clone(), it.process)));
+        let owner = |it: &&Node| {
+            let name = self.owners.get(&it.trace)?.clone();
+            Some((it.trace, Owner { name, process: it.process, duration: 0 }))
+        };
         let owners = work.iter().filter_map(owner).collect();
         (work, owners)
     }

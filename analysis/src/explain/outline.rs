@@ -3,10 +3,13 @@
 use kernspan_model::Text;
 use rustc_hash::FxHashMap;
 
-use super::breakdown::{Breakdown, Key, Phase, QUEUE_PHASE};
-use super::compare::{against, behind, queue_detail};
-use super::explanation::Kind;
-use super::findings::Finding;
+use super::activity::{Finding, Key, Measure, against};
+use super::breakdown::{Breakdown, Phase};
+use super::causes::copy::COPIES;
+use super::causes::host::HOST;
+use super::causes::kernel::{LONGER, MORE_KERNELS};
+use super::causes::queue::{QUEUE_PHASE, WAITING};
+use super::causes::unaccounted::{UNACCOUNTED, UNKNOWN};
 use super::typical::Typical;
 use crate::text::{bytes, count, duration};
 
@@ -18,8 +21,8 @@ pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
     for (name, own) in &request.phases {
         let usual = typical.phases.get(name).unwrap_or(&none);
         // A folded member has no sums of its steps.
-        let is_known = !own.is_step || usual.sums.device_ns > 0.0;
-        let device = (own.sums.device_ns - usual.sums.device_ns).max(0.0) * f64::from(is_known);
+        let is_known = !own.is_step || usual.device_ns > 0.0;
+        let device = (own.device_ns - usual.device_ns).max(0.0) * f64::from(is_known);
         let wall = (own.wall - usual.wall).max(0.0);
         findings.push(on_device(&longest, name, [own, usual], device));
         awaited_later += (device - wall).max(0.0);
@@ -41,7 +44,7 @@ impl<'a> Longest<'a> {
     fn of(request: &'a Breakdown) -> Self {
         let mut longest = FxHashMap::default();
         for ((phase, key), entry) in &request.entries {
-            let place = (&**phase, matches!(key, Key::Kernel(_) | Key::Copy(_)));
+            let place = (&**phase, key.activity.measure != Measure::WallTime);
             let known = longest.entry(place).or_insert((key, entry.on_path));
             if entry.on_path >= known.1 {
                 *known = (key, entry.on_path);
@@ -58,21 +61,19 @@ impl<'a> Longest<'a> {
 }
 
 fn on_device(longest: &Longest<'_>, phase: &Text, phases: [&Phase; 2], extra: f64) -> Finding {
-    let [own, usual] = phases.map(|phase| &phase.sums);
+    let [own, usual] = phases;
     let longest = longest.get(phase, extra, true);
-    let is_copy = longest.map_or(own.bytes > 2.0 * usual.bytes, |key| matches!(key, Key::Copy(_)));
+    let is_copy =
+        longest.map_or(own.bytes > 2.0 * usual.bytes, |key| key.activity.measure == Measure::Bytes);
     let (kind, evidence) = if is_copy {
-        (Kind::Copy, format!("copied {}", against(own.bytes, usual.bytes, bytes)))
+        (COPIES, format!("copied {}", against(own.bytes, usual.bytes, bytes)))
     } else if (own.kernels - usual.kernels) * usual.device_ns >= extra / 2.0 * usual.kernels {
-        (Kind::MoreKernels, format!("kernels: {}", against(own.kernels, usual.kernels, count)))
+        (MORE_KERNELS, format!("kernels: {}", against(own.kernels, usual.kernels, count)))
     } else {
-        (Kind::Kernel, format!("device time {}", against(own.device_ns, usual.device_ns, duration)))
+        (LONGER, format!("device time {}", against(own.device_ns, usual.device_ns, duration)))
     };
     let newcomer = own.top_kernels.first().filter(|it| !usual.top_kernels.contains(it) && !is_copy);
-    let name = match longest {
-        Some(Key::Kernel(name) | Key::Copy(name)) => name,
-        _ => newcomer.unwrap_or(phase),
-    };
+    let name = longest.map(|key| &key.name).or(newcomer).unwrap_or(phase);
     let finding = Finding::new(kind, &**name, extra, format!("in {phase}, {evidence}"));
     Finding { keys: Vec::from_iter(longest.cloned()), ..finding }
 }
@@ -83,22 +84,21 @@ fn off_device(
     [own, usual]: [&Phase; 2],
     extra: f64,
 ) -> Finding {
-    let time = against(own.wall, usual.wall, duration);
-    let detail = format!("{phase} took {time}");
-    let key = longest.get(phase, extra, false).cloned().unwrap_or(Key::Unknown(phase.clone()));
-    let has_device = own.sums.device_ns > 0.0 || usual.sums.device_ns > 0.0;
-    let finding = |kind, name: &str| Finding::new(kind, name, extra, detail.clone());
-    match &key {
-        Key::Behind(owner) => return behind(owner, &key, extra, detail),
-        Key::Queue(name) => Finding::new(Kind::Queue, &**name, extra, queue_detail(name, &time)),
-        Key::Marker(name) => finding(Kind::Host, name),
-        Key::Call(call, marker) => finding(Kind::Host, &format!("{call} in {marker}")),
-        Key::Launch(name) => finding(Kind::Host, &format!("launch of {name}")),
-        Key::Wait(call, marker) => finding(Kind::Sync, &format!("{call} in {marker}")),
-        _ if phase == QUEUE_PHASE => finding(Kind::Queue, phase),
-        // With no device work and no steps, nothing but the host can have taken the time.
-        _ if !has_device && !own.is_step && own.has_folded => finding(Kind::Host, phase),
-        _ => finding(Kind::Unaccounted, phase),
+    let detail = format!("{phase} took {}", against(own.wall, usual.wall, duration));
+    let key =
+        longest.get(phase, extra, false).cloned().unwrap_or(Key::new(&UNKNOWN, phase.clone()));
+    let finding = (key.activity.finding)(&key, extra, detail);
+    if finding.kind != UNACCOUNTED {
+        return finding;
     }
-    .about(&key)
+    // With no device work and no steps, nothing but the host can have taken the time.
+    let is_host = own.device_ns + usual.device_ns == 0.0 && !own.is_step && own.has_folded;
+    let kind = if phase == QUEUE_PHASE {
+        WAITING
+    } else if is_host {
+        HOST
+    } else {
+        UNACCOUNTED
+    };
+    Finding { kind, name: phase.to_string(), ..finding }
 }

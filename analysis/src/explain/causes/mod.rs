@@ -1,0 +1,37 @@
+//! The table of causes. Each module has a kind of cause, and the activities that lead to it.
+
+pub(super) mod copy;
+pub(super) mod host;
+pub(super) mod kernel;
+pub(super) mod queue;
+pub(super) mod sync;
+pub(super) mod unaccounted;
+
+use super::activity::{Activity, Key, Place};
+
+/// A span is the first of these that recognises it.
+pub(super) static ACTIVITIES: &[&Activity] = &[
+    &copy::COPY,
+    &kernel::KERNEL,
+    &host::LAUNCH,
+    &sync::WAIT,
+    &host::CALL,
+    &queue::QUEUE,
+    &queue::BEHIND,
+    &unaccounted::STEP,
+    &host::MARKER,
+    &unaccounted::UNKNOWN,
+];
+
+/// What the own time of a span counts as.
+pub(super) fn key_of(place: &Place<'_>) -> Key {
+    let recognise = |activity: &&'static Activity| {
+        let mut key = Key::new(activity, (activity.recognise)(place)?);
+        if activity.is_by_marker {
+            key.marker = place.parent.name.clone();
+        }
+        Some(key)
+    };
+    let unknown = || Key::new(&unaccounted::UNKNOWN, place.node.name.clone());
+    ACTIVITIES.iter().find_map(recognise).unwrap_or_else(unknown)
+}

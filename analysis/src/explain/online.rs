@@ -1,0 +1,261 @@
+//! Explains slow requests while the program runs, for the tail sampler.
+//!
+//! It follows the same critical path as `kernspan explain`, and makes the same comparison. But it sees
+//! each request only once, so it samples a few ordinary ones ahead of need, and works within a budget.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kernspan_model::request::{Request, Sizes};
+use kernspan_model::{BoundedMap, Event, Resource, Span, TokenBucket, Value, keys, set_attribute};
+use rustc_hash::FxHashMap;
+
+use super::activity::{Blame, Finding, Measure, culprit};
+use super::breakdown::{Breakdown, Timeline};
+use super::causes::unaccounted::{STEP, UNACCOUNTED};
+use super::compare::causes;
+use super::neighbours::Neighbours;
+use super::node::{Node, Part, other_work_event};
+use super::path::{extend_root, follow};
+use super::typical::Typical;
+use crate::baseline::Verdict;
+
+/// So many of the latest samples of a kind make its typical request.
+const SAMPLES: usize = 15;
+/// Once a kind has those, one in so many ordinary requests replaces the oldest.
+const SAMPLE_INTERVAL: u64 = 256;
+/// What all samples may hold, in entries of about 150 bytes.
+const MAX_ENTRIES: usize = 60_000;
+/// How many spans may be examined in a second, and how many seconds' worth at once.
+const RATE: f64 = 50_000.0;
+const BURST_SECONDS: f64 = 20.0;
+/// A larger request would hold up the engine.
+const MAX_SPANS: usize = 250_000;
+/// What a request costs besides its spans, as a number of them.
+const OVERHEAD_SPANS: usize = 100;
+const MAX_EVENTS: usize = 16;
+/// The size of a generation of the causes of steps.
+const REMEMBERED_STEPS: usize = 7_000;
+
+#[derive(Default)]
+struct Samples {
+    latest: VecDeque<Arc<Breakdown>>,
+    offered: u64,
+    /// That of the last sizes that were asked for.
+    typical: Option<(Sizes, Typical)>,
+}
+
+/// By the ids of slow requests, which may be batch steps: the cause, and its time.
+type StepCauses = BoundedMap<u64, (String, f64)>;
+
+/// Finds the largest cause of each slow request.
+pub struct OnlineExplainer {
+    neighbours: Neighbours,
+    /// By [`Verdict::kinds`].
+    samples: FxHashMap<u64, Samples>,
+    entries: usize,
+    steps: StepCauses,
+    /// How many spans may be examined now.
+    budget: TokenBucket,
+}
+
+fn weight(sample: &Arc<Breakdown>) -> usize {
+    sample.entries.len() + sample.phases.len() + 4
+}
+
+impl Default for OnlineExplainer {
+    fn default() -> Self {
+        let (neighbours, samples) = Default::default();
+        let (steps, budget) =
+            (BoundedMap::new(REMEMBERED_STEPS), TokenBucket::new(RATE, BURST_SECONDS));
+        Self { neighbours, samples, entries: 0, steps, budget }
+    }
+}
+
+impl OnlineExplainer {
+    /// Takes all device work, which may turn out to have been in a slow request's way.
+    #[inline]
+    pub fn see_work(&mut self, resource: &Arc<Resource>, work: &Span) {
+        self.neighbours.see_work(resource, work);
+    }
+
+    /// Takes every outermost span, to say whose work that was.
+    #[inline]
+    pub fn see_root(&mut self, root: &Span) {
+        self.neighbours.see_root(root);
+    }
+
+    /// Renews the budget.
+    pub fn pass_time(&mut self, elapsed: Duration) {
+        self.budget.refill(elapsed);
+    }
+
+    /// Takes each ordinary request. Its `spans` are only looked at if it becomes a sample.
+    #[inline]
+    pub fn sample<'a>(
+        &mut self,
+        request: &Request,
+        verdict: &Verdict,
+        spans: impl Iterator<Item = (&'a Arc<Resource>, Span)>,
+    ) {
+        let [kind, name] = verdict.kinds();
+        let is_due = self.samples.get_mut(&kind).is_none_or(|samples| {
+            samples.offered += 1;
+            verdict.is_new_level
+                || samples.latest.len() < SAMPLES
+                || samples.offered >= SAMPLE_INTERVAL
+        });
+        // Half of the budget is saved for slow requests.
+        if !is_due || !self.budget.is_half_full() {
+            return;
+        }
+        let sample = self.follow(request, spans, |_, _, sample, _| Some(Arc::new(sample)));
+        let Some(sample) = sample.filter(|sample| weight(sample) <= MAX_ENTRIES / 4) else {
+            return;
+        };
+        for key in [Some(kind), (name != kind).then_some(name)].into_iter().flatten() {
+            self.entries += weight(&sample);
+            let samples = self.samples.entry(key).or_default();
+            samples.latest.push_back(Arc::clone(&sample));
+            (samples.offered, samples.typical) = (0, None);
+            if samples.latest.len() > SAMPLES {
+                self.entries -= samples.latest.pop_front().as_ref().map_or(0, weight);
+            }
+        }
+        // Names that are made at run time come once, and so are the first to go.
+        while self.entries > MAX_ENTRIES {
+            self.samples.retain(|_, samples| {
+                self.entries -= samples.latest.pop_front().as_ref().map_or(0, weight);
+                !samples.latest.is_empty()
+            });
+        }
+    }
+
+    /// Writes the cause of a slow request on its `root`, with the other work that was in its way.
+    pub fn explain<'a>(
+        &mut self,
+        root: &mut Span,
+        request: &Request,
+        verdict: &Verdict,
+        spans: impl Iterator<Item = (&'a Arc<Resource>, Span)>,
+    ) {
+        let extra = request.duration() as f64 - verdict.typical_ns;
+        let kind = verdict.kinds().into_iter().find(|kind| self.samples.contains_key(kind));
+        let Some(kind) =
+            kind.filter(|_| self.budget.tokens > 0.0 && verdict.compared_with > 0 && extra >= 1.0)
+        else {
+            return;
+        };
+        let found = self.follow(request, spans, |samples, steps, breakdown, timeline| {
+            let Samples { latest, typical, .. } = samples.get_mut(&kind)?;
+            let mut cost = 0;
+            typical.take_if(|(sizes, _)| *sizes != request.sizes);
+            let (_, typical) = typical.get_or_insert_with(|| {
+                cost = latest.iter().map(weight).sum();
+                let latest: Vec<_> = latest.iter().map(|sample| &**sample).collect();
+                (request.sizes, Typical::of(&latest, &request.sizes))
+            });
+            let findings = causes(&breakdown, timeline, typical, extra);
+            let top = findings.first()?;
+            let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
+            let blames = findings.iter().flat_map(|it| worth_noting(it, &timeline.blames));
+            root.events.extend(events(blames.collect()));
+            Some((cause_of_steps(steps, top, timeline).unwrap_or_else(own), top.extra, cost))
+        });
+        if let Some((cause, extra, cost)) = found {
+            self.budget.tokens -= cost as f64;
+            set_attribute(
+                &mut root.attributes,
+                (keys::SLOW_CAUSE.into(), Value::Text(cause.clone().into())),
+            );
+            self.steps.insert(root.context.span, (cause, extra));
+        }
+    }
+
+    fn follow<'a, T>(
+        &mut self,
+        request: &Request,
+        spans: impl Iterator<Item = (&'a Arc<Resource>, Span)>,
+        then: impl FnOnce(
+            &mut FxHashMap<u64, Samples>,
+            &StepCauses,
+            Breakdown,
+            &Timeline<'_>,
+        ) -> Option<T>,
+    ) -> Option<T> {
+        if spans.size_hint().1.is_none_or(|count| count > MAX_SPANS) {
+            return None;
+        }
+        let processes = &mut self.neighbours.processes;
+        let nodes = spans.filter_map(|(resource, span)| Node::of(&processes.of(resource), &span));
+        let mut nodes: Vec<_> = nodes.collect();
+        let mut root = nodes.iter().find(|node| node.key() == request.key)?.clone();
+        root.part = Part::Marker(None);
+        nodes.extend(extend_root(&mut root, request.time().1));
+        let (work, owners) = self.neighbours.of(&root);
+        self.budget.tokens -= (OVERHEAD_SPANS + nodes.len() + work.len()) as f64;
+        let (breakdown, timeline) = follow(&root, &Vec::from_iter(&nodes), work, &owners);
+        // No member has its steps here, so all compare alike.
+        let breakdown = Breakdown { is_folded: false, sizes: request.sizes, ..breakdown };
+        then(&mut self.samples, &self.steps, breakdown, &timeline)
+    }
+}
+
+/// A step is judged by itself. If a member's steps took longer, those that were slow know why.
+fn cause_of_steps(causes: &StepCauses, top: &Finding, timeline: &Timeline<'_>) -> Option<String> {
+    if top.kind != UNACCOUNTED || !top.keys.first()?.is(&STEP) {
+        return None;
+    }
+    let mut sums = FxHashMap::<&str, f64>::default();
+    for (node, _) in &timeline.spans {
+        if let Part::StandIn(Some((_, step))) = &node.part
+            && let Some((cause, extra)) = causes.get(step)
+        {
+            *sums.entry(cause).or_default() += extra;
+        }
+    }
+    let (cause, extra) = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    (extra >= top.extra / 4.0).then(|| cause.to_owned())
+}
+
+/// All that the request waited behind, but only so much of what shared the device with it as is
+/// unusual. The file will not show how much is usual.
+fn worth_noting<'a>(finding: &'a Finding, all: &'a [Blame]) -> Vec<&'a Blame> {
+    let mut blames: Vec<_> = finding.blames(all).collect();
+    blames.sort_by_key(|blame| Reverse(blame.time.1 - blame.time.0));
+    let mut left = finding.extra;
+    blames.retain(|blame| {
+        let is_sharing = blame.victim.activity.measure != Measure::WallTime;
+        let length = (blame.time.1 - blame.time.0) as f64;
+        let is_wanted = !is_sharing || left > length / 2.0;
+        left -= if is_wanted { length } else { 0.0 };
+        is_wanted
+    });
+    blames
+}
+
+/// The work that was in the way, for `kernspan explain`, in few stretches: they part at the widest
+/// gaps, and where long work gives way to another's.
+fn events(mut blames: Vec<&Blame>) -> Vec<Event> {
+    blames.sort_by_key(|blame| blame.time);
+    let rift = |index: &usize| {
+        let (a, b) = (blames[index - 1], blames[*index]);
+        let differs = (&a.name, a.trace) != (&b.name, b.trace);
+        let longer = (a.time.1 - a.time.0).max(b.time.1 - b.time.0);
+        b.time.0.saturating_sub(a.time.1).max(if differs { longer } else { 0 })
+    };
+    let mut cuts: Vec<_> = (1..blames.len()).filter(|index| rift(index) > 0).collect();
+    cuts.sort_by_cached_key(|index| !rift(index));
+    cuts.truncate(MAX_EVENTS - 1);
+    cuts.extend([0, blames.len()]);
+    cuts.sort_unstable();
+    let event = |bounds: &[usize]| {
+        let stretch = &blames[bounds[0]..bounds[1]];
+        let time = (stretch.first()?.time.0, stretch.iter().map(|blame| blame.time.1).max()?);
+        let most = culprit(stretch.iter().copied())?;
+        Some(other_work_event(time, most.name.clone(), most.trace))
+    };
+    cuts.windows(2).filter_map(event).collect()
+}

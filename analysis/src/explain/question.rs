@@ -1,0 +1,176 @@
+//! Finds the request that a user asks about.
+
+use std::ops::RangeInclusive;
+
+use kernspan_model::request::{Class, RequestFinder, SizeFields};
+use kernspan_model::{Span, TraceId};
+use rustc_hash::FxHashMap;
+
+use super::explanation::Explanation;
+use super::node::{halves, hex};
+use super::range;
+use super::requests::explain_all;
+use super::source::{Input, Reader};
+use crate::baseline::Baseline;
+use crate::survey::{Chosen, Judged, Ranking, Survey};
+use crate::text::duration;
+
+/// So many of the next slowest are named.
+const RUNNERS_UP: usize = 3;
+/// Traces that begin with the given digits are counted up to this.
+const MAX_MATCHES: usize = 10_000;
+
+/// What to explain.
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    /// A trace's id or the start of it, in lower case. The default is the request that matters most.
+    pub trace: Option<String>,
+    /// Requests are the markers of this name, rather than the outermost ones.
+    pub name: Option<String>,
+    /// The fields that hold a request's sizes, in place of `kernspan.size`.
+    pub size_fields: SizeFields,
+    /// A range of time, in place of a request.
+    pub range: Option<[Moment; 2]>,
+    /// The process whose range it is. The default is the one that launches most.
+    pub pid: Option<u32>,
+}
+
+/// A time, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    /// Since the Unix epoch.
+    Unix(u64),
+    /// Since the start of the first span.
+    Offset(u64),
+}
+
+/// Answers `question` from the spans that `read` gives, or says why it cannot.
+pub fn explain(question: &Question, read: &mut Reader<'_>) -> Result<Explanation, String> {
+    let mut input = Input::new(read);
+    if let Some(moments) = question.range {
+        let (mut extent, mut spans) = ((u64::MAX, 0), 0);
+        input.each(|_, span| {
+            (extent, spans) = ((span.start.min(extent.0), span.end.max(extent.1)), spans + 1);
+        })?;
+        let [from, to] = moments.map(|moment| match moment {
+            Moment::Unix(ns) => ns,
+            Moment::Offset(ns) => extent.0.saturating_add(ns),
+        });
+        return match spans {
+            0 => Err(NO_SPANS.to_owned()),
+            _ if to <= from => Err("--to must be later than --from".to_owned()),
+            _ => range::explain(&mut input, (extent, spans), (from, to), question.pid),
+        };
+    }
+
+    let finder = RequestFinder::new(question.name.as_deref(), question.size_fields.clone());
+    let (mut survey, mut search, mut has_spans) =
+        (Survey::new(finder), Search::new(question), false);
+    input.each(|process, span| {
+        has_spans = true;
+        search.see(span);
+        survey.add(process.number, span, |judged, baseline| search.offer(judged, baseline));
+    })?;
+    survey.finish(|judged, baseline| search.offer(judged, baseline));
+    let candidates = if has_spans { search.candidates(question)? } else { Err(NO_SPANS)? };
+    let Some((chosen, runners_up)) = candidates.split_first() else {
+        let place = if question.trace.is_some() { " in that trace" } else { "" };
+        return Err(match &question.name {
+            Some(name) => format!("no marker is named {name:?}{place}"),
+            None => format!("there are no markers{place}, and so no requests: {RANGE_HINT}"),
+        });
+    };
+    let request = &chosen.judged.request;
+    let mut sizes = question.size_fields.names().iter().zip(request.sizes);
+    if let Some((field, _)) = sizes.find(|(_, size)| *size == 0) {
+        return Err(format!("the request {:?} has no integer field {field:?}", request.name));
+    }
+    let explanation = explain_all(&mut input, &survey, &[chosen])?.remove(&request.key);
+    let mut explanation = explanation.ok_or("the file changed while it was read")?;
+    let next = runners_up.iter().map(|it| &it.judged).filter(|it| it.is_unusual());
+    let next =
+        next.map(|it| format!("{} ({})", hex(it.request.key.0), duration(it.request.duration())));
+    let next: Vec<_> = next.take(RUNNERS_UP).collect();
+    if !next.is_empty() {
+        explanation.notes.push(format!("The next slowest: {}.", next.join(", ")));
+    }
+    Ok(explanation)
+}
+
+const NO_SPANS: &str = "the file has no spans";
+const RANGE_HINT: &str = "explain a range of time with --from and --to";
+
+/// What the first pass looks for.
+enum Search {
+    Slowest(Ranking),
+    Trace {
+        /// The ids that begin with the given digits.
+        ids: RangeInclusive<TraceId>,
+        /// The id that they are with leading zeros, which Jaeger leaves out.
+        whole: TraceId,
+        /// The longest request of each trace that matches.
+        matches: FxHashMap<TraceId, Option<Chosen>>,
+    },
+}
+
+impl Search {
+    fn new(question: &Question) -> Self {
+        let Some(start) = &question.trace else { return Self::Slowest(Ranking::default()) };
+        let id = |digits: &str| halves(u128::from_str_radix(digits, 16).unwrap_or(0));
+        let ids = id(&format!("{start:0<32}"))..=id(&format!("{start:f<32}"));
+        Self::Trace { ids, whole: id(start), matches: FxHashMap::default() }
+    }
+
+    #[inline]
+    fn see(&mut self, span: &Span) {
+        let trace = span.context.trace;
+        if let Self::Trace { ids, whole, matches } = self
+            && (trace == *whole || ids.contains(&trace) && matches.len() < MAX_MATCHES)
+        {
+            matches.entry(trace).or_default();
+        }
+    }
+
+    fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
+        match self {
+            Self::Slowest(ranking) => ranking.offer(judged, baseline),
+            Self::Trace { matches, .. } => {
+                let rank = |it: &Judged| (it.request.class, it.request.duration());
+                if let Some(best) = matches.get_mut(&judged.request.key.0)
+                    && best.as_ref().is_none_or(|best| rank(judged) > rank(&best.judged))
+                {
+                    *best = Some(Chosen::new(judged, baseline));
+                }
+            }
+        }
+    }
+
+    /// The request to explain, and those that come next.
+    fn candidates(&self, question: &Question) -> Result<Vec<&Chosen>, String> {
+        let start = question.trace.as_deref().unwrap_or_default();
+        match self {
+            Self::Slowest(ranking) => match ranking.tallies().first() {
+                Some(tally) if question.name.is_some() || tally.class > Class::Library => {
+                    Ok(tally.slowest().collect())
+                }
+                Some(tally) if tally.class == Class::Library => Err(format!(
+                    "there are no requests, only libraries' own ranges such as {:?}: {RANGE_HINT}, or \
+                     choose a marker with --name",
+                    tally.name
+                )),
+                _ => Ok(Vec::new()),
+            },
+            Self::Trace { whole, matches, .. } => match (matches.get(whole), matches.len()) {
+                (Some(chosen), _) => Ok(Vec::from_iter(chosen)),
+                (None, 0) => Err(format!("the file has no trace {start}")),
+                (None, 1) => Ok(matches.values().flatten().collect()),
+                (None, MAX_MATCHES) => {
+                    Err(format!("many traces begin with {start}: give more of the id"))
+                }
+                (None, count) => {
+                    Err(format!("{count} traces begin with {start}: give more of the id"))
+                }
+            },
+        }
+    }
+}
