@@ -89,19 +89,27 @@ impl Expectation {
         Self { line, low: p10, limit: tail.min(fence).max(least), samples: points.len() }
     }
 
-    /// The typical duration for the sizes of `request`. Cost is seldom quite linear in size, so one
-    /// that the line calls slow is also set against the `peers` of the nearest sizes.
+    /// The typical duration for the sizes of `request`, and how many times that is slow.
+    ///
+    /// Cost is seldom quite linear in size. So a request that the line calls slow is also set against
+    /// the `peers` of the nearest sizes, and one that is larger than all of them has a wider limit.
     #[inline]
-    pub fn typical_ns<'a>(&self, request: &Request, peers: impl Iterator<Item = &'a Peer>) -> f64 {
+    pub fn for_request<'a>(
+        &self,
+        request: &Request,
+        peers: impl Iterator<Item = &'a Peer>,
+    ) -> (f64, f64) {
         let ns = self.line.at(&request.sizes);
         if request.sizes == Sizes::default() || request.duration() as f64 <= self.limit * ns {
-            return ns;
+            return (ns, self.limit);
         }
         let mut near: Vec<_> = peers.map(|it| (it.distance(&request.sizes), it)).collect();
+        let largest = near.iter().map(|(_, it)| self.line.at(&it.sizes)).fold(1.0, f64::max);
         near.retain(|(distance, _)| *distance <= 2.0);
         near.sort_by(|a, b| a.0.total_cmp(&b.0));
         let ratios = near.iter().take(9).map(|(_, it)| it.ns() / self.line.at(&it.sizes).max(1.0));
-        ns * if near.len() >= 3 { median(ratios).max(1.0) } else { 1.0 }
+        let correction = if near.len() >= 3 { median(ratios).max(1.0) } else { 1.0 };
+        (ns * correction, self.limit * (ns / largest).max(1.0).powf(0.25))
     }
 
     /// How many times the typical duration `peers` take.

@@ -59,10 +59,16 @@ impl Verdict {
         self.provisional.is_some()
     }
 
-    fn set(&mut self, request: &Request, expectation: Expectation, typical_ns: f64) {
+    fn set<'a>(
+        &mut self,
+        request: &Request,
+        expectation: Expectation,
+        peers: impl Iterator<Item = &'a Peer>,
+    ) {
+        let (typical_ns, limit) = expectation.for_request(request, peers);
         self.typical_ns = typical_ns.round();
         self.low_ns = self.typical_ns * expectation.low;
-        self.limit_ns = self.typical_ns * expectation.limit;
+        self.limit_ns = self.typical_ns * limit;
         self.compared_with = expectation.samples;
         self.is_slow = expectation.samples > 0 && request.duration() as f64 > self.limit_ns;
     }
@@ -152,13 +158,14 @@ impl Baseline {
             let Kind { history, verdicts, .. } =
                 &mut **self.kinds.touch(kinds[level], Box::default);
             let expectation = history.expectation();
-            verdict.set(request, expectation, expectation.typical_ns(request, history.window()));
+            verdict.set(request, expectation, history.window());
             *verdicts += 1;
             verdict.level = level;
             verdict.is_early |= *verdicts < ENOUGH && 3 * history.count < 2 * name.count;
             verdict.is_new_level = history.count_at_level < MATURE;
             verdict.provisional.take_if(|_| level + 1 == levels && history.count >= MATURE);
-            (request.duration() as f64 / verdict.typical_ns.max(1.0), expectation.limit)
+            let typical_ns = verdict.typical_ns.max(1.0);
+            (request.duration() as f64 / typical_ns, verdict.limit_ns / typical_ns)
         });
 
         let peer = Peer::of(request, verdict.is_slow);
@@ -203,7 +210,7 @@ impl Baseline {
             verdict.level = level;
             let others = self.others(request, verdict);
             let expectation = Expectation::of(others.iter());
-            verdict.set(request, expectation, expectation.typical_ns(request, others.iter()));
+            verdict.set(request, expectation, others.iter());
         }
         verdict.provisional = None;
     }

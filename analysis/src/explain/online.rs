@@ -155,7 +155,7 @@ impl OnlineExplainer {
             let (_, typical) = typical.get_or_insert_with(|| {
                 cost = latest.iter().map(weight).sum();
                 let latest: Vec<_> = latest.iter().map(|sample| &**sample).collect();
-                (request.sizes, Typical::of(&latest, &request.sizes))
+                (request.sizes, Typical::of(&latest, &request.sizes, verdict.typical_ns))
             });
             let findings = causes(&breakdown, timeline, typical, extra);
             let top = findings.first()?;

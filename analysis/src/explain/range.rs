@@ -21,6 +21,7 @@ use super::typical::Typical;
 use crate::text::{count, duration};
 
 const MAX_WINDOWS: u64 = 24;
+const NEARBY_WINDOWS: u64 = 12;
 /// The other windows are the busier ones, so an ordinary range is somewhat slower than they.
 const UNUSUAL: f64 = 1.3;
 /// The longest that device work is expected to wait in its queue.
@@ -48,7 +49,13 @@ pub(super) fn explain(
             seconds(last)
         ));
     }
-    let others = other_windows(file, range);
+    // Those nearby follow a run whose pace changes, and the others outvote a long incident.
+    let reach = NEARBY_WINDOWS / 2 * (range.1 - range.0).min(u64::MAX / NEARBY_WINDOWS);
+    let nearby =
+        (range.0.saturating_sub(reach).max(first), range.1.saturating_add(reach).min(last));
+    let affordable = (MAX_NODES / 4) as f64 / file.1 as f64 * (last - first) as f64;
+    let others =
+        [nearby, file.0].map(|extent| other_windows(extent, range, affordable as u64)).concat();
     let windows = Windows::new(others.iter().copied().chain([range]));
     let (mut nodes, mut owners) = (Vec::new(), Owners::default());
     // Work may have been launched a while before a window, or run a while after it.
@@ -86,7 +93,7 @@ pub(super) fn explain(
         false => peer.entries.values().map(|it| it.count).sum(),
     };
     peers.sort_by(|a, b| activity(b).total_cmp(&activity(a)));
-    peers.truncate(peers.len().div_ceil(2));
+    peers.truncate(peers.len().div_ceil(3));
     let typical = for_the_same_work(&breakdown, &peers, is_outline);
 
     let (length, typical) = (breakdown.duration as f64, typical.as_ref().map(|(ns, it)| (*ns, it)));
@@ -127,12 +134,11 @@ fn drop_concurrent(nodes: &mut Vec<Node>, thread: Thread) {
     nodes.retain(|node| !dropped.contains(&node.key()));
 }
 
-/// Spread over the rest of the file, as long as the range if there is room.
-fn other_windows(((first, last), spans): (Interval, u64), range: Interval) -> Vec<Interval> {
+/// Spread over the time around the range. Each is as long as the range, if that is `affordable` in all.
+fn other_windows((first, last): Interval, range: Interval, affordable: u64) -> Vec<Interval> {
     let sides = [(first, range.0), (range.1, last)];
     let outside = (range.0 - first) + (last - range.1);
-    let affordable = (MAX_NODES / 3) as f64 / spans as f64 * (last - first) as f64;
-    let room = outside.min(affordable as u64);
+    let room = outside.min(affordable);
     let number = (room / (range.1 - range.0)).clamp(4, MAX_WINDOWS);
     let (length, pitch) = ((range.1 - range.0).min(room / number), outside / number);
     let starts = |(start, end): Interval| {

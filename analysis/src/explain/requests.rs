@@ -70,7 +70,7 @@ pub(crate) fn explain_all(
         }
         let peers = peers.iter().filter_map(|peer| followed[&peer.key].as_ref());
         let (breakdowns, references): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
-        let typical = Typical::of(&breakdowns, &judged.request.sizes);
+        let typical = Typical::of(&breakdowns, &judged.request.sizes, judged.verdict.typical_ns);
         if let Some((breakdown, timeline)) = gathered.follow(&of_request(judged)) {
             let explanation = explain(judged, (breakdown, timeline), &typical, &references, source);
             explanations.insert(judged.request.key, explanation);

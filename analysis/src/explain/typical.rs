@@ -18,9 +18,15 @@ pub(super) struct Typical {
 impl Typical {
     /// That of `peers`, at `sizes`. Where some are folded, the few with detail only say how a phase's
     /// time divides, and all together say how much there is.
-    pub fn of(peers: &[&Breakdown], sizes: &Sizes) -> Self {
+    pub fn of(peers: &[&Breakdown], sizes: &Sizes, typical_ns: f64) -> Self {
         let detailed: Vec<_> = peers.iter().copied().filter(|peer| !peer.is_folded).collect();
-        let (phases, detailed_phases) = (phases(peers, sizes), phases(&detailed, sizes));
+        let (mut phases, detailed_phases) = (phases(peers, sizes), phases(&detailed, sizes));
+        // The typical duration has a line of its own, through more requests, and the parts must fit it.
+        let own_ns = usual(peers.iter().map(|it| (it.sizes, it.duration as f64)), sizes);
+        for phase in phases.values_mut().filter(|_| sizes[0] > 0 && own_ns > 0.0) {
+            phase.wall *= typical_ns / own_ns;
+            phase.device_ns *= typical_ns / own_ns;
+        }
         let mut entries = FxHashMap::<Key, Entry>::default();
         for place in detailed.iter().flat_map(|it| it.entries.keys()).collect::<FxHashSet<_>>() {
             let found = detailed.iter().map(|it| (it.sizes, it.entries.get(place)));
