@@ -200,18 +200,24 @@ impl RequestFinder {
         let is_due = |record: &Record| {
             patience != Patience::WhileTraceIsActive || record.generation < self.generation
         };
-        let is_idle = trace.records.last().is_none_or(is_due);
+        let is_idle = patience == Patience::Ended
+            || trace.records.last().is_none_or(|last| last.generation < self.generation);
+        let is_evicted = patience == Patience::UntilNow;
         let records = &mut trace.records;
-        if !is_idle && (trace.roots == 0 || !records.iter().any(|it| it.is_root && is_due(it))) {
+        let has_due_root = trace.roots > 0 && records.iter().any(|it| it.is_root && is_due(it));
+        if !is_idle && !is_evicted && !has_due_root {
             return true;
         }
-        // An orphan with an inner name belongs to a request that is still open, or was lost.
+        // An orphan with an inner name belongs to a request that is still open, or was lost. So does
+        // a leaf of a trace that is too large to hold.
+        let parents: FxHashSet<_> =
+            records.iter().take_while(|_| is_evicted).map(|it| it.parent).collect();
         let is_request = |top: &Record| match top.descendant.label {
             _ if top.request.is_none() => false,
             _ if top.is_root => is_due(top),
             _ if patience == Patience::Ended => true,
             0 => is_idle && !self.has_requests,
-            label => is_idle && !self.inner.contains(&label),
+            label => (is_idle || parents.contains(&top.id)) && !self.inner.contains(&label),
         };
         let only_root = records.iter().rposition(|it| it.is_root && it.parent == 0 && is_due(it));
         let roots = match (&self.name, only_root.filter(|_| trace.roots == 1)) {
