@@ -4,35 +4,25 @@
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
 #![forbid(unsafe_code)]
-// Off Linux there are no spans, and the SDK needs only the report and its tables.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
-#[cfg(target_os = "linux")]
 mod diff;
 mod durations;
-#[cfg(target_os = "linux")]
 mod events;
-#[cfg(target_os = "linux")]
 #[allow(missing_docs)]
 pub mod explain;
-#[cfg(target_os = "linux")]
 mod profile;
 mod report;
-#[cfg(target_os = "linux")]
 mod requests;
 mod text;
 
+pub use diff::{Calls, Change, Diff, Run, Verdict};
 pub use durations::Durations;
-pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times};
-pub use text::{Column, Row, Style, Table, duration};
-#[cfg(target_os = "linux")]
-pub use {
-    diff::{Calls, Change, Diff, Run, Verdict},
-    events::{EventList, Events, TimedEvent},
-    explain::{
-        Behind, Cause, Explanation, Explanations, Kind, Moment, Question, Reader, RecentSpans,
-        Track, Visitor, explain,
-    },
-    profile::{Profiler, Window},
-    requests::{Choice, Group, Member, Request, Requests},
+pub use events::{EventList, Events, TimedEvent};
+pub use explain::{
+    Behind, Cause, Explanation, Explanations, Kind, Moment, Question, Reader, RecentSpans, Track,
+    Visitor, explain,
 };
+pub use profile::{Profiler, Window};
+pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times};
+pub use requests::{Choice, Group, Member, Request, Requests};
+pub use text::{Column, Row, Style, Table, duration};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use kernspan_exporter::Settings;
 use kernspan_formats::read::TraceFile;
+use kernspan_pipeline::Settings;
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::{printable, warn};
 
@@ -108,10 +108,10 @@ fn convert(input: &Path, output: &Path, settings: &Settings) -> Result<u64, Fail
     let progress = terminal::progress(file.size());
     let contents = file
         .feed(std::slice::from_mut(&mut sink), move |position| progress.set_position(position))?;
-    sink.close(Instant::now() + FOREVER);
-    if sink.lost() > 0 {
+    sink.shutdown(&contents.counts, Instant::now() + FOREVER);
+    if sink.status().lost > 0 {
         return Err(cannot(&"not all spans could be written").into());
     }
     draft.finish().map_err(|error| cannot(&error))?;
-    Ok(contents.counts.exported - sink.folded())
+    Ok(contents.counts.exported - sink.status().folded)
 }

@@ -1,4 +1,4 @@
-//! `kernspan ctl`: orders for the engine of a live process.
+//! `kernspan ctl`: requests for the engine of a live process.
 
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
@@ -6,13 +6,13 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
 
-use kernspan_engine::SWITCHBOARD_SUFFIX;
+use kernspan_pipeline::CONTROL_SUFFIX;
 use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::{os, printable};
 
 use crate::Failure;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Pause, resume or question the tracing of a live process of yours
 ///
@@ -26,11 +26,11 @@ pub struct Ctl {
     pid: u32,
 
     #[command(subcommand)]
-    order: Order,
+    request: Request,
 }
 
 #[derive(clap::Subcommand)]
-enum Order {
+enum Request {
     /// Record nothing until `resume`
     Pause,
     /// Record again
@@ -58,13 +58,13 @@ impl Ctl {
         let pid = self.pid;
         let fail = |message| Failure { message, status: 1 };
         let stream = connect(pid).map_err(|why| fail(format!("process {pid} {why}")))?;
-        let order = match self.order {
-            Order::Pause => "pause".to_owned(),
-            Order::Resume => "resume".to_owned(),
-            Order::Capture { seconds } => format!("capture {}", seconds.as_millis()),
-            Order::Status => "status".to_owned(),
+        let request = match self.request {
+            Request::Pause => "pause".to_owned(),
+            Request::Resume => "resume".to_owned(),
+            Request::Capture { seconds } => format!("capture {}", seconds.as_millis()),
+            Request::Status => "status".to_owned(),
         };
-        let answer = ask(stream, &order).map_err(|_| {
+        let answer = ask(stream, &request).map_err(|_| {
             fail(format!("the engine of process {pid} did not answer; is it stopped?"))
         })?;
         // A closed pipe is the reader's choice.
@@ -73,9 +73,9 @@ impl Ctl {
     }
 }
 
-fn ask(mut stream: UnixStream, order: &str) -> io::Result<Vec<String>> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("{order}\n").as_bytes())?;
+fn ask(mut stream: UnixStream, request: &str) -> io::Result<Vec<String>> {
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(format!("{request}\n").as_bytes())?;
     let lines = BufReader::new(stream)
         .lines()
         .take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
@@ -86,7 +86,7 @@ fn ask(mut stream: UnixStream, order: &str) -> io::Result<Vec<String>> {
 /// The engine is in the process, or in its launcher. Servers that set their title overwrite the
 /// environment that /proc shows, so the launcher is also looked for among the ancestors.
 fn connect(pid: u32) -> Result<UnixStream, &'static str> {
-    let own = switchboards_in(pid).map_err(|error| match error.kind() {
+    let own = control_sockets_in(pid).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => "does not exist",
         _ => "cannot be looked into; it must be one of yours",
     })?;
@@ -97,8 +97,8 @@ fn connect(pid: u32) -> Result<UnixStream, &'static str> {
         .filter_map(|entry| entry.strip_prefix(ENGINE_VARIABLE)?.strip_prefix('='));
     let ancestors = os::ancestors(pid);
     let addresses =
-        (own.into_iter().chain(named.map(|engine| format!("{engine}{SWITCHBOARD_SUFFIX}"))))
-            .chain(ancestors.flat_map(|pid| switchboards_in(pid).unwrap_or_default()));
+        (own.into_iter().chain(named.map(|engine| format!("{engine}{CONTROL_SUFFIX}"))))
+            .chain(ancestors.flat_map(|pid| control_sockets_in(pid).unwrap_or_default()));
     let mut streams = addresses.filter_map(|name| {
         UnixStream::connect_addr(&SocketAddr::from_abstract_name(name).ok()?).ok()
     });
@@ -107,8 +107,8 @@ fn connect(pid: u32) -> Result<UnixStream, &'static str> {
     os::is_same_user(&stream).then_some(stream).ok_or("is traced by another user")
 }
 
-/// The addresses of the switchboards that a process has open.
-fn switchboards_in(pid: u32) -> io::Result<Vec<String>> {
+/// The addresses of the control sockets that a process has open.
+fn control_sockets_in(pid: u32) -> io::Result<Vec<String>> {
     let open = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
     let open: Vec<_> = open.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
     let sockets = fs::read(format!("/proc/{pid}/net/unix"))?;
@@ -116,7 +116,7 @@ fn switchboards_in(pid: u32) -> io::Result<Vec<String>> {
     let addresses = sockets.lines().filter_map(|line| {
         let mut columns = line.split_whitespace().skip(6);
         let (inode, name) = (columns.next()?, columns.next()?.strip_prefix('@')?);
-        let is_ours = name.starts_with("kernspan-") && name.ends_with(SWITCHBOARD_SUFFIX);
+        let is_ours = name.starts_with("kernspan-") && name.ends_with(CONTROL_SUFFIX);
         (is_ours && open.contains(&format!("socket:[{inode}]").into())).then(|| name.to_owned())
     });
     Ok(addresses.collect())

@@ -4,8 +4,8 @@ use std::ffi::CString;
 use std::io::{self, Write};
 
 use kernspan_device::{cuda, level_zero, opencl};
-use kernspan_exporter::Settings;
 use kernspan_itt::COLLECTOR_VARIABLE;
+use kernspan_pipeline::Settings;
 use kernspan_probe::{clock, dynamic, os, printable};
 
 use crate::Failure;

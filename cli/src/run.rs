@@ -7,8 +7,7 @@ use std::{fs, io};
 
 use kernspan_analysis::{Profiler, Window};
 use kernspan_device::cuda;
-use kernspan_engine::{Engine, Options};
-use kernspan_exporter::{Settings, Taps};
+use kernspan_pipeline::Settings;
 use kernspan_probe::{contain_panic, domains, os, warn};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
@@ -116,13 +115,12 @@ impl Run {
         settings
             .variables
             .extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-        let (resource, timeout) = (settings.resource()?, settings.shutdown_timeout()?);
+        let timeout = settings.shutdown_timeout()?;
         let mut plan = settings.plan()?;
-        let (announce, retention) = (plan.announcer(), plan.retention());
-        if tunes_keeping && retention.is_none() {
+        if tunes_keeping && plan.keep.is_none() {
             return Err("--slow-over and --size-field need --keep slow".into());
         }
-        let prefers_replays = retention.is_some() && os::variable(cuda::GRAPHS_VARIABLE).is_none();
+        let prefers_replays = plan.keep.is_some() && os::variable(cuda::GRAPHS_VARIABLE).is_none();
         let library = Library::place()
             .map_err(|error| format!("cannot unpack the injected library: {error}"))?;
         if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
@@ -142,13 +140,9 @@ impl Run {
         let default_file =
             plan.destinations().is_empty().then(|| default_file_name(program, child.pid()));
         plan.files.extend(default_file.clone());
-        let destinations = plan.destinations();
-        let mut sinks = plan.open()?;
-        sinks.push(Box::new(Taps::default()));
+        let (destinations, announcement) = (plan.destinations(), plan.announcement());
         let (profiler, profile) = Profiler::sink(Window::LIVE);
-        sinks.extend((!self.no_report).then_some(profiler));
-        let engine = Engine::start(sinks, Options { retention, resource, is_paused: self.paused })
-            .map_err(|error| format!("cannot start the engine: {error}"))?;
+        let engine = plan.start((!self.no_report).then_some(profiler), self.paused)?;
 
         // After the files are open, since a name may be a link to /dev/stdout.
         program::release_inherited();
@@ -157,7 +151,7 @@ impl Run {
                 .map_err(|error| format!("cannot handle signals: {error}"))?;
             let relay = relay.map(|relay| relay.start(child.pid())).transpose();
             let relay = relay.map_err(|error| format!("cannot relay to systemd: {error}"))?;
-            announce(&destinations);
+            announcement.iter().for_each(warn);
             if self.paused {
                 warn(format_args!("paused until `kernspan ctl {} resume`", child.pid()));
             }

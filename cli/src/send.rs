@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use kernspan_exporter::Settings;
 use kernspan_formats::read::TraceFile;
+use kernspan_pipeline::Settings;
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::warn;
 
@@ -37,8 +37,9 @@ impl Send {
         let contents =
             file.feed(std::slice::from_mut(&mut sink), move |it| progress.set_position(it));
         // What came before a fault in the file is delivered whole.
-        sink.close(Instant::now() + FOREVER);
-        let (read, left_out, lost) = (contents?.counts.exported, sink.folded(), sink.lost());
+        sink.shutdown(&Default::default(), Instant::now() + FOREVER);
+        let (read, left_out, lost) =
+            (contents?.counts.exported, sink.status().folded, sink.status().lost);
         let why = "API calls or counter samples left out (KERNSPAN_API_CALLS=true sends the calls)";
         let rest = if left_out > 0 { format!("; {left_out} {why}") } else { String::new() };
         warn(format_args!("{name}: {} of {read} spans sent{rest}", read - left_out - lost));

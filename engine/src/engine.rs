@@ -1,24 +1,24 @@
 //! The engine's thread: accept, drain, report, sleep.
 
 use std::io;
+use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use kernspan_model::{Anomaly, Counts, Destination, TailSampling, Traced, Urgency};
 use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::os::Connection;
 use kernspan_probe::reader::{Listener, Run};
 use kernspan_probe::{SpanContext, contain_panic, warn};
 
-use crate::outlet::Outlet;
-use crate::pace::Pace;
+use crate::control::ControlServer;
+use crate::poll_interval::PollInterval;
 use crate::process::Process;
 use crate::resource::Defaults;
 use crate::shutdown::{GRACE, Job, Shutdown};
-use crate::sinks::Sinks;
-use crate::switchboard::Switchboard;
+use crate::sink_set::SinkSet;
+use crate::summary::Summary;
 use crate::timeline::Timeline;
-use crate::{Retention, Sink, Summary, Traced, Urgency};
-use kernspan_model::Blemish;
-use kernspan_model::Counts;
 
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an engine that has failed waits for what its sinks have queued.
@@ -27,8 +27,10 @@ const SALVAGE_TIME: Duration = Duration::from_secs(2);
 /// How an engine works, apart from its sinks.
 #[derive(Default)]
 pub struct Options {
-    /// What chooses spans for the sinks that follow it. With none, all sampled ones are kept.
-    pub retention: Option<Box<dyn Retention>>,
+    /// With none, the spans of all sampled traces are kept.
+    pub tail_sampler: Option<Box<dyn TailSampling>>,
+    /// Where the control socket hands the clients that ask for a profile.
+    pub profile_clients: Option<SyncSender<Connection>>,
     /// Attributes for processes that do not set their own.
     pub resource: Vec<(String, String)>,
     /// Whether it records nothing until `kernspan ctl` says so.
@@ -38,7 +40,7 @@ pub struct Options {
 /// A running engine.
 pub struct Engine {
     address: String,
-    sinks: Arc<Sinks>,
+    sinks: Arc<SinkSet>,
     progress: Arc<Progress>,
     job: Job,
 }
@@ -49,14 +51,13 @@ type Progress = Mutex<Option<Counts>>;
 
 impl Engine {
     /// Starts listening.
-    pub fn start(mut sinks: Vec<Box<dyn Sink>>, options: Options) -> io::Result<Self> {
-        let Options { retention, resource, is_paused } = options;
+    pub fn start(destinations: Vec<Destination>, options: Options) -> io::Result<Self> {
+        let Options { tail_sampler, profile_clients, resource, is_paused } = options;
         let listener = Listener::bind()?;
-        sinks.iter_mut().for_each(|sink| sink.listen_beside(listener.address()));
         let worker = Worker {
-            switchboard: Switchboard::new(listener.address(), is_paused),
+            control: ControlServer::new(listener.address(), is_paused, profile_clients),
             listener,
-            outlet: Outlet::new(sinks, retention),
+            sinks: Arc::new(SinkSet::new(destinations, tail_sampler)),
             timeline: Timeline::start(),
             resource: Defaults::new(resource),
             processes: Vec::new(),
@@ -64,11 +65,11 @@ impl Engine {
             progress: Arc::new(Mutex::new(Some(unread(Counts::default(), 0)))),
             run: Run::default(),
             last_loss_report: None,
-            told_of_jump: false,
+            has_warned_of_jump: false,
         };
         Ok(Self {
             address: worker.listener.address().to_owned(),
-            sinks: Arc::clone(&worker.outlet.sinks),
+            sinks: Arc::clone(&worker.sinks),
             progress: Arc::clone(&worker.progress),
             job: Job::start("kernspan-engine", || worker.serve())?,
         })
@@ -80,7 +81,7 @@ impl Engine {
     }
 
     /// Ends what is still open, delivers what it can within `timeout`, and gives the counts of all
-    /// processes. A retention or a sink that is stuck is left behind. `None` if the engine has failed.
+    /// processes. A tail sampler or a sink that is stuck is left behind. `None` if the engine has failed.
     pub fn stop(self, timeout: Duration) -> Option<Summary> {
         let (earliest, shutdown) = (Instant::now() + GRACE, self.begin_shutdown(timeout));
         let Self { sinks, progress, job, .. } = self;
@@ -90,9 +91,9 @@ impl Engine {
             (counts.exported, counts.folded) = (flow.sampled, flow.unsampled);
             Some(counts)
         };
-        // With no time to deliver anything, the sinks may as well hear the final counts.
+        // With no time to deliver anything, the sinks may as well wait for the final counts.
         job.wait_until(if timeout.is_zero() { earliest } else { shutdown.closing });
-        counts().inspect(|counts| sinks.close(*counts, shutdown.deadline));
+        counts().inspect(|counts| sinks.shut_down(*counts, shutdown.deadline));
         if !job.finish_by(shutdown.deadline.max(earliest)) {
             warn("the engine was still busy at the shutdown deadline, and is left behind");
         }
@@ -103,7 +104,7 @@ impl Engine {
         summary
     }
 
-    /// Ends an engine whose program never started. Its sinks are dropped without being closed, so
+    /// Ends an engine whose program never started. Its sinks are dropped without a shutdown, so
     /// that earlier traces stay where they are.
     pub fn cancel(self) {
         self.begin_shutdown(Duration::ZERO);
@@ -119,24 +120,26 @@ impl Engine {
 
 /// `counts`, for an engine that may have more to read.
 fn unread(mut counts: Counts, processes: usize) -> Counts {
-    counts[Blemish::Unread] = processes.max(1) as u64;
+    counts[Anomaly::Unread] = processes.max(1) as u64;
     counts
 }
 
-impl Traced for Vec<Process> {
+struct Processes<'a>(&'a [Process]);
+
+impl Traced for Processes<'_> {
     fn has_devices(&self) -> bool {
-        self.iter().any(Process::has_devices)
+        self.0.iter().any(Process::has_devices)
     }
 
     fn open_spans(&self, visit: &mut dyn FnMut(&SpanContext)) {
-        self.iter().flat_map(Process::open_spans).for_each(visit);
+        self.0.iter().flat_map(Process::open_spans).for_each(visit);
     }
 }
 
 struct Worker {
     listener: Listener,
-    switchboard: Switchboard,
-    outlet: Outlet,
+    control: ControlServer,
+    sinks: Arc<SinkSet>,
     timeline: Timeline,
     resource: Defaults,
     processes: Vec<Process>,
@@ -144,9 +147,9 @@ struct Worker {
     departed: Counts,
     progress: Arc<Progress>,
     run: Run,
-    /// When losses were last told of, and how many there were.
+    /// When losses were last reported, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
-    told_of_jump: bool,
+    has_warned_of_jump: bool,
 }
 
 impl Worker {
@@ -161,36 +164,35 @@ impl Worker {
             warn("the engine has failed, so tracing stops here; the program goes on");
             // That tells them to stop writing.
             self.processes.clear();
-            // The sinks deliver what they have been given, and hear that the trace is not whole.
+            // The sinks deliver what they have been given, and are told that the trace is not whole.
             let mut counts = Counts::default();
             counts.add_damage(1);
-            self.outlet.sinks.close(counts, Instant::now() + SALVAGE_TIME);
+            self.sinks.shut_down(counts, Instant::now() + SALVAGE_TIME);
         }
     }
 
     fn serve_until_stopped(&mut self) {
-        let mut pace = Pace::new();
-        while self.outlet.sinks.shutdown.get().is_none() {
+        let mut interval = PollInterval::new();
+        while self.sinks.shutdown.get().is_none() {
             let runs = self.pass();
             let counts = self.counts();
             self.publish(Some(unread(counts, self.processes.len())));
-            let settled = self.outlet.sinks.settle(counts);
-            self.outlet.observe_counts(&settled);
-            self.report_losses(counts, settled.dropped());
-            self.serve_switchboard(counts);
-            self.listener.wait(pace.sleep_after(runs, &self.processes));
+            self.report_losses(counts);
+            self.serve_control(counts);
+            self.listener.wait(interval.sleep_after(runs, &self.processes));
         }
         // Only those that wait by now: workers that linger could bring new ones without end.
         self.accept();
-        while self.listener.has_more() && !self.outlet.sinks.is_past(|it| it.cutoff) {
+        while self.listener.has_more() && !self.sinks.is_past(|it| it.cutoff) {
             self.pass();
         }
         self.calibrate();
         for process in std::mem::take(&mut self.processes) {
-            self.departed += process.finish(&mut self.run, &self.timeline, &mut self.outlet);
+            self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
         self.publish(Some(self.departed));
-        self.outlet.tick(&(), Urgency::End);
+        self.sinks.advance_sampler(&(), Urgency::End);
+        self.sinks.tick(self.departed, true);
     }
 
     fn publish(&self, counts: Option<Counts>) {
@@ -199,7 +201,7 @@ impl Worker {
 
     fn calibrate(&mut self) {
         let has_jumped = !self.timeline.calibrate() && self.processes.iter().any(Process::uses_tsc);
-        if has_jumped && !std::mem::replace(&mut self.told_of_jump, true) {
+        if has_jumped && !std::mem::replace(&mut self.has_warned_of_jump, true) {
             warn(
                 "the processor's clock has jumped, as after a suspend; spans around a jump have wrong times",
             );
@@ -210,15 +212,15 @@ impl Worker {
         for arrival in self.listener.accept() {
             match arrival {
                 Ok(reader) => {
-                    self.switchboard.greet(reader.control());
+                    self.control.attach(reader.control());
                     // A second segment from one process means that it has called `exec`.
                     self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
                     let process = Process::new(reader, &self.resource, &mut self.processes);
                     self.processes.push(process);
                 }
                 Err(error) => {
-                    self.departed[Blemish::TurnedAway] += 1;
-                    if self.departed[Blemish::TurnedAway] == 1 {
+                    self.departed[Anomaly::TurnedAway] += 1;
+                    if self.departed[Anomaly::TurnedAway] == 1 {
                         warn(format_args!("a process is not traced: {error}"));
                     }
                 }
@@ -233,53 +235,55 @@ impl Worker {
         let began_ns = monotonic_ns();
         self.calibrate();
         for gone in self.processes.extract_if(.., |process| process.is_gone()) {
-            self.departed += gone.finish(&mut self.run, &self.timeline, &mut self.outlet);
+            self.departed += gone.finish(&mut self.run, &self.timeline, &self.sinks);
         }
         let mut runs = 0;
         for process in &mut self.processes {
-            runs += process.drain(began_ns, &mut self.run, &self.timeline, &mut self.outlet);
+            runs += process.drain(began_ns, &mut self.run, &self.timeline, &self.sinks);
         }
-        self.outlet.tick(&self.processes, Urgency::Routine);
-        if self.processes.iter().any(Process::needs_flush) {
-            self.outlet.tick(&self.processes, Urgency::Flush);
+        self.sinks.advance_sampler(&Processes(&self.processes), Urgency::Routine);
+        let flush = self.processes.iter().any(Process::needs_flush);
+        if flush {
+            self.sinks.advance_sampler(&Processes(&self.processes), Urgency::Flush);
         }
+        self.sinks.tick(self.counts(), flush);
         for process in &mut self.processes {
-            process.serve_flush(&mut self.outlet);
+            process.serve_flush(&self.sinks);
         }
         runs
     }
 
-    fn serve_switchboard(&mut self, counts: Counts) {
+    fn serve_control(&mut self, counts: Counts) {
         let controls: Vec<_> = self.processes.iter().map(Process::control).collect();
         let describe = || {
             let (engine, processes) = (std::process::id(), controls.len());
-            let keep = if self.outlet.has_retention() { "slow" } else { "all" };
-            let counts = self.outlet.sinks.summary(counts);
+            let keep = if self.sinks.has_sampler { "slow" } else { "all" };
+            let counts = self.sinks.summary(counts);
             format!(
                 "keep: {keep}\nengine: in process {engine}\nprocesses: {processes}\nspans: {counts}"
             )
         };
-        if let Some(length) =
-            self.switchboard.serve(&controls, self.processes.has_devices(), describe)
-        {
-            self.outlet.capture(length);
+        let has_devices = self.processes.iter().any(Process::has_devices);
+        if let Some(length) = self.control.serve(&controls, has_devices, describe) {
+            self.sinks.capture(length);
         }
     }
 
-    /// As exported, they have all that has left the processes.
+    /// All spans that have left the processes count as exported.
     fn counts(&self) -> Counts {
         let mut counts = self.departed;
         self.processes.iter().for_each(|process| counts += process.counts());
         counts
     }
 
-    fn report_losses(&mut self, counts: Counts, dropped: u64) {
+    fn report_losses(&mut self, counts: Counts) {
+        let dropped = self.sinks.settle(counts).dropped();
         let (due, told) = match self.last_loss_report {
             Some((at, told)) => (at.elapsed() >= LOSS_REPORT_INTERVAL, told),
             None => (true, 0),
         };
         if due && dropped > told {
-            warn(format_args!("losing spans{}", self.outlet.sinks.summary(counts).losses()));
+            warn(format_args!("losing spans{}", self.sinks.summary(counts).losses()));
             self.last_loss_report = Some((Instant::now(), dropped));
         }
     }

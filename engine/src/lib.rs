@@ -1,31 +1,28 @@
 //! The engine of kernspan: records in, finished spans out.
 //!
-//! It runs on a thread of its own, in the traced program or in the launcher.
+//! It runs on a thread of its own, in the traced program or in the launcher. In each pass it reads
+//! the records of every process, assembles them into spans, and gives those to the sinks.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
 #![forbid(unsafe_code)]
 
 mod assemble;
-mod destination;
+mod control;
 mod engine;
+mod guarded_sink;
 mod names;
-mod outlet;
-mod pace;
+mod poll_interval;
 mod process;
 mod resource;
-mod retention;
 mod shutdown;
-mod sinks;
+mod sink_set;
 mod stepping;
 mod summary;
-mod switchboard;
 mod timeline;
 
-pub use destination::Sink;
+pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST};
 pub use engine::{Engine, Options};
 pub use resource::parse_attributes;
-pub use retention::{Departures, Release, Retention, Traced, Urgency};
 pub use stepping::step_through;
 pub use summary::Summary;
-pub use switchboard::SWITCHBOARD_SUFFIX;

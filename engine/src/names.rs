@@ -1,11 +1,8 @@
 //! The engine's copy of a process's name table.
 
-use kernspan_model::intern;
+use kernspan_model::{Attribute, Text, Value, intern, value_of};
 use kernspan_probe::reader::{Garbled, Records};
 use kernspan_probe::{Name, Value as Raw};
-
-use kernspan_model::value_of;
-use kernspan_model::{Attribute, Text, Value};
 
 #[derive(Default)]
 pub(crate) struct Names(Vec<Text>);

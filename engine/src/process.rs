@@ -1,18 +1,17 @@
-//! One traced process: its segment, its resource and its requests.
+//! One traced process: its shared memory, its resource and its flush requests.
 
 use std::sync::Arc;
 
+use kernspan_model::{Anomaly, Cause, Counts, Resource};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run};
 use kernspan_probe::{Loss, SpanContext};
 
 use crate::assemble::{Assembler, Output};
-use crate::outlet::Outlet;
 use crate::resource::{Defaults, Sources, ancestors};
+use crate::sink_set::SinkSet;
 use crate::timeline::Timeline;
-use kernspan_model::Blemish;
-use kernspan_model::{Cause, Counts, Resource};
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -82,7 +81,7 @@ impl Process {
         began_ns: u64,
         run: &mut Run,
         timeline: &Timeline,
-        outlet: &mut Outlet,
+        sinks: &SinkSet,
     ) -> usize {
         self.reader.begin_pass();
         let mut runs = 0;
@@ -93,44 +92,45 @@ impl Process {
                 Progress::Run => {
                     runs += 1;
                     let resource = self.resource();
-                    let export = |output: &mut Output| output.export(&resource, outlet);
+                    let export = |output: &mut Output| output.export(&resource, sinks);
                     self.assembler.read(run, self.reader.devices_active(), timeline, export);
                 }
                 Progress::CompleteUpTo(u64::MAX) => {}
                 Progress::CompleteUpTo(ticks) => {
-                    let complete_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
-                    self.settle(complete_ns.min(began_ns), timeline, outlet);
+                    let watermark_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
+                    self.settle(watermark_ns.min(began_ns), timeline, sinks);
                 }
                 Progress::Done => {
                     if matches!(self.flush, Some(Flush::Requested(_))) {
                         self.assembler.flush_counters();
                     }
-                    self.settle(began_ns, timeline, outlet);
+                    self.settle(began_ns, timeline, sinks);
                     return runs;
                 }
             }
         }
     }
 
-    fn settle(&mut self, complete_ns: u64, timeline: &Timeline, outlet: &mut Outlet) {
+    /// Advances the watermark: all records from before `watermark_ns` have arrived.
+    fn settle(&mut self, watermark_ns: u64, timeline: &Timeline, sinks: &SinkSet) {
         let resource = self.resource();
-        self.assembler.settle(complete_ns, timeline, |output| output.export(&resource, outlet));
-        self.export(outlet);
+        self.assembler.settle(watermark_ns, timeline, |output| output.export(&resource, sinks));
+        self.export(sinks);
     }
 
     /// Reads the rest, and ends what is still open.
-    pub fn finish(mut self, run: &mut Run, timeline: &Timeline, outlet: &mut Outlet) -> Counts {
+    pub fn finish(mut self, run: &mut Run, timeline: &Timeline, sinks: &SinkSet) -> Counts {
         let alive_at = (!self.is_gone()).then(monotonic_ns);
-        self.drain(monotonic_ns(), run, timeline, outlet);
+        self.drain(monotonic_ns(), run, timeline, sinks);
         self.assembler.finish(alive_at, timeline);
-        self.export(outlet);
+        self.export(sinks);
         self.counts()
     }
 
-    fn export(&mut self, outlet: &mut Outlet) {
+    fn export(&mut self, sinks: &SinkSet) {
         if !self.assembler.output.is_empty() {
             let resource = self.resource();
-            self.assembler.output.export(&resource, outlet);
+            self.assembler.output.export(&resource, sinks);
         }
     }
 
@@ -159,17 +159,17 @@ impl Process {
         self.flush.is_some()
     }
 
-    /// Whether the outlet is to be flushed before the next [`serve_flush`](Self::serve_flush).
+    /// Whether the sinks are to be flushed before the next [`serve_flush`](Self::serve_flush).
     pub fn needs_flush(&self) -> bool {
         matches!(self.flush, Some(Flush::Requested(_)))
     }
 
-    pub fn serve_flush(&mut self, outlet: &mut Outlet) {
+    pub fn serve_flush(&mut self, sinks: &SinkSet) {
         match self.flush {
             Some(Flush::Requested(request)) => self.flush = Some(Flush::Delivering(request)),
-            Some(Flush::Delivering(request)) if outlet.sinks.is_idle() => {
-                // Sinks do not know whose spans they lost, so each process hears the worst.
-                let counts = outlet.sinks.settle(self.counts());
+            Some(Flush::Delivering(request)) if sinks.is_idle() => {
+                // Sinks do not know whose spans they lost, so each process is told the largest loss.
+                let counts = sinks.settle(self.counts());
                 self.reader.answer_flush(request, &counts.into());
                 self.flush = None;
             }
@@ -184,12 +184,12 @@ impl Process {
         counts[Cause::TooDeep] = self.reader.losses(Loss::TooDeep);
         counts[Cause::Vendor] = self.reader.losses(Loss::Vendor);
         counts[Cause::Interrupted] = self.reader.losses(Loss::Interrupted);
-        counts[Blemish::Handoff] = self.reader.losses(Loss::Handoff);
-        counts[Blemish::Cut] = self.reader.losses(Loss::Cut);
-        counts[Blemish::Unnamed] = self.reader.losses(Loss::Unnamed);
-        counts[Blemish::Garbled] = self.reader.broken_chains();
-        counts[Blemish::Detail] = self.reader.losses(Loss::Detail);
-        counts[Blemish::Unmatched] = self.reader.losses(Loss::Unmatched);
+        counts[Anomaly::Handoff] = self.reader.losses(Loss::Handoff);
+        counts[Anomaly::Cut] = self.reader.losses(Loss::Cut);
+        counts[Anomaly::Unnamed] = self.reader.losses(Loss::Unnamed);
+        counts[Anomaly::Garbled] = self.reader.broken_chains();
+        counts[Anomaly::Detail] = self.reader.losses(Loss::Detail);
+        counts[Anomaly::Unmatched] = self.reader.losses(Loss::Unmatched);
         counts += self.assembler.output.counts;
         counts
     }

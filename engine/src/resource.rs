@@ -1,12 +1,10 @@
 //! A process's resource: its attributes from all sources, in their order of precedence.
 
+use kernspan_model::{Resource, Value, keys, set_attribute};
 use kernspan_probe::os;
 use kernspan_probe::reader::Reader;
 use kernspan_probe::resource::{VARIABLES, decode};
 use percent_encoding::percent_decode_str;
-
-use kernspan_model::set_attribute;
-use kernspan_model::{Resource, Value, keys};
 
 type Pairs = Vec<(String, String)>;
 
@@ -15,7 +13,7 @@ pub(crate) type Sources<'a> = [&'a str; 4];
 
 const SERVICE: &str = keys::SERVICE_NAME;
 /// The process's library reports this, and a descendant may have another.
-const LANGUAGE: &str = "telemetry.sdk.language";
+const LANGUAGE: &str = keys::SDK_LANGUAGE;
 
 /// What a process has before it says anything of itself.
 #[derive(Clone, Default)]
@@ -57,9 +55,9 @@ impl Defaults {
         let detected = [
             (SERVICE, reader.program()),
             (keys::HOST_NAME, host.trim()),
-            ("telemetry.sdk.name", "kernspan"),
+            (keys::SDK_NAME, "kernspan"),
             (LANGUAGE, "rust"),
-            ("telemetry.sdk.version", env!("CARGO_PKG_VERSION")),
+            (keys::SDK_VERSION, env!("CARGO_PKG_VERSION")),
         ];
         let environment = self.changed_variables(environment);
         // A session's settings repeat the variables, which an ancestor may have overridden.

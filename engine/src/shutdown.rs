@@ -18,12 +18,12 @@ pub(crate) const GRACE: Duration = Duration::from_millis(600);
 /// The times are in their order.
 #[derive(Clone, Copy)]
 pub(crate) struct Shutdown {
-    /// The retention takes no more spans, and lets go of those that it holds. The engine no longer
-    /// waits for a destination that is behind, since the others need spans too.
+    /// The tail sampler takes no more spans, and releases those that it buffers. The engine ignores
+    /// backpressure, since the other sinks need spans too.
     pub hurry: Instant,
     /// The engine only counts the spans that it has yet to read.
     pub cutoff: Instant,
-    /// The sinks are closed, even if the engine is not done.
+    /// The sinks are shut down, even if the engine is not done.
     pub closing: Instant,
     /// What the sinks have not delivered is lost.
     pub deadline: Instant,

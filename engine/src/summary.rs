@@ -57,7 +57,7 @@ impl fmt::Display for Summary {
             text
         };
         f.write_str(&Vec::from_iter(self.destinations.iter().map(clause)).join("; "))?;
-        match self.shared().losses() + &self.counts.blemishes() {
+        match self.shared().losses() + &self.counts.anomalies() {
             rest if rest.is_empty() => Ok(()),
             rest => write!(f, "; for all of them: {}", rest.trim_start_matches("; ")),
         }

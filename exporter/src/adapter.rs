@@ -8,17 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use kernspan_engine::Sink;
+use kernspan_formats::MessageQueue;
 use kernspan_model::{Attribute, Parentage, Resource, Span, Value, keys};
 use opentelemetry::trace::{self as otel, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{Array, InstrumentationScope, KeyValue};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanExporter, SpanLinks};
 
-use crate::delivery::{Delivery, Failure, Transport};
-use crate::pipeline::{Batching, Pipeline};
-use crate::shape::{Shaped, Shaping};
-use kernspan_formats::otlp::Protobuf;
+use crate::delivery::{self, Failure, Transport};
+use crate::queue::QueuePolicy;
 
 /// The part of [`SpanExporter`] that is used, in a form that can be boxed.
 trait AnyExporter: Send {
@@ -50,20 +48,17 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub(crate) const NAME: &str = "the program's span exporter";
+    /// Its name in messages.
+    pub const NAME: &str = "the program's span exporter";
 
     /// Takes over `exporter`.
     pub fn new(exporter: impl SpanExporter + 'static) -> Self {
         Self { exporter: Box::new(exporter), resource: None }
     }
 
-    pub(crate) fn into_sink(
-        self,
-        shaping: Shaping,
-        batching: Batching,
-    ) -> io::Result<Box<dyn Sink>> {
-        let delivery = Delivery::start(Self::NAME.to_owned(), vec![self], batching.delivery)?;
-        Ok(Shaped::sink(shaping, Pipeline::<Protobuf>::new(delivery, batching)))
+    /// Starts the thread that calls it. The queue takes protobuf requests.
+    pub fn start(self, policy: QueuePolicy) -> io::Result<Arc<dyn MessageQueue>> {
+        delivery::start(Self::NAME.to_owned(), vec![self], policy)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The destinations of kernspan: OTLP over HTTP and gRPC, and files of OTLP, Perfetto and HTML.
+//! Delivers encoded messages: to OTLP receivers over HTTP and gRPC, to files, and to a program's own
+//! exporter. Each destination has a bounded queue, and threads that empty it and retry.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
@@ -6,17 +7,14 @@
 
 mod adapter;
 mod delivery;
-mod file;
+pub mod file;
 mod metrics;
 mod network;
-mod page;
-mod perfetto;
-mod pipeline;
 mod queue;
-mod settings;
-mod shape;
-mod tap;
+mod setting;
 
 pub use adapter::Adapter;
-pub use settings::{Plan, Settings, SettingsError};
-pub use tap::{Tap, Taps};
+pub use metrics::{Metrics, Schedule};
+pub use network::{Dialer, Endpoint, Protocol, Signal, TlsFiles};
+pub use queue::QueuePolicy;
+pub use setting::{Setting, SettingsError};

@@ -1,19 +1,19 @@
 //! The bounded queue between the engine and the threads that deliver.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use kernspan_formats::{Message, MessageQueue};
+use kernspan_model::SinkStatus;
+use kernspan_probe::warn;
 use memmap2::MmapMut;
-
-use crate::delivery::{Policy, Removed};
-use kernspan_formats::otlp::Message;
 
 /// Buffers kept for reuse, since fresh pages cost more than encoding into them does.
 const MAX_SPARES: usize = 4;
 /// While a destination works, a backlog is better left in the pool, where it is a third the size.
-const PAUSE_BYTES: usize = 24 << 20;
+const BACKPRESSURE_BYTES: usize = 24 << 20;
 /// Smaller messages are not worth a mapping of their own.
 const MIN_MAPPED_BYTES: usize = 64 << 10;
 /// A destination that takes longer than this for one message is treated as if it were down.
@@ -22,7 +22,37 @@ const STUCK_AFTER: Duration = Duration::from_secs(1);
 const CLOSING_BACKOFF: Duration = Duration::from_millis(250);
 /// A receiver that asks for a longer pause is asked again after this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How much may wait for a destination, and for how long.
+#[derive(Clone, Copy)]
+pub struct QueuePolicy {
+    /// The most memory.
+    pub queue_bytes: usize,
+    /// The most spans.
+    pub queue_spans: u64,
+    /// How long one message is retried.
+    pub give_up_after: Duration,
+    /// The spans come from a file, which can wait: none is dropped for lack of room, and once one
+    /// message has been given up on, the rest are not tried.
+    pub is_upload: bool,
+}
+
+impl QueuePolicy {
+    /// For a running program, with this much memory.
+    pub fn of_mib(mib: usize) -> Self {
+        let (queue_bytes, give_up_after) = (mib.saturating_mul(1 << 20), Duration::from_secs(300));
+        Self { queue_bytes, queue_spans: u64::MAX, give_up_after, is_upload: false }
+    }
+}
+
+/// Spans that were delivered, and are no longer there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Removed {
+    /// That is policy, and no loss.
+    pub by_rotation: u64,
+    pub by_others: u64,
+}
 
 /// A message that waits.
 struct Waiting {
@@ -34,7 +64,7 @@ struct Waiting {
 
 /// A message that is being delivered.
 #[derive(Clone, Copy)]
-struct Flight {
+struct InFlight {
     since: Instant,
     bytes: usize,
     spans: u64,
@@ -44,7 +74,7 @@ struct Flight {
 struct State {
     waiting: VecDeque<Waiting>,
     /// What each thread is delivering.
-    lanes: Vec<Option<Flight>>,
+    lanes: Vec<Option<InFlight>>,
     /// The memory of what waits and of what is being delivered.
     bytes: usize,
     /// The spans that wait or are being delivered.
@@ -55,7 +85,7 @@ struct State {
     /// Whether a message waits to be tried again.
     failing: bool,
     last_failure: Option<String>,
-    last_complaint: Option<Instant>,
+    last_warning: Option<Instant>,
     /// The receiver has asked for no requests until then.
     not_before: Option<Instant>,
     /// An upload has been given up on.
@@ -110,26 +140,20 @@ impl State {
     }
 }
 
-/// How a queue ended.
-pub(crate) struct Outcome {
-    pub undelivered: u64,
-    pub deleted: u64,
-    pub timed_out: bool,
-    pub cause: String,
-}
-
 pub(crate) struct Queue {
     state: Mutex<State>,
     changed: Condvar,
-    policy: Policy,
+    pub policy: QueuePolicy,
+    /// The destination's name in messages.
+    pub name: String,
 }
 
 type Guard<'a> = MutexGuard<'a, State>;
 
 impl Queue {
-    pub fn new(policy: Policy, lanes: usize) -> Self {
+    pub fn new(name: String, policy: QueuePolicy, lanes: usize) -> Self {
         let state = State { lanes: vec![None; lanes], ..State::default() };
-        Self { state: Mutex::new(state), changed: Condvar::new(), policy }
+        Self { state: Mutex::new(state), changed: Condvar::new(), policy, name }
     }
 
     fn state(&self) -> Guard<'_> {
@@ -147,42 +171,12 @@ impl Queue {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    /// Waiting for a destination that is down would starve the others, so that one drops instead.
-    pub fn wants_pause(&self) -> bool {
-        let state = self.state();
-        let is_long = state.bytes >= PAUSE_BYTES.min(self.policy.queue_bytes / 4 * 3)
-            || state.spans >= self.policy.queue_spans;
-        is_long && (self.policy.is_upload || !state.is_stuck())
-    }
-
-    pub fn is_idle(&self) -> bool {
-        self.state().is_idle()
-    }
-
-    /// The spans that never arrived, and those that another program has since taken away.
-    pub fn lost(&self) -> u64 {
-        let state = self.state();
-        state.lost + state.removed.by_others
-    }
-
-    pub fn undelivered(&self) -> u64 {
-        self.state().lost
-    }
-
-    pub fn deleted(&self) -> u64 {
-        self.state().removed.by_rotation
-    }
-
-    pub fn spare_buffer(&self) -> Vec<u8> {
-        self.state().spares.pop().unwrap_or_default()
-    }
-
     pub fn push(&self, message: Message) {
         let mut state = self.state();
         let is_full =
             state.bytes >= self.policy.queue_bytes || state.spans >= self.policy.queue_spans;
-        // The engine pauses for a destination that works, but only between batches.
-        let is_overfull = state.bytes >= self.policy.queue_bytes.saturating_add(PAUSE_BYTES);
+        // The engine heeds backpressure only between batches.
+        let is_overfull = state.bytes >= self.policy.queue_bytes.saturating_add(BACKPRESSURE_BYTES);
         let has_no_room = is_full && state.is_stuck() || is_overfull;
         if has_no_room && !self.policy.is_upload || state.abandoned {
             state.lost += message.spans;
@@ -193,11 +187,6 @@ impl Queue {
         state.spans += message.spans;
         state.waiting.push_back(message);
         self.changed.notify_all();
-    }
-
-    /// Has the transport called with an empty request.
-    pub fn push_empty(&self) {
-        self.push(Message { bytes: Vec::new(), spans: 0 });
     }
 
     /// Whether the queue is still open and has had no message at `at`.
@@ -217,7 +206,7 @@ impl Queue {
                 state = self.wait_until(state, at, |state| state.closed);
             } else {
                 let Waiting { request, bytes, spans } = state.waiting.pop_front()?;
-                state.lanes[lane] = Some(Flight { since: Instant::now(), bytes, spans });
+                state.lanes[lane] = Some(InFlight { since: Instant::now(), bytes, spans });
                 if !state.waiting.is_empty() {
                     self.changed.notify_all();
                 }
@@ -230,7 +219,7 @@ impl Queue {
     /// Settles the message of `lane`, of which `lost` spans did not arrive.
     pub fn done(&self, lane: usize, lost: u64, removed: Removed, buffer: Option<Vec<u8>>) {
         let mut state = self.state();
-        let Some(Flight { bytes, spans, .. }) = state.lanes[lane].take() else { return };
+        let Some(InFlight { bytes, spans, .. }) = state.lanes[lane].take() else { return };
         state.bytes -= bytes;
         state.spans -= spans;
         state.lost += lost.min(spans);
@@ -247,10 +236,10 @@ impl Queue {
     pub fn note_failure(&self, reason: &str) -> bool {
         let mut state = self.state();
         state.last_failure = Some(reason.to_owned());
-        let is_due = !state.closed
-            && state.last_complaint.is_none_or(|at| at.elapsed() >= COMPLAINT_INTERVAL);
+        let is_due =
+            !state.closed && state.last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
         if is_due {
-            state.last_complaint = Some(Instant::now());
+            state.last_warning = Some(Instant::now());
         }
         is_due
     }
@@ -283,25 +272,88 @@ impl Queue {
                 .wait_until(state, retry_at, |state| state.deadline != deadline || state.abandoned);
         }
     }
+}
 
-    /// Waits until all is delivered or `deadline` has come, and then up to `grace` for the message
-    /// that is under way. Counts the rest as lost.
-    pub fn close(&self, deadline: Instant, grace: Duration) -> Outcome {
-        let mut state = self.state();
+/// The sink's end of a queue. Dropping it ends the threads.
+pub(crate) struct Producer {
+    pub queue: Arc<Queue>,
+    /// How long past the shutdown deadline a delivery that is under way may take.
+    pub grace: Duration,
+    /// Whether an empty message comes last.
+    pub ends_with_check: bool,
+}
+
+impl MessageQueue for Producer {
+    fn name(&self) -> &str {
+        &self.queue.name
+    }
+
+    fn spare_buffer(&self) -> Vec<u8> {
+        self.queue.state().spares.pop().unwrap_or_default()
+    }
+
+    fn push(&self, message: Message) {
+        self.queue.push(message);
+    }
+
+    fn status(&self) -> SinkStatus {
+        let (state, policy) = (self.queue.state(), self.queue.policy);
+        let is_long = state.bytes >= BACKPRESSURE_BYTES.min(policy.queue_bytes / 4 * 3)
+            || state.spans >= policy.queue_spans;
+        SinkStatus {
+            // Waiting for a destination that is down would starve the others, so that one drops.
+            has_backpressure: is_long && (policy.is_upload || !state.is_stuck()),
+            is_busy: !state.is_idle(),
+            lost: state.lost + state.removed.by_others,
+            folded: state.removed.by_rotation,
+        }
+    }
+
+    fn undelivered(&self) -> u64 {
+        self.queue.state().lost
+    }
+
+    fn close(&self, deadline: Instant) {
+        let (queue, name) = (&*self.queue, self.name());
+        if self.ends_with_check {
+            queue.push(Message::default());
+        }
+        let mut state = queue.state();
         state.deadline = Some(deadline);
-        self.changed.notify_all();
-        let mut state = self.wait_until(state, deadline, State::is_idle);
+        queue.changed.notify_all();
+        let mut state = queue.wait_until(state, deadline, State::is_idle);
         let mut timed_out = state.waiting.iter().any(|message| !message.request.is_empty())
-            || state.abandoned && !self.policy.is_upload;
+            || state.abandoned && !queue.policy.is_upload;
         let silence = if state.is_stuck() { "it did not answer" } else { "it was too slow" };
         state.drop_waiting();
-        let mut state = self.wait_until(state, Instant::now() + grace, State::is_idle);
+        let mut state = queue.wait_until(state, Instant::now() + self.grace, State::is_idle);
         timed_out |= state.is_in_flight();
         state.lanes.fill(None);
         state.lost += std::mem::take(&mut state.spans);
         state.closed = true;
-        self.changed.notify_all();
+        queue.changed.notify_all();
+        let (lost, deleted) = (state.lost, state.removed.by_rotation);
         let cause = state.last_failure.clone().unwrap_or_else(|| silence.to_owned());
-        Outcome { undelivered: state.lost, deleted: state.removed.by_rotation, timed_out, cause }
+        drop(state);
+
+        let when = if timed_out { " before the shutdown deadline" } else { "" };
+        if lost > 0 {
+            warn(format_args!("{name} did not take {lost} spans{when}: {cause}"));
+        } else if timed_out {
+            warn(format_args!("{name} did not take the last request{when}: {cause}"));
+        }
+        if deleted > 0 {
+            warn(format_args!(
+                "rotation deleted the oldest {deleted} spans of {name} (KERNSPAN_OUTPUT_MIB sets the cap)"
+            ));
+        }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        let mut state = self.queue.state();
+        (state.closed, state.abandoned) = (true, true);
+        self.queue.changed.notify_all();
     }
 }

@@ -1,8 +1,19 @@
 //! The trace formats that kernspan reads and writes.
 //!
+//! A format that is written is a [`Sink`](kernspan_model::Sink) that encodes spans into messages,
+//! and pushes those to a [`MessageQueue`]. [`FileFormat`] has the table of them.
+//!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
 #![forbid(unsafe_code)]
 
 pub mod otlp;
+mod page;
+mod perfetto;
+mod queue;
 pub mod read;
+mod table;
+
+pub use perfetto::DeviceLayout;
+pub use queue::{Message, MessageQueue};
+pub use table::{FileFormat, FileOptions};

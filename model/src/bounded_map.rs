@@ -26,6 +26,12 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.young.get(key).or_else(|| self.old.get(key))
     }
 
+    /// Like [`get`](Self::get), to change it.
+    #[inline]
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.young.get_mut(key).or_else(|| self.old.get_mut(key))
+    }
+
     /// Adds an entry.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) {

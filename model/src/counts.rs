@@ -58,10 +58,10 @@ impl Cause {
     }
 }
 
-/// Something amiss that cost no whole span.
+/// A defect in a recording that lost no whole span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "`explanation` says what each is")]
-pub enum Blemish {
+pub enum Anomaly {
     Detail,
     Unmatched,
     Unfinished,
@@ -76,7 +76,7 @@ pub enum Blemish {
     Removed,
 }
 
-impl Blemish {
+impl Anomaly {
     const ALL: [Self; 12] = [
         Self::Detail,
         Self::Unmatched,
@@ -118,7 +118,7 @@ pub struct Counts {
     /// Spans left out by policy: unsampled, or kept from the network.
     pub folded: u64,
     dropped: [u64; FlushReport::CAUSES],
-    blemishes: [u64; Blemish::ALL.len()],
+    anomalies: [u64; Anomaly::ALL.len()],
 }
 
 impl Counts {
@@ -134,35 +134,35 @@ impl Counts {
 
     /// Whether there is no loss of any kind to tell of.
     pub fn is_clean(&self) -> bool {
-        self.dropped() == 0 && self.blemishes.iter().all(|count| *count == 0)
+        self.dropped() == 0 && self.anomalies.iter().all(|count| *count == 0)
     }
 
     /// Whether every process was read to its end. If not, these counts are too low.
     pub fn is_complete(&self) -> bool {
-        self[Blemish::Unread] == 0
+        self[Anomaly::Unread] == 0
     }
 
     /// In how many places records were overwritten or cut short, with no telling what was lost.
     pub fn damage(&self) -> u64 {
-        self[Blemish::Garbled].saturating_add(self[Blemish::Unread])
+        self[Anomaly::Garbled].saturating_add(self[Anomaly::Unread])
     }
 
     /// Adds to [`damage`](Self::damage).
     pub fn add_damage(&mut self, places: u64) {
-        self[Blemish::Garbled] = self[Blemish::Garbled].saturating_add(places);
+        self[Anomaly::Garbled] = self[Anomaly::Garbled].saturating_add(places);
     }
 
     /// Of a file: how many spans were written to it, and are no longer there.
     pub fn removed(&self) -> u64 {
-        self[Blemish::Removed]
+        self[Anomaly::Removed]
     }
 
     /// Adds to [`removed`](Self::removed).
     pub fn add_removed(&mut self, spans: u64) {
-        self[Blemish::Removed] = self.removed().saturating_add(spans);
+        self[Anomaly::Removed] = self.removed().saturating_add(spans);
     }
 
-    /// The losses of a sink that has been shown `seen` spans. Those of other sinks are none of its own.
+    /// The losses of a sink that has been given `seen` spans, without those of the other sinks.
     pub fn for_sink(&self, seen: u64) -> Self {
         let handed = self.exported.saturating_add(self.folded).saturating_add(self[Cause::Export]);
         let mut counts = self.losses_since(&Self::default());
@@ -187,10 +187,10 @@ impl Counts {
             .collect()
     }
 
-    /// The same for what is amiss besides.
-    pub fn blemishes(&self) -> String {
-        let blemishes = Blemish::ALL.into_iter().filter(|blemish| self[*blemish] > 0);
-        blemishes.map(|it| format!("; {}: {}", it.explanation(), self[it])).collect()
+    /// The same for each kind of anomaly.
+    pub fn anomalies(&self) -> String {
+        let anomalies = Anomaly::ALL.into_iter().filter(|anomaly| self[*anomaly] > 0);
+        anomalies.map(|it| format!("; {}: {}", it.explanation(), self[it])).collect()
     }
 }
 
@@ -200,7 +200,7 @@ impl fmt::Display for Counts {
         if self.folded > 0 {
             write!(f, "; {} folded", self.folded)?;
         }
-        write!(f, "{}{}", self.losses(), self.blemishes())
+        write!(f, "{}{}", self.losses(), self.anomalies())
     }
 }
 
@@ -222,15 +222,15 @@ macro_rules! index_by {
     };
 }
 index_by!(Cause, dropped);
-index_by!(Blemish, blemishes);
+index_by!(Anomaly, anomalies);
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.exported += other.exported;
         self.folded += other.folded;
         // Some of these come from shared memory, so they can be anything.
-        let ours = self.dropped.iter_mut().chain(&mut self.blemishes);
-        for (ours, theirs) in ours.zip(other.dropped.into_iter().chain(other.blemishes)) {
+        let ours = self.dropped.iter_mut().chain(&mut self.anomalies);
+        for (ours, theirs) in ours.zip(other.dropped.into_iter().chain(other.anomalies)) {
             *ours = ours.saturating_add(theirs);
         }
     }

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Resource, Value, keys};
-use rustc_hash::FxHashMap;
+use crate::{BoundedMap, DeviceWork, Resource, Value, keys};
 
-use crate::DeviceWork;
-
-/// Past this many, all are forgotten, and one that is still alive gets a new number.
-const MAX_PROCESSES: usize = 50_000;
+/// A process that is silent while this many others are seen may be evicted, and gets a new number.
+const MAX_PROCESSES: usize = 28_000;
 
 /// A process, as far as its resource tells.
 #[derive(Clone, Debug, Default)]
@@ -32,11 +29,17 @@ impl ProcessKey {
 }
 
 /// Numbers the processes. One has several resources if it sets its attributes after its first span.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Processes {
-    numbers: FxHashMap<String, u32>,
+    numbers: BoundedMap<String, u32>,
     count: u32,
     last: Option<(Arc<Resource>, Arc<ProcessKey>)>,
+}
+
+impl Default for Processes {
+    fn default() -> Self {
+        Self { numbers: BoundedMap::new(MAX_PROCESSES), count: 0, last: None }
+    }
 }
 
 impl Processes {
@@ -55,10 +58,7 @@ impl Processes {
             Some(pid) if !host.is_empty() => format!("{pid} {host}"),
             _ => format!("{:?}", resource.attributes),
         };
-        if self.numbers.len() >= MAX_PROCESSES {
-            self.numbers.clear();
-        }
-        let number = *self.numbers.entry(identity).or_insert_with(|| {
+        let number = *self.numbers.touch(identity, || {
             self.count = self.count.wrapping_add(1);
             self.count.wrapping_sub(1)
         });

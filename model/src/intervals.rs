@@ -3,12 +3,15 @@
 /// A start and an end.
 pub type Interval = (u64, u64);
 
-/// Exact until it is folded. After that, what comes before the fold is taken not to overlap.
+/// To bound its memory, old intervals are folded: only their total length is kept. An interval that
+/// arrives after its time was folded is late. It is assumed to have filled gaps, so it counts in
+/// full until no gap is left. Dropping it would show a busy device as idle.
 #[derive(Clone, Default)]
 pub struct IntervalUnion {
     recent: Vec<Interval>,
-    /// The length of what has been folded, all of which is before `floor`.
+    /// The length of what has been folded, all of which lies between `first` and `floor`.
     folded: u64,
+    first: u64,
     floor: u64,
 }
 
@@ -22,7 +25,7 @@ impl IntervalUnion {
     /// Forgets all, but keeps its memory.
     pub fn clear(&mut self) {
         self.recent.clear();
-        (self.folded, self.floor) = (0, 0);
+        (self.folded, self.first, self.floor) = (0, 0, 0);
     }
 
     /// False if some of the interval came too late to be compared with the others.
@@ -30,7 +33,9 @@ impl IntervalUnion {
     pub fn add(&mut self, (start, end): Interval) -> bool {
         let is_in_time = start >= self.floor;
         if !is_in_time {
-            self.folded = self.folded.saturating_add(end.min(self.floor) - start);
+            self.first = self.first.min(start);
+            let length = overlap((start, end), (0, self.floor));
+            self.folded = self.folded.saturating_add(length).min(self.floor - self.first);
         }
         if end >= self.floor {
             self.recent.push((start.max(self.floor), end));
@@ -56,6 +61,7 @@ impl IntervalUnion {
     pub fn fold(&mut self, keep: usize) {
         let old = self.merged().len().saturating_sub(keep);
         if let Some((_, end)) = self.recent[..old].last() {
+            self.first = if self.floor == 0 { self.recent[0].0 } else { self.first };
             self.floor = self.recent.get(old).map_or(*end, |(start, _)| *start);
         }
         let length: u64 = self.recent.drain(..old).map(|(start, end)| end - start).sum();
@@ -66,7 +72,7 @@ impl IntervalUnion {
     /// How much of `bounds` is covered.
     pub fn within(&mut self, bounds: Interval) -> u64 {
         let recent: u64 = self.merged().iter().map(|interval| overlap(*interval, bounds)).sum();
-        recent + self.folded.min(overlap((0, self.floor), bounds))
+        recent + self.folded.min(overlap((self.first, self.floor), bounds))
     }
 }
 
@@ -81,6 +87,19 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn late_intervals_fill_the_gaps_and_no_more() {
+        let mut union = IntervalUnion::default();
+        (1..=4).for_each(|n| _ = union.add((n * 100, n * 100 + 10)));
+        union.fold(1);
+        assert!(!union.add((120, 150)));
+        assert_eq!(union.within((0, u64::MAX)), 4 * 10 + 30);
+        (0..5).for_each(|_| _ = union.add((110, 390)));
+        assert_eq!(union.within((0, u64::MAX)), 410 - 100, "the time from first to last");
+        union.add((50, 420));
+        assert_eq!(union.within((0, u64::MAX)), 420 - 50);
+    }
 
     proptest! {
         #[test]

@@ -10,7 +10,7 @@ pub const COUNTER_SCOPE: &str = "kernspan.counters";
 pub const SAMPLE: &str = "sample";
 /// On such an event: the counter's value, an integer or a float.
 pub const SAMPLE_VALUE: &str = "value";
-/// On such a span: the counter's domain, if it has one.
+/// On such a span: the counter's domain, if it has one. On a metric's point: the marker's.
 pub const COUNTER_DOMAIN: &str = "kernspan.domain";
 
 /// The name of `thread.id`, on the outermost spans of a thread that has been given one.
@@ -19,6 +19,16 @@ pub const THREAD_NAME: &str = "thread.name";
 pub const ASYNC: &str = "kernspan.async";
 /// With a cause's key, on a resource that has no spans: so many more are missing from the file.
 pub const DROPPED_PREFIX: &str = "kernspan.dropped.";
+/// On a resource with no spans, at the start of a rotated file: how many spans came before it.
+pub const PART_EARLIER_SPANS: &str = "kernspan.part.earlier_spans";
+/// On a resource with no spans, at the end of a file: the recording goes on in another.
+pub const PART_CONTINUED: &str = "kernspan.part.continued";
+/// On a metric's point: the name of the marker or the kernel.
+pub const NAME: &str = "kernspan.name";
+/// On a metric's point: why spans were dropped.
+pub const CAUSE: &str = "kernspan.cause";
+/// True on the point that stands for all series past the limit.
+pub const METRIC_OVERFLOW: &str = "otel.metric.overflow";
 /// On a link: why it is there.
 pub const LINK: &str = "kernspan.link";
 
@@ -108,6 +118,12 @@ pub const PROCESS_PID: &str = "process.pid";
 pub const SERVICE_NAME: &str = "service.name";
 /// On a resource: one instance of its service.
 pub const SERVICE_INSTANCE_ID: &str = "service.instance.id";
+/// On a resource: the language of the library that traced it.
+pub const SDK_LANGUAGE: &str = "telemetry.sdk.language";
+/// On a resource: that library's name.
+pub const SDK_NAME: &str = "telemetry.sdk.name";
+/// On a resource: that library's version.
+pub const SDK_VERSION: &str = "telemetry.sdk.version";
 /// The thread that a span began on.
 pub const THREAD_ID: &str = "thread.id";
 

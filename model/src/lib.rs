@@ -12,18 +12,22 @@ mod identity;
 pub mod intervals;
 pub mod keys;
 mod role;
+mod sink;
 mod span;
+mod tail_sampling;
 mod text;
 mod token_bucket;
 
 pub use bounded_map::BoundedMap;
-pub use counts::{Blemish, Cause, Counts};
+pub use counts::{Anomaly, Cause, Counts};
 pub use folded::{FOLDED_NAME, Folded, MADE_UP_SCOPE};
 pub use identity::{DeviceKey, ProcessKey, Processes};
 pub use role::{CallKind, DeviceWork, Role};
+pub use sink::{Destination, Sink, SinkInput, SinkStatus};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,
     TraceState, Value, set_attribute, value_of,
 };
+pub use tail_sampling::{Departures, Release, TailSampling, Traced, Urgency};
 pub use text::{Text, intern};
 pub use token_bucket::TokenBucket;

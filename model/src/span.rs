@@ -238,6 +238,12 @@ impl Span {
         self.scope == keys::GPU_SCOPE && self.attribute(keys::GPU_OP).is_some()
     }
 
+    /// Whether it is known to have no children: device work and vendors' API calls have none.
+    #[inline]
+    pub fn is_leaf(&self) -> bool {
+        self.parent != 0 && (self.scope == keys::GPU_SCOPE || self.scope == keys::API_SCOPE)
+    }
+
     /// About how much memory a copy of it holds.
     pub fn bytes(&self) -> usize {
         let events = self.events.iter().map(|it| 64 + owned(&it.name) + weight(&it.attributes));

@@ -52,9 +52,9 @@ pub use sampler::Sampler;
 pub use text_map::TextMap;
 pub use value::{Field, Items, Value};
 
-/// Covers the records, the segment and the state that copies of the probe share. Raise it when any
-/// of their layouts changes.
-pub const WIRE_VERSION: u32 = 6;
+/// Covers the records, the segment, the state that copies of the probe share, and the engine's
+/// sockets. Raise it when any of them changes.
+pub const WIRE_VERSION: u32 = 7;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, Question, RecentSpans, Requests, Window, explain};
-use kernspan_engine::{Retention, Traced, Urgency};
 use kernspan_model::{Parentage, Resource, Span, Value};
+use kernspan_model::{TailSampling, Traced, Urgency};
 use kernspan_probe::SpanContext;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Retention, Traced, Urgency};
 use kernspan_model::{Link, Parentage, Resource, Span, Value};
+use kernspan_model::{TailSampling, Traced, Urgency};
 use kernspan_probe::SpanContext;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 use proptest::prelude::*;

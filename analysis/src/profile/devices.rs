@@ -5,25 +5,24 @@ use rustc_hash::FxHashMap;
 use super::gaps::{Activity, Gaps};
 use crate::DeviceRow;
 use kernspan_model::intervals::{Interval, IntervalUnion};
-use kernspan_model::{DeviceKey, DeviceWork, ProcessKey};
+use kernspan_model::{BoundedMap, DeviceKey, DeviceWork, ProcessKey};
 
 /// Later ones are not listed.
 const MAX_DEVICES: usize = 4096;
-/// Past this many pairs of a process and a device, they are learnt anew.
-const MAX_USERS: usize = 50_000;
+/// The devices of at least so many processes are remembered.
+const MAX_USERS: usize = 28_000;
 
 struct Device {
     row: DeviceRow,
     busy: IntervalUnion,
-    first_start: u64,
 }
 
 pub(super) struct Devices {
     all: Vec<Device>,
     by_key: FxHashMap<DeviceKey, usize>,
-    /// By process and index: the API and the device. OpenCL and Level Zero both count from zero.
-    by_user: FxHashMap<(u32, u64), Vec<(String, usize)>>,
-    users: rustc_hash::FxHashSet<(u32, usize)>,
+    /// For each device of a process: its index there, its API, and its place in `all`. OpenCL and
+    /// Level Zero both count from zero.
+    by_user: BoundedMap<u32, Vec<(u64, String, usize)>>,
     /// How many intervals all may hold together.
     capacity: usize,
     pub gaps: Gaps,
@@ -33,22 +32,21 @@ pub(super) struct Devices {
 
 impl Devices {
     pub fn new(capacity: usize) -> Self {
-        let (all, by_key, by_user, users, gaps) = Default::default();
-        Self { all, by_key, by_user, users, capacity, gaps, is_estimate: false }
+        let ((all, by_key, gaps), by_user) = (Default::default(), BoundedMap::new(MAX_USERS));
+        Self { all, by_key, by_user, capacity, gaps, is_estimate: false }
     }
 
     #[inline]
     pub fn add(&mut self, process: &ProcessKey, work: &DeviceWork<'_>, time: Interval) {
-        let known = self.by_user.get(&(process.number, work.device_index));
-        let known = known.and_then(|apis| apis.iter().find(|(api, _)| api == work.api));
-        let Some(index) = known.map(|(_, index)| *index).or_else(|| self.learn(process, work))
+        let known = self.by_user.get(&process.number).map_or(&[][..], Vec::as_slice);
+        let known = known.iter().find(|(own, api, _)| *own == work.device_index && api == work.api);
+        let Some(index) = known.map(|(.., index)| *index).or_else(|| self.learn(process, work))
         else {
             return self.is_estimate = true;
         };
         let share = (self.capacity / self.all.len()).max(64);
         let device = &mut self.all[index];
         device.row.operations += 1;
-        device.first_start = device.first_start.min(time.0);
         self.is_estimate |= !device.busy.add(time);
         if device.busy.len() >= share {
             self.gaps.update(index, device.busy.merged());
@@ -69,15 +67,12 @@ impl Devices {
                 ..DeviceRow::default()
             };
             self.by_key.insert(key.clone(), self.all.len());
-            self.all.push(Device { row, busy: IntervalUnion::default(), first_start: u64::MAX });
+            self.all.push(Device { row, busy: IntervalUnion::default() });
         }
         let index = *self.by_key.get(&key)?;
-        if self.by_user.len() >= MAX_USERS {
-            (self.by_user, self.users) = Default::default();
-        }
-        let apis = self.by_user.entry((process.number, work.device_index)).or_default();
-        apis.push((work.api.to_owned(), index));
-        self.users.insert((process.number, index));
+        let known = self.by_user.touch(process.number, Vec::new);
+        known.truncate(MAX_DEVICES);
+        known.push((work.device_index, work.api.to_owned(), index));
         Some(index)
     }
 
@@ -89,13 +84,15 @@ impl Devices {
 
     #[inline]
     pub fn show(&mut self, activity: Activity) {
-        self.gaps.show(activity, |process, device| self.users.contains(&(process, device)));
+        self.gaps.show(activity, |process, device| {
+            self.by_user.get(&process).is_some_and(|known| known.iter().any(|it| it.2 == device))
+        });
     }
 
     /// The rows in their order, each with its index in [`Gaps`].
     pub fn rows(&mut self) -> Vec<(usize, DeviceRow)> {
         let row = |device: &mut Device| DeviceRow {
-            busy_ns: device.busy.within((device.first_start, u64::MAX)),
+            busy_ns: device.busy.within((0, u64::MAX)),
             ..device.row.clone()
         };
         let mut rows: Vec<_> = self.all.iter_mut().map(row).enumerate().collect();

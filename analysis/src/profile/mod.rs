@@ -30,7 +30,7 @@ impl Window {
     pub const FILE: Self = Self(7 << 17);
 }
 
-/// Spans that say something is amiss.
+/// How many spans show each kind of defect in the recording.
 #[derive(Default)]
 struct Flaws {
     impossible_times: u64,
@@ -103,7 +103,7 @@ impl Profiler {
         }
     }
 
-    /// Hears the counts so far, whose losses make the report incomplete.
+    /// Takes the counts so far, whose losses make the report incomplete.
     pub fn set_counts(&mut self, counts: &Counts) {
         self.counts = *counts;
     }

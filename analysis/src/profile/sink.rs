@@ -1,10 +1,9 @@
-//! A profile of all that an engine or a file gives.
+//! A profile of all the spans of an engine.
 
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use kernspan_engine::Sink;
-use kernspan_model::{Counts, Resource, Span};
+use kernspan_model::{Counts, Destination, Resource, Sink, Span};
 
 use super::{Profiler, Window};
 
@@ -14,10 +13,10 @@ struct ProfileSink {
 }
 
 impl Profiler {
-    /// A sink, and where its profile arrives when it is closed.
-    pub fn sink(window: Window) -> (Box<dyn Sink>, mpsc::Receiver<Self>) {
+    /// A sink, and where its profile arrives when it is shut down.
+    pub fn sink(window: Window) -> (Destination, mpsc::Receiver<Self>) {
         let (done, profile) = mpsc::channel();
-        (Box::new(ProfileSink { profiler: Some(Self::new(window)), done }), profile)
+        (Destination::observer(ProfileSink { profiler: Some(Self::new(window)), done }), profile)
     }
 
     /// Like [`set_counts`](Self::set_counts), for one that is shown every span. What other
@@ -32,17 +31,10 @@ impl Sink for ProfileSink {
         self.profiler.iter_mut().for_each(|it| it.add(resource, spans.iter().map(|span| &**span)));
     }
 
-    fn observe_unsampled(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
-        self.export(resource, spans);
-    }
-
-    fn observe_counts(&mut self, counts: &Counts) {
-        self.profiler.iter_mut().for_each(|profiler| profiler.observe_counts(counts));
-    }
-
-    fn close(&mut self, _: Instant) {
-        if let Some(profiler) = self.profiler.take() {
-            // Whoever asked for it may have lost interest.
+    fn shutdown(&mut self, counts: &Counts, _: Instant) {
+        if let Some(mut profiler) = self.profiler.take() {
+            profiler.observe_counts(counts);
+            // The receiver may have been dropped.
             let _ = self.done.send(profiler);
         }
     }

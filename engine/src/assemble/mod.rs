@@ -18,7 +18,7 @@ use crate::names::Names;
 use crate::timeline::{TickScale, Timeline};
 use counters::Counters;
 use device::{DeviceJoin, View};
-use kernspan_model::Blemish;
+use kernspan_model::Anomaly;
 use kernspan_model::{Attribute, Link, Parentage, Text, Value, keys};
 use opened::{OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
@@ -76,7 +76,7 @@ impl Assembler {
         self.devices.now_ns = monotonic_ns();
         while !records.is_empty() {
             if self.read_batch(&mut thread, &mut records, timeline).is_err() {
-                self.output.counts[Blemish::Garbled] += 1;
+                self.output.counts[Anomaly::Garbled] += 1;
                 break;
             }
             if self.output.has_batch() {
@@ -328,7 +328,7 @@ impl Assembler {
     ) -> Result<(), Garbled> {
         while records.has_field() {
             if !self.names.read_field(records, attributes)? {
-                self.output.counts[Blemish::Detail] += 1;
+                self.output.counts[Anomaly::Detail] += 1;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::partial::{Change, Output, Partial};
 use super::thread::Threads;
 use crate::timeline::Timeline;
-use kernspan_model::Blemish;
+use kernspan_model::Anomaly;
 
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
 /// still have a parent.
@@ -50,7 +50,7 @@ impl OpenedSpans {
         if self.open.len() < MAX_OPEN {
             self.open.insert(partial.span.context.span, partial);
         } else {
-            output.end_early(partial, 0, Blemish::TooManyOpen);
+            output.end_early(partial, 0, Anomaly::TooManyOpen);
         }
     }
 
@@ -124,7 +124,7 @@ impl OpenedSpans {
         if spans.is_empty() {
             self.by_key.remove(&key.keyed.key);
         }
-        output.counts[Blemish::Unmatched] += u64::from(found.is_none() && !key.may_be_unknown);
+        output.counts[Anomaly::Unmatched] += u64::from(found.is_none() && !key.may_be_unknown);
         found.map(|(span, _)| span)
     }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::stand_ins;
 use super::trace_states::TraceStates;
-use crate::outlet::Outlet;
-use kernspan_model::Blemish;
+use crate::sink_set::SinkSet;
+use kernspan_model::Anomaly;
 use kernspan_model::keys::MEMBER_LINK;
 use kernspan_model::{Attribute, Counts, Event, Link, Resource, Span, Text, TraceState, Value};
 use kernspan_model::{MAX_ITEMS, keys, set_attribute};
@@ -43,19 +43,19 @@ impl Partial {
         match change {
             Change::Attributes(attributes) => {
                 for attribute in attributes {
-                    counts[Blemish::Detail] +=
+                    counts[Anomaly::Detail] +=
                         u64::from(!set_attribute(&mut self.span.attributes, attribute));
                 }
             }
             Change::Event(..) if self.span.events.len() >= MAX_ITEMS => {
-                counts[Blemish::Detail] += 1
+                counts[Anomaly::Detail] += 1
             }
             Change::Event(name, attributes) => {
                 let time = self.wall(ns);
                 self.span.events.push(Event { name, time, attributes, dropped_attributes: 0 });
             }
             Change::Fail(message) => self.span.error = Some(message),
-            Change::Link(_) if self.span.links.len() >= MAX_LINKS => counts[Blemish::Detail] += 1,
+            Change::Link(_) if self.span.links.len() >= MAX_LINKS => counts[Anomaly::Detail] += 1,
             Change::Link(link) => {
                 // A sampled request's trace must not lead to a step that was not exported.
                 self.span.context.sampled |= link.context.sampled && link.is_because(MEMBER_LINK);
@@ -125,9 +125,9 @@ impl Output {
     }
 
     /// Hands the finished spans to the sinks, and keeps their memory.
-    pub fn export(&mut self, resource: &Arc<Resource>, outlet: &mut Outlet) {
-        outlet.export(resource, &self.sampled);
-        outlet.observe_unsampled(resource, &self.unsampled);
+    pub fn export(&mut self, resource: &Arc<Resource>, sinks: &SinkSet) {
+        sinks.export(resource, &self.sampled);
+        sinks.observe_unsampled(resource, &self.unsampled);
         self.counts.exported += self.sampled.len() as u64;
         self.counts.folded += self.unsampled.len() as u64;
         for spans in [&mut self.sampled, &mut self.unsampled] {
@@ -147,7 +147,7 @@ impl Output {
     #[inline(never)]
     fn trace_state(&mut self, id: u32) -> TraceState {
         let state = if id == 0 { None } else { self.trace_states.get(id).cloned() };
-        self.counts[Blemish::Detail] += u64::from(id != 0 && state.is_none());
+        self.counts[Anomaly::Detail] += u64::from(id != 0 && state.is_none());
         state.unwrap_or_default()
     }
 
@@ -185,10 +185,10 @@ impl Output {
     }
 
     pub(super) fn end_unfinished(&mut self, partial: Partial, ns: u64) {
-        self.end_early(partial, ns, Blemish::Unfinished);
+        self.end_early(partial, ns, Anomaly::Unfinished);
     }
 
-    pub(super) fn end_early(&mut self, mut partial: Partial, ns: u64, reason: Blemish) {
+    pub(super) fn end_early(&mut self, mut partial: Partial, ns: u64, reason: Anomaly) {
         self.counts[reason] += 1;
         partial.span.attributes.push((keys::UNFINISHED.into(), Value::Bool(true)));
         self.end(partial, ns);

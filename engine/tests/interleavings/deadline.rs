@@ -1,4 +1,4 @@
-//! A shutdown with a retention or a sink that is slow, or stuck for good. The stuck ones never
+//! A shutdown with a tail sampler or a sink that is slow, or stuck for good. The stuck ones never
 //! return, so a shutdown that waited for them would never end.
 
 use std::ops::Range;
@@ -37,29 +37,20 @@ fn hang() -> ! {
     }
 }
 
-/// It delivers only when it is closed.
+/// It delivers only when it is shut down.
 struct Buffer {
-    name: &'static str,
     fault: Fault,
     held: u64,
     delivered: Arc<AtomicU64>,
 }
 
 impl Sink for Buffer {
-    fn name(&self) -> Option<&str> {
-        Some(self.name)
-    }
-
-    fn follows_retention(&self) -> bool {
-        true
-    }
-
     fn export(&mut self, _: &Arc<Resource>, spans: &[Box<Span>]) {
         self.fault.at_batch(self.held);
         self.held += spans.len() as u64;
     }
 
-    fn close(&mut self, _: Instant) {
+    fn shutdown(&mut self, _: &Counts, _: Instant) {
         if self.fault == Fault::StuckAtTheEnd {
             hang();
         }
@@ -75,7 +66,7 @@ struct Holder {
     held: Vec<(Arc<Resource>, Vec<Box<Span>>)>,
 }
 
-impl Retention for Holder {
+impl TailSampling for Holder {
     fn take(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>], release: Release<'_>) {
         self.fault.at_batch(self.taken);
         match self.taken {
@@ -103,16 +94,22 @@ impl Retention for Holder {
 const SPANS: u64 = 10_000;
 
 /// One span, which gets through, and then the others. Gives what the sink `good` has delivered.
-fn run(retention: Option<Fault>, sink: Fault) -> (Summary, u64) {
+fn run(tail_sampler: Option<Fault>, sink: Fault) -> (Summary, u64) {
     let _probe = PROBE.lock().unwrap_or_else(PoisonError::into_inner);
     os::set_variable("OTEL_TRACES_SAMPLER", "always_on".as_ref());
     os::set_variable("KERNSPAN_POOL_MIB", "8".as_ref());
-    let is_stuck_at_the_end = [retention, Some(sink)].contains(&Some(Fault::StuckAtTheEnd));
+    let is_stuck_at_the_end = [tail_sampler, Some(sink)].contains(&Some(Fault::StuckAtTheEnd));
     let delivered = Arc::<AtomicU64>::default();
     let sinks = [("other", sink, Arc::default()), ("good", Fault::None, Arc::clone(&delivered))]
-        .map(|(name, fault, delivered)| Box::new(Buffer { name, fault, held: 0, delivered }) as _);
-    let retention = retention.map(|fault| Box::new(Holder { fault, taken: 0, held: vec![] }) as _);
-    let engine = Engine::start(sinks.into(), Options { retention, ..Options::default() }).unwrap();
+        .map(|(name, fault, delivered)| Destination {
+            name: Some(name.to_owned()),
+            input: SinkInput::Sampled,
+            sink: Box::new(Buffer { fault, held: 0, delivered }),
+        });
+    let tail_sampler =
+        tail_sampler.map(|fault| Box::new(Holder { fault, taken: 0, held: vec![] }) as _);
+    let engine =
+        Engine::start(sinks.into(), Options { tail_sampler, ..Options::default() }).unwrap();
     process::attach(engine.address()).unwrap();
     mark();
     process::request_flush(PATIENCE).unwrap();
@@ -125,7 +122,7 @@ fn run(retention: Option<Fault>, sink: Fault) -> (Summary, u64) {
 }
 
 #[test]
-fn a_retention_that_hangs_at_the_end_costs_only_what_it_holds() {
+fn a_tail_sampler_that_hangs_at_the_end_costs_only_what_it_holds() {
     let (Summary { counts, .. }, delivered) = run(Some(Fault::StuckAtTheEnd), Fault::None);
     assert_eq!((delivered, counts.exported, counts[Cause::Export]), (1, 1, SPANS - 1));
     assert!(counts.is_complete());
@@ -141,9 +138,9 @@ fn after_one_that_hangs_on_the_way_the_counts_say_that_they_are_too_low() {
 }
 
 #[test]
-fn what_a_slow_retention_or_sink_has_no_time_for_is_counted() {
-    for (retention, sink) in [(Some(Fault::Slow), Fault::None), (None, Fault::Slow)] {
-        let (Summary { counts, destinations }, delivered) = run(retention, sink);
+fn what_a_slow_tail_sampler_or_sink_has_no_time_for_is_counted() {
+    for (tail_sampler, sink) in [(Some(Fault::Slow), Fault::None), (None, Fault::Slow)] {
+        let (Summary { counts, destinations }, delivered) = run(tail_sampler, sink);
         assert!(delivered > 0 && counts[Cause::Export] > 0, "{counts}");
         assert_eq!((destinations[1].1.exported, counts.recorded()), (delivered, SPANS));
     }

@@ -11,10 +11,12 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use kernspan_engine::{Departures, Traced, Urgency};
-use kernspan_engine::{Engine, Options, Release, Retention, Sink};
+use kernspan_engine::{Engine, Options};
 use kernspan_model::keys::GPU_SCOPE;
 use kernspan_model::{Cause, Counts, Resource, Span};
+use kernspan_model::{
+    Departures, Destination, Release, Sink, SinkInput, TailSampling, Traced, Urgency,
+};
 use kernspan_probe::writer::{self, Kind, Marker};
 use kernspan_probe::{Name, os, process};
 
@@ -117,16 +119,12 @@ impl Sink for Panics {
         panic!("on purpose");
     }
 
-    fn follows_retention(&self) -> bool {
-        true
-    }
-
-    fn close(&mut self, _: std::time::Instant) {
+    fn shutdown(&mut self, _: &Counts, _: std::time::Instant) {
         panic!("on purpose");
     }
 }
 
-impl Retention for Panics {
+impl TailSampling for Panics {
     fn take(&mut self, _: &Arc<Resource>, _: &[Box<Span>], _: Release<'_>) {
         panic!("on purpose");
     }
@@ -152,9 +150,10 @@ fn a_panic_costs_one_destination_or_the_tracing_but_never_the_program() {
     for is_in_the_engine in [false, true] {
         let (stepper, sink) = Stepper::new();
         let spans = stepper.let_go();
-        let retention = is_in_the_engine.then(|| Box::new(Panics) as _);
-        let options = Options { retention, ..Options::default() };
-        let engine = Engine::start(vec![Box::new(Panics), sink], options).unwrap();
+        let tail_sampler = is_in_the_engine.then(|| Box::new(Panics) as _);
+        let options = Options { tail_sampler, ..Options::default() };
+        let panics = Destination { name: None, input: SinkInput::Sampled, sink: Box::new(Panics) };
+        let engine = Engine::start(vec![panics, sink], options).unwrap();
         process::attach(engine.address()).unwrap();
         for _ in 0..3 {
             mark();

@@ -4,8 +4,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use kernspan_engine::Sink;
-use kernspan_model::{Resource, Span};
+use kernspan_model::{Counts, Destination, Resource, Sink, Span};
 
 /// The sampled spans, and the others.
 pub type Spans = Arc<Mutex<[Vec<Span>; 2]>>;
@@ -22,9 +21,12 @@ struct Gate {
 }
 
 impl Stepper {
-    pub fn new() -> (Self, Box<dyn Sink>) {
+    pub fn new() -> (Self, Destination) {
         let ((sender, stops), spans) = (sync_channel(0), Spans::default());
-        (Self { stops, spans: Arc::clone(&spans) }, Box::new(Gate { stops: sender, spans }))
+        (
+            Self { stops, spans: Arc::clone(&spans) },
+            Destination::observer(Gate { stops: sender, spans }),
+        )
     }
 
     /// Waits until the engine stands for the first time.
@@ -55,19 +57,18 @@ impl Gate {
 
 impl Sink for Gate {
     fn export(&mut self, _: &Arc<Resource>, spans: &[Box<Span>]) {
-        self.keep(0, spans);
-        self.stand();
+        let is_sampled = spans[0].context.sampled;
+        self.keep(usize::from(!is_sampled), spans);
+        if is_sampled {
+            self.stand();
+        }
     }
 
-    fn observe_unsampled(&mut self, _: &Arc<Resource>, spans: &[Box<Span>]) {
-        self.keep(1, spans);
-    }
-
-    fn tick(&mut self, _: bool) {
+    fn tick(&mut self, _: &Counts, _: bool) {
         self.stand();
         // That skips its sleep.
         std::thread::current().unpark();
     }
 
-    fn close(&mut self, _: Instant) {}
+    fn shutdown(&mut self, _: &Counts, _: Instant) {}
 }

@@ -1,10 +1,8 @@
 //! Trace files.
 
-mod format;
 mod open;
 mod previous;
 mod recording;
-mod stream;
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -14,19 +12,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kernspan_analysis::Window;
-use kernspan_engine::Sink;
+use kernspan_formats::{FileFormat, FileOptions, Message};
+use kernspan_model::{Destination, Sink};
+use kernspan_probe::os::Held;
 
-use crate::delivery::{Delivery, Failure, Removed, Transport};
-use crate::page::Page;
-use crate::perfetto::{DeviceLayout, Perfetto};
-use crate::pipeline::{Batching, Pipeline};
-use crate::shape::{Limits, Shaped};
-pub(crate) use format::FileFormat;
-use kernspan_formats::otlp::{Json, Protobuf};
+use crate::delivery::{self, Failure, Transport};
+use crate::queue::{QueuePolicy, Removed};
 use recording::Recording;
-use stream::Stream;
 
+const MESSAGE_BYTES: usize = 1 << 20;
+const QUEUE_MIB: usize = 32;
 /// How long a write may go on past the shutdown's deadline. An exit in the middle of one would leave
 /// half a message.
 const WRITE_GRACE: Duration = Duration::from_millis(500);
@@ -40,8 +35,8 @@ static WRITTEN: Mutex<VecDeque<((u32, PathBuf), Shared)>> = Mutex::new(VecDeque:
 const REMEMBERED_FILES: usize = 16;
 
 /// A trace file that is open. What it holds stays as it is until the session writes to it, has run
-/// for a second, or is closed.
-pub(crate) struct Opened {
+/// for a second, or is shut down.
+pub struct Opened {
     path: PathBuf,
     format: FileFormat,
     target: Target,
@@ -53,6 +48,7 @@ enum Target {
 }
 
 impl Opened {
+    /// Opens or creates it.
     pub fn new(path: &Path, format: FileFormat) -> io::Result<Self> {
         if open::is_stream(path) {
             let target = Target::Stream(File::options().append(true).open(path)?);
@@ -71,38 +67,39 @@ impl Opened {
         Ok(Self { path, format, target: Target::Recording(recording) })
     }
 
-    /// `cap` is for the file, its rotated part and the previous recordings together.
-    pub fn into_sink(
-        self,
-        cap: Option<u64>,
-        limits: Limits,
-        layout: DeviceLayout,
-    ) -> io::Result<Box<dyn Sink>> {
+    /// Starts the thread that writes it. `cap` is for the file, its rotated part and the previous
+    /// recordings together.
+    pub fn start(self, cap: Option<u64>, mut options: FileOptions) -> io::Result<Destination> {
         let Self { path, format, target } = self;
-        let (name, mut batching) = (path.display().to_string(), Batching::FILE);
-        let is_regular = matches!(target, Target::Recording(_));
-        let delivery = match target {
+        let (name, policy) = (path.display().to_string(), QueuePolicy::of_mib(QUEUE_MIB));
+        options.message_bytes = MESSAGE_BYTES;
+        let queue = match target {
             Target::Stream(file) => {
-                Delivery::start(name, vec![Stream::new(file, format)], batching.delivery)?
+                delivery::start(name.clone(), vec![Stream(Held::aside(file), format)], policy)?
             }
             Target::Recording(recording) => {
                 let cap = cap.unwrap_or(u64::MAX);
-                batching.message_bytes = batching.message_bytes.min((cap / 32) as usize);
+                options.message_bytes = MESSAGE_BYTES.min((cap / 32) as usize);
+                options.can_rewrite = true;
                 if let Ok(mut written) = WRITTEN.try_lock() {
                     written.retain(|(_, known)| !Arc::ptr_eq(known, &recording));
                     written.truncate(REMEMBERED_FILES - 1);
                     written.push_front((identity(&path), Arc::clone(&recording)));
                 }
-                let writers = vec![Writer { recording, cap }];
-                let delivery = Delivery::start(name, writers, batching.delivery)?;
-                // An empty file is no valid page, and has nothing to lose.
-                if format == FileFormat::Page && path.metadata().is_ok_and(|it| it.len() == 0) {
-                    delivery.queue.push_empty();
+                let queue = delivery::start(name.clone(), vec![Writer { recording, cap }], policy)?;
+                // An empty file is no valid document, and has nothing to lose.
+                if format.blank_document.is_some() && path.metadata().is_ok_and(|it| it.len() == 0)
+                {
+                    queue.push(Message::default());
                 }
-                delivery
+                queue
             }
         };
-        Ok(encoder(format, delivery, batching, (limits, layout), is_regular))
+        Ok(Destination {
+            name: Some(name),
+            input: format.input,
+            sink: (format.sink)(queue, options),
+        })
     }
 }
 
@@ -115,47 +112,39 @@ fn resume(path: &Path) -> Option<Shared> {
     is_there.then_some(recording)
 }
 
-/// The sink for spans from another file, which can wait, and must arrive as they are.
-pub(crate) fn conversion(
+/// The sink for spans from another file, which can wait, so none is dropped.
+pub fn conversion(
     path: &Path,
     file: File,
     format: FileFormat,
-    layout: DeviceLayout,
+    options: FileOptions,
 ) -> io::Result<Box<dyn Sink>> {
-    let mut batching = Batching::FILE;
-    batching.delivery.is_upload = true;
-    let streams = vec![Stream::new(file, format)];
-    let delivery = Delivery::start(path.display().to_string(), streams, batching.delivery)?;
-    Ok(encoder(format, delivery, batching, (Limits::UNSET, layout), false))
-}
-
-/// `can_rewrite` says whether a later message may replace an earlier one.
-fn encoder(
-    format: FileFormat,
-    delivery: Delivery,
-    batching: Batching,
-    (limits, layout): (Limits, DeviceLayout),
-    can_rewrite: bool,
-) -> Box<dyn Sink> {
-    // Another writer's spans may be in any order, so more of them are held to be matched.
-    let (window, window_bytes) = match batching.delivery.is_upload {
-        true => (Window::FILE, 8 * batching.message_bytes),
-        false => (Window::LIVE, batching.message_bytes),
-    };
-    match format {
-        FileFormat::JsonLines => Shaped::whole(limits, Pipeline::<Json>::new(delivery, batching)),
-        FileFormat::Otlp => Shaped::whole(limits, Pipeline::<Protobuf>::new(delivery, batching)),
-        FileFormat::Perfetto => Perfetto::sink(layout, delivery, window_bytes),
-        FileFormat::Page => Page::sink(window, delivery, can_rewrite),
-    }
+    let policy = QueuePolicy { is_upload: true, ..QueuePolicy::of_mib(QUEUE_MIB) };
+    let streams = vec![Stream(Held::aside(file), format)];
+    let queue = delivery::start(path.display().to_string(), streams, policy)?;
+    let options = FileOptions { message_bytes: MESSAGE_BYTES, is_conversion: true, ..options };
+    Ok((format.sink)(queue, options))
 }
 
 /// The same for two paths that this process would write to one file by.
-pub(crate) fn identity(path: &Path) -> (u32, PathBuf) {
+pub fn identity(path: &Path) -> (u32, PathBuf) {
     (std::process::id(), path.canonicalize().unwrap_or_else(|_| path.to_owned()))
 }
 
-/// One session's way into a recording.
+/// A file that is only appended to, and never renamed or capped: a pipe, a device, what the program's
+/// output is redirected to, or a conversion's temporary file.
+struct Stream(Held<File>, FileFormat);
+
+impl Transport for Stream {
+    const GRACE: Duration = WRITE_GRACE;
+
+    fn deliver(&mut self, request: &Bytes, _: u64) -> Result<(), Failure> {
+        let file = self.0.get().ok_or("the program has closed its descriptor");
+        self.1.append(file.map_err(Failure::give_up)?, request).map(drop).map_err(Failure::give_up)
+    }
+}
+
+/// One session's handle on a recording.
 struct Writer {
     recording: Shared,
     cap: u64,

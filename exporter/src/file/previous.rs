@@ -8,11 +8,11 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use kernspan_formats::read::rotated_part;
 use kernspan_probe::{os, warn};
 use rustc_hash::FxBuildHasher;
 
 use super::open::{for_appending, with_infix};
-use kernspan_formats::read::rotated_part;
 
 const INFIX: &str = ".previous-";
 const MAX_RECORDINGS: u32 = 1_000;
@@ -28,7 +28,7 @@ struct Part {
 pub(super) struct Previous {
     /// The oldest first.
     parts: VecDeque<Part>,
-    has_told_of_cap: bool,
+    has_warned_of_cap: bool,
 }
 
 impl Previous {
@@ -47,7 +47,7 @@ impl Previous {
         let entries = path.parent().and_then(|folder| fs::read_dir(folder).ok());
         let mut parts = Vec::from_iter(entries.into_iter().flatten().flatten().filter_map(part));
         parts.sort_by_key(|(order, _)| *order);
-        Self { parts: parts.into_iter().map(|(_, part)| part).collect(), has_told_of_cap: false }
+        Self { parts: parts.into_iter().map(|(_, part)| part).collect(), has_warned_of_cap: false }
     }
 
     /// Keeps what `file` holds at `path`, and with `is_whole` its rotated part too. Afterwards the
@@ -77,7 +77,7 @@ impl Previous {
         };
         keep_beside(path).or_else(|error| {
             // Only the first error says anything of the user's own folder.
-            refuge(path).and_then(|place| keep_beside(&place)).map_err(|_| error)
+            fallback_path(path).and_then(|place| keep_beside(&place)).map_err(|_| error)
         })
     }
 
@@ -98,7 +98,7 @@ impl Previous {
     pub fn shrink_to(&mut self, room: u64) {
         while self.parts.iter().map(|part| part.bytes).sum::<u64>() > room {
             let deleted = self.delete_oldest().unwrap_or_default();
-            if !std::mem::replace(&mut self.has_told_of_cap, true) {
+            if !std::mem::replace(&mut self.has_warned_of_cap, true) {
                 warn(format_args!(
                     "previous recordings are deleted to stay within KERNSPAN_OUTPUT_MIB, first {}",
                     deleted.display()
@@ -129,7 +129,7 @@ fn move_contents(mut from: &File, to: &Path) -> io::Result<()> {
 }
 
 /// What stands for `path` in a private temporary folder, for when its own cannot be written.
-fn refuge(path: &Path) -> io::Result<PathBuf> {
+fn fallback_path(path: &Path) -> io::Result<PathBuf> {
     let name = format!("kernspan-previous-{}-{:x}", os::user_id(), FxBuildHasher.hash_one(path));
     let folder = std::env::temp_dir().join(name);
     let _ = DirBuilder::new().mode(0o700).create(&folder);

@@ -4,20 +4,19 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use kernspan_formats::FileFormat;
+use kernspan_formats::otlp::losses;
+use kernspan_formats::read::rotated_part;
 use kernspan_model::Resource;
 use kernspan_probe::os::Held;
 use kernspan_probe::warn;
 
-use super::FileFormat;
 use super::open::{self, is_at};
 use super::previous::Previous;
-use crate::delivery::Removed;
-use crate::page;
-use kernspan_formats::otlp::losses;
-use kernspan_formats::read::rotated_part;
+use crate::queue::Removed;
 
 /// Room for a message's frame, and for the note that ends a part.
 const SLACK_BYTES: u64 = 256;
@@ -42,7 +41,7 @@ pub(super) struct Recording {
     rotated: Part,
     /// The spans of all its sessions and parts.
     spans: u64,
-    /// What the session has not been told of yet.
+    /// What has not been reported to the session yet.
     pub removed: Removed,
 }
 
@@ -58,25 +57,25 @@ impl Recording {
     /// has been changed. False if `path` is another file by now.
     pub fn resume(&mut self, path: &Path) -> bool {
         let Some(found) = self.metadata().ok().filter(|it| is_at(it, path)) else { return false };
-        if self.format == FileFormat::Page || found.len() != self.current.bytes {
+        if self.format.blank_document.is_some() || found.len() != self.current.bytes {
             self.previous = None;
         }
         (self.current.spans, self.rotated.spans) = (0, 0);
         true
     }
 
-    /// An empty message only has the file looked after. `cap` is for all that is kept under its name.
+    /// An empty message only has the file checked. `cap` is for all that is kept under its name.
     pub fn write(&mut self, message: &[u8], spans: u64, cap: u64) -> io::Result<()> {
         match self.previous {
             None => self.begin()?,
             Some(_) => self.check()?,
         }
         let bytes = message.len() as u64 + SLACK_BYTES;
-        if self.format == FileFormat::Page {
+        if let Some(blank) = self.format.blank_document {
             self.make_room(cap, bytes.max(self.current.bytes));
             return match message {
                 [] if self.current.bytes > 0 => Ok(()),
-                [] => self.rewrite(page::blank().as_bytes()),
+                [] => self.rewrite(blank().as_bytes()),
                 page => self.rewrite(page),
             };
         }
@@ -119,7 +118,7 @@ impl Recording {
     }
 
     /// Where the file is now, whatever has been renamed since it was opened.
-    fn whereabouts(&mut self) -> Option<PathBuf> {
+    fn current_path(&mut self) -> Option<PathBuf> {
         let file = self.file().ok()?;
         let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
         is_at(&file.metadata().ok()?, &path).then_some(path)
@@ -131,7 +130,7 @@ impl Recording {
             self.open_anew(None)?;
         }
         // The launcher names its default file once the program has a process id.
-        self.path = self.whereabouts().unwrap_or_else(|| self.path.clone());
+        self.path = self.current_path().unwrap_or_else(|| self.path.clone());
         self.clear(true)?;
         (self.rotated, self.spans) = Default::default();
         Ok(())
@@ -143,9 +142,9 @@ impl Recording {
         let (path, old) = (self.path.clone(), self.metadata()?);
         let has_rotated = is_whole && rotated_part(&path).metadata().is_ok_and(|it| it.len() > 0);
         let format = self.format;
-        if !has_rotated && format.is_blank(self.file()?) {
+        if !has_rotated && is_blank(format, self.file()?) {
             // A blank page stays until the next one replaces it.
-            if format != FileFormat::Page {
+            if format.blank_document.is_none() {
                 self.file()?.set_len(0)?;
             }
             self.previous.get_or_insert_with(|| Previous::of(&path));
@@ -190,9 +189,9 @@ impl Recording {
         let is_in_place = found.as_ref().is_some_and(|it| is_at(it, &self.path));
         let is_replaced = !is_in_place && self.path.exists();
         let length = found.as_ref().map(Metadata::len);
-        let is_page = self.format == FileFormat::Page;
+        let is_page = self.format.blank_document.is_some();
         // One that has only been renamed is followed, but a page is written by its path.
-        let is_moved = is_replaced || is_page && !is_in_place && self.whereabouts().is_some();
+        let is_moved = is_replaced || is_page && !is_in_place && self.current_path().is_some();
         let what = match length {
             None if is_replaced => "replaced",
             None => "deleted",
@@ -223,7 +222,7 @@ impl Recording {
 
     fn rotate(&mut self) -> io::Result<()> {
         let old = self.metadata()?;
-        self.path = self.whereabouts().unwrap_or_else(|| self.path.clone());
+        self.path = self.current_path().unwrap_or_else(|| self.path.clone());
         let (path, rotated) = (self.path.clone(), rotated_part(&self.path));
         fs::rename(&path, &rotated)?;
         // The note is only for somebody who reads this part alone.
@@ -243,8 +242,8 @@ impl Recording {
     }
 
     fn note(&mut self, note: &Resource) -> io::Result<()> {
-        let message = self.format.note(note).filter(|_| self.spans > 0);
-        message.map_or(Ok(()), |message| self.append(&message))
+        let encode = self.format.encode_note.filter(|_| self.spans > 0);
+        encode.map_or(Ok(()), |encode| self.append(&encode(note)))
     }
 
     fn append(&mut self, message: &[u8]) -> io::Result<()> {
@@ -278,4 +277,11 @@ impl Recording {
         self.current.bytes = 0;
         self.append(page)
     }
+}
+
+/// Whether the file is what a run with no spans leaves.
+fn is_blank(format: FileFormat, file: &File) -> bool {
+    let mut head = [0; 512];
+    file.metadata().is_ok_and(|it| it.len() == 0)
+        || file.read_at(&mut head, 0).is_ok_and(|length| (format.is_blank)(&head[..length]))
 }

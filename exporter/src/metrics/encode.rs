@@ -20,7 +20,7 @@ pub(super) fn request(
     is_delta: bool,
 ) -> ExportMetricsServiceRequest {
     for Series { sums: (busy, total), .. } in table.busy.0.values_mut() {
-        total.raise_to(busy.total_ns());
+        total.raise_to(busy.within((0, u64::MAX)));
     }
     let temporality =
         if is_delta { AggregationTemporality::Delta } else { AggregationTemporality::Cumulative };
@@ -103,7 +103,10 @@ impl Encoder {
                 one(table.folded.unsent()),
             );
             let dropped = Cause::ALL.iter().zip(&table.dropped).map(|(cause, dropped)| {
-                self.point(&[label("kernspan.cause", cause.key())], count(dropped.unsent()))
+                self.point(
+                    &[label(kernspan_model::keys::CAUSE, cause.key())],
+                    count(dropped.unsent()),
+                )
             });
             sum("kernspan.spans.dropped", "{span}", "Spans that were lost", dropped.collect());
         }

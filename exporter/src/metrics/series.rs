@@ -3,18 +3,19 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use kernspan_model::intervals::IntervalUnion;
 use kernspan_model::keys::{API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
 use kernspan_model::{Attribute, Cause, Counts, Resource, Span, Text, Value, keys};
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-
-use super::busy::Busy;
 
 /// For markers, and as many for device work. Further names share one series.
 const MAX_SERIES: usize = 2_000;
 /// Further services are counted with the first.
 const MAX_SERVICES: usize = 16;
 const MAX_DEVICES: usize = 64;
+/// A device's busy time is exact if no work comes more than half this many places late.
+const MAX_INTERVALS: usize = 1 << 16;
 /// With [`MAX_SERIES`], it keeps a request below 4 MiB.
 const NAME_BYTES: usize = 128;
 
@@ -83,7 +84,7 @@ fn overflow(limit: usize) -> Vec<Attribute> {
     WARNED.call_once(|| {
         warn(format_args!("a metric has {limit} series, so further names share one"))
     });
-    vec![("otel.metric.overflow".into(), Value::Bool(true))]
+    vec![(keys::METRIC_OVERFLOW.into(), Value::Bool(true))]
 }
 
 /// A count that only grows, and how much of it has been sent as deltas.
@@ -113,7 +114,7 @@ pub(super) struct Table {
     last_resource: Option<(Arc<Resource>, usize)>,
     pub markers: Family<Durations>,
     pub work: Family<Work>,
-    pub busy: Family<(Busy, Running)>,
+    pub busy: Family<(IntervalUnion, Running)>,
     pub recorded: Running,
     pub folded: Running,
     pub dropped: [Running; Cause::ALL.len()],
@@ -157,7 +158,7 @@ impl Table {
 
     fn add_marker(&mut self, service: usize, span: &Span) {
         let (domain, name) = (short(&span.scope), short(&span.name));
-        let attributes = || vec![label("kernspan.domain", domain), label("kernspan.name", name)];
+        let attributes = || vec![label(keys::COUNTER_DOMAIN, domain), label(keys::NAME, name)];
         let durations = self.markers.find(service, (domain, name), MAX_SERIES, attributes);
         let ns = span.duration();
         durations.buckets[BOUNDS.partition_point(|bound| *bound < ns)] += 1;
@@ -170,7 +171,7 @@ impl Table {
         let text =
             |key| span.attribute(key).and_then(Value::as_text).map_or("", |text| short(text));
         let (op, name) = (text(keys::GPU_OP), short(&span.name));
-        let attributes = || vec![label(keys::GPU_OP, op), label("kernspan.name", name)];
+        let attributes = || vec![label(keys::GPU_OP, op), label(keys::NAME, name)];
         let work = self.work.find(service, (op, name), MAX_SERIES, attributes);
         work.operations += 1;
         work.time_ns += u128::from(span.duration());
@@ -188,10 +189,11 @@ impl Table {
                 device,
             ]
         };
-        self.busy
-            .find(service, (api, uuid, index), MAX_DEVICES, attributes)
-            .0
-            .add(span.start, span.end);
+        let (busy, _) = self.busy.find(service, (api, uuid, index), MAX_DEVICES, attributes);
+        busy.add((span.start, span.end.max(span.start)));
+        if busy.len() >= MAX_INTERVALS {
+            busy.fold(MAX_INTERVALS / 2);
+        }
     }
 
     /// True if any has changed.

@@ -7,8 +7,12 @@ use kernspan_probe::warn;
 use prost::Message;
 use serde_json::Value;
 
-use super::{Endpoint, Protocol, Signal};
+use super::endpoint::Endpoint;
+use super::protocol::{Protocol, Signal};
 use crate::delivery::{Failure, Remedy};
+
+/// The outer error is the connection's, the inner one the receiver's.
+pub(super) type Exchange = Result<Result<(), Failure>, super::dial::Error>;
 
 const MAX_QUOTED_CHARACTERS: usize = 300;
 /// Hiding a shorter value, such as a tenant's number, would only garble the message.

@@ -13,9 +13,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
-use super::Protocol;
-use crate::SettingsError;
-use crate::settings::Setting;
+use super::protocol::{Protocol, TlsFiles};
+use crate::setting::{Setting, SettingsError};
 
 pub(super) type Error = Box<dyn std::error::Error + Send + Sync>;
 
@@ -25,14 +24,6 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(super) type Stream = TokioIo<Box<dyn Duplex>>;
 
-/// Paths of PEM files.
-#[cfg_attr(not(feature = "tls"), allow(dead_code))]
-pub(crate) struct TlsFiles {
-    pub roots: Option<Setting>,
-    pub certificate: Option<Setting>,
-    pub key: Option<Setting>,
-}
-
 enum Route {
     Direct,
     /// The proxy takes each request, with the whole URL in it.
@@ -41,7 +32,8 @@ enum Route {
     Socks(Intercept),
 }
 
-pub(crate) struct Dialer {
+/// Opens connections to one receiver.
+pub struct Dialer {
     /// With its port, which a tunnel needs.
     target: Uri,
     route: Route,
@@ -91,7 +83,7 @@ impl Dialer {
         let stream = self.connect().await?.into_inner();
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
-            return Ok(TokioIo::new(tls.wrap(stream).await?));
+            return Ok(TokioIo::new(Box::new(tls.wrap(stream).await?)));
         }
         Ok(TokioIo::new(Box::new(stream)))
     }

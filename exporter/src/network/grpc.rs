@@ -19,8 +19,10 @@ use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status};
 use tower_service::Service;
 
+use super::answer::{self, Exchange};
 use super::dial::{Error, Stream};
-use super::{Endpoint, Exchange, MAX_RESPONSE_BYTES, Signal, USER_AGENT, answer};
+use super::endpoint::Endpoint;
+use super::protocol::{MAX_RESPONSE_BYTES, Signal, USER_AGENT};
 use crate::delivery::Failure;
 
 /// The longest that `grpc-timeout` is sure to hold.

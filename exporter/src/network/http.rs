@@ -11,8 +11,10 @@ use http::{Request, response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 
+use super::answer::{self, Exchange};
 use super::dial::{Error, Stream};
-use super::{Endpoint, Exchange, MAX_RESPONSE_BYTES, Protocol, USER_AGENT, answer};
+use super::endpoint::Endpoint;
+use super::protocol::{MAX_RESPONSE_BYTES, Protocol, USER_AGENT};
 use crate::delivery::Failure;
 
 pub(super) struct Connection(http1::SendRequest<Full<Bytes>>);

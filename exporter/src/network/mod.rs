@@ -2,112 +2,41 @@
 
 mod answer;
 mod dial;
+mod endpoint;
 #[cfg(feature = "grpc")]
 mod grpc;
 mod http;
+mod protocol;
 #[cfg(feature = "tls")]
 mod tls;
 
 use std::fs::File;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
-use ::http::{HeaderMap, Uri};
 use bytes::Bytes;
-use kernspan_engine::Sink;
+use kernspan_formats::MessageQueue;
 use kernspan_probe::os::{self, Held};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::delivery::{Delivery, Failure, Policy, Transport};
-use crate::pipeline::{Batching, Pipeline};
-use crate::shape::{Shaped, Shaping};
-pub(crate) use dial::{Dialer, TlsFiles};
-use kernspan_formats::otlp::{Json, Protobuf};
+use crate::delivery::{self, Failure, Transport};
+use crate::queue::QueuePolicy;
+use answer::Exchange;
+pub use dial::Dialer;
+pub use endpoint::Endpoint;
+pub use protocol::{Protocol, Signal, TlsFiles};
 
-/// How many requests may be in flight.
+/// How many requests with spans may be in flight.
 const CONNECTIONS: usize = 4;
-const USER_AGENT: &str = concat!("kernspan/", env!("CARGO_PKG_VERSION"));
-const MAX_RESPONSE_BYTES: usize = 4 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    HttpProtobuf,
-    HttpJson,
-    Grpc,
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::HttpProtobuf => "http/protobuf",
-            Self::HttpJson => "http/json",
-            Self::Grpc => "grpc",
-        })
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Signal {
-    Traces,
-    Metrics,
-}
-
-impl Signal {
-    pub fn variable_part(self) -> &'static str {
-        match self {
-            Self::Traces => "TRACES",
-            Self::Metrics => "METRICS",
-        }
-    }
-
-    pub fn http_path(self) -> &'static str {
-        match self {
-            Self::Traces => "/v1/traces",
-            Self::Metrics => "/v1/metrics",
-        }
-    }
-}
-
-/// A receiver, and how to talk to it.
-pub(crate) struct Endpoint {
-    pub url: Uri,
-    pub signal: Signal,
-    pub protocol: Protocol,
-    pub headers: HeaderMap,
-    /// For one attempt, from the name lookup to the end of the answer.
-    pub timeout: Duration,
-    pub gzip: bool,
-    pub dialer: Dialer,
-}
-
-impl fmt::Display for Endpoint {
-    /// Leaves out the query, which may hold a key.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path = if self.protocol == Protocol::Grpc { "" } else { self.url.path() };
-        let scheme = self.url.scheme_str().unwrap_or_default();
-        write!(f, "{scheme}://{}{path} ({})", self.authority(), self.protocol)
-    }
-}
 
 impl Endpoint {
-    fn authority(&self) -> &str {
-        self.url.authority().map_or("", |authority| authority.as_str())
-    }
-
-    pub fn into_sink(self, shaping: Shaping, batching: Batching) -> io::Result<Box<dyn Sink>> {
-        let protocol = self.protocol;
-        let delivery = self.into_delivery(CONNECTIONS, batching.delivery)?;
-        Ok(match protocol {
-            Protocol::HttpJson => Shaped::sink(shaping, Pipeline::<Json>::new(delivery, batching)),
-            _ => Shaped::sink(shaping, Pipeline::<Protobuf>::new(delivery, batching)),
-        })
-    }
-
-    pub fn into_delivery(self, connections: usize, policy: Policy) -> io::Result<Delivery> {
+    /// Starts the threads that send to it.
+    pub fn start(self, policy: QueuePolicy) -> io::Result<Arc<dyn MessageQueue>> {
+        let connections = if let Signal::Traces = self.signal { CONNECTIONS } else { 1 };
         let endpoint = Arc::new(self);
         let clients = (0..connections).map(|_| Client::new(Arc::clone(&endpoint)));
-        Delivery::start(endpoint.to_string(), clients.collect(), policy)
+        delivery::start(endpoint.to_string(), clients.collect(), policy)
     }
 
     /// Sends one request with nothing in it.
@@ -133,7 +62,6 @@ impl Connection {
         Ok(Self::Http(http::Connection::open(stream).await?))
     }
 
-    /// The outer error is the connection's, the inner one the receiver's.
     async fn send(&mut self, endpoint: &Endpoint, request: &Bytes) -> Exchange {
         match self {
             Self::Http(connection) => connection.send(endpoint, request).await,
@@ -142,8 +70,6 @@ impl Connection {
         }
     }
 }
-
-type Exchange = Result<Result<(), Failure>, dial::Error>;
 
 struct Client {
     endpoint: Arc<Endpoint>,

@@ -12,12 +12,10 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsConnector, rustls};
+use tokio_rustls::{TlsConnector, client::TlsStream, rustls};
 
-use super::Protocol;
-use super::dial::{Duplex, Error, TlsFiles};
-use crate::SettingsError;
-use crate::settings::Setting;
+use super::protocol::{Protocol, TlsFiles};
+use crate::setting::{Setting, SettingsError};
 
 pub(super) struct Tls {
     connector: TlsConnector,
@@ -82,9 +80,9 @@ impl Tls {
         Ok(Self { connector: Arc::new(config).into(), name })
     }
 
-    pub async fn wrap(&self, stream: TcpStream) -> Result<Box<dyn Duplex>, Error> {
+    pub async fn wrap(&self, stream: TcpStream) -> Result<TlsStream<TcpStream>, String> {
         let error = match self.connector.connect(self.name.clone(), stream).await {
-            Ok(stream) => return Ok(Box::new(stream)),
+            Ok(stream) => return Ok(stream),
             Err(error) => error,
         };
         let cure = match error.get_ref().and_then(|error| error.downcast_ref()) {
@@ -98,7 +96,7 @@ impl Tls {
             }
             Some(_) => "",
         };
-        Err(format!("the TLS handshake failed: {error}{cure}").into())
+        Err(format!("the TLS handshake failed: {error}{cure}"))
     }
 }
 

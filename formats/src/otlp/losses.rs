@@ -1,9 +1,9 @@
-//! A file tells of its own losses, as the attributes of resources that have no spans. That is plain
+//! A file records its own losses in notes, as the attributes of resources that have no spans. That is plain
 //! OTLP, which backends ignore and the reader adds up.
 
 use std::time::{Duration, Instant};
 
-use kernspan_model::keys::DROPPED_PREFIX;
+use kernspan_model::keys::{DROPPED_PREFIX, PART_CONTINUED, PART_EARLIER_SPANS};
 use kernspan_model::{Attribute, Cause, Counts, Resource, Value};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -11,31 +11,21 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const DAMAGE: &str = "damage";
 /// And the spans that were gone from the file that this one was converted from.
 const REMOVED: &str = "removed";
-/// At the start of a part: how many spans were written to the recording before it.
-const EARLIER_SPANS: &str = "kernspan.part.earlier_spans";
-/// At the end of a part: the recording goes on in another.
-const CONTINUED: &str = "kernspan.part.continued";
 
 /// Decides when a file gets a note of new losses.
 #[derive(Default)]
-pub struct LossNotes {
-    /// How many spans the file's sink has been shown.
+pub(super) struct LossNotes {
+    /// How many spans the file's sink has been given.
     pub seen: u64,
-    heard: Counts,
     noted: Counts,
     /// When it last looked, and what the file's own queue had lost by then.
     last_look: Option<(Instant, u64)>,
 }
 
 impl LossNotes {
-    /// Takes the counts of the run so far.
-    pub fn hear(&mut self, counts: &Counts) {
-        self.heard = counts.for_sink(self.seen);
-    }
-
     /// What has been lost since the last note. While the file itself is losing spans, a note would be
     /// lost with them, so it waits unless `is_urgent`.
-    pub fn next(&mut self, own_losses: u64, is_urgent: bool) -> Option<Resource> {
+    pub fn next(&mut self, counts: &Counts, own_losses: u64, is_urgent: bool) -> Option<Resource> {
         if !is_urgent && self.last_look.is_some_and(|(at, _)| at.elapsed() < INTERVAL) {
             return None;
         }
@@ -43,7 +33,7 @@ impl LossNotes {
         if !is_urgent && before.map_or(0, |(_, lost)| lost) < own_losses {
             return None;
         }
-        let mut all = self.heard;
+        let mut all = counts.for_sink(self.seen);
         all[Cause::Export] = all[Cause::Export].saturating_add(own_losses);
         let new = all.losses_since(&self.noted);
         self.noted += new;
@@ -59,12 +49,12 @@ impl LossNotes {
 
 /// What begins each part of a recording but the first.
 pub fn head_note(earlier_spans: u64) -> Resource {
-    Resource { attributes: vec![(EARLIER_SPANS.into(), earlier_spans.into())] }
+    Resource { attributes: vec![(PART_EARLIER_SPANS.into(), earlier_spans.into())] }
 }
 
 /// What ends each part but the last.
 pub fn tail_note() -> Resource {
-    Resource { attributes: vec![(CONTINUED.into(), Value::Bool(true))] }
+    Resource { attributes: vec![(PART_CONTINUED.into(), Value::Bool(true))] }
 }
 
 /// Adds up the notes of a recording as it is read.
@@ -82,11 +72,11 @@ impl NoteReader {
     pub fn read(&mut self, attributes: &[Attribute], spans: u64, counts: &mut Counts) {
         for (key, value) in attributes {
             let number = value.as_int().unwrap_or(0).max(0) as u64;
-            if key == EARLIER_SPANS {
+            if key == PART_EARLIER_SPANS {
                 self.missing = self.missing.max(number.saturating_sub(spans));
                 self.is_between_parts = false;
             }
-            self.is_between_parts |= key == CONTINUED;
+            self.is_between_parts |= key == PART_CONTINUED;
             let Some(key) = key.strip_prefix(DROPPED_PREFIX) else { continue };
             match Cause::ALL.into_iter().find(|cause| cause.key() == key) {
                 Some(cause) => counts[cause] = counts[cause].saturating_add(number),

@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use kernspan_model::{Resource, Span, Text};
 use kernspan_probe::SpanContext;
 
+use crate::queue::Message;
+
 /// An encoding of `ExportTraceServiceRequest`.
 pub trait Format: Send + 'static {
     /// Appends a span to the list of its scope.
@@ -29,14 +31,6 @@ pub struct Scope {
 #[inline(always)]
 pub(crate) fn flags(context: &SpanContext, is_remote: bool) -> u32 {
     u32::from(context.flags()) | 1 << 8 | u32::from(is_remote) << 9
-}
-
-/// One encoded request.
-pub struct Message {
-    /// The request.
-    pub bytes: Vec<u8>,
-    /// How many spans it holds.
-    pub spans: u64,
 }
 
 /// More scopes than this end a message, which keeps the search for a span's scope short.
@@ -105,6 +99,11 @@ impl<F: Format> MessageBuilder<F> {
     #[inline]
     pub fn has_reached(&self, bytes: usize, spans: u64) -> bool {
         self.bytes >= bytes || self.spans >= spans || self.used >= MAX_SCOPES
+    }
+
+    /// The request for a resource with no spans.
+    pub fn note(resource: &Resource) -> Vec<u8> {
+        Self::default().finish(resource, Vec::new()).bytes
     }
 
     /// Ends the message, in the memory of `bytes`.

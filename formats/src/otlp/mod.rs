@@ -4,7 +4,10 @@ mod json;
 pub mod losses;
 mod message;
 mod protobuf;
+mod sink;
 
 pub use json::Json;
-pub use message::{Format, Message, MessageBuilder, Scope};
+pub use message::{Format, MessageBuilder, Scope};
 pub use protobuf::{Protobuf, widen_length};
+pub(crate) use sink::file_sink;
+pub use sink::{Batching, receiver_sink};

@@ -15,8 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
-use kernspan_engine::Sink;
-use kernspan_model::{Counts, Resource, Span};
+use kernspan_model::{Counts, Resource, Sink, Span};
 use kernspan_probe::warn;
 
 use batch::Batch;
@@ -181,7 +180,7 @@ impl TraceFile {
         let fed = &mut *sinks;
         let contents = self.read(move |resource, spans, position| {
             for sink in &mut *fed {
-                while sink.wants_pause() {
+                while sink.status().has_backpressure {
                     std::thread::sleep(Duration::from_micros(500));
                 }
                 sink.export(resource, spans);
@@ -189,8 +188,7 @@ impl TraceFile {
             progress(position);
         });
         for sink in sinks {
-            contents.iter().for_each(|contents| sink.observe_counts(&contents.counts));
-            sink.tick(true);
+            contents.iter().for_each(|contents| sink.tick(&contents.counts, true));
         }
         contents.inspect(|contents| contents.warn_if_cut_short(&path))
     }

@@ -1,12 +1,12 @@
 //! All that the probe asks of Linux.
 
-mod door;
 pub mod dynamic;
 mod election;
 mod ending;
 pub(crate) mod environment;
 pub mod got_patch;
 mod held;
+mod listen_socket;
 pub(crate) mod memory;
 pub mod os;
 mod owner;

@@ -8,12 +8,11 @@ use std::os::fd::FromRawFd;
 use std::{io, mem, ptr, thread};
 
 use super::checked;
-pub use super::door::Door;
 pub use super::environment::launcher_address;
 pub use super::held::Held;
-pub use super::peer::{Admission, ancestors, descends_from, is_same_user, trusted_engine};
+pub use super::listen_socket::{Connection, ListenSocket};
+pub use super::peer::{ancestors, descends_from, is_same_user, trusted_engine};
 pub use super::setenv::{add_variable, set_variable};
-pub use super::socket::await_admission;
 
 /// `CLOCK_MONOTONIC_RAW`, in nanoseconds: the engine's timeline, and that of device records.
 #[inline]

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
-use super::{door, environment, memory, os, warn};
+use super::{environment, listen_socket, memory, os, warn};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::handoff::{Match, Offers};
 use crate::process::{Binding, CURE_FOR_DAEMONS, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
@@ -349,7 +349,7 @@ pub(super) fn watch_forks() {
             TABLE.epoch.store(UNSETTLED, Relaxed);
             detach_control();
         }
-        door::close_inherited();
+        listen_socket::close_inherited();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.load(Relaxed) && !WATCHING.swap(true, Relaxed) {

@@ -13,15 +13,6 @@ const ROOT: u32 = 0;
 /// Ends a walk that reused process ids have turned into a circle.
 const MAX_GENERATIONS: usize = 4096;
 
-/// Whom a listening socket lets in.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Admission {
-    /// Processes of our own user.
-    SameUser,
-    /// Those, and our descendants whatever user they have become.
-    Descendants,
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Peer {
     /// Zero if it is outside our PID namespace.
@@ -45,16 +36,13 @@ impl Peer {
         self.user == os::user_id()
     }
 
-    pub fn is_admitted(self, admission: Admission) -> bool {
+    pub fn is_admitted(self) -> bool {
         // The id of a peer that has ended may be another's by now, but then hardly of its user.
         let is_still_there = || {
             let users = status_line(self.pid, "Uid:").unwrap_or_default();
             users.split_whitespace().any(|user| user.parse() == Ok(self.user))
         };
-        self.is_same_user()
-            || admission == Admission::Descendants
-                && descends_from(self.pid, std::process::id())
-                && is_still_there()
+        self.is_same_user() || descends_from(self.pid, std::process::id()) && is_still_there()
     }
 }
 

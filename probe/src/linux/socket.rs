@@ -43,7 +43,7 @@ pub(super) fn becomes_readable(source: &impl AsRawFd, within: Duration) -> bool 
 
 /// An engine of another user lets us in by our ancestry, which it can see only while we live. So
 /// this waits for its one byte, though not for an engine that is stopped.
-pub fn await_admission(mut socket: &UnixStream) -> io::Result<()> {
+pub(super) fn await_admission(mut socket: &UnixStream) -> io::Result<()> {
     if is_same_user(socket) || !becomes_readable(socket, ADMISSION_TIMEOUT) {
         return Ok(());
     }

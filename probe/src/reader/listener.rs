@@ -1,11 +1,11 @@
 //! The engine's socket.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use super::Reader;
-use crate::linux::os::{self, Admission, Door};
+use crate::linux::os::{self, Connection, ListenSocket};
 use crate::linux::{environment, socket};
 
 /// How long a connection may stay silent. A probe speaks at once, unless it is stopped.
@@ -15,7 +15,7 @@ const MAX_ACCEPTED_AT_ONCE: usize = 128;
 
 /// Takes the segments of processes of the same user, and of descendants of any user.
 pub struct Listener {
-    door: Door,
+    socket: ListenSocket,
     address: String,
     silent: Vec<(UnixStream, u32, Instant)>,
     has_more: bool,
@@ -27,8 +27,8 @@ impl Listener {
     /// Listens at a new, random address.
     pub fn bind() -> io::Result<Self> {
         let address = format!("{}{:016x}", environment::address_prefix(), os::random_u64());
-        let door = Door::open(&address, Admission::Descendants)?;
-        Ok(Self { door, address, silent: Vec::new(), has_more: false, is_stuck: false })
+        let socket = ListenSocket::open(&address)?;
+        Ok(Self { socket, address, silent: Vec::new(), has_more: false, is_stuck: false })
     }
 
     /// What [`attach`](crate::process::attach) and the launcher's variable take.
@@ -41,8 +41,14 @@ impl Listener {
         let mut joined = Vec::new();
         (self.has_more, self.is_stuck) = (false, false);
         for count in 1..=MAX_ACCEPTED_AT_ONCE {
-            match self.door.accept() {
-                Some(Ok((stream, pid))) => self.silent.push((stream, pid, Instant::now())),
+            match self.socket.accept() {
+                Some(Ok(Connection { mut stream, pid, is_other_user })) => {
+                    if is_other_user {
+                        // For `await_admission`, which may have given up.
+                        let _ = stream.write(&[0]);
+                    }
+                    self.silent.push((stream, pid, Instant::now()));
+                }
                 // The system's own failures, as for lack of descriptors, leave the caller waiting.
                 Some(Err(error)) if error.raw_os_error().is_none() => joined.push(Err(error)),
                 failure => {
@@ -68,7 +74,7 @@ impl Listener {
 
     /// Sleeps until a process calls, or for `longest`. One of another user waits for its admission.
     pub fn wait(&self, longest: Duration) {
-        if self.is_stuck { std::thread::sleep(longest) } else { self.door.wait(longest) }
+        if self.is_stuck { std::thread::sleep(longest) } else { self.socket.wait(longest) }
     }
 
     /// Ends a [`wait`](Self::wait) of the listener at `address`.

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_engine::Release;
+use kernspan_model::Release;
 use kernspan_model::keys::BATCH_STEPS;
 use kernspan_model::{FOLDED_NAME, Folded, MADE_UP_SCOPE, Span, Text, Value, keys};
 use kernspan_probe::SpanContext;

@@ -17,9 +17,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Departures, Release, Retention, Traced, Urgency};
 use kernspan_model::keys::{KEPT, SIZE};
 use kernspan_model::{BoundedMap, Resource, Span, Value, keys};
+use kernspan_model::{Departures, Release, TailSampling, Traced, Urgency};
 use kernspan_probe::warn;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -127,7 +127,7 @@ impl TailSampler {
         self.open_bytes + self.steps.bytes() + self.ended.len() * size_of::<Ended>()
     }
 
-    /// [`Retention::advance`], at a time of the caller's choosing.
+    /// [`TailSampling::advance`], at a time of the caller's choosing.
     pub fn advance_to(
         &mut self,
         now: Instant,
@@ -402,7 +402,7 @@ impl TailSampler {
     }
 }
 
-impl Retention for TailSampler {
+impl TailSampling for TailSampler {
     fn take(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>], release: Release<'_>) {
         for span in spans {
             self.hold(resource, span, release);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::Release;
+use kernspan_model::Release;
 use kernspan_model::Resource;
 use rustc_hash::FxHashSet;
 

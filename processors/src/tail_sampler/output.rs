@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::{Departures, Release};
+use kernspan_model::{Departures, Release};
 use kernspan_model::{Resource, Span};
 
 const BATCH_SPANS: usize = 256;

@@ -3,7 +3,7 @@
 
 use std::cell::OnceCell;
 
-use kernspan_engine::Traced;
+use kernspan_model::Traced;
 use rustc_hash::FxHashSet;
 
 use super::TraceId;

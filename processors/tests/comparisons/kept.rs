@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernspan_engine::{Retention, Urgency};
 use kernspan_model::{Resource, Span};
+use kernspan_model::{TailSampling, Urgency};
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
 use crate::explain::{Fault, run, summary};

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use kernspan_exporter::Tap;
+use kernspan_pipeline::ProfileClient;
 use kernspan_probe::dynamic::{Library, is_our_collector};
 
 use super::Report;
@@ -10,7 +10,7 @@ use crate::session::Lease;
 
 /// Dropping it, as a panic of the closure does, undoes all that it did.
 pub(super) enum Recording {
-    Own { tap: Option<Result<Tap, String>>, engine: Result<Lease, String> },
+    Own { client: Option<Result<ProfileClient, String>>, engine: Result<Lease, String> },
     External(Option<Switch>),
 }
 
@@ -19,17 +19,18 @@ impl Recording {
         if external.unwrap_or_else(is_under_another_tool) {
             return Self::External(None);
         }
-        Self::Own { tap: None, engine: Lease::take() }
+        Self::Own { client: None, engine: Lease::take() }
     }
 
     pub fn begin(&mut self) {
         // Earlier work would run into the closure's time.
         self.wait_for_devices();
         match self {
-            Self::Own { tap, engine } => {
-                let open =
-                    |engine: &Lease| Tap::open(engine.address()).map_err(|it| it.to_string());
-                *tap = Some(engine.as_ref().map_err(String::clone).and_then(open));
+            Self::Own { client, engine } => {
+                let open = |engine: &Lease| {
+                    ProfileClient::open(engine.address()).map_err(|it| it.to_string())
+                };
+                *client = Some(engine.as_ref().map_err(String::clone).and_then(open));
             }
             Self::External(switch) => *switch = Some(Switch::on()),
         }
@@ -42,14 +43,14 @@ impl Recording {
 
     pub fn end(mut self, raw: bool) -> Report {
         let mut report = Report::default();
-        let Self::Own { tap: Some(tap), .. } = &mut self else {
+        let Self::Own { client: Some(client), .. } = &mut self else {
             report.notes.push("an external profiler has the details".to_owned());
             return report;
         };
-        let tap = std::mem::replace(tap, Err(String::new()));
+        let client = std::mem::replace(client, Err(String::new()));
         #[cfg(feature = "gpu")]
         kernspan_device::drain(std::time::Instant::now() + std::time::Duration::from_secs(5));
-        match tap.and_then(|tap| tap.close(raw).map_err(|error| error.to_string())) {
+        match client.and_then(|client| client.close(raw).map_err(|error| error.to_string())) {
             Ok(recorded) => report = recorded,
             Err(why) => report.note_loss(format!("nothing was recorded: {why}")),
         }

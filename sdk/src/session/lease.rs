@@ -3,11 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
-use kernspan_engine::{Engine, Options};
-use kernspan_exporter::Taps;
+use kernspan_pipeline::{Engine, Plan};
 use kernspan_probe::{os, process};
 
-use super::running::start_collectors;
+use super::collectors::start_collectors;
 
 /// The last engine that this process, or the one that it was forked from, started and has not stopped.
 static ADDRESS: Mutex<Option<String>> = Mutex::new(None);
@@ -18,14 +17,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Starts an engine that also serves profiles, and has it read this process.
-pub(super) fn start_engine(
-    mut sinks: Vec<Box<dyn kernspan_engine::Sink>>,
-    options: Options,
-) -> Result<Engine, String> {
-    sinks.push(Box::new(Taps::default()));
-    let engine = Engine::start(sinks, options)
-        .map_err(|error| format!("cannot start the engine: {error}"))?;
+/// Has a new engine read this process.
+pub(super) fn attach(engine: Engine) -> Result<Engine, String> {
     if let Err(error) = process::attach(engine.address()) {
         engine.cancel();
         return Err(format!("cannot set up shared memory: {error}"));
@@ -34,7 +27,7 @@ pub(super) fn start_engine(
     Ok(engine)
 }
 
-/// Ends what [`start_engine`] began, but for stopping the engine.
+/// Ends what [`attach`] began, but for stopping the engine.
 pub(super) fn detach() {
     process::detach();
     *lock(&ADDRESS) = None;
@@ -79,7 +72,7 @@ impl Lease {
         }
         let mut shared = lock(&SPARE);
         if !process::check_engine() {
-            let engine = start_engine(Vec::new(), Options::default())?;
+            let engine = attach(Plan::start_for_profiles()?)?;
             let address = engine.address().to_owned();
             let spare = Arc::new(Spare { engine: Some(engine), pid: std::process::id() });
             *shared = Arc::downgrade(&spare);

@@ -1,6 +1,8 @@
 //! Starting and stopping the recording.
 
 #[cfg(target_os = "linux")]
+mod collectors;
+#[cfg(target_os = "linux")]
 mod lease;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod running;
@@ -17,7 +19,7 @@ use opentelemetry_sdk::trace::SpanExporter;
 pub(crate) use lease::Lease;
 pub use totals::Totals;
 #[cfg(target_os = "linux")]
-pub use {lease::engine_address, running::start_collectors};
+pub use {collectors::start_collectors, lease::engine_address};
 
 /// Starts recording, to the destinations that the environment names. Call it first in `main`.
 ///
@@ -62,7 +64,7 @@ impl Builder {
 
     /// Sets `service.name`. The default is the executable's name.
     pub fn service_name(self, name: impl Into<String>) -> Self {
-        self.resource_attribute("service.name", name)
+        self.resource_attribute(kernspan_model::keys::SERVICE_NAME, name)
     }
 
     /// Sets an attribute of the process.

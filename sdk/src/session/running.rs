@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Engine, Options};
-pub(super) use kernspan_exporter::{Adapter, Settings};
 use kernspan_model::{Cause, Counts};
+use kernspan_pipeline::Engine;
+pub(super) use kernspan_pipeline::{Adapter, Settings};
 use kernspan_probe::resource::Source;
 use kernspan_probe::{os, process, sudden_exit, warn};
 
+use super::collectors::start_collectors;
 use super::{Totals, lease};
 
 /// How long past the shutdown's deadline a program that is dying waits for it.
@@ -72,7 +73,7 @@ impl Handle {
             }
             kernspan_probe::resource::set(Source::Session, &resource);
         } else {
-            engine = start_engine(settings, resource)?;
+            engine = start_engine(settings)?;
         }
         let records = process::is_recording();
         if records {
@@ -132,43 +133,22 @@ impl Handle {
     }
 }
 
-fn start_engine(
-    settings: Settings,
-    resource: Vec<(String, String)>,
-) -> Result<Option<Engine>, String> {
+fn start_engine(settings: Settings) -> Result<Option<Engine>, String> {
     let plan = settings.plan().map_err(|error| error.to_string())?;
-    let (destinations, announce) = (plan.destinations(), plan.announcer());
-    if destinations.is_empty() {
-        warn(format_args!("nothing is recorded: {}", plan.why_empty()));
+    if let Err(cure) = plan.traces
+        && plan.destinations().is_empty()
+    {
+        warn(format_args!("nothing is recorded: {cure}"));
         return Ok(None);
     }
-    let retention = plan.retention();
     #[cfg(feature = "gpu")]
-    if retention.is_some() {
+    if plan.keep.is_some() {
         kernspan_device::cuda::prefer_replays();
     }
-    let sinks = plan.open().map_err(|error| error.to_string())?;
-    let engine = lease::start_engine(sinks, Options { retention, resource, is_paused: false })?;
-    announce(&destinations);
+    let announcement = plan.announcement();
+    let engine = lease::attach(plan.start(None, false)?)?;
+    announcement.into_iter().for_each(warn);
     Ok(Some(engine))
-}
-
-/// Records ITT, NVTX and device work from now on.
-pub fn start_collectors() {
-    #[cfg(feature = "opentelemetry")]
-    process::share_ambient(crate::ambient::shared);
-    #[cfg(feature = "itt")]
-    {
-        // By a second time, PTI may have named itself as the collector.
-        static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
-        if !IS_INSTALLED.swap(true, Ordering::Relaxed)
-            && let Err(reason) = kernspan_itt::forwarder::install()
-        {
-            warn(format_args!("ITT tasks are not traced: {reason}"));
-        }
-    }
-    #[cfg(feature = "gpu")]
-    kernspan_device::start();
 }
 
 /// If the engine was our own, gives what it answered. The lock is held throughout, so that an exit on

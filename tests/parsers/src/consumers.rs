@@ -9,10 +9,9 @@ use std::time::Instant;
 use kernspan_analysis::{
     Diff, Events, Moment, Profiler, Question, Run, Style, Visitor, Window, explain,
 };
-use kernspan_engine::{Retention, Sink, Urgency};
-use kernspan_exporter::{Adapter, Settings};
 use kernspan_formats::read::TraceFile;
-use kernspan_model::{Counts, Resource, Span};
+use kernspan_model::{Counts, Resource, Sink, Span, TailSampling, Urgency};
+use kernspan_pipeline::{Adapter, Settings};
 use kernspan_probe::setting::FOREVER;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -117,9 +116,8 @@ fn keep_slow(batches: &[Batch], _: &Counts) {
 
 fn feed(sink: &mut dyn Sink, batches: &[Batch], counts: &Counts) {
     batches.iter().for_each(|(resource, spans)| sink.export(resource, spans));
-    sink.observe_counts(counts);
-    sink.tick(true);
-    sink.close(Instant::now() + FOREVER);
+    sink.tick(counts, true);
+    sink.shutdown(counts, Instant::now() + FOREVER);
 }
 
 #[derive(Debug)]
@@ -138,7 +136,7 @@ pub fn send(mut settings: Settings, batches: &[Batch], counts: &Counts) {
     settings.variables.push(("KERNSPAN_METRICS".into(), "false".into()));
     let Ok(mut plan) = Settings { endpoint: None, ..settings }.plan() else { return };
     plan.files.clear();
-    plan.open().unwrap().iter_mut().for_each(|sink| feed(&mut **sink, batches, counts));
+    plan.open().unwrap().iter_mut().for_each(|it| feed(&mut *it.sink, batches, counts));
 }
 
 fn convert(name: &str, batches: &[Batch], counts: &Counts) -> File {
@@ -146,7 +144,7 @@ fn convert(name: &str, batches: &[Batch], counts: &Counts) -> File {
     let sink = Settings::default().open_conversion(name.as_ref(), file.try_clone().unwrap());
     let mut sink = sink.unwrap();
     feed(&mut *sink, batches, counts);
-    assert_eq!(sink.lost(), 0);
+    assert_eq!(sink.status().lost, 0);
     file
 }
 

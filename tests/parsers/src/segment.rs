@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
 
-use kernspan_engine::{Sink, step_through};
-use kernspan_model::{Resource, Span};
+use kernspan_engine::step_through;
+use kernspan_model::{Counts, Resource, Sink, Span};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::Scribbler;
 
@@ -19,7 +19,7 @@ impl Sink for Collector {
         self.0.send((Arc::clone(resource), spans.to_vec())).unwrap();
     }
 
-    fn close(&mut self, _: Instant) {}
+    fn shutdown(&mut self, _: &Counts, _: Instant) {}
 }
 
 /// Whatever a process writes, the engine ends, counts each span that it exports, and exports only

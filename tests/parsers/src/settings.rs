@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use kernspan_exporter::Settings;
 use kernspan_model::{Counts, Resource, Span, Value};
+use kernspan_pipeline::Settings;
 use kernspan_probe::{Sampler, SpanContext, domains};
 
 use crate::consumers::send;
@@ -32,8 +32,9 @@ pub fn settings(input: &[u8]) {
         }
     }
     let settings = || Settings { variables: variables.clone(), ..Settings::default() };
-    let plan =
-        settings().plan().map(|plan| (plan.announcer()(&plan.destinations()), plan.retention()));
+    let plan = settings()
+        .plan()
+        .map(|plan| (plan.announcement(), plan.keep.map(kernspan_processors::TailSampler::new)));
     for error in [plan.err(), settings().resource().err(), settings().shutdown_timeout().err()] {
         let message = error.map(|error| error.to_string()).unwrap_or_default();
         assert!(!message.contains(char::is_control), "{message:?}");

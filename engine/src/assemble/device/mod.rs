@@ -15,7 +15,7 @@ use super::{MAX_WAITING, parentage};
 use crate::names::Names;
 use crate::timeline::Timeline;
 use describe::{Describer, Label};
-use kernspan_model::Blemish;
+use kernspan_model::Anomaly;
 use kernspan_model::{Cause, Counts, Parentage, Span, Text, Value, keys};
 use launches::{Launches, Origin};
 use spins::{Call, Spins};
@@ -250,7 +250,7 @@ impl DeviceJoin {
         output: &mut Output,
     ) {
         if origin.owner == Owner::Unknown {
-            output.counts[Blemish::Orphan] += 1;
+            output.counts[Anomaly::Orphan] += 1;
             span.attributes.push((keys::INCOMPLETE.into(), Value::Bool(true)));
         }
         let parent = match origin.owner {

@@ -205,7 +205,18 @@ fn add_own_names(path: &Path, names: &mut BTreeSet<String>) {
 #[test]
 fn our_attributes_scopes_and_metrics_keep_their_names() {
     let mut names = BTreeSet::new();
-    for folder in ["analysis", "device", "engine", "exporter", "itt-bridge", "sdk"] {
+    for folder in [
+        "analysis",
+        "device",
+        "engine",
+        "exporter",
+        "formats",
+        "itt-bridge",
+        "model",
+        "pipeline",
+        "processors",
+        "sdk",
+    ] {
         add_own_names(&in_repository(folder).join("src"), &mut names);
     }
     let losses = kernspan_model::Cause::ALL.map(|cause| cause.key());

@@ -31,11 +31,11 @@ fn become_stranger() {
     assert_eq!(unsafe { libc::setresuid(STRANGER, STRANGER, STRANGER) }, 0);
 }
 
-/// How many bytes one of the engine's sockets answers an order with.
-fn answer_at(engine: &str, suffix: &str) -> usize {
-    let address = SocketAddr::from_abstract_name(format!("{engine}{suffix}")).unwrap();
+/// How many bytes the engine's control socket answers a request with.
+fn answer_to(engine: &str, request: &str) -> usize {
+    let address = SocketAddr::from_abstract_name(format!("{engine}/ctl")).unwrap();
     let mut stream = UnixStream::connect_addr(&address).unwrap();
-    let _ = stream.write_all(b"pause\n");
+    let _ = stream.write_all(format!("{request}\n").as_bytes());
     stream.read(&mut [0]).unwrap_or(0)
 }
 
@@ -77,7 +77,7 @@ fn a_descendant_of_another_user_may_take_a_profile_but_not_pause_the_others() {
     let program = Program::new(|| {
         become_stranger();
         assert_eq!(kernspan::profile(|| drop(task!(OPS, "profiled"))).1.spans, 1);
-        assert_eq!(answer_at(&std::env::var("KERNSPAN_ENGINE").unwrap(), "/ctl"), 0);
+        assert_eq!(answer_to(&std::env::var("KERNSPAN_ENGINE").unwrap(), "pause"), 0);
         drop(task!(OPS, "not paused"));
     });
     if is_root() {
@@ -116,8 +116,8 @@ fn a_stranger_who_knows_the_address_is_turned_away_at_every_socket_and_runs_on()
     let stranger = Program::new(|| {
         become_stranger();
         drop(task!(OPS, "theirs"));
-        for suffix in ["/ctl", "/profile"] {
-            assert_eq!(answer_at(&std::env::var("KERNSPAN_ENGINE").unwrap(), suffix), 0);
+        for request in ["pause", "profile"] {
+            assert_eq!(answer_to(&std::env::var("KERNSPAN_ENGINE").unwrap(), request), 0);
         }
     });
     if !is_root() {

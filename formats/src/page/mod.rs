@@ -1,0 +1,147 @@
+//! One web page that needs no other file: the requests' latencies, their causes and waterfalls, and the profile.
+
+mod data;
+mod snapshots;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use kernspan_analysis::{Profiler, RecentSpans, Report, Requests, Window};
+use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, keys};
+
+use crate::queue::{Message, MessageQueue};
+use snapshots::Snapshots;
+
+/// With less time left than this, a page of so many spans goes without explanations.
+const EXPLAINING_TIME: Duration = Duration::from_secs(1);
+const MANY_SPANS: u64 = 10_000;
+
+/// The sink of an `.html` file.
+pub(crate) struct Page {
+    gathered: Option<(Profiler, Requests, RecentSpans)>,
+    title: Option<String>,
+    spans: u64,
+    queue: Arc<dyn MessageQueue>,
+    /// `None` if the page can be written only once, when it is shut down.
+    snapshots: Option<Snapshots>,
+}
+
+/// All that a page is made of.
+#[derive(Default)]
+struct Contents {
+    title: Option<String>,
+    report: Report,
+    requests: Requests,
+    /// Without them, requests are not explained.
+    recent: Option<RecentSpans>,
+}
+
+impl Contents {
+    fn render(self) -> String {
+        let (title, choice) = (self.title.as_deref().unwrap_or("trace"), self.requests.finish());
+        let explanations = self.recent.map(|recent| recent.explain(&choice)).unwrap_or_default();
+        let data = data::json(title, &self.report, &choice, &explanations);
+        drop(choice);
+        html(&data, self.report.spans)
+    }
+}
+
+/// The page of a run with no spans.
+pub(crate) fn blank() -> String {
+    Contents::default().render()
+}
+
+/// Whether a page that starts with `head` has no spans.
+pub(crate) fn is_blank(head: &[u8]) -> bool {
+    String::from_utf8_lossy(head).contains(r#"<meta name="kernspan-spans" content="0">"#)
+}
+
+impl Page {
+    pub fn sink(window: Window, queue: Arc<dyn MessageQueue>, can_rewrite: bool) -> Box<dyn Sink> {
+        let gathered = Some((Profiler::new(window), Requests::default(), RecentSpans::default()));
+        let snapshots = can_rewrite.then(Snapshots::default);
+        Box::new(Self { gathered, title: None, spans: 0, queue, snapshots })
+    }
+
+    fn poll_snapshots(&mut self) {
+        let Self {
+            snapshots: Some(snapshots), gathered: Some((profiler, requests, recent)), ..
+        } = self
+        else {
+            return;
+        };
+        snapshots.poll(&*self.queue, || {
+            let mut contents = Contents {
+                title: self.title.clone(),
+                report: profiler.report(false),
+                requests: requests.snapshot(),
+                recent: Some(recent.clone()),
+            };
+            let now = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+            let note = format!("the recording had not ended when this was written, on {now}");
+            contents.report.note_loss(note);
+            move || contents.render()
+        });
+    }
+}
+
+impl Sink for Page {
+    fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
+        self.spans += spans.len() as u64;
+        if let Some((profiler, requests, recent)) = &mut self.gathered {
+            profiler.add(resource, spans.iter().map(|span| &**span));
+            requests.add(resource, spans.iter().map(|span| &**span));
+            recent.add(resource, spans.iter().map(|span| &**span));
+        }
+        if self.title.is_none() {
+            let service = resource.attributes.iter().find(|(key, _)| key == keys::SERVICE_NAME);
+            self.title = service.and_then(|(_, name)| Some(name.as_text()?.to_string()));
+        }
+        self.snapshots.iter_mut().for_each(Snapshots::note_new_spans);
+        // An engine that is behind may not tick for long.
+        self.poll_snapshots();
+    }
+
+    fn tick(&mut self, counts: &Counts, flush: bool) {
+        self.gathered.iter_mut().for_each(|(profiler, ..)| profiler.observe_counts(counts));
+        // A flush mostly comes just before the end.
+        if !flush {
+            self.poll_snapshots();
+        }
+    }
+
+    /// A flush does not wait for a snapshot.
+    fn status(&self) -> SinkStatus {
+        SinkStatus { lost: self.queue.status().lost, ..SinkStatus::default() }
+    }
+
+    fn shutdown(&mut self, counts: &Counts, deadline: Instant) {
+        self.tick(counts, true);
+        let Some((profiler, requests, recent)) = self.gathered.take() else { return };
+        let (title, mut report) = (self.title.take(), profiler.finish(false));
+        let has_time = report.spans < MANY_SPANS || Instant::now() + EXPLAINING_TIME < deadline;
+        let excuse = "the shutdown left no time to explain the requests";
+        report.notes.extend((!has_time).then(|| excuse.to_owned()));
+        let recent = has_time.then_some(recent);
+        let page = Contents { title, report, requests, recent }.render();
+        self.queue.push(Message { bytes: page.into(), spans: self.spans });
+        self.queue.close(deadline);
+    }
+}
+
+/// Users' text is only in `data`. With no `<` in it, it cannot end its element or begin a comment.
+fn html(data: &str, spans: u64) -> String {
+    let scripts = [
+        include_str!("common.js"),
+        include_str!("waterfall.js"),
+        include_str!("causes.js"),
+        include_str!("overview.js"),
+    ];
+    format!(
+        include_str!("page.html"),
+        spans = spans,
+        style = include_str!("page.css"),
+        script = scripts.concat(),
+        data = data.replace('<', "\\u003c"),
+    )
+}

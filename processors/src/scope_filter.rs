@@ -1,0 +1,36 @@
+//! Leaves out the spans of scopes that a backend has no use for.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernspan_model::keys::{API_SCOPE, COUNTER_SCOPE};
+use kernspan_model::{Resource, Span};
+
+use crate::processor::{Origin, SpanProcessor};
+
+pub(crate) struct ScopeFilter<N> {
+    pub omits_api_calls: bool,
+    pub omits_counters: bool,
+    pub omitted: u64,
+    pub next: N,
+}
+
+impl<N: SpanProcessor> SpanProcessor for ScopeFilter<N> {
+    #[inline(always)]
+    fn process(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
+        if self.omits_api_calls && span.scope == API_SCOPE
+            || self.omits_counters && span.scope == COUNTER_SCOPE
+        {
+            return self.omitted += 1;
+        }
+        self.next.process(resource, span, origin);
+    }
+
+    fn tick(&mut self, now: Instant, flush: bool) {
+        self.next.tick(now, flush);
+    }
+
+    fn folded(&self) -> u64 {
+        self.omitted + self.next.folded()
+    }
+}
