@@ -1,8 +1,8 @@
 //! The engine's thread: accept, drain, report, sleep.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernspan_model::{Anomaly, Counts, Destination, TailSampling, Traced, Urgency};
@@ -41,13 +41,8 @@ pub struct Options {
 pub struct Engine {
     address: String,
     sinks: Arc<SinkSet>,
-    progress: Arc<Progress>,
     job: Job,
 }
-
-/// The counts of all processes as the engine's thread last knew them, or `None` once it has failed.
-/// Until it is done, they say that its processes are unread.
-type Progress = Mutex<Option<Counts>>;
 
 impl Engine {
     /// Starts listening.
@@ -62,15 +57,14 @@ impl Engine {
             resource: Defaults::new(resource),
             processes: Vec::new(),
             departed: Counts::default(),
-            progress: Arc::new(Mutex::new(Some(unread(Counts::default(), 0)))),
             run: Run::default(),
             last_loss_report: None,
             has_warned_of_jump: false,
         };
+        worker.sinks.flow().counts = Some(unread(Counts::default(), 0));
         Ok(Self {
             address: worker.listener.address().to_owned(),
             sinks: Arc::clone(&worker.sinks),
-            progress: Arc::clone(&worker.progress),
             job: Job::start("kernspan-engine", || worker.serve())?,
         })
     }
@@ -84,10 +78,10 @@ impl Engine {
     /// processes. A tail sampler or a sink that is stuck is left behind. `None` if the engine has failed.
     pub fn stop(self, timeout: Duration) -> Option<Summary> {
         let (earliest, shutdown) = (Instant::now() + GRACE, self.begin_shutdown(timeout));
-        let Self { sinks, progress, job, .. } = self;
+        let Self { sinks, job, .. } = self;
         let counts = || {
-            let mut counts = (*progress.lock().unwrap_or_else(PoisonError::into_inner))?;
             let flow = sinks.flow();
+            let mut counts = flow.counts?;
             (counts.exported, counts.folded) = (flow.sampled, flow.unsampled);
             Some(counts)
         };
@@ -145,7 +139,6 @@ struct Worker {
     processes: Vec<Process>,
     /// The counts of processes that are gone.
     departed: Counts,
-    progress: Arc<Progress>,
     run: Run,
     /// When losses were last reported, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
@@ -160,7 +153,7 @@ impl Worker {
             true
         });
         if !has_stopped {
-            self.publish(None);
+            self.sinks.flow().counts = None;
             warn("the engine has failed, so tracing stops here; the program goes on");
             // That tells them to stop writing.
             self.processes.clear();
@@ -176,7 +169,7 @@ impl Worker {
         while self.sinks.shutdown.get().is_none() {
             let runs = self.pass();
             let counts = self.counts();
-            self.publish(Some(unread(counts, self.processes.len())));
+            self.sinks.flow().counts = Some(unread(counts, self.processes.len()));
             self.report_losses(counts);
             self.serve_control(counts);
             self.listener.wait(interval.sleep_after(runs, &self.processes));
@@ -190,13 +183,9 @@ impl Worker {
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
-        self.publish(Some(self.departed));
+        self.sinks.flow().counts = Some(self.departed);
         self.sinks.advance_sampler(&(), Urgency::End);
         self.sinks.tick(self.departed, true);
-    }
-
-    fn publish(&self, counts: Option<Counts>) {
-        *self.progress.lock().unwrap_or_else(PoisonError::into_inner) = counts;
     }
 
     fn calibrate(&mut self) {

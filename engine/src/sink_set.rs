@@ -27,6 +27,9 @@ const SPANS_PER_EXPORT: usize = 256;
 /// How many spans have passed each stage.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Flow {
+    /// The counts of all processes after the last pass, or `None` once the engine has failed. Until
+    /// it is done, they say that its processes are unread.
+    pub counts: Option<Counts>,
     /// Out of all processes.
     pub sampled: u64,
     pub unsampled: u64,

@@ -18,31 +18,12 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanExporter, SpanLinks};
 use crate::delivery::{self, Failure, Transport};
 use crate::queue::QueuePolicy;
 
-/// The part of [`SpanExporter`] that is used, in a form that can be boxed.
-trait AnyExporter: Send {
-    fn export_for(
-        &mut self,
-        resource: Option<&opentelemetry_sdk::Resource>,
-        spans: Vec<SpanData>,
-    ) -> OTelSdkResult;
-}
-
-impl<E: SpanExporter> AnyExporter for E {
-    fn export_for(
-        &mut self,
-        resource: Option<&opentelemetry_sdk::Resource>,
-        spans: Vec<SpanData>,
-    ) -> OTelSdkResult {
-        resource.inspect(|resource| self.set_resource(resource));
-        // With no runtime, as in the SDK's batch processor: a blocking client panics inside one.
-        futures_executor::block_on(self.export(spans))?;
-        self.force_flush()
-    }
-}
+/// Exports spans, after setting the resource if it has changed.
+type Export = dyn FnMut(Option<opentelemetry_sdk::Resource>, Vec<SpanData>) -> OTelSdkResult + Send;
 
 /// A program's own exporter, as a destination.
 pub struct Adapter {
-    exporter: Box<dyn AnyExporter>,
+    export: Box<Export>,
     /// The one that the exporter was last given.
     resource: Option<Arc<Resource>>,
 }
@@ -52,8 +33,14 @@ impl Adapter {
     pub const NAME: &str = "the program's span exporter";
 
     /// Takes over `exporter`.
-    pub fn new(exporter: impl SpanExporter + 'static) -> Self {
-        Self { exporter: Box::new(exporter), resource: None }
+    pub fn new(mut exporter: impl SpanExporter + 'static) -> Self {
+        let export = move |resource: Option<_>, spans| {
+            resource.inspect(|resource| exporter.set_resource(resource));
+            // With no runtime, as in the SDK's batch processor: a blocking client panics inside one.
+            futures_executor::block_on(exporter.export(spans))?;
+            exporter.force_flush()
+        };
+        Self { export: Box::new(export), resource: None }
     }
 
     /// Starts the thread that calls it. The queue takes protobuf requests.
@@ -77,7 +64,7 @@ impl Transport for Adapter {
         });
         self.resource = resource;
         // An exporter does its own retrying.
-        self.exporter.export_for(changed.as_ref(), batch).map_err(Failure::give_up)
+        (self.export)(changed, batch).map_err(Failure::give_up)
     }
 }
 

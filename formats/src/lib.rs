@@ -10,6 +10,7 @@
 pub mod otlp;
 mod page;
 mod perfetto;
+mod protobuf;
 mod queue;
 pub mod read;
 mod table;

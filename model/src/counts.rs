@@ -5,34 +5,54 @@ use std::ops::{AddAssign, Index, IndexMut};
 
 use kernspan_probe::FlushReport;
 
-/// Why spans were dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The process wrote faster than the engine and its destinations took.
-    PoolFull,
-    /// Markers were nested too deep.
-    TooDeep,
-    /// The vendor library gave impossible times.
-    InvalidTime,
-    /// The vendor library had no room for their records.
-    Vendor,
-    /// A destination failed, refused them, or did not take them in time.
-    Export,
-    /// Markers began while their thread was inside another marker's call.
-    Interrupted,
+/// Defines an enum from a table of its kinds, as an index into one of the arrays of [`Counts`].
+macro_rules! kinds {
+    ($(#[$doc:meta])* $name:ident in $counters:ident { $($kind:ident: $explanation:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $(#[doc = $explanation] $kind,)+
+        }
+
+        impl $name {
+            /// Every kind.
+            pub const ALL: [Self; [$($explanation),+].len()] = [$(Self::$kind),+];
+
+            /// Its words in messages.
+            pub fn explanation(self) -> &'static str {
+                [$($explanation),+][self as usize]
+            }
+        }
+
+        impl Index<$name> for Counts {
+            type Output = u64;
+
+            fn index(&self, kind: $name) -> &u64 {
+                &self.$counters[kind as usize]
+            }
+        }
+
+        impl IndexMut<$name> for Counts {
+            fn index_mut(&mut self, kind: $name) -> &mut u64 {
+                &mut self.$counters[kind as usize]
+            }
+        }
+    };
+}
+
+kinds! {
+    /// Why spans were dropped. Each explanation follows "they".
+    Cause in dropped {
+        PoolFull: "found the pool full (KERNSPAN_POOL_MIB sets its size)",
+        TooDeep: "were nested too deep",
+        InvalidTime: "had impossible device times, or were still running at the end",
+        Vendor: "were dropped by the vendor's library",
+        Export: "did not reach a destination",
+        Interrupted: "interrupted another marker, as from a signal handler",
+    }
 }
 
 impl Cause {
-    /// Every cause.
-    pub const ALL: [Self; 6] = [
-        Self::PoolFull,
-        Self::TooDeep,
-        Self::InvalidTime,
-        Self::Vendor,
-        Self::Export,
-        Self::Interrupted,
-    ];
-
     /// A stable name, for programs.
     pub fn key(self) -> &'static str {
         match self {
@@ -44,69 +64,23 @@ impl Cause {
             Self::Interrupted => "interrupted",
         }
     }
-
-    /// What happened to such spans, to follow "they".
-    pub fn explanation(self) -> &'static str {
-        match self {
-            Self::PoolFull => "found the pool full (KERNSPAN_POOL_MIB sets its size)",
-            Self::TooDeep => "were nested too deep",
-            Self::InvalidTime => "had impossible device times, or were still running at the end",
-            Self::Vendor => "were dropped by the vendor's library",
-            Self::Export => "did not reach a destination",
-            Self::Interrupted => "interrupted another marker, as from a signal handler",
-        }
-    }
 }
 
-/// A defect in a recording that lost no whole span.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "`explanation` says what each is")]
-pub enum Anomaly {
-    Detail,
-    Unmatched,
-    Unfinished,
-    Orphan,
-    Garbled,
-    Cut,
-    Unnamed,
-    TooManyOpen,
-    TurnedAway,
-    Handoff,
-    Unread,
-    Removed,
-}
-
-impl Anomaly {
-    const ALL: [Self; 12] = [
-        Self::Detail,
-        Self::Unmatched,
-        Self::Unfinished,
-        Self::Orphan,
-        Self::Garbled,
-        Self::Cut,
-        Self::Unnamed,
-        Self::TooManyOpen,
-        Self::TurnedAway,
-        Self::Handoff,
-        Self::Unread,
-        Self::Removed,
-    ];
-
-    fn explanation(self) -> &'static str {
-        match self {
-            Self::Detail => "fields, events or ends left out for lack of room",
-            Self::Unmatched => "ITT or NVTX calls with nothing to end or describe",
-            Self::Unfinished => "spans that never ended",
-            Self::Orphan => "device operations whose marker is unknown",
-            Self::Garbled => "stretches of overwritten shared memory",
-            Self::Cut => "names or values cut to their limit",
-            Self::Unnamed => "ITT or NVTX names past the limit of distinct ones",
-            Self::TooManyOpen => "spans ended early because too many were open",
-            Self::TurnedAway => "processes that were not traced",
-            Self::Handoff => "hand-offs forgotten because too many were waiting",
-            Self::Unread => "processes whose last spans were neither read nor counted in time",
-            Self::Removed => "spans taken out of the file",
-        }
+kinds! {
+    /// A defect in a recording that lost no whole span.
+    Anomaly in anomalies {
+        Detail: "fields, events or ends left out for lack of room",
+        Unmatched: "ITT or NVTX calls with nothing to end or describe",
+        Unfinished: "spans that never ended",
+        Orphan: "device operations whose marker is unknown",
+        Garbled: "stretches of overwritten shared memory",
+        Cut: "names or values cut to their limit",
+        Unnamed: "ITT or NVTX names past the limit of distinct ones",
+        TooManyOpen: "spans ended early because too many were open",
+        TurnedAway: "processes that were not traced",
+        Handoff: "hand-offs forgotten because too many were waiting",
+        Unread: "processes whose last spans were neither read nor counted in time",
+        Removed: "spans taken out of the file",
     }
 }
 
@@ -203,26 +177,6 @@ impl fmt::Display for Counts {
         write!(f, "{}{}", self.losses(), self.anomalies())
     }
 }
-
-macro_rules! index_by {
-    ($kind:ty, $counters:ident) => {
-        impl Index<$kind> for Counts {
-            type Output = u64;
-
-            fn index(&self, kind: $kind) -> &u64 {
-                &self.$counters[kind as usize]
-            }
-        }
-
-        impl IndexMut<$kind> for Counts {
-            fn index_mut(&mut self, kind: $kind) -> &mut u64 {
-                &mut self.$counters[kind as usize]
-            }
-        }
-    };
-}
-index_by!(Cause, dropped);
-index_by!(Anomaly, anomalies);
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {

@@ -48,7 +48,7 @@ impl Processes {
         if let Some((_, key)) = self.last.as_ref().filter(|(last, _)| Arc::ptr_eq(last, resource)) {
             return Arc::clone(key);
         }
-        let value = |key: &str| resource.attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
+        let value = |key| resource.attribute(key);
         let text = |key| value(key).and_then(Value::as_text).map_or("", |text| text).to_owned();
         let pid =
             value(keys::PROCESS_PID).and_then(Value::as_int).and_then(|pid| pid.try_into().ok());

@@ -285,6 +285,13 @@ pub struct Resource {
     pub attributes: Vec<Attribute>,
 }
 
+impl Resource {
+    /// The value of an attribute.
+    pub fn attribute(&self, key: &str) -> Option<&Value> {
+        self.attributes.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+}
+
 /// How many attributes, and events, a span can gather. Exporters have lower limits of their own.
 pub const MAX_ITEMS: usize = 1024;
 

@@ -10,10 +10,9 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use kernspan_model::keys::{BATCH_SCOPE, is_operator, is_phase};
 use kernspan_model::{
-    BoundedMap, FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Resource, Span, TokenBucket,
-    TraceState, keys,
+    BoundedMap, FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Resource, Span, TokenBucket, keys,
 };
-use kernspan_probe::{SpanContext, os, warn};
+use kernspan_probe::{os, warn};
 use rustc_hash::FxHashMap;
 
 use crate::processor::{Origin, SpanProcessor};
@@ -64,10 +63,8 @@ impl Gate {
 /// The sums of the folded children of one span.
 struct Waiting {
     sums: Folded,
-    parent: SpanContext,
-    trace_state: TraceState,
-    parentage: Parentage,
-    times: [u64; 2],
+    /// What carries them if the parent cannot. It lacks only its id and the sums.
+    span: Span,
     resource: Arc<Resource>,
     since: Instant,
     /// The parent may have been folded and evicted, so nothing may hang from it.
@@ -124,22 +121,8 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
         due.retain(|waiting| !waiting.is_doubtful);
         // A message holds the spans of one process.
         due.sort_unstable_by_key(|waiting| Arc::as_ptr(&waiting.resource));
-        for Waiting {
-            sums, parent, trace_state, parentage, times: [start, end], resource, ..
-        } in due
-        {
-            let span = Span {
-                context: SpanContext { span: self.ids.u64(1..), ..parent },
-                trace_state,
-                parent: parent.span,
-                parentage,
-                scope: MADE_UP_SCOPE.into(),
-                name: FOLDED_NAME.into(),
-                start,
-                end,
-                attributes: sums.attributes().collect(),
-                ..Span::default()
-            };
+        for Waiting { sums, mut span, resource, .. } in due {
+            (span.context.span, span.attributes) = (self.ids.u64(1..), sums.attributes().collect());
             self.send(&resource, &span, Origin::Synthetic);
         }
     }
@@ -198,16 +181,24 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
         }
         let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
             sums: Folded::default(),
-            parent: SpanContext { span: parent, ..span.context },
-            trace_state: span.trace_state.clone(),
-            parentage: span.parentage,
-            times: [span.start, span.end],
+            span: Span {
+                context: span.context,
+                trace_state: span.trace_state.clone(),
+                parent,
+                parentage: span.parentage,
+                scope: MADE_UP_SCOPE.into(),
+                name: FOLDED_NAME.into(),
+                start: span.start,
+                end: span.end,
+                ..Span::default()
+            },
             resource: Arc::clone(resource),
             since: self.now,
             is_doubtful,
         });
         waiting.sums.add(sums);
-        waiting.times = [waiting.times[0].min(span.start), waiting.times[1].max(span.end)];
+        waiting.span.start = waiting.span.start.min(span.start);
+        waiting.span.end = waiting.span.end.max(span.end);
         if self.waiting.len() >= MAX_WAITING {
             self.summarise(|_| true);
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use kernspan_model::CallKind;
 
-/// With 64 correlation ids each. Past this, the older half is counted and forgotten.
+/// With 64 correlation ids each. Past this, the older half is counted and evicted.
 const MAX_PAGES: usize = 100_000;
 
 /// Older files call a CUDA copy or fill of no bytes a launch, and only its speed shows what it was.
@@ -70,7 +70,7 @@ impl Launches {
     #[inline]
     fn page(&mut self, process: u32, correlation: u64) -> &mut Page {
         if self.pages.len() >= MAX_PAGES {
-            self.forget_older_half();
+            self.evict_older_half();
         }
         self.clock += 1;
         let page = self.pages.entry((process, correlation / 64)).or_default();
@@ -79,7 +79,7 @@ impl Launches {
     }
 
     #[cold]
-    fn forget_older_half(&mut self) {
+    fn evict_older_half(&mut self) {
         let mut times: Vec<u64> = self.pages.values().map(|page| page.used).collect();
         let median = *times.select_nth_unstable(MAX_PAGES / 2).1;
         self.missing_before += missing(self.pages.iter().filter(|(_, page)| page.used < median));

@@ -10,11 +10,12 @@ mod tree;
 
 use std::sync::Arc;
 
-use kernspan_model::{Counts, Resource, Span, Text, Value, keys};
+use kernspan_model::{
+    CallKind, Counts, DeviceWork, ProcessKey, Processes, Resource, Role, Span, Text, Value, keys,
+};
 
 use devices::Devices;
 use gaps::Activity;
-use kernspan_model::{CallKind, DeviceWork, ProcessKey, Processes, Role};
 pub(crate) use launches::Launches;
 use rows::Rows;
 use tree::Tree;

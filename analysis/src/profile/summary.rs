@@ -1,13 +1,12 @@
 //! Turns the sums into a [`Report`].
 
-use kernspan_model::{Cause, Counts};
+use kernspan_model::{CallKind, Cause, Counts};
 use rustc_hash::FxHashMap;
 
 use super::rows::Rows;
 use super::{Flaws, Profiler};
 use crate::text::count;
 use crate::{CallRow, Gap, MarkerRow, OperationRow, Report};
-use kernspan_model::CallKind;
 
 impl Profiler {
     /// The report of all that was added. Polls are left out of it unless `shows_polls`.

@@ -11,7 +11,7 @@ use opentelemetry_proto::tonic::metrics::v1::{
 };
 use opentelemetry_proto::tonic::resource::v1::Resource;
 
-use super::series::{BOUNDS, Durations, Family, Series, Table, label};
+use super::series::{BOUNDS, Durations, Family, Running, Series, Table, label};
 
 /// `times` are the beginning and the end of what the table covers.
 pub(super) fn request(
@@ -41,10 +41,8 @@ fn resource(attributes: &[Attribute]) -> Resource {
     const INSTANCE: &str = keys::SERVICE_INSTANCE_ID;
     let mut attributes = attributes.to_vec();
     if attributes.iter().all(|(key, _)| key != INSTANCE) {
-        let host = attributes
-            .iter()
-            .find(|(key, _)| key == keys::HOST_NAME)
-            .and_then(|(_, name)| name.as_text());
+        let host = attributes.iter().find(|(key, _)| key == keys::HOST_NAME);
+        let host = host.and_then(|(_, name)| name.as_text());
         let instance = format!("{}:{}", host.map_or("", |name| name), std::process::id());
         attributes.push(label(INSTANCE, &instance));
     }
@@ -59,25 +57,17 @@ struct Encoder {
 
 impl Encoder {
     fn metrics(&self, table: &Table) -> Vec<Metric> {
-        let histograms = self.own(&table.markers).map(|series| self.histogram(series)).collect();
-        let durations =
-            Histogram { data_points: histograms, aggregation_temporality: self.temporality };
+        let histograms = Vec::from_iter(self.own(&table.markers).map(|it| self.histogram(it)));
+        let aggregation_temporality = self.temporality;
         let mut metrics = Vec::new();
-        if !durations.data_points.is_empty() {
-            metrics.push(metric(
-                "kernspan.marker.duration",
-                "s",
-                "How long markers took",
-                Data::Histogram(durations),
-            ));
+        if !histograms.is_empty() {
+            let data =
+                Data::Histogram(Histogram { data_points: histograms, aggregation_temporality });
+            metrics.push(metric("kernspan.marker.duration", "s", "How long markers took", data));
         }
         let mut sum = |name, unit, description, data_points: Vec<NumberDataPoint>| {
             if !data_points.is_empty() {
-                let sum = Sum {
-                    data_points,
-                    aggregation_temporality: self.temporality,
-                    is_monotonic: true,
-                };
+                let sum = Sum { data_points, aggregation_temporality, is_monotonic: true };
                 metrics.push(metric(name, unit, description, Data::Sum(sum)));
             }
         };
@@ -94,19 +84,11 @@ impl Encoder {
 
         // These are the engine's, so only its first service has them.
         if self.service == 0 {
-            let one = |total| vec![self.point(&[], count(total))];
-            sum("kernspan.spans.recorded", "{span}", "All spans", one(table.recorded.unsent()));
-            sum(
-                "kernspan.spans.folded",
-                "{span}",
-                "Spans left out by policy",
-                one(table.folded.unsent()),
-            );
+            let one = |total: Running| vec![self.point(&[], count(total.unsent()))];
+            sum("kernspan.spans.recorded", "{span}", "All spans", one(table.recorded));
+            sum("kernspan.spans.folded", "{span}", "Spans left out by policy", one(table.folded));
             let dropped = Cause::ALL.iter().zip(&table.dropped).map(|(cause, dropped)| {
-                self.point(
-                    &[label(kernspan_model::keys::CAUSE, cause.key())],
-                    count(dropped.unsent()),
-                )
+                self.point(&[label(keys::CAUSE, cause.key())], count(dropped.unsent()))
             });
             sum("kernspan.spans.dropped", "{span}", "Spans that were lost", dropped.collect());
         }

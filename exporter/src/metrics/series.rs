@@ -52,13 +52,8 @@ pub(super) struct Series<T> {
 }
 
 /// Series by a hash of what names them, so that finding one allocates nothing.
+#[derive(Default)]
 pub(super) struct Family<T>(pub FxHashMap<u64, Series<T>>);
-
-impl<T> Default for Family<T> {
-    fn default() -> Self {
-        Self(FxHashMap::default())
-    }
-}
 
 impl<T: Default> Family<T> {
     fn find(

@@ -8,6 +8,6 @@ mod sink;
 
 pub use json::Json;
 pub use message::{Format, MessageBuilder, Scope};
-pub use protobuf::{Protobuf, widen_length};
+pub use protobuf::Protobuf;
 pub(crate) use sink::file_sink;
 pub use sink::{Batching, receiver_sink};

@@ -6,24 +6,14 @@ use std::ops::Range;
 use kernspan_model::{Attribute, Event, Parentage, Resource, Span, Value, keys};
 
 use super::message::{Format, Scope, flags};
+use crate::protobuf::{BYTES, FIXED32, FIXED64, Fields, VARINT, varint_len, widen_length};
 
 /// The binary encoding.
 pub struct Protobuf;
 
-const fn varint_tag(field: u8) -> u8 {
-    field << 3
-}
-
-const fn fixed64_tag(field: u8) -> u8 {
-    field << 3 | 1
-}
-
-const fn bytes_tag(field: u8) -> u8 {
-    field << 3 | 2
-}
-
-const fn fixed32_tag(field: u8) -> u8 {
-    field << 3 | 5
+/// For fields below 16.
+const fn tag(field: u32, wire_type: u32) -> u8 {
+    (field << 3 | wire_type) as u8
 }
 
 /// Field 16 of a span, a fixed32.
@@ -31,16 +21,16 @@ const FLAGS_TAG: [u8; 2] = [0x85, 0x01];
 /// The tag and the length before a span.
 const SPAN_PREFIX: usize = 3;
 /// OpenTelemetry's own exporters write it too.
-const UNSET_STATUS: [u8; 2] = [bytes_tag(15), 0];
-const STATUS_OK: u8 = 1;
-const STATUS_ERROR: u8 = 2;
+const UNSET_STATUS: [u8; 2] = [tag(15, BYTES), 0];
+const STATUS_OK: u64 = 1;
+const STATUS_ERROR: u64 = 2;
 
 impl Format for Protobuf {
     #[inline(always)]
     fn span(list: &mut Vec<u8>, span: &Span) {
         let body = list.len() + SPAN_PREFIX;
         head(list, span);
-        bytes(list, 5, span.name.as_bytes());
+        list.text(5, &span.name);
         if span.is_bare() && span.extras.is_none() && span.trace_state.is_empty() {
             list.extend_from_slice(&UNSET_STATUS);
         } else {
@@ -62,22 +52,17 @@ impl Format for Protobuf {
     ) {
         // Lengths are worked out first here, so that the large lists are copied only once.
         let mut head = Vec::new();
-        nested(&mut head, 1, |out| attribute_list(out, 1, &resource.attributes));
+        head.nested(1, |out| attribute_list::<1>(out, &resource.attributes));
         let scope_len = |scope: &Scope, list: &[u8]| {
             let version = if scope.version.is_empty() { 0 } else { field_len(scope.version.len()) };
             field_len(field_len(scope.name.len()) + version) + list.len()
         };
         let scopes_len: usize =
             scopes.clone().map(|(scope, list)| field_len(scope_len(scope, list))).sum();
-        length_prefix(out, 1, head.len() + scopes_len);
-        out.extend_from_slice(&head);
+        out.length(1, head.len() + scopes_len).raw(&head);
         for (scope, list) in scopes {
-            length_prefix(out, 2, scope_len(scope, list));
-            nested(out, 1, |out| {
-                bytes(out, 1, scope.name.as_bytes());
-                text_if_any(out, 2, &scope.version);
-            });
-            out.extend_from_slice(list);
+            out.length(2, scope_len(scope, list));
+            out.nested(1, |out| text_if_any(out.text(1, &scope.name), 2, &scope.version)).raw(list);
         }
     }
 }
@@ -99,12 +84,12 @@ fn head(out: &mut Vec<u8>, span: &Span) {
     const THREAD: usize = 67;
     const TEMPLATE: [u8; 87] = {
         let mut head = [0; 87];
-        head[0] = bytes_tag(2);
-        (head[3], head[4]) = (bytes_tag(1), 16);
-        (head[21], head[22]) = (bytes_tag(2), 8);
-        (head[31], head[33], head[42]) = (varint_tag(6), fixed64_tag(7), fixed64_tag(8));
+        head[0] = tag(2, BYTES);
+        (head[3], head[4]) = (tag(1, BYTES), 16);
+        (head[21], head[22]) = (tag(2, BYTES), 8);
+        (head[31], head[33], head[42]) = (tag(6, VARINT), tag(7, FIXED64), tag(8, FIXED64));
         [head[51], head[52]] = FLAGS_TAG;
-        (head[PARENT], head[PARENT + 1]) = (bytes_tag(4), 8);
+        (head[PARENT], head[PARENT + 1]) = (tag(4, BYTES), 8);
         // Field 9, with the key as field 1 and, inside field 2, an integer as field 3.
         head.split_at_mut(THREAD)
             .1
@@ -137,7 +122,7 @@ fn head(out: &mut Vec<u8>, span: &Span) {
 
 #[cold]
 fn large_thread_id(out: &mut Vec<u8>, thread: u32) {
-    attribute_list(out, 9, &[(keys::THREAD_ID.into(), Value::Int(thread.into()))]);
+    attribute_list::<9>(out, &[(keys::THREAD_ID.into(), Value::Int(thread.into()))]);
 }
 
 #[inline(never)]
@@ -148,7 +133,7 @@ fn cut_out(out: &mut Vec<u8>, range: Range<usize>) {
 #[inline(never)]
 fn tail(out: &mut Vec<u8>, span: &Span) {
     text_if_any(out, 3, &span.trace_state);
-    attribute_list(out, 9, &span.attributes);
+    attribute_list::<9>(out, &span.attributes);
     if span.events.is_empty()
         && span.links.is_empty()
         && span.error.is_none()
@@ -164,66 +149,53 @@ fn tail(out: &mut Vec<u8>, span: &Span) {
 fn rare_part(out: &mut Vec<u8>, span: &Span) {
     let extras = span.extras();
     count_if_any(out, 10, extras.dropped_attributes);
-    for Event { name, time, attributes: list, dropped_attributes } in &span.events {
-        nested(out, 11, |out| {
-            out.push(fixed64_tag(1));
-            out.extend_from_slice(&time.to_le_bytes());
-            bytes(out, 2, name.as_bytes());
-            attribute_list(out, 3, list);
+    for Event { name, time, attributes, dropped_attributes } in &span.events {
+        out.nested(11, |out| {
+            attribute_list::<3>(out.fixed(1, *time).text(2, name), attributes);
             count_if_any(out, 4, *dropped_attributes);
         });
     }
     count_if_any(out, 12, extras.dropped_events);
     for link in &span.links {
-        nested(out, 13, |out| {
-            bytes(out, 1, &link.context.trace_id().to_be_bytes());
-            bytes(out, 2, &link.context.span.to_be_bytes());
+        out.nested(13, |out| {
+            out.length(1, 16).raw(&link.context.trace_id().to_be_bytes());
+            out.length(2, 8).raw(&link.context.span.to_be_bytes());
             text_if_any(out, 3, &link.trace_state);
-            attribute_list(out, 4, &link.attributes);
+            attribute_list::<4>(out, &link.attributes);
             count_if_any(out, 5, link.dropped_attributes);
-            out.push(fixed32_tag(6));
-            out.extend_from_slice(&flags(&link.context, link.context.remote).to_le_bytes());
+            out.tag(6, FIXED32).raw(&flags(&link.context, link.context.remote).to_le_bytes());
         });
     }
     count_if_any(out, 14, extras.dropped_links);
-    nested(out, 15, |out| match &span.error {
-        Some(message) => {
-            bytes(out, 2, message.as_bytes());
-            out.extend_from_slice(&[varint_tag(3), STATUS_ERROR]);
-        }
-        None if extras.is_ok => out.extend_from_slice(&[varint_tag(3), STATUS_OK]),
+    out.nested(15, |out| match &span.error {
+        Some(message) => _ = out.text(2, message).number(3, STATUS_ERROR),
+        None if extras.is_ok => _ = out.number(3, STATUS_OK),
         None => {}
     });
 }
 
-fn text_if_any(out: &mut Vec<u8>, field: u8, text: &str) {
+fn text_if_any(out: &mut Vec<u8>, field: u32, text: &str) {
     if !text.is_empty() {
-        bytes(out, field, text.as_bytes());
+        out.text(field, text);
     }
 }
 
-fn count_if_any(out: &mut Vec<u8>, field: u8, count: u32) {
+fn count_if_any(out: &mut Vec<u8>, field: u32, count: u32) {
     if count > 0 {
-        out.push(varint_tag(field));
-        varint(out, count.into());
+        out.number(field, count.into());
     }
 }
 
 #[inline(never)]
-fn attribute_list(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
+fn attribute_list<const FIELD: u32>(out: &mut Vec<u8>, attributes: &[Attribute]) {
     for (key, value) in attributes {
         // Only text is often long, and its lengths are known beforehand.
         if let Value::Text(text) = value {
             let value_len = field_len(text.len());
-            length_prefix(out, field, field_len(key.len()) + field_len(value_len));
-            bytes(out, 1, key.as_bytes());
-            length_prefix(out, 2, value_len);
-            bytes(out, 1, text.as_bytes());
+            out.length(FIELD, field_len(key.len()) + field_len(value_len));
+            out.text(1, key).length(2, value_len).text(1, text);
         } else {
-            nested(out, field, |out| {
-                bytes(out, 1, key.as_bytes());
-                nested(out, 2, |out| any_value(out, value));
-            });
+            out.nested(FIELD, |out| _ = out.text(1, key).nested(2, |out| any_value(out, value)));
         }
     }
 }
@@ -231,86 +203,27 @@ fn attribute_list(out: &mut Vec<u8>, field: u8, attributes: &[Attribute]) {
 #[inline(always)]
 fn any_value(out: &mut Vec<u8>, value: &Value) {
     match value {
-        Value::Text(text) => bytes(out, 1, text.as_bytes()),
-        Value::Bool(flag) => out.extend_from_slice(&[varint_tag(2), u8::from(*flag)]),
-        Value::Int(number) => {
-            out.push(varint_tag(3));
-            varint(out, *number as u64);
-        }
-        Value::Float(number) => {
-            out.push(fixed64_tag(4));
-            out.extend_from_slice(&number.to_le_bytes());
-        }
-        Value::List(items) => list(out, items),
-        Value::Map(entries) => nested(out, 6, |out| attribute_list(out, 1, entries)),
-        Value::Bytes(data) => bytes(out, 7, data),
-        Value::Empty => {}
-        Value::Triple(numbers) => nested(out, 5, |out| {
+        Value::Text(text) => out.text(1, text),
+        Value::Bool(flag) => out.raw(&[tag(2, VARINT), u8::from(*flag)]),
+        Value::Int(number) => out.number(3, *number as u64),
+        Value::Float(number) => out.fixed(4, number.to_bits()),
+        Value::List(items) => out.nested(5, |out| list(out, items)),
+        Value::Map(entries) => out.nested(6, |out| attribute_list::<1>(out, entries)),
+        Value::Bytes(data) => out.length(7, data.len()).raw(data),
+        Value::Empty => out,
+        Value::Triple(numbers) => out.nested(5, |out| {
             for number in numbers.map(u64::from) {
-                out.extend_from_slice(&[bytes_tag(1), 1 + varint_len(number) as u8, varint_tag(3)]);
-                varint(out, number);
+                out.raw(&[tag(1, BYTES), 1 + varint_len(number) as u8, tag(3, VARINT)])
+                    .varint(number);
             }
         }),
-    }
+    };
 }
 
 /// Apart, so that the recursion does not keep [`any_value`] from being inlined.
 #[inline(never)]
 fn list(out: &mut Vec<u8>, items: &[Value]) {
-    nested(out, 5, |out| items.iter().for_each(|item| nested(out, 1, |out| any_value(out, item))));
-}
-
-/// Leaves one byte for the length, and moves the body in the rarer case that it needs more.
-#[inline(always)]
-fn nested(out: &mut Vec<u8>, field: u8, body: impl FnOnce(&mut Vec<u8>)) {
-    out.extend_from_slice(&[bytes_tag(field), 0]);
-    let start = out.len();
-    body(out);
-    let len = out.len() - start;
-    out[start - 1] = len as u8;
-    if len >= 0x80 {
-        widen_length(out, start, len);
-    }
-}
-
-/// Makes room for a length of several bytes, where one was reserved before `start`.
-pub fn widen_length(out: &mut Vec<u8>, start: usize, len: usize) {
-    let width = varint_len(len as u64);
-    out.resize(out.len() + width - 1, 0);
-    out.copy_within(start..start + len, start + width - 1);
-    for (index, byte) in out[start - 1..][..width].iter_mut().enumerate() {
-        *byte = (len >> (7 * index)) as u8 & 0x7f | if index + 1 < width { 0x80 } else { 0 };
-    }
-}
-
-#[inline(always)]
-fn bytes(out: &mut Vec<u8>, field: u8, bytes: &[u8]) {
-    length_prefix(out, field, bytes.len());
-    out.extend_from_slice(bytes);
-}
-
-#[inline(always)]
-fn length_prefix(out: &mut Vec<u8>, field: u8, len: usize) {
-    if len < 0x80 {
-        out.extend_from_slice(&[bytes_tag(field), len as u8]);
-    } else {
-        out.push(bytes_tag(field));
-        varint(out, len as u64);
-    }
-}
-
-#[inline(always)]
-fn varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-#[inline(always)]
-fn varint_len(value: u64) -> usize {
-    (value | 1).ilog2() as usize / 7 + 1
+    items.iter().for_each(|item| _ = out.nested(1, |out| any_value(out, item)));
 }
 
 #[inline(always)]

@@ -94,8 +94,8 @@ impl Sink for Page {
             recent.add(resource, spans.iter().map(|span| &**span));
         }
         if self.title.is_none() {
-            let service = resource.attributes.iter().find(|(key, _)| key == keys::SERVICE_NAME);
-            self.title = service.and_then(|(_, name)| Some(name.as_text()?.to_string()));
+            let service = resource.attribute(keys::SERVICE_NAME);
+            self.title = service.and_then(|name| Some(name.as_text()?.to_string()));
         }
         self.snapshots.iter_mut().for_each(Snapshots::note_new_spans);
         // An engine that is behind may not tick for long.

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernspan_model::keys::ASYNC;
 use kernspan_model::{CallKind, ProcessKey, Processes, Resource, Role, Span, Text, Value, keys};
 use rustc_hash::FxHashSet;
 
@@ -29,15 +28,6 @@ pub enum DeviceLayout {
 }
 
 impl DeviceLayout {
-    /// Reads `KERNSPAN_PERFETTO_GPU`.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        match &*text.to_ascii_lowercase() {
-            "tracks" => Ok(Self::Tracks),
-            "slices" => Ok(Self::Slices),
-            _ => Err("tracks or slices".to_owned()),
-        }
-    }
-
     /// Adds to a `TrackEvent` the start of an arrow to the work that has `link`.
     fn begin_arrow(self, out: &mut Vec<u8>, link: u64) {
         match self {
@@ -68,6 +58,7 @@ struct Slice {
     instants: Range<usize>,
 }
 
+#[derive(Default)]
 pub(super) struct Encoder {
     layout: DeviceLayout,
     ids: Ids,
@@ -84,19 +75,7 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub fn new(layout: DeviceLayout) -> Self {
-        Self {
-            layout,
-            ids: Ids::new(),
-            keys: Processes::default(),
-            last_key: None,
-            processes: ProcessTracks::default(),
-            streams: Streams::default(),
-            launches: Launches::new(),
-            interned: Interned::default(),
-            slices: Vec::new(),
-            instants: Vec::new(),
-            bodies: Vec::new(),
-        }
+        Self { layout, ..Self::default() }
     }
 
     /// About how long the window will be.
@@ -140,7 +119,7 @@ impl Encoder {
                 Place::Stream { index: self.streams.index(&key, &work), correlation, launch_time }
             }
             Role::Call(CallKind::Launch) => self.launch(key.number, span),
-            _ if span.attribute(ASYNC) == Some(&Value::Bool(true)) => Place::Thread(0),
+            _ if span.attribute(keys::ASYNC) == Some(&Value::Bool(true)) => Place::Thread(0),
             _ => Place::Thread(span.thread),
         };
         if let Some(name) = span.attribute(keys::THREAD_NAME).and_then(Value::as_text) {
@@ -170,7 +149,7 @@ impl Encoder {
         let first = self.instants.len();
         for happening in span.events.iter().filter(|it| (1..=i64::MAX as u64).contains(&it.time)) {
             let (start, out) = (self.bodies.len(), &mut self.bodies);
-            match happening.attributes.iter().find(|(key, _)| key == "value") {
+            match happening.attributes.iter().find(|(key, _)| key == keys::SAMPLE_VALUE) {
                 _ if !is_counter => {
                     self.interned.named(out, &happening.name, &happening.attributes)
                 }
@@ -208,8 +187,8 @@ impl Encoder {
                 DeviceLayout::Slices => self.streams.describe_gpus(packets),
             }
             self.processes.end_window();
-            self.processes.forget_tracks();
-            self.streams.forget();
+            self.processes.evict_tracks();
+            self.streams.evict();
         }
         self.launches.end_window();
         self.interned.clear();

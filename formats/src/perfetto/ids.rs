@@ -8,11 +8,13 @@ pub(super) struct Ids {
     last: u64,
 }
 
-impl Ids {
-    pub fn new() -> Self {
+impl Default for Ids {
+    fn default() -> Self {
         Self { hasher: RandomState::new(), last: kernspan_probe::os::random_u64() >> 2 }
     }
+}
 
+impl Ids {
     /// The same for the same `key`.
     pub fn of(&self, key: impl Hash) -> u64 {
         (self.hasher.hash_one(key) >> 1).max(1)

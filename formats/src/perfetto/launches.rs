@@ -24,11 +24,13 @@ pub(super) struct Launches {
     awaited: FxHashSet<LaunchKey>,
 }
 
-impl Launches {
-    pub fn new() -> Self {
+impl Default for Launches {
+    fn default() -> Self {
         Self { recent: BoundedMap::new(GENERATION), awaited: FxHashSet::default() }
     }
+}
 
+impl Launches {
     pub fn add(&mut self, key: LaunchKey, launch: Launch) {
         self.awaited.remove(&key);
         self.recent.insert(key, launch);

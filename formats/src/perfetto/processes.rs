@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_model::ProcessKey;
-use kernspan_model::Text;
+use kernspan_model::{ProcessKey, Text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::Ids;
@@ -11,7 +10,7 @@ use super::lanes::{Extent, Lane, Lanes};
 use super::proto::{Fields, Packets, packet, track};
 
 /// Above every process id of Linux.
-const FIRST_MADE_UP_PID: u32 = 1 << 23;
+const FIRST_SYNTHETIC_PID: u32 = 1 << 23;
 
 struct Thread {
     lane: Lane,
@@ -38,12 +37,12 @@ pub(super) struct ProcessTracks {
 impl ProcessTracks {
     pub fn learn(&mut self, key: &ProcessKey, ids: &Ids) {
         let process = self.all.entry(key.number).or_insert_with(|| {
-            let own = key.pid.filter(|pid| (1..FIRST_MADE_UP_PID).contains(pid));
+            let own = key.pid.filter(|pid| (1..FIRST_SYNTHETIC_PID).contains(pid));
             Process {
                 uuid: ids.of(("process", key.number)),
                 pid: own
                     .filter(|pid| self.pids.insert(*pid))
-                    .unwrap_or(FIRST_MADE_UP_PID + key.number),
+                    .unwrap_or(FIRST_SYNTHETIC_PID + key.number),
                 name: String::new(),
                 is_described: false,
                 threads: FxHashMap::default(),
@@ -86,8 +85,8 @@ impl ProcessTracks {
         tracks
     }
 
-    /// Forgets all but their process ids. The tracks of threads get the same uuids again.
-    pub fn forget_tracks(&mut self) {
+    /// Evicts all but their process ids. The tracks of threads get the same uuids again.
+    pub fn evict_tracks(&mut self) {
         self.all.values_mut().for_each(|it| (it.threads, it.unthreaded) = Default::default());
     }
 }

@@ -1,57 +1,6 @@
 //! The few of Perfetto's messages that we write, by their field numbers.
 
-use prost::encoding::encode_varint;
-
-use crate::otlp::widen_length;
-
-/// Protobuf's fields, for any field number.
-pub(super) trait Fields {
-    fn tag(&mut self, field: u32, wire_type: u32) -> &mut Self;
-    fn number(&mut self, field: u32, value: u64) -> &mut Self;
-    fn fixed(&mut self, field: u32, value: u64) -> &mut Self;
-    fn text(&mut self, field: u32, text: &str) -> &mut Self;
-    fn nested<R>(&mut self, field: u32, body: impl FnOnce(&mut Self) -> R) -> &mut Self;
-}
-
-impl Fields for Vec<u8> {
-    #[inline]
-    fn tag(&mut self, field: u32, wire_type: u32) -> &mut Self {
-        encode_varint((field << 3 | wire_type).into(), self);
-        self
-    }
-
-    #[inline]
-    fn number(&mut self, field: u32, value: u64) -> &mut Self {
-        encode_varint(value, self.tag(field, 0));
-        self
-    }
-
-    #[inline]
-    fn fixed(&mut self, field: u32, value: u64) -> &mut Self {
-        self.tag(field, 1).extend_from_slice(&value.to_le_bytes());
-        self
-    }
-
-    #[inline]
-    fn text(&mut self, field: u32, text: &str) -> &mut Self {
-        encode_varint(text.len() as u64, self.tag(field, 2));
-        self.extend_from_slice(text.as_bytes());
-        self
-    }
-
-    #[inline]
-    fn nested<R>(&mut self, field: u32, body: impl FnOnce(&mut Self) -> R) -> &mut Self {
-        self.tag(field, 2).push(0);
-        let start = self.len();
-        body(self);
-        let len = self.len() - start;
-        self[start - 1] = len as u8;
-        if len >= 0x80 {
-            widen_length(self, start, len);
-        }
-        self
-    }
-}
+pub(super) use crate::protobuf::Fields;
 
 macro_rules! numbers {
     ($($message:ident { $($name:ident = $number:literal),+ })+) => {$(

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_model::{DeviceKey, DeviceWork, ProcessKey, keys};
-use kernspan_model::{Span, Value};
+use kernspan_model::{DeviceKey, DeviceWork, ProcessKey, Span, Value, keys};
 use rustc_hash::FxHashMap;
 
 use super::arguments::each_identifier;
@@ -31,7 +30,7 @@ pub(super) struct Streams {
     all: Vec<Stream>,
     indices: FxHashMap<Numbers, Vec<usize>>,
     gpus: FxHashMap<DeviceKey, (u64, String)>,
-    /// Counts the times that the streams were forgotten, after which the groups are new ones.
+    /// Counts the times that the streams were evicted, after which the groups are new ones.
     era: u32,
 }
 
@@ -163,7 +162,7 @@ impl Streams {
         self.all.iter_mut().flat_map(|it| &mut it.lanes.all).map(|lane| lane.end_window()).count()
     }
 
-    pub fn forget(&mut self) {
+    pub fn evict(&mut self) {
         (self.all, self.indices) = Default::default();
         self.era += 1;
     }
@@ -197,23 +196,16 @@ pub(super) fn gpu_event_body(out: &mut Vec<u8>, span: &Span, work: &DeviceWork<'
             });
         }
         for (key, value) in &span.attributes {
+            let argument = |out: &mut Vec<u8>, number| _ = out.text(2, key).number(3, number);
             match (&**key, value) {
                 (keys::GPU_GRID | keys::GPU_BLOCK, Value::Triple(sizes)) => {
                     out.nested(if key == keys::GPU_GRID { 1 } else { 2 }, |out| {
-                        (1..)
-                            .zip(sizes)
-                            .fold(out, |out, (field, it)| out.number(field, (*it).into()));
+                        (1..).zip(*sizes).for_each(|(field, it)| _ = out.number(field, it.into()))
                     })
                 }
-                (_, Value::Int(number)) => out.nested(3, |out| {
-                    out.text(2, key).number(3, *number as u64);
-                }),
-                (_, Value::Text(text)) => out.nested(3, |out| {
-                    out.text(2, key).text(6, text);
-                }),
-                (_, Value::Bool(flag)) => out.nested(3, |out| {
-                    out.text(2, key).number(3, (*flag).into());
-                }),
+                (_, Value::Int(number)) => out.nested(3, |out| argument(out, *number as u64)),
+                (_, Value::Bool(flag)) => out.nested(3, |out| argument(out, (*flag).into())),
+                (_, Value::Text(text)) => out.nested(3, |out| _ = out.text(2, key).text(6, text)),
                 _ => out,
             };
         }

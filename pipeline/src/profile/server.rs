@@ -66,15 +66,12 @@ impl ProfileSink {
 impl Sink for ProfileSink {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         for Client { connection, since, profiler, .. } in &mut self.clients {
-            let is_its = |(key, value): &(_, _)| {
-                key == keys::PROCESS_PID && *value == Value::Int(connection.pid.into())
-            };
             let is_new = |span: &&Span| match Role::of(span) {
                 Role::Work(work) => work.launch_time(span) >= *since,
                 _ => span.start >= *since,
             };
             if let Some(profiler) = profiler
-                && resource.attributes.iter().any(is_its)
+                && resource.attribute(keys::PROCESS_PID) == Some(&Value::Int(connection.pid.into()))
             {
                 profiler.add(resource, spans.iter().map(|span| &**span).filter(is_new));
             }

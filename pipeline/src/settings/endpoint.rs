@@ -10,7 +10,7 @@ use kernspan_probe::setting;
 
 use super::address::{self, Hints};
 use super::pairs;
-use super::variables::Variables;
+use super::variables::{Variables, one_of};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,6 +59,7 @@ pub(super) fn read(
         basic.set_sensitive(true);
         headers.entry(AUTHORIZATION).or_insert(basic);
     }
+    let is_gzip = one_of(&[("gzip", true), ("none", false)]);
     Ok(Some(Endpoint {
         dialer: Dialer::new(&address.url, address.protocol, &url, &files)?,
         url: address.url,
@@ -78,13 +79,5 @@ fn protocol(text: &str) -> Result<Protocol, String> {
         "http" | "httpproto" | "httpprotobuf" => Ok(Protocol::HttpProtobuf),
         "httpjson" => Ok(Protocol::HttpJson),
         _ => Err("grpc, http/protobuf or http/json".to_owned()),
-    }
-}
-
-fn is_gzip(text: &str) -> Result<bool, String> {
-    match text.to_ascii_lowercase().as_str() {
-        "gzip" => Ok(true),
-        "none" => Ok(false),
-        _ => Err("gzip or none".to_owned()),
     }
 }

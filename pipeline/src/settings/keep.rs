@@ -5,7 +5,7 @@ use kernspan_probe::setting;
 use kernspan_processors::SamplingPolicy;
 
 use super::tuning::{mebibytes, positive};
-use super::variables::Variables;
+use super::variables::{Variables, one_of};
 
 const BASELINE: f64 = 0.001;
 const MEMORY_MIB: usize = 128;
@@ -15,11 +15,7 @@ pub(crate) fn read(
     variables: Variables<'_>,
     detail_rate: Option<usize>,
 ) -> Result<Option<SamplingPolicy>, SettingsError> {
-    let is_slow = |text: &str| match text.to_ascii_lowercase().as_str() {
-        "all" => Ok(false),
-        "slow" => Ok(true),
-        _ => Err("all or slow".to_owned()),
-    };
+    let is_slow = one_of(&[("all", false), ("slow", true)]);
     if variables.get("KERNSPAN_KEEP").map(|mode| mode.parse(is_slow)).transpose()? != Some(true) {
         return Ok(None);
     }

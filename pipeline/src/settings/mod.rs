@@ -17,6 +17,12 @@ use kernspan_probe::setting;
 use variables::Variables;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+const NO_DESTINATION: &str =
+    "set KERNSPAN_OUTPUT or OTEL_EXPORTER_OTLP_ENDPOINT, or use `kernspan run`";
+const UNUSABLE: &str = "the receiver's settings are wrong, and KERNSPAN_OUTPUT is not set";
+
+/// A receiver, or else why there is none.
+type Receiver = Result<Endpoint, &'static str>;
 
 /// What the caller has chosen. What it leaves empty comes from the environment.
 #[derive(Default)]
@@ -61,22 +67,15 @@ impl Settings {
         Ok(timeout.unwrap_or(SHUTDOWN_TIMEOUT))
     }
 
-    /// The receiver of spans, or else why there is none.
-    pub(crate) fn traces_endpoint(&self) -> Result<Result<Endpoint, &'static str>, SettingsError> {
+    pub(crate) fn traces_endpoint(&self) -> Result<Receiver, SettingsError> {
         let names = self.variables()?.get("OTEL_TRACES_EXPORTER");
         // The program's own exporter reads the same variables, and would deliver each span again.
         let is_wanted = self.endpoint.is_some()
             || self.adapters.is_empty() && names.is_none_or(|names| names_otlp(&names));
-        Ok(match is_wanted.then(|| self.receiver(Signal::Traces)).transpose()? {
-            Some(Receiver::Usable(endpoint)) => Ok(*endpoint),
-            Some(Receiver::Unset) => {
-                Err("set KERNSPAN_OUTPUT or OTEL_EXPORTER_OTLP_ENDPOINT, or use `kernspan run`")
-            }
-            Some(Receiver::Unusable) => {
-                Err("the receiver's settings are wrong, and KERNSPAN_OUTPUT is not set")
-            }
-            None => Err("OTEL_TRACES_EXPORTER is not otlp, and KERNSPAN_OUTPUT is not set"),
-        })
+        if !is_wanted {
+            return Ok(Err("OTEL_TRACES_EXPORTER is not otlp, and KERNSPAN_OUTPUT is not set"));
+        }
+        self.receiver(Signal::Traces, Ok(Err(NO_DESTINATION)))
     }
 
     /// Whether `OTEL_LOG_LEVEL` allows the line at the start.
@@ -105,12 +104,14 @@ impl Settings {
 
     /// No default stands in for a bad address or certificate: that would send spans to another host,
     /// or with less protection.
-    fn receiver(&self, signal: Signal) -> Result<Receiver, SettingsError> {
+    fn receiver(
+        &self,
+        signal: Signal,
+        if_unset: Result<Receiver, SettingsError>,
+    ) -> Result<Receiver, SettingsError> {
         match endpoint::read(self.variables()?, signal, self.endpoint.as_deref()) {
-            Ok(endpoint) => Ok(endpoint.map_or(Receiver::Unset, |it| Receiver::Usable(it.into()))),
-            Err(error) => {
-                error.go_on("nothing is sent to that receiver").map(|()| Receiver::Unusable)
-            }
+            Ok(endpoint) => endpoint.map_or(if_unset, |endpoint| Ok(Ok(endpoint))),
+            Err(error) => error.go_on("nothing is sent to that receiver").map(|()| Err(UNUSABLE)),
         }
     }
 
@@ -123,21 +124,10 @@ impl Settings {
         if !flag.unwrap_or_else(names_otlp) {
             return Ok(None);
         }
-        match self.receiver(Signal::Metrics)? {
-            Receiver::Usable(endpoint) => Ok(Some(*endpoint)),
-            Receiver::Unset if flag.is_some() => Err(SettingsError::new(
-                "metrics need a receiver: set OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_EXPORTER_OTLP_METRICS_ENDPOINT".to_owned(),
-            )),
-            Receiver::Unset | Receiver::Unusable => Ok(None),
-        }
+        let cure = "metrics need a receiver: set OTEL_EXPORTER_OTLP_ENDPOINT or OTEL_EXPORTER_OTLP_METRICS_ENDPOINT";
+        let if_unset = flag.map_or(Ok(Err(cure)), |_| Err(SettingsError::new(cure.to_owned())));
+        Ok(self.receiver(Signal::Metrics, if_unset)?.ok())
     }
-}
-
-enum Receiver {
-    Usable(Box<Endpoint>),
-    /// A lenient setting of it is bad, and a warning has said so.
-    Unusable,
-    Unset,
 }
 
 /// Reads `OTEL_LOG_LEVEL`.

@@ -8,7 +8,7 @@ use kernspan_formats::{DeviceLayout, FileOptions};
 use kernspan_probe::setting::{self, cap, count};
 use kernspan_processors::{ChainOptions, SpanLimits};
 
-use super::variables::Variables;
+use super::variables::{Variables, one_of};
 
 const QUEUE_MIB: usize = 128;
 const METRICS_INTERVAL: Duration = Duration::from_secs(60);
@@ -39,8 +39,8 @@ impl Tuning {
             _ => Err(format!("{MIN_TRACE_SPANS} or more, or 0 for no cap")),
         };
         let (limits, queue) = (limits(variables), queue(variables));
-        let device_layout =
-            variables.tuning("KERNSPAN_PERFETTO_GPU", DeviceLayout::parse).unwrap_or_default();
+        let layouts = one_of(&[("tracks", DeviceLayout::Tracks), ("slices", DeviceLayout::Slices)]);
+        let device_layout = variables.tuning("KERNSPAN_PERFETTO_GPU", layouts).unwrap_or_default();
         Self {
             output_bytes: capped("KERNSPAN_OUTPUT_MIB", OUTPUT_MIB)
                 .map(|mib| mebibytes(mib) as u64),
@@ -104,11 +104,7 @@ fn batching(variables: Variables<'_>, queue: QueuePolicy) -> Batching {
 }
 
 pub(crate) fn metrics_schedule(variables: Variables<'_>) -> Schedule {
-    let is_delta = |text: &str| match text.to_ascii_lowercase().as_str() {
-        "cumulative" => Ok(false),
-        "delta" | "lowmemory" => Ok(true),
-        _ => Err("cumulative, delta or lowmemory".to_owned()),
-    };
+    let is_delta = one_of(&[("cumulative", false), ("delta", true), ("lowmemory", true)]);
     let interval = variables.tuning("OTEL_METRIC_EXPORT_INTERVAL", setting::timeout);
     let is_delta = variables.tuning("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", is_delta);
     Schedule { interval: interval.unwrap_or(METRICS_INTERVAL), is_delta: is_delta.unwrap_or(false) }

@@ -110,3 +110,14 @@ fn can_be_chosen(name: &str) -> bool {
     });
     OTHERS.contains(&name) || option.is_some_and(|option| OTLP_OPTIONS.contains(&option))
 }
+
+/// A parser for a value that is one of some words, in any case.
+pub(crate) fn one_of<T: Copy>(words: &[(&str, T)]) -> impl FnOnce(&str) -> Result<T, String> {
+    move |text| {
+        let found = words.iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let words = Vec::from_iter(words.iter().map(|(word, _)| *word));
+            format!("{} or {}", words[..words.len() - 1].join(", "), words[words.len() - 1])
+        })
+    }
+}

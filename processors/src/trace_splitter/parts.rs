@@ -267,17 +267,9 @@ impl Parts {
         };
         let previous = SpanContext { span: shared.ids.u64(1..), ..hook };
         let part = Part::new(number, root, previous, span, shared.now);
-        let forward_link = Span {
-            context: previous,
-            trace_state: span.trace_state.clone(),
-            parent: hook.span,
-            scope: MADE_UP_SCOPE.into(),
-            name: "continued in the linked trace".into(),
-            start: span.start,
-            end: span.start,
-            links: vec![part.link("next", root)],
-            ..Span::default()
-        };
+        let (name, links) = ("continued in the linked trace".into(), vec![part.link("next", root)]);
+        let forward_link = part.synthetic(0, hook.span, name, [span.start; 2]);
+        let forward_link = Span { context: previous, links, ..forward_link };
         next.process(&self.resource, &forward_link, Origin::Synthetic);
         self.newest = (number, root);
         self.open.push(part);
