@@ -8,62 +8,44 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use kernspan_engine::Sink;
+use kernspan_formats::MessageQueue;
 use kernspan_model::{Attribute, Parentage, Resource, Span, Value, keys};
 use opentelemetry::trace::{self as otel, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{Array, InstrumentationScope, KeyValue};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanExporter, SpanLinks};
 
-use crate::delivery::{Delivery, Failure, Transport};
-use crate::pipeline::{Batching, Pipeline};
-use crate::shape::{Shaped, Shaping};
-use kernspan_formats::otlp::Protobuf;
+use crate::delivery::{self, Failure, Transport};
+use crate::queue::QueuePolicy;
 
-/// The part of [`SpanExporter`] that is used, in a form that can be boxed.
-trait AnyExporter: Send {
-    fn export_for(
-        &mut self,
-        resource: Option<&opentelemetry_sdk::Resource>,
-        spans: Vec<SpanData>,
-    ) -> OTelSdkResult;
-}
-
-impl<E: SpanExporter> AnyExporter for E {
-    fn export_for(
-        &mut self,
-        resource: Option<&opentelemetry_sdk::Resource>,
-        spans: Vec<SpanData>,
-    ) -> OTelSdkResult {
-        resource.inspect(|resource| self.set_resource(resource));
-        // With no runtime, as in the SDK's batch processor: a blocking client panics inside one.
-        futures_executor::block_on(self.export(spans))?;
-        self.force_flush()
-    }
-}
+/// Exports spans, after setting the resource if it has changed.
+type Export = dyn FnMut(Option<opentelemetry_sdk::Resource>, Vec<SpanData>) -> OTelSdkResult + Send;
 
 /// A program's own exporter, as a destination.
 pub struct Adapter {
-    exporter: Box<dyn AnyExporter>,
+    export: Box<Export>,
     /// The one that the exporter was last given.
     resource: Option<Arc<Resource>>,
 }
 
 impl Adapter {
-    pub(crate) const NAME: &str = "the program's span exporter";
+    /// Its name in messages.
+    pub const NAME: &str = "the program's span exporter";
 
     /// Takes over `exporter`.
-    pub fn new(exporter: impl SpanExporter + 'static) -> Self {
-        Self { exporter: Box::new(exporter), resource: None }
+    pub fn new(mut exporter: impl SpanExporter + 'static) -> Self {
+        let export = move |resource: Option<_>, spans| {
+            resource.inspect(|resource| exporter.set_resource(resource));
+            // With no runtime, as in the SDK's batch processor: a blocking client panics inside one.
+            futures_executor::block_on(exporter.export(spans))?;
+            exporter.force_flush()
+        };
+        Self { export: Box::new(export), resource: None }
     }
 
-    pub(crate) fn into_sink(
-        self,
-        shaping: Shaping,
-        batching: Batching,
-    ) -> io::Result<Box<dyn Sink>> {
-        let delivery = Delivery::start(Self::NAME.to_owned(), vec![self], batching.delivery)?;
-        Ok(Shaped::sink(shaping, Pipeline::<Protobuf>::new(delivery, batching)))
+    /// Starts the thread that calls it. The queue takes protobuf requests.
+    pub fn start(self, policy: QueuePolicy) -> io::Result<Arc<dyn MessageQueue>> {
+        delivery::start(Self::NAME.to_owned(), vec![self], policy)
     }
 }
 
@@ -82,7 +64,7 @@ impl Transport for Adapter {
         });
         self.resource = resource;
         // An exporter does its own retrying.
-        self.exporter.export_for(changed.as_ref(), batch).map_err(Failure::give_up)
+        (self.export)(changed, batch).map_err(Failure::give_up)
     }
 }
 

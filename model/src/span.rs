@@ -291,6 +291,12 @@ impl Span {
         self.scope == keys::GPU_SCOPE && self.attribute(keys::GPU_OP).is_some()
     }
 
+    /// Whether it is known to have no children: device work and vendors' API calls have none.
+    #[inline]
+    pub fn is_leaf(&self) -> bool {
+        self.parent != 0 && (self.scope == keys::GPU_SCOPE || self.scope == keys::API_SCOPE)
+    }
+
     /// About how much memory a copy of it holds.
     pub fn bytes(&self) -> usize {
         let events = self.events.iter().map(|it| 64 + owned(&it.name) + weight(&it.attributes));
@@ -330,6 +336,13 @@ fn weight(attributes: &[Attribute]) -> usize {
 pub struct Resource {
     /// Its attributes, each key once.
     pub attributes: Vec<Attribute>,
+}
+
+impl Resource {
+    /// The value of an attribute.
+    pub fn attribute(&self, key: &str) -> Option<&Value> {
+        self.attributes.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
 }
 
 /// How many attributes, and events, a span can gather. Exporters have lower limits of their own.

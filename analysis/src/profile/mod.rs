@@ -10,11 +10,12 @@ mod tree;
 
 use std::sync::Arc;
 
-use kernspan_model::{Counts, Resource, Span, Text, Value, keys};
+use kernspan_model::{
+    CallKind, Counts, DeviceWork, ProcessKey, Processes, Resource, Role, Span, Text, Value, keys,
+};
 
 use devices::Devices;
 use gaps::Activity;
-use kernspan_model::{CallKind, DeviceWork, ProcessKey, Processes, Role};
 pub(crate) use launches::Launches;
 use rows::Rows;
 use tree::Tree;
@@ -30,7 +31,7 @@ impl Window {
     pub const FILE: Self = Self(7 << 17);
 }
 
-/// Spans that say something is amiss.
+/// How many spans show each kind of defect in the recording.
 #[derive(Default)]
 struct Flaws {
     impossible_times: u64,
@@ -103,7 +104,7 @@ impl Profiler {
         }
     }
 
-    /// Hears the counts so far, whose losses make the report incomplete.
+    /// Takes the counts so far, whose losses make the report incomplete.
     pub fn set_counts(&mut self, counts: &Counts) {
         self.counts = *counts;
     }

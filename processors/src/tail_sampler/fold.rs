@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_engine::Release;
+use kernspan_model::Release;
 use kernspan_model::keys::BATCH_STEPS;
 use kernspan_model::tree::{nearest, parents};
 use kernspan_model::{

@@ -18,9 +18,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_engine::{Departures, Release, Retention, Traced, Urgency};
 use kernspan_model::tree::TreeNode;
-use kernspan_model::{Resource, Span, SpanKind, TraceId};
+use kernspan_model::{Departures, Release, Resource, Span, SpanKind, TailSampling, TraceId, Traced, Urgency};
 use kernspan_probe::warn;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -52,7 +51,7 @@ impl TailSampler {
         self.open_bytes + self.steps.bytes() + self.ended.len() * size_of::<Ended>()
     }
 
-    /// [`Retention::advance`], at a time of the caller's choosing.
+    /// [`TailSampling::advance`], at a time of the caller's choosing.
     pub fn advance_to(
         &mut self,
         now: Instant,
@@ -296,7 +295,7 @@ impl TailSampler {
     }
 }
 
-impl Retention for TailSampler {
+impl TailSampling for TailSampler {
     fn take(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>], release: Release<'_>) {
         for span in spans {
             self.hold(resource, span, release);

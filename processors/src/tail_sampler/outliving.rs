@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use kernspan_engine::Release;
 use kernspan_model::tree::{TreeNode, nearest, parents};
-use kernspan_model::{PackedSpan, SpanKind, TraceId};
+use kernspan_model::{PackedSpan, Release, SpanKind, TraceId};
 use rustc_hash::FxHashSet;
 
 use super::fold;

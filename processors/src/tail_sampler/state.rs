@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::OnlineExplainer;
-use kernspan_engine::Release;
+use kernspan_model::Release;
 use kernspan_model::tree::TreeNode;
 use kernspan_model::{
     BoundedMap, PackedSpan, Resource, SpanKind, SpanTemplates, TraceId, Value, keys, set_attribute,

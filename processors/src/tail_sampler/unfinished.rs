@@ -3,8 +3,7 @@
 
 use std::cell::OnceCell;
 
-use kernspan_engine::Traced;
-use kernspan_model::TraceId;
+use kernspan_model::{TraceId, Traced};
 use rustc_hash::FxHashSet;
 
 /// It asks the engine only when it is asked itself, and then once.
