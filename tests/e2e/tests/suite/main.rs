@@ -14,6 +14,7 @@ mod explain;
 mod handoff;
 mod harm;
 mod help;
+mod imports;
 mod itt_api;
 mod itt_in;
 mod itt_out;
