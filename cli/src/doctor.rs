@@ -3,7 +3,6 @@
 use std::ffi::CString;
 use std::io::{self, Write};
 
-use kernspan_device::{cuda, level_zero, opencl};
 use kernspan_exporter::Settings;
 use kernspan_itt::COLLECTOR_VARIABLE;
 use kernspan_probe::{clock, dynamic, os, printable};
@@ -34,10 +33,8 @@ impl Doctor {
         let endpoint = endpoint(&Settings { endpoint: self.endpoint, ..Settings::default() });
         show("clock", "slow", clock());
         let mut is_well = show("ITT", "failed", itt());
-        show("Level Zero", "missing", level_zero::survey::loader());
-        show("PTI", "missing", level_zero::survey::pti());
-        show("CUPTI", "missing", cuda::survey());
-        show("OpenCL", "missing", opencl::survey());
+        kernspan_device::checks()
+            .for_each(|(subject, check)| _ = show(subject, "missing", check()));
         if let Some(finding) = endpoint {
             is_well &= show("endpoint", "failed", finding);
         }

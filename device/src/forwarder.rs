@@ -1,77 +1,64 @@
-//! Has CUDA, NVTX and OpenCL call this executable when they start.
+//! The forwarder: a small library, loaded from memory, that passes a runtime's calls on to this
+//! executable. Runtimes find a tool with `dlopen`, which cannot open an executable.
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
-use std::sync::Once;
+use std::env;
+use std::ffi::{CString, c_int};
+use std::sync::LazyLock;
 
-use kernspan_cuda_sys::nvtx::InitializeInjection;
-use kernspan_cuda_sys::nvtx_payload;
-use kernspan_opencl_sys::{GetLayerInfo, InitLayer};
-use kernspan_probe::dynamic::{self, Library};
+use kernspan_probe::dynamic::{Library, is_our_collector};
 use kernspan_probe::process::ENGINE_VARIABLE;
 use kernspan_probe::{os, warn};
 
-use crate::{cuda, nvtx, opencl};
+use crate::tool_variable::ToolVariable;
+use crate::vendors;
 
 const SONAME: &str = env!("FORWARDER_SONAME");
-const FORWARDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/forwarder.so"));
+const FORWARDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/forwarder.c.so"));
 
 /// Child processes inherit the variables. They find no library of that name, and go on without.
 pub(crate) fn install() {
-    static INSTALLED: Once = Once::new();
-    INSTALLED.call_once(|| {
-        let mut loaded = None;
-        for (variable, lost) in
-            [(cuda::TOOL_VARIABLE, "CUDA work is"), (nvtx::TOOL_VARIABLE, "NVTX ranges are")]
+    let loaded = LazyLock::new(load);
+    for variable in vendors::tool_variables() {
+        let given = env::var_os(variable.name()).unwrap_or_default();
+        if env::split_paths(&given)
+            .any(|it| it.as_os_str() != SONAME && is_our_collector(it.as_ref()))
         {
-            let tool = std::env::var_os(variable).filter(|tool| tool != SONAME);
-            let rival = cuda::reason_to_stay_out(None).filter(|_| variable == cuda::TOOL_VARIABLE);
-            let outcome = match (tool, rival) {
-                (Some(tool), _) if dynamic::is_our_collector(&tool) => Ok(()),
-                // The launcher has said so.
-                (Some(_), _) | (_, Some(_)) if std::env::var_os(ENGINE_VARIABLE).is_some() => {
-                    Ok(())
-                }
-                (Some(tool), _) => {
-                    Err(format!("{variable} names another tool, \"{}\"", tool.display()))
-                }
-                (None, Some(reason)) => Err(reason.to_owned()),
-                (None, None) => loaded
-                    .get_or_insert_with(load)
-                    .clone()
-                    .map(|()| os::add_variable(variable, SONAME)),
-            };
-            if let Err(reason) = outcome {
-                warn(format_args!("{lost} not traced: {reason}"));
+            continue;
+        }
+        match variable.value(SONAME.as_ref(), None).map(|value| (value, &*loaded, variable)) {
+            Ok((value, Ok(()), _)) => os::set_variable(variable.name(), &value),
+            Ok((_, Err(reason), ToolVariable::Single { subject, .. })) => {
+                warn(format_args!("{subject} not traced: {reason}"));
             }
+            // A loader that starts without our layer is reported then.
+            Ok((_, Err(_), ToolVariable::List(_))) => {}
+            // The launcher has already warned.
+            Err(_) if is_launched() => {}
+            Err(warning) => warn(warning),
         }
-        let layers = std::env::var_os(opencl::LAYERS_VARIABLE).unwrap_or_default();
-        let names = || std::env::split_paths(&layers).map(PathBuf::into_os_string);
-        let has_launchers = names().any(|name| name != SONAME && dynamic::is_our_collector(&name));
-        // If this fails, a loader that starts is reported.
-        if !has_launchers && loaded.unwrap_or_else(load).is_ok() {
-            let others = names().filter(|name| !name.is_empty() && name != SONAME);
-            let list: Vec<_> = others.chain([SONAME.into()]).collect();
-            os::set_variable(opencl::LAYERS_VARIABLE, &list.join(OsStr::new(":")));
-        }
-    });
+    }
+}
+
+fn is_launched() -> bool {
+    env::var_os(ENGINE_VARIABLE).is_some()
 }
 
 fn load() -> Result<(), String> {
     let library = Library::from_bytes(FORWARDER)?;
-    // SAFETY: `forwarder.c` defines the symbols as such pointers.
-    unsafe {
-        *library.symbol::<*mut extern "C" fn() -> i32>(c"kernspan_cuda_target")? =
-            cuda::initialize_injection;
-        *library.symbol::<*mut InitializeInjection>(c"kernspan_nvtx_target")? =
-            nvtx::collector::initialize_injection;
-        *library.symbol::<*mut nvtx_payload::InitializeInjection>(
-            c"kernspan_nvtx_extension_target",
-        )? = nvtx::collector::initialize_extension;
-        *library.symbol::<*mut GetLayerInfo>(c"kernspan_layer_info_target")? = opencl::layer_info;
-        *library.symbol::<*mut InitLayer>(c"kernspan_init_layer_target")? = opencl::init_layer;
-        *library.symbol::<*mut extern "C" fn() -> i32>(c"kernspan_deinit_layer_target")? =
-            opencl::deinit_layer;
+    macro_rules! set_targets {
+        ($($name:ident($($argument:ident: $type:ty),*) else $status:literal => $function:path;)*) => {$({
+            unsafe extern "C" fn target($($argument: $type),*) -> c_int {
+                // Under the launcher, the copy to drain is the injected library's.
+                kernspan_probe::contain_panic(|| (!is_launched()).then(vendors::share_drain));
+                // SAFETY: the runtime passes what this entry point takes.
+                #[allow(unused_unsafe)]
+                unsafe { $function($($argument),*) }
+            }
+            let name = CString::new(concat!(stringify!($name), "_target")).unwrap_or_default();
+            // SAFETY: the build script defines the symbol as a pointer to a function.
+            unsafe { *library.symbol::<*mut *const ()>(&name)? = target as *const () };
+        })*};
     }
+    crate::entry_points!(set_targets);
     Ok(())
 }

@@ -1,5 +1,8 @@
 //! What kind of thing a span is, by the conventions of its scope and attributes.
 
+pub use kernspan_probe::CallRole as CallKind;
+use kernspan_probe::DeviceApi;
+
 use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
 use crate::{Span, Text, Value, keys};
 
@@ -23,45 +26,16 @@ impl<'a> Role<'a> {
     pub fn of(span: &'a Span) -> Self {
         match &*span.scope {
             GPU_SCOPE => DeviceWork::of(span).map_or(Self::Unmarked, Self::Work),
-            API_SCOPE => Self::Call(CallKind::of(span)),
+            API_SCOPE => Self::Call(call_kind(span)),
             COUNTER_SCOPE => Self::Counter,
             _ => Self::Marker,
         }
     }
 }
 
-/// What a call of a vendor's API is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallKind {
-    /// It gives a device work.
-    Launch,
-    /// It blocks until work is done.
-    Wait,
-    /// It asks whether work is done.
-    Poll,
-    /// Anything else.
-    Other,
-}
-
-impl CallKind {
-    fn of(span: &Span) -> Self {
-        match span.attribute(keys::GPU_CALL).and_then(Value::as_text).map(|text| &**text) {
-            Some("launch") => Self::Launch,
-            Some("wait") => Self::Wait,
-            Some("poll") => Self::Poll,
-            _ => Self::Other,
-        }
-    }
-
-    /// As `gpu.call` has it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Launch => "launch",
-            Self::Wait => "wait",
-            Self::Poll => "poll",
-            Self::Other => "other",
-        }
-    }
+fn call_kind(span: &Span) -> CallKind {
+    let name = span.attribute(keys::GPU_CALL).and_then(Value::as_text).map(|text| &**text);
+    CallKind::ALL.into_iter().find(|kind| Some(kind.name()) == name).unwrap_or(CallKind::Other)
 }
 
 /// The `gpu.*` attributes of device work, gathered in one pass over them.
@@ -131,13 +105,8 @@ impl<'a> DeviceWork<'a> {
 
     /// The API as its makers write it.
     pub fn api_title(&self) -> &'a str {
-        match self.api {
-            "cuda" => "CUDA",
-            "level_zero" => "Level Zero",
-            "opencl" => "OpenCL",
-            "" => "GPU",
-            other => other,
-        }
+        let known = DeviceApi::ALL.iter().map(|api| api.info()).find(|api| api.name == self.api);
+        known.map_or(if self.api.is_empty() { "GPU" } else { self.api }, |api| api.title)
     }
 
     /// Its stream, or else its hardware queue, as a title.

@@ -1,24 +1,7 @@
 //! The records of device work and of the calls behind it, the same for every vendor.
 
+use crate::device_api::DeviceApi;
 use crate::record::Words;
-
-/// The interface that launched the work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeviceApi {
-    /// Intel's Level Zero.
-    #[default]
-    LevelZero,
-    /// NVIDIA's CUDA.
-    Cuda,
-    /// OpenCL, of any vendor.
-    OpenCl,
-}
-
-impl DeviceApi {
-    fn from_word(word: u32) -> Option<Self> {
-        [Self::LevelZero, Self::Cuda, Self::OpenCl].get(word as usize).copied()
-    }
-}
 
 /// The kind of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -123,7 +106,7 @@ impl DeviceWork {
         let [grid, block] = [0, 1].map(|side| [x[side], y[side], z[side]]);
         let [queue, has_queue] = halves(words[6][1]);
         Some(Self {
-            api: DeviceApi::from_word(api)?,
+            api: *DeviceApi::ALL.get(api as usize)?,
             op: *[DeviceOp::Kernel, DeviceOp::Copy, DeviceOp::Fill, DeviceOp::Graph]
                 .get(op as usize)?,
             device,
@@ -154,6 +137,22 @@ pub enum CallRole {
     Poll,
     /// It gives the device no work, but may take long, as allocating and compiling do.
     Other,
+}
+
+impl CallRole {
+    /// Every role, indexed by its number in a record.
+    pub const ALL: [Self; 4] = [Self::Launch, Self::Wait, Self::Poll, Self::Other];
+
+    /// The value of the `gpu.call` attribute.
+    #[inline]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Launch => "launch",
+            Self::Wait => "wait",
+            Self::Poll => "poll",
+            Self::Other => "other",
+        }
+    }
 }
 
 /// A call of the vendor's API, or a run of polls. Times are as in [`DeviceWork`].
@@ -190,10 +189,9 @@ impl DeviceCall {
     }
 
     pub(crate) fn unpack(&[ids, [start_ns, end_ns]]: &[Words; Self::RECORDS]) -> Option<Self> {
-        const ROLES: [CallRole; 4] =
-            [CallRole::Launch, CallRole::Wait, CallRole::Poll, CallRole::Other];
         let [[kind, repeats], [thread, correlation]] = ids.map(halves);
-        let (api, role) = (DeviceApi::from_word(kind >> 16)?, *ROLES.get(kind as u16 as usize)?);
+        let api = *DeviceApi::ALL.get(kind as usize >> 16)?;
+        let role = *CallRole::ALL.get(kind as u16 as usize)?;
         Some(Self { api, role, repeats, thread, correlation, start_ns, end_ns })
     }
 }

@@ -11,6 +11,7 @@ mod context;
 mod context_cache;
 pub mod control;
 mod device;
+mod device_api;
 pub mod domains;
 pub mod handoff;
 mod ids;
@@ -43,7 +44,8 @@ mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
 pub use context_cache::ContextCache;
-pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
+pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
+pub use device_api::{ApiInfo, DeviceApi};
 pub use host::{keeping_errno, thread_is_ending, warn};
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};

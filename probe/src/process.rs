@@ -15,7 +15,7 @@ use crate::resource::Source;
 use crate::segment::{Header, Segment};
 use crate::trace_state::Ring;
 use crate::writer::Slot;
-use crate::{FlushReport, Loss, SpanContext, host};
+use crate::{DeviceApi, FlushReport, Loss, SpanContext, host};
 
 /// Names the launcher's engine in the environment of the processes that it serves.
 pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
@@ -35,7 +35,7 @@ pub(crate) const DEVICES_ACTIVE: u32 = 1 << 31;
 pub(crate) struct Table {
     /// [`OFF`], [`UNSETTLED`], or a number that changes with each segment.
     pub epoch: AtomicU64,
-    /// One bit for each [`Claim`], and [`DEVICES_ACTIVE`].
+    /// One bit for each API that has had a [`claim`], and [`DEVICES_ACTIVE`].
     pub claims: AtomicU32,
     /// Null, or what [`on_drain`] was given.
     pub drain: AtomicPtr<()>,
@@ -175,18 +175,9 @@ pub fn detach() {
     (owner().detach)();
 }
 
-/// A vendor library, of which one copy of the probe at most may be the client.
-#[derive(Clone, Copy, Debug)]
-pub enum Claim {
-    /// Intel's PTI.
-    LevelZero,
-    /// NVIDIA's CUPTI.
-    Cuda,
-}
-
-/// True for the first caller in the process.
-pub fn claim(claim: Claim) -> bool {
-    let bit = 1 << claim as u32;
+/// True for the first caller in the process: a vendor's profiling library serves only one client.
+pub fn claim(api: DeviceApi) -> bool {
+    let bit = 1 << api as u32;
     owner().claims.fetch_or(bit, Relaxed) & bit == 0
 }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use kernspan_cuda_sys::cupti;
 use kernspan_probe::{contain_panic, process};
@@ -21,7 +21,7 @@ struct Pool {
 
 fn pool() -> MutexGuard<'static, Pool> {
     static POOL: Mutex<Pool> = Mutex::new(Pool { lent: Vec::new(), spare: Vec::new() });
-    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::common::lock(&POOL)
 }
 
 pub(super) unsafe extern "C" fn requested(

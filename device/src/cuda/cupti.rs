@@ -50,7 +50,7 @@ pub(super) struct Cupti {
 static OURS: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn now() -> u64 {
-    if OURS.load(Ordering::Relaxed) { monotonic_ns() } else { crate::wall_clock_ns() }
+    if OURS.load(Ordering::Relaxed) { monotonic_ns() } else { crate::common::wall_clock_ns() }
 }
 
 impl Cupti {

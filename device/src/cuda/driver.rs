@@ -64,7 +64,7 @@ fn describe(device: c_int) -> Option<[u32; 2]> {
     };
     let name = CStr::from_bytes_until_nul(&name).ok().filter(|_| statuses == [SUCCESS; 2])?;
     // As nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
-    let uuid = format!("GPU-{}", crate::uuid_text(uuid));
+    let uuid = format!("GPU-{}", crate::common::uuid_text(uuid));
     Some([name.to_bytes(), uuid.as_bytes()].map(|text| Name::intern(text).id))
 }
 
@@ -115,7 +115,7 @@ fn call(name: &CStr) {
     unsafe { function::<unsafe extern "C" fn() -> u32>(name).map(|function| function()) };
 }
 
-pub(crate) fn synchronize() {
+pub(super) fn synchronize() {
     in_each_context(|| call(c"cuCtxSynchronize"));
 }
 

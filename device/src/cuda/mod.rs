@@ -13,26 +13,61 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use kernspan_probe::dynamic::Library;
-use kernspan_probe::process::{self, Claim};
-use kernspan_probe::{contain_panic, os, warn};
+use kernspan_probe::dynamic::{Library, is_our_collector};
+use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
 
-use crate::rivals::{self, Watch, Watched};
+use crate::common::{exit_deadline, warn_host_only};
+use crate::nvtx::TOOL_VARIABLE as NVTX_VARIABLE;
+use crate::profiler_handover::{self, SingleClient};
+use crate::tool_variable::ToolVariable;
+use crate::vendor::{Check, Vendor};
 use cupti::Cupti;
 pub use driver::set_profiling;
-pub(crate) use driver::synchronize;
 
 /// Names the library that the CUDA driver loads when it starts.
-pub const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";
+const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// `kernels` or `replays`: what a replay of a graph becomes.
 pub const GRAPHS_VARIABLE: &str = "KERNSPAN_CUDA_GRAPHS";
 
 /// CUPTI, from just before it is first called.
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
 
+pub(crate) struct Cuda;
+
+impl Vendor for Cuda {
+    const TOOL_VARIABLES: &[ToolVariable] = &[
+        ToolVariable::Single { name: TOOL_VARIABLE, subject: "CUDA work is", conflict },
+        ToolVariable::Single {
+            name: NVTX_VARIABLE,
+            subject: "NVTX ranges are",
+            conflict: |_| None,
+        },
+    ];
+    const CHECKS: &[Check] = &[("CUPTI", check_cupti)];
+
+    fn start() {
+        let other_tool = std::env::var_os(TOOL_VARIABLE).filter(|tool| !is_our_collector(tool));
+        flusher::wake(exit_deadline());
+        if driver::is_initialised() && other_tool.is_none() {
+            start(true);
+        }
+    }
+
+    fn drain(deadline: Instant) {
+        flusher::flush(deadline);
+    }
+
+    fn synchronize(is_forwarded: bool) {
+        // Any copy can ask the driver.
+        if !is_forwarded {
+            driver::synchronize();
+        }
+    }
+}
+
 /// Why [`TOOL_VARIABLE`] must be left unset, though it is free: Nsight Compute refuses to run a
 /// program that has it. `program` is the one about to be started, if any.
-pub fn reason_to_stay_out(program: Option<&Path>) -> Option<&'static str> {
+fn conflict(program: Option<&Path>) -> Option<&'static str> {
     let is_nsight =
         |program: &Path| ["ncu", "nv-nsight-cu-cli"].iter().any(|name| program.ends_with(name));
     let is_under_nsight = std::env::var_os("NV_COMPUTE_PROFILER_PERFWORKS_DIR").is_some();
@@ -42,30 +77,16 @@ pub fn reason_to_stay_out(program: Option<&Path>) -> Option<&'static str> {
 
 /// `InitializeInjection`, which the driver calls inside `cuInit`.
 pub extern "C" fn initialize_injection() -> i32 {
-    contain_panic(|| {
-        start(false);
-        crate::share_drain();
-    });
+    contain_panic(|| start(false));
     1
 }
 
-pub(crate) fn start_if_initialised() {
-    let has_other_tool = || {
-        std::env::var_os(TOOL_VARIABLE)
-            .is_some_and(|tool| !kernspan_probe::dynamic::is_our_collector(&tool))
-    };
-    flusher::wake(Instant::now() + crate::EXIT_TIMEOUT);
-    if driver::is_initialised() && !has_other_tool() {
-        start(true);
-    }
-}
-
 fn start(late: bool) {
-    if !process::is_recording() || !process::claim(Claim::Cuda) {
+    if !process::is_recording() || !process::claim(DeviceApi::Cuda) {
         return;
     }
     if let Err(reason) = try_start(late) {
-        warn(format_args!("CUDA work is not traced, only host spans: {reason}"));
+        warn_host_only(DeviceApi::Cuda, &reason);
     }
 }
 
@@ -75,14 +96,14 @@ fn try_start(late: bool) -> Result<(), String> {
     process::expect_device_work();
     cupti.enable(span_per_replay(late))?;
     flusher::start(cupti).inspect_err(|_| cupti.disable())?;
-    rivals::watch::<Cupti>(cupti.library);
+    profiler_handover::watch::<Cupti>(cupti.library);
     // Registered after CUPTI's own destructors, so it runs before them.
     os::at_exit(stop_at_exit);
     Ok(())
 }
 
-/// For `kernspan doctor`: the CUPTI that a program would get, or why it would get none.
-pub fn survey() -> Result<String, String> {
+/// The CUPTI that a program would get, or why it would get none.
+fn check_cupti() -> Result<String, String> {
     Library::open(c"libcuda.so.1")
         .map_err(|reason| format!("{reason}; install NVIDIA's driver"))?;
     let cupti = Cupti::load(find::cupti()?, false)?;
@@ -118,14 +139,11 @@ fn span_per_replay(late: bool) -> bool {
 }
 
 extern "C" fn stop_at_exit() {
-    contain_panic(|| flusher::stop(Instant::now() + crate::EXIT_TIMEOUT));
+    contain_panic(|| flusher::stop(exit_deadline()));
 }
 
-pub(crate) fn drain(deadline: Instant) {
-    flusher::flush(deadline);
-}
-
-impl Watched for Cupti {
+impl SingleClient for Cupti {
+    const API: DeviceApi = DeviceApi::Cuda;
     const FIRST_CALLS: &[&CStr] = &[
         c"cuptiSubscribe",
         c"cuptiSubscribe_v2",
@@ -136,18 +154,12 @@ impl Watched for Cupti {
         c"cuptiFinalize",
     ];
 
-    fn state() -> &'static Watch {
-        static WATCH: Watch = Watch::new();
-        &WATCH
-    }
-
-    fn give_way() {
-        if flusher::is_in_this_process() {
-            flusher::stop(Instant::now() + crate::EXIT_TIMEOUT);
-            CUPTI.get().inspect(|cupti| cupti.disable());
-            warn(
-                "GPU spans stop here, because the program has started another CUDA profiler, such as torch.profiler; host spans go on",
-            );
-        }
+    fn hand_over() -> bool {
+        let Some(cupti) = CUPTI.get().filter(|_| flusher::is_in_this_process()) else {
+            return false;
+        };
+        flusher::stop(exit_deadline());
+        cupti.disable();
+        true
     }
 }

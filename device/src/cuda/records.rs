@@ -2,7 +2,6 @@
 //! and the engine pairs them by correlation id.
 
 use std::collections::VecDeque;
-use std::ffi::CStr;
 use std::sync::Mutex;
 
 use kernspan_cuda_sys::cupti;
@@ -12,14 +11,15 @@ use kernspan_probe::{
 
 use super::cupti::Api;
 use super::{calls, driver};
-use crate::lock;
+use crate::common::{kernel_name, lock};
 
 /// The fields that all records of work have under the same names, at different offsets.
 macro_rules! work {
-    ($record:ident, $op:expr) => {
+    ($record:ident, $op:ident $(, $field:ident: $value:expr)*) => {
         DeviceWork {
+            $($field: $value,)*
             api: DeviceApi::Cuda,
-            op: $op,
+            op: DeviceOp::$op,
             device: $record.device_id,
             device_names: driver::device_names($record.device_id),
             context: $record.context_id,
@@ -53,7 +53,7 @@ impl Reader {
     /// `record` must point at a whole record of CUPTI's.
     pub(super) unsafe fn write(&mut self, record: *const u32, apis: &[Api]) {
         // SAFETY: the kind says which struct the record is. A kernel's name is null or a C string.
-        let (work, name) = unsafe {
+        let (work, name): (_, &[u8]) = unsafe {
             match *record {
                 cupti::ACTIVITY_KIND_CONCURRENT_KERNEL => {
                     let kernel = &*record.cast::<cupti::Kernel>();
@@ -65,56 +65,28 @@ impl Reader {
                             .static_shared_memory
                             .saturating_add(kernel.dynamic_shared_memory),
                     };
-                    let name = if kernel.name.is_null() {
-                        c"(unnamed)"
-                    } else {
-                        CStr::from_ptr(kernel.name)
-                    };
-                    (
-                        DeviceWork {
-                            shape,
-                            queue: Some(kernel.channel_id),
-                            ..work!(kernel, DeviceOp::Kernel)
-                        },
-                        name,
-                    )
+                    let queue = Some(kernel.channel_id);
+                    (work!(kernel, Kernel, shape: shape, queue: queue), kernel_name(kernel.name))
                 }
                 cupti::ACTIVITY_KIND_MEMCPY => {
                     let copy = &*record.cast::<cupti::Memcpy>();
-                    (
-                        DeviceWork {
-                            bytes: copy.bytes,
-                            queue: Some(copy.channel_id),
-                            ..work!(copy, DeviceOp::Copy)
-                        },
-                        copy_name(copy.copy_kind),
-                    )
+                    let work = work!(copy, Copy, bytes: copy.bytes, queue: Some(copy.channel_id));
+                    (work, copy_name(copy.copy_kind))
                 }
                 cupti::ACTIVITY_KIND_MEMCPY2 => {
                     let copy = &*record.cast::<cupti::MemcpyPeer>();
                     (
-                        DeviceWork {
-                            bytes: copy.bytes,
-                            queue: Some(copy.channel_id),
-                            ..work!(copy, DeviceOp::Copy)
-                        },
-                        c"copy P2P",
+                        work!(copy, Copy, bytes: copy.bytes, queue: Some(copy.channel_id)),
+                        b"copy P2P",
                     )
                 }
                 cupti::ACTIVITY_KIND_MEMSET => {
                     let fill = &*record.cast::<cupti::Memset>();
-                    (
-                        DeviceWork {
-                            bytes: fill.bytes,
-                            queue: Some(fill.channel_id),
-                            ..work!(fill, DeviceOp::Fill)
-                        },
-                        c"fill",
-                    )
+                    (work!(fill, Fill, bytes: fill.bytes, queue: Some(fill.channel_id)), b"fill")
                 }
                 cupti::ACTIVITY_KIND_GRAPH_TRACE => {
                     let graph = &*record.cast::<cupti::GraphTrace>();
-                    (work!(graph, DeviceOp::Graph), c"graph")
+                    (work!(graph, Graph), b"graph")
                 }
                 kind => {
                     if let Some(api) = apis.iter().find(|api| api.kind == kind) {
@@ -125,7 +97,7 @@ impl Reader {
             }
         };
         self.note_work(work.correlation);
-        writer::device_work(&work, Name::shared(name.to_bytes()));
+        writer::device_work(&work, Name::shared(name));
     }
 
     fn note_work(&mut self, correlation: u32) {
@@ -171,13 +143,13 @@ impl Drop for Reader {
 }
 
 /// CUDA's arrays are device memory.
-fn copy_name(kind: u8) -> &'static CStr {
+fn copy_name(kind: u8) -> &'static [u8] {
     match kind {
-        cupti::ACTIVITY_MEMCPY_KIND_HTOD | cupti::ACTIVITY_MEMCPY_KIND_HTOA => c"copy H2D",
-        cupti::ACTIVITY_MEMCPY_KIND_DTOH | cupti::ACTIVITY_MEMCPY_KIND_ATOH => c"copy D2H",
-        cupti::ACTIVITY_MEMCPY_KIND_ATOA..=cupti::ACTIVITY_MEMCPY_KIND_DTOD => c"copy D2D",
-        cupti::ACTIVITY_MEMCPY_KIND_HTOH => c"copy H2H",
-        cupti::ACTIVITY_MEMCPY_KIND_PTOP => c"copy P2P",
-        _ => c"copy",
+        cupti::ACTIVITY_MEMCPY_KIND_HTOD | cupti::ACTIVITY_MEMCPY_KIND_HTOA => b"copy H2D",
+        cupti::ACTIVITY_MEMCPY_KIND_DTOH | cupti::ACTIVITY_MEMCPY_KIND_ATOH => b"copy D2H",
+        cupti::ACTIVITY_MEMCPY_KIND_ATOA..=cupti::ACTIVITY_MEMCPY_KIND_DTOD => b"copy D2D",
+        cupti::ACTIVITY_MEMCPY_KIND_HTOH => b"copy H2H",
+        cupti::ACTIVITY_MEMCPY_KIND_PTOP => b"copy P2P",
+        _ => b"copy",
     }
 }

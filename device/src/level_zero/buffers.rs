@@ -21,7 +21,7 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 static LENT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 fn lent() -> MutexGuard<'static, BTreeSet<usize>> {
-    crate::lock(&LENT)
+    crate::common::lock(&LENT)
 }
 
 pub(super) fn lend() -> *mut u8 {

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::{DeviceCall, Launch, Loss, writer};
 
-use crate::{calls, lock};
+use crate::calls;
+use crate::common::lock;
 
 const REMEMBERED: usize = 1 << 17;
 /// A record's call is never further back than the calls that other threads began meanwhile.

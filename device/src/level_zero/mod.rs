@@ -7,6 +7,7 @@
 mod alias;
 mod buffers;
 mod destructors;
+mod doctor;
 mod filter;
 mod find;
 mod hooks;
@@ -15,7 +16,6 @@ mod loader;
 mod objects;
 mod pti;
 mod records;
-pub mod survey;
 mod unfinished;
 mod watchdog;
 
@@ -23,11 +23,12 @@ use std::sync::{Mutex, Once};
 use std::time::Instant;
 
 use kernspan_probe::dynamic::Library;
-use kernspan_probe::process::{self, Claim};
-use kernspan_probe::{contain_panic, os, warn};
+use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
 
+use crate::common::{exit_deadline, lock};
+use crate::tool_variable::ToolVariable;
+use crate::vendor::{Check, Vendor};
 use loader::Loader;
-pub(crate) use unfinished::synchronize;
 
 /// The loader reads it once, when it is initialised.
 const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";
@@ -35,49 +36,70 @@ const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";
 /// Why `init()` could not hook a Level Zero that the program had not loaded then.
 static UNHOOKED: Mutex<Option<String>> = Mutex::new(None);
 
-/// For `init()`.
-pub(crate) fn start() {
-    let loader = Loader::if_loaded();
-    let running = loader.filter(Loader::has_driver);
-    // SAFETY: the symbol is only looked for.
-    let launcher_watches =
-        unsafe { Library::GLOBAL.symbol::<usize>(c"kernspan_preloaded") }.is_ok();
-    if running.is_none() && launcher_watches || !process::claim(Claim::LevelZero) {
-        return;
+pub(crate) struct LevelZero;
+
+impl Vendor for LevelZero {
+    const TOOL_VARIABLES: &[ToolVariable] = &[];
+    const CHECKS: &[Check] = &[("Level Zero", doctor::loader), ("PTI", doctor::pti)];
+
+    fn start() {
+        let loader = Loader::if_loaded();
+        let running = loader.filter(Loader::has_driver);
+        // SAFETY: the symbol is only looked for.
+        let launcher_watches =
+            unsafe { Library::GLOBAL.symbol::<usize>(c"kernspan_preloaded") }.is_ok();
+        if running.is_none() && launcher_watches || !process::claim(DeviceApi::LevelZero) {
+            return;
+        }
+        let layer = hooks::open_layer(loader.as_ref());
+        let hooked = layer.and_then(|layer| {
+            if running.is_none() {
+                check_enable_variable()?;
+                os::add_variable(ENABLE_VARIABLE, "1");
+            }
+            hooks::install(layer, running.is_none())
+        });
+        match (hooked, running) {
+            (Ok(()), Some(loader)) => {
+                // With only an NPU so far, our hooks wait for a GPU. PTI would switch the layer on itself.
+                let has_gpu = loader.has_gpu();
+                if has_gpu {
+                    start_pti();
+                }
+                if pti::is_running() || !has_gpu && loader.enable_tracing() {
+                    watchdog::start(loader);
+                }
+            }
+            (Ok(()), None) => {}
+            (Err(reason), _) if loader.is_some() => warn_host_only(&reason),
+            // Most programs have no Level Zero at all, and need not hear of it.
+            (Err(reason), _) => *lock(&UNHOOKED) = Some(reason),
+        }
     }
-    let layer = hooks::open_layer(loader.as_ref());
-    let hooked = layer.and_then(|layer| {
-        if running.is_none() {
-            check_enable_variable()?;
-            os::add_variable(ENABLE_VARIABLE, "1");
+
+    fn drain(deadline: Instant) {
+        if pti::is_running() {
+            watchdog::look_once();
+            buffers::wait_for_filled(deadline);
+            launches::give_up_on_unreported();
+        } else if let Ok(mut unhooked) = UNHOOKED.try_lock()
+            && let Some(reason) = unhooked.take_if(|_| Loader::if_loaded().is_some())
+        {
+            warn_host_only(&reason);
         }
-        hooks::install(layer, running.is_none())
-    });
-    match (hooked, running) {
-        (Ok(()), Some(loader)) => {
-            // With only an NPU so far, our hooks wait for a GPU. PTI would switch the layer on itself.
-            let has_gpu = loader.has_gpu();
-            if has_gpu {
-                start_pti();
-            }
-            if pti::is_running() || !has_gpu && loader.enable_tracing() {
-                watchdog::start(loader);
-            }
-        }
-        (Ok(()), None) => {}
-        (Err(reason), _) if loader.is_some() => warn_host_only(&reason),
-        // Most programs have no Level Zero at all, and need not hear of it.
-        (Err(reason), _) => *crate::lock(&UNHOOKED) = Some(reason),
+    }
+
+    fn synchronize(_: bool) {
+        unfinished::synchronize();
     }
 }
 
 /// For the launcher, from inside the program's first initialisation of the loader. Says whether
 /// the loader is to switch its tracing layer on.
 pub fn loader_starts() -> bool {
-    if !process::is_recording() || !process::claim(Claim::LevelZero) {
+    if !process::is_recording() || !process::claim(DeviceApi::LevelZero) {
         return false;
     }
-    crate::share_drain();
     let layer =
         check_enable_variable().and_then(|()| hooks::open_layer(Loader::if_loaded().as_ref()));
     layer
@@ -88,7 +110,7 @@ pub fn loader_starts() -> bool {
 
 /// For the launcher, at the exit of a process in which [`loader_starts`] was never called.
 pub fn report_unseen_start() {
-    if hooks::layer_is_loaded() && process::is_recording() && process::claim(Claim::LevelZero) {
+    if hooks::layer_is_loaded() && process::is_recording() && process::claim(DeviceApi::LevelZero) {
         warn_host_only(
             "the loader started unseen, as it does in a library that is opened with RTLD_DEEPBIND; \
              add libze_loader.so.1 to LD_PRELOAD",
@@ -123,23 +145,11 @@ extern "C" fn drain_at_exit() {
         if pti::is_running() {
             // First, since the layer calls no hook on a thread whose locals have been destroyed.
             watchdog::stop();
-            drain(Instant::now() + crate::EXIT_TIMEOUT);
+            LevelZero::drain(exit_deadline());
         }
     });
 }
 
 fn warn_host_only(reason: &str) {
     warn(format_args!("Level Zero work is not traced, only host spans: {reason}"));
-}
-
-pub(crate) fn drain(deadline: Instant) {
-    if pti::is_running() {
-        watchdog::look_once();
-        buffers::wait_for_filled(deadline);
-        launches::give_up_on_unreported();
-    } else if let Ok(mut unhooked) = UNHOOKED.try_lock()
-        && let Some(reason) = unhooked.take_if(|_| Loader::if_loaded().is_some())
-    {
-        warn_host_only(&reason);
-    }
 }

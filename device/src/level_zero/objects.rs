@@ -15,7 +15,7 @@ use level_zero_sys::ze;
 
 use super::loader::Loader;
 use super::unfinished;
-use crate::lock;
+use crate::common::lock;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -51,7 +51,7 @@ impl Arguments {
     /// The function must take a queue or a list, a count, and so many lists.
     pub unsafe fn executed_lists<'a>(self) -> &'a [usize] {
         // SAFETY: the caller vouches for it.
-        unsafe { crate::list(self.get(2), self.get::<u32>(1) as usize) }
+        unsafe { crate::common::list(self.get(2), self.get::<u32>(1) as usize) }
     }
 }
 

@@ -7,13 +7,13 @@ use std::sync::{Once, OnceLock};
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::dynamic::Library;
-use kernspan_probe::{contain_panic, warn};
+use kernspan_probe::{DeviceApi, contain_panic, warn};
 use level_zero_sys::pti;
 
 use super::loader::{Device, Loader};
 use super::{buffers, filter, find, objects, records};
 use crate::fork::Process;
-use crate::rivals::{self, Watch, Watched};
+use crate::profiler_handover::{self, SingleClient};
 
 const VIEWS: [pti::ViewKind; 4] = [
     pti::VIEW_DEVICE_GPU_KERNEL,
@@ -92,7 +92,7 @@ pub(super) fn start() -> Result<(), String> {
         VIEWS.into_iter().try_for_each(|view| check("ptiViewEnable", (pti.enable)(view)))?;
     }
     ENABLED.store(true, Ordering::Release);
-    rivals::watch::<Pti>(library);
+    profiler_handover::watch::<Pti>(library);
     Ok(())
 }
 
@@ -106,27 +106,21 @@ impl Pti {
     }
 }
 
-impl Watched for Pti {
+impl SingleClient for Pti {
+    const API: DeviceApi = DeviceApi::LevelZero;
     const FIRST_CALLS: &[&CStr] =
         &[c"ptiViewSetCallbacks", c"ptiViewSetTimestampCallback", c"ptiViewEnable"];
 
-    fn state() -> &'static Watch {
-        static WATCH: Watch = Watch::new();
-        &WATCH
-    }
-
-    fn give_way() {
-        let Some(pti) = PTI.get().filter(|_| is_running()) else { return };
+    fn hand_over() -> bool {
+        let Some(pti) = PTI.get().filter(|_| is_running()) else { return false };
         super::drain_at_exit();
         ENABLED.store(false, Ordering::Release);
         // SAFETY: the clock has the type that PTI wants, and stays loaded.
         unsafe {
             VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));
-            (pti.set_clock)(crate::wall_clock_ns);
+            (pti.set_clock)(crate::common::wall_clock_ns);
         }
-        warn(
-            "GPU spans stop here, because the program has started another Level Zero profiler, such as torch.profiler; host spans go on",
-        );
+        true
     }
 }
 

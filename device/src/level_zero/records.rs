@@ -1,7 +1,6 @@
 //! Turns PTI's records into ours.
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
 use std::sync::Mutex;
 
 use kernspan_probe::{DeviceApi, DeviceOp, DeviceWork, Name, process, writer};
@@ -9,8 +8,8 @@ use level_zero_sys::pti;
 
 use super::launches;
 use super::loader::Device;
+use crate::common::{Memory, kernel_name, lock};
 use crate::numbering::Numbering;
-use crate::{Memory, lock};
 
 /// `gpu.queue.id` is an engine's group times this, plus its index in the group.
 const ENGINES_PER_GROUP: u32 = 100;
@@ -33,7 +32,8 @@ static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers {
 pub(super) fn number_devices(devices: Vec<Device>) {
     let mut numbers = lock(&NUMBERS);
     for Device { uuid, name, .. } in devices {
-        let names = [&name, crate::uuid_text(uuid).as_bytes()].map(|text| Name::intern(text).id);
+        let names =
+            [&name, crate::common::uuid_text(uuid).as_bytes()].map(|text| Name::intern(text).id);
         numbers.device_names.insert(uuid, names);
         numbers.devices.number(uuid);
     }
@@ -41,7 +41,7 @@ pub(super) fn number_devices(devices: Vec<Device>) {
 
 /// The fields that all four kinds of record have under the same names, at different offsets.
 macro_rules! work {
-    ($record:ident, $op:expr, $uuid:ident, $bytes:expr, $engine:expr) => {{
+    ($record:ident, $op:ident, $uuid:ident, $bytes:expr, $engine:expr) => {{
         let queue = $record.queue_handle.addr();
         // Only a recorded list is submitted later than its operations were appended.
         let (launch, correlation) = if $record.submit_timestamp > $record.append_timestamp {
@@ -52,7 +52,7 @@ macro_rules! work {
         let mut numbers = lock(&NUMBERS);
         DeviceWork {
             api: DeviceApi::LevelZero,
-            op: $op,
+            op: DeviceOp::$op,
             device: numbers.devices.number($record.$uuid),
             context: numbers.contexts.number($record.context_handle.addr()),
             stream: numbers.queues.number(queue),
@@ -83,49 +83,25 @@ pub(super) unsafe fn write(record: *const pti::RecordBase, has_engine: bool) {
         ordinal.checked_mul(ENGINES_PER_GROUP)?.checked_add(index).filter(|_| index != u32::MAX)
     };
     // SAFETY: the kind says which struct the record is. A kernel's name is null or a C string.
-    let (work, name) = unsafe {
+    let (work, name): (_, &[u8]) = unsafe {
         match (*record).view_kind {
             pti::VIEW_DEVICE_GPU_KERNEL => {
                 let kernel = &*record.cast::<pti::RecordKernel>();
-                let name =
-                    if kernel.name.is_null() { c"(unnamed)" } else { CStr::from_ptr(kernel.name) };
-                (
-                    work!(kernel, DeviceOp::Kernel, device_uuid, 0, engine(size_of_val(kernel), 1)),
-                    name.to_bytes(),
-                )
+                let engine = engine(size_of_val(kernel), 1);
+                (work!(kernel, Kernel, device_uuid, 0, engine), kernel_name(kernel.name))
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY => {
                 let copy = &*record.cast::<pti::RecordMemoryCopy>();
-                (
-                    work!(
-                        copy,
-                        DeviceOp::Copy,
-                        device_uuid,
-                        copy.bytes,
-                        engine(size_of_val(copy), 1)
-                    ),
-                    copy_name(copy.mem_src, copy.mem_dst),
-                )
+                let name = copy_name(copy.mem_src, copy.mem_dst);
+                (work!(copy, Copy, device_uuid, copy.bytes, engine(size_of_val(copy), 1)), name)
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY_P2P => {
                 let copy = &*record.cast::<pti::RecordMemoryCopyP2p>();
-                (
-                    work!(copy, DeviceOp::Copy, src_uuid, copy.bytes, engine(size_of_val(copy), 2)),
-                    &b"copy P2P"[..],
-                )
+                (work!(copy, Copy, src_uuid, copy.bytes, engine(size_of_val(copy), 2)), b"copy P2P")
             }
             pti::VIEW_DEVICE_GPU_MEM_FILL => {
                 let fill = &*record.cast::<pti::RecordMemoryFill>();
-                (
-                    work!(
-                        fill,
-                        DeviceOp::Fill,
-                        device_uuid,
-                        fill.bytes,
-                        engine(size_of_val(fill), 1)
-                    ),
-                    &b"fill"[..],
-                )
+                (work!(fill, Fill, device_uuid, fill.bytes, engine(size_of_val(fill), 1)), b"fill")
             }
             _ => return,
         }

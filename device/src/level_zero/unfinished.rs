@@ -7,7 +7,7 @@ use level_zero_sys::ze;
 
 use super::loader::Loader;
 use super::pti;
-use crate::lock;
+use crate::common::lock;
 
 /// By handle: whether it is a queue, and not an immediate list.
 static USED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
@@ -27,7 +27,7 @@ pub(super) fn forget(handle: usize) {
 }
 
 /// Waits for all work that was launched since the last time. PTI reports none before such a wait.
-pub(crate) fn synchronize() {
+pub(super) fn synchronize() {
     let Some(loader) = pti::is_running().then(Loader::if_loaded).flatten() else { return };
     let _waiting = WAITING.write();
     let used = std::mem::take(&mut *lock(&USED));

@@ -12,8 +12,8 @@ use level_zero_sys::ze;
 
 use super::loader::Loader;
 use super::pti;
+use crate::common::lock;
 use crate::fork::Process;
-use crate::lock;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 

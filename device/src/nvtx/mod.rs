@@ -5,5 +5,8 @@ pub mod emit;
 mod message;
 mod payload;
 
+pub use kernspan_cuda_sys::nvtx::GetExportTable;
+pub use kernspan_cuda_sys::nvtx_payload::ModuleInfo;
+
 /// Names the tool that NVTX loads.
 pub const TOOL_VARIABLE: &str = "NVTX_INJECTION64_PATH";

@@ -17,8 +17,8 @@ use super::clock::Offset;
 use super::next;
 use super::registry::Queue;
 use super::work::Work;
+use crate::common::{exit_deadline, lock};
 use crate::fork::Process;
-use crate::lock;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A blocking call may return just before its event is marked complete.
@@ -109,7 +109,7 @@ pub(super) unsafe fn add(event: Handle, queue: Arc<Queue>, call: DeviceCall, wor
 /// Takes the last records, and never calls the driver again.
 pub(super) extern "C" fn stop() {
     contain_panic(|| {
-        let deadline = Instant::now() + crate::EXIT_TIMEOUT;
+        let deadline = exit_deadline();
         drain(deadline);
         // Waits for a collection in progress, after which there is none.
         let _paused = pause(deadline);
@@ -156,7 +156,7 @@ pub(super) fn collect_if_idle() {
 
 /// Runs `work` while our reference to `event`, of which it is told, cannot be released.
 pub(super) fn while_paused<R>(event: Handle, work: impl FnOnce(bool) -> R) -> R {
-    let collector = pause(Instant::now() + crate::EXIT_TIMEOUT);
+    let collector = pause(exit_deadline());
     let has = |commands: &[Command]| commands.iter().any(|command| command.event.0 == event);
     let is_held =
         collector.as_ref().is_some_and(|collector| has(&collector.unfinished) || has(&lock(&NEW)));
@@ -175,9 +175,9 @@ pub(super) fn drain(deadline: Instant) {
 }
 
 /// Waits for all commands so far, which also flushes their queues.
-pub(crate) fn synchronize() {
+pub(super) fn synchronize() {
     type Wait = unsafe extern "C" fn(u32, *const Handle) -> cl::Status;
-    let Some(mut collector) = pause(Instant::now() + crate::EXIT_TIMEOUT) else { return };
+    let Some(mut collector) = pause(exit_deadline()) else { return };
     collector.unfinished.append(&mut lock(&NEW));
     // One at a time, since they may be of several contexts.
     for Command { event, .. } in collector.unfinished.iter().rev() {

@@ -7,9 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, mem};
 
 use kernspan_probe::dynamic::{Library, is_our_collector};
-use kernspan_probe::{got_patch, os, process, warn};
+use kernspan_probe::{DeviceApi, got_patch, os, process};
 
-use super::{LAYERS_VARIABLE, next};
+use super::next;
+use crate::common::warn_host_only;
+
+/// Names the layers that a loader loads when it starts, with colons between them.
+pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 
 /// Whether the line has been said, or is another's to say.
 static SETTLED: AtomicBool = AtomicBool::new(false);
@@ -61,7 +65,7 @@ fn obstacle(loader: &CStr) -> Option<String> {
 
 fn say(reason: &str) {
     if !SETTLED.swap(true, Ordering::Relaxed) {
-        warn(format_args!("OpenCL work is not traced, only host spans: {reason}"));
+        warn_host_only(DeviceApi::OpenCl, reason);
     }
 }
 
@@ -75,7 +79,7 @@ pub fn loader_starts(address: usize) {
 }
 
 /// For `init()`, which cannot see a loader start, and so looks before and after.
-pub(crate) fn report_missed_start() {
+pub(super) fn report_missed_start() {
     if next::is_set()
         || SETTLED.load(Ordering::Relaxed)
         || os::variable(process::ENGINE_VARIABLE).is_some()

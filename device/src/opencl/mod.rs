@@ -5,13 +5,13 @@
 
 mod clock;
 mod collector;
+mod doctor;
 mod enqueue;
 mod host_calls;
 mod loaders;
 mod next;
 mod queues;
 mod registry;
-mod survey;
 mod work;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -19,13 +19,29 @@ use std::ffi::{CStr, c_char, c_void};
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
 use kernspan_probe::{contain_panic, process};
 
-pub(crate) use collector::synchronize;
+use crate::tool_variable::ToolVariable;
+use crate::vendor::{Check, Vendor};
 pub use loaders::loader_starts;
-pub(crate) use loaders::report_missed_start;
-pub use survey::survey;
 
-/// Names the layers that a loader loads when it starts, with colons between them.
-pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
+pub(crate) struct OpenCl;
+
+impl Vendor for OpenCl {
+    const TOOL_VARIABLES: &[ToolVariable] = &[ToolVariable::List(loaders::LAYERS_VARIABLE)];
+    const CHECKS: &[Check] = &[("OpenCL", doctor::loader)];
+
+    fn start() {
+        loaders::report_missed_start();
+    }
+
+    fn drain(deadline: std::time::Instant) {
+        collector::drain(deadline);
+        loaders::report_missed_start();
+    }
+
+    fn synchronize(_: bool) {
+        collector::synchronize();
+    }
+}
 
 /// A function's place in the loader's table, and the address of our own for it.
 type Hook = (usize, usize);
@@ -153,9 +169,4 @@ unsafe fn answer<T>(items: &[T], room: usize, value: *mut c_void, size: *mut usi
         }
     }
     cl::SUCCESS
-}
-
-pub(crate) fn drain(deadline: std::time::Instant) {
-    collector::drain(deadline);
-    report_missed_start();
 }

@@ -9,8 +9,8 @@ use kernspan_opencl_sys::{self as cl, Handle, slot};
 use kernspan_probe::Name;
 
 use super::next;
+use crate::common::{Memory, lock};
 use crate::numbering::Numbering;
-use crate::{Memory, lock};
 
 /// A queue is not forgotten when it is released, because its events may live on. Its address is
 /// usually used again.
@@ -165,5 +165,6 @@ unsafe fn names_of(device: Handle) -> [u32; 2] {
             next::info::<[u8; 16]>(slot::clGetDeviceInfo, device, cl::DEVICE_UUID_KHR),
         )
     };
-    [name, uuid.map(|uuid| id(crate::uuid_text(uuid).as_bytes()))].map(Option::unwrap_or_default)
+    [name, uuid.map(|uuid| id(crate::common::uuid_text(uuid).as_bytes()))]
+        .map(Option::unwrap_or_default)
 }

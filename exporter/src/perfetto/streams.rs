@@ -123,12 +123,12 @@ impl Streams {
         // These must be unique in the whole trace, and fit 32 bits.
         let [context, queue] = [ids.of(&*path), lane.uuid].map(|id| id >> 33 | 2);
         if !std::mem::replace(&mut lane.is_described, true) {
-            let api = [("OpenCL", 3), ("CUDA", 4)].into_iter().find(|(name, _)| *name == path.1);
+            let api = kernspan_probe::DeviceApi::ALL.iter().find(|api| api.info().title == path.1);
             let name = format!("Process {}, device {}: {title}", process.pid, path.2);
             packets.describe(packet::INTERNED, |out| {
                 out.nested(interned::CONTEXTS, |out| {
                     out.number(1, context).number(2, process.pid.into());
-                    out.number(3, api.map_or(0, |(_, number)| number));
+                    out.number(3, api.map_or(0, |api| api.info().perfetto_id));
                 });
                 out.nested(interned::SPECIFICATIONS, |out| {
                     out.number(1, queue).text(2, &name);

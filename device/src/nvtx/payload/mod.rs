@@ -11,7 +11,7 @@ mod scratch;
 use kernspan_cuda_sys::nvtx_payload::Data;
 use kernspan_probe::{Field, Loss, MAX_TEXT, Name, NameSite, Value, writer};
 
-use crate::list;
+use crate::common::list;
 use element::{Class, Element};
 use layout::{Count, Entry, Layout, MAX_ENTRIES, Storage};
 use scratch::Scratch;

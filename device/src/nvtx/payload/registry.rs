@@ -8,7 +8,7 @@ use kernspan_probe::{Loss, TextMap, warn, writer};
 use super::element::{Class, Element, Variant};
 use super::layout::Layout;
 use super::map_key;
-use crate::list;
+use crate::common::list;
 use crate::nvtx::message::narrow;
 
 struct Registered {

@@ -1,6 +1,6 @@
 //! The names and attributes of device spans.
 
-use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
+use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
@@ -50,11 +50,7 @@ pub(super) fn work(
         DeviceOp::Fill => "fill",
         DeviceOp::Graph => "graph",
     };
-    let api = match work.api {
-        DeviceApi::LevelZero => "level_zero",
-        DeviceApi::Cuda => "cuda",
-        DeviceApi::OpenCl => "opencl",
-    };
+    let api = work.api.info();
     (span.scope, span.name, span.thread) = (GPU_SCOPE.into(), label.name, 0);
     // A closure is not inlined here, and passing it values took a seventh of the engine's time.
     macro_rules! add {
@@ -64,7 +60,7 @@ pub(super) fn work(
     }
     let int = |number: u32| Value::Int(number.into());
     add!(keys::GPU_OP, Value::Text(op.into()));
-    add!(keys::GPU_API, Value::Text(api.into()));
+    add!(keys::GPU_API, Value::Text(api.name.into()));
     add!(keys::GPU_DEVICE_INDEX, int(work.device));
     for (key, id) in
         [keys::GPU_DEVICE_NAME, keys::GPU_DEVICE_UUID].into_iter().zip(work.device_names)
@@ -90,7 +86,7 @@ pub(super) fn work(
         add!(keys::GPU_GRID, Value::Triple(work.shape.grid));
         add!(keys::GPU_BLOCK, Value::Triple(work.shape.block));
     }
-    if work.api == DeviceApi::Cuda && work.op == DeviceOp::Kernel {
+    if api.reports_resources && work.op == DeviceOp::Kernel {
         add!(keys::GPU_KERNEL_REGISTERS, int(work.shape.registers));
         add!(keys::GPU_KERNEL_SHARED_MEMORY_BYTES, int(work.shape.shared_memory));
     }
@@ -100,14 +96,8 @@ pub(super) fn work(
 }
 
 pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
-    let role = match call.role {
-        CallRole::Launch => "launch",
-        CallRole::Wait => "wait",
-        CallRole::Poll => "poll",
-        CallRole::Other => "other",
-    };
     (span.scope, span.name, span.thread) = (API_SCOPE.into(), name, call.thread);
-    span.attributes.push((keys::GPU_CALL.into(), Value::Text(role.into())));
+    span.attributes.push((keys::GPU_CALL.into(), Value::Text(call.role.name().into())));
     span.attributes.push((keys::GPU_CORRELATION_ID.into(), Value::Int(call.correlation.into())));
     if call.role == CallRole::Poll {
         span.attributes

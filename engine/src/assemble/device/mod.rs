@@ -6,7 +6,7 @@ mod launches;
 mod spins;
 mod unmarked;
 
-use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceWork, Name, Seed, SpanContext};
+use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
 
 use super::history::Owner;
 use super::partial::Output;
@@ -177,7 +177,7 @@ impl DeviceJoin {
         work.retain_mut(|HeldWork { work, label, arrived_ns }| {
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
-                None if work.api == DeviceApi::Cuda => self.launches.get(work.correlation),
+                None if work.api.info().joins_by_correlation => self.launches.get(work.correlation),
                 None => Some(Origin { owner: Owner::Unknown, ns: work.start_ns }),
             };
             if origin.is_none()
@@ -208,14 +208,15 @@ impl DeviceJoin {
     /// CUDA's runtime call and the driver call inside it have one id, and make one span. Its work
     /// names only that id, so the launch is remembered.
     fn is_new(&mut self, call: &DeviceCall, origin: Origin) -> bool {
-        match (call.api, call.role) {
-            (DeviceApi::Cuda, CallRole::Launch | CallRole::Wait) => {
+        match call.role {
+            _ if !call.api.info().joins_by_correlation => true,
+            CallRole::Launch | CallRole::Wait => {
                 // A call of another role inside it may have entered the id already.
                 let inner = (call.thread, call.correlation, CallRole::Other);
                 self.launches.insert(call.correlation, origin)
                     || self.last_call.take_if(|last| *last == inner).is_some()
             }
-            (DeviceApi::Cuda, role) => {
+            role @ (CallRole::Poll | CallRole::Other) => {
                 // A call that seemed to launch nothing may yet get work. A spin gets none, and would
                 // push the launch that it waits for out of the table.
                 if role == CallRole::Other {
@@ -224,7 +225,6 @@ impl DeviceJoin {
                 let this = Some((call.thread, call.correlation, role));
                 std::mem::replace(&mut self.last_call, this) != this
             }
-            _ => true,
         }
     }
 

@@ -8,7 +8,7 @@ use kernspan_probe::dynamic::Library;
 use super::{loaders, next};
 
 /// The loader and its platforms, or why OpenCL would not be traced.
-pub fn survey() -> Result<String, String> {
+pub(super) fn loader() -> Result<String, String> {
     let library = Library::open(cl::LIBRARY_NAME).map_err(|reason| {
         format!("{reason}; install the loader (`ocl-icd-libopencl1` or `ocl-icd`)")
     })?;

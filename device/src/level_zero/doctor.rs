@@ -7,7 +7,7 @@ use super::loader::Loader;
 use super::{find, hooks, pti};
 
 /// The loader, its tracing layer and its devices.
-pub fn loader() -> Result<String, String> {
+pub(super) fn loader() -> Result<String, String> {
     let library = Library::open(ze::LIBRARY_NAME).map_err(|reason| {
         format!("{reason}; install the loader (`libze1` or `level-zero`), or add its folder to LD_LIBRARY_PATH")
     })?;
@@ -29,7 +29,7 @@ pub fn loader() -> Result<String, String> {
 }
 
 /// PTI, which is also started if [`loader`] has found a GPU.
-pub fn pti() -> Result<String, String> {
+pub(super) fn pti() -> Result<String, String> {
     let library = find::pti()?;
     let version @ [major, minor, patch] = pti::version(library)?;
     if Loader::if_loaded().is_some_and(|loader| loader.has_gpu()) {

@@ -1,17 +1,17 @@
-//! Gives way to a profiler that the program starts.
+//! Hands a vendor's profiling library over to a profiler that the program starts.
 //!
 //! CUPTI and PTI each serve one client, and tell nobody when a second takes over. Our clock and
 //! choice of records would then falsify that client's results. So the calls with which a client
-//! begins are pointed at hooks, which switch us off before they pass the call on.
+//! begins are redirected to hooks, which switch our collection off before they pass the call on.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use kernspan_probe::contain_panic;
 use kernspan_probe::dynamic::Library;
 use kernspan_probe::got_patch::{self, Patch};
+use kernspan_probe::{DeviceApi, contain_panic, warn};
 
 /// All of these take at most four integers or pointers, so one type can pass them on.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
@@ -19,41 +19,27 @@ type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 const MAX_CALLS: usize = 7;
 
 /// A vendor's library that serves one client.
-pub(crate) trait Watched {
+pub(crate) trait SingleClient {
+    const API: DeviceApi;
     /// The functions that a client may call first.
     const FIRST_CALLS: &[&CStr];
 
-    fn state() -> &'static Watch;
-
-    /// Called once, before the newcomer's first call.
-    fn give_way();
+    /// Called once, before the other profiler's first call. False if we were not collecting.
+    fn hand_over() -> bool;
 }
 
-pub(crate) struct Watch {
-    originals: [AtomicUsize; MAX_CALLS],
-    given: Once,
-}
-
-impl Watch {
-    pub const fn new() -> Self {
-        Self { originals: [const { AtomicUsize::new(0) }; MAX_CALLS], given: Once::new() }
-    }
-}
+/// For each API, the addresses of its `FIRST_CALLS`, and whether it has been handed over.
+static STATES: [([AtomicUsize; MAX_CALLS], Once); DeviceApi::ALL.len()] =
+    [const { ([const { AtomicUsize::new(0) }; MAX_CALLS], Once::new()) }; _];
 
 /// We go on calling the originals, whose addresses we looked up before.
-pub(crate) fn watch<W: Watched>(library: Library) {
+pub(crate) fn watch<W: SingleClient>(library: Library) {
     const { assert!(W::FIRST_CALLS.len() <= MAX_CALLS) };
-    let hooks: [Function; MAX_CALLS] = [
-        hook::<W, 0>,
-        hook::<W, 1>,
-        hook::<W, 2>,
-        hook::<W, 3>,
-        hook::<W, 4>,
-        hook::<W, 5>,
-        hook::<W, 6>,
-    ];
+    macro_rules! hooks { ($($index:literal)*) => { [$(hook::<W, $index>),*] } }
+    let hooks: [Function; MAX_CALLS] = hooks!(0 1 2 3 4 5 6);
     let mut patches = Vec::new();
-    for ((name, hook), original) in W::FIRST_CALLS.iter().zip(hooks).zip(&W::state().originals) {
+    for ((name, hook), original) in W::FIRST_CALLS.iter().zip(hooks).zip(&STATES[W::API as usize].0)
+    {
         // SAFETY: the symbol is a function's address, which fits a `usize`.
         if let Ok(address) = unsafe { library.symbol::<usize>(name) } {
             original.store(address, Ordering::Release);
@@ -67,20 +53,30 @@ pub(crate) fn watch<W: Watched>(library: Library) {
     }
 }
 
-unsafe extern "C" fn hook<W: Watched, const INDEX: usize>(
+unsafe extern "C" fn hook<W: SingleClient, const INDEX: usize>(
     a: usize,
     b: usize,
     c: usize,
     d: usize,
 ) -> u32 {
     // The library may call its own exports while we switch it off.
-    thread_local!(static GIVING: Cell<bool> = const { Cell::new(false) });
-    if !GIVING.replace(true) {
-        contain_panic(|| W::state().given.call_once(W::give_way));
-        GIVING.set(false);
+    thread_local!(static HANDING_OVER: Cell<bool> = const { Cell::new(false) });
+    let (originals, handed_over) = &STATES[W::API as usize];
+    if !HANDING_OVER.replace(true) {
+        contain_panic(|| handed_over.call_once(hand_over::<W>));
+        HANDING_OVER.set(false);
     }
-    let original = W::state().originals[INDEX].load(Ordering::Acquire);
+    let original = originals[INDEX].load(Ordering::Acquire);
     // SAFETY: `watch` stored the address before anything could call the hook. Arguments that the
     // function does not have are registers that it ignores.
     unsafe { std::mem::transmute::<usize, Function>(original)(a, b, c, d) }
+}
+
+fn hand_over<W: SingleClient>() {
+    if W::hand_over() {
+        warn(format_args!(
+            "GPU spans stop here, because the program has started another {} profiler, such as torch.profiler; host spans go on",
+            W::API.info().title
+        ));
+    }
 }
