@@ -1,6 +1,6 @@
 //! The clock of markers: the TSC where the kernel itself trusts it, else the OS clock.
 
-pub use crate::host::monotonic_ns;
+pub use crate::sys::monotonic_ns;
 
 /// Reads the TSC if `tsc`, else [`monotonic_ns`].
 #[inline(always)]

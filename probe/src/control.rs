@@ -7,25 +7,25 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use crate::{TextMap, clock, domains, process, text_map};
+use crate::{clock, domains, text};
 
 /// What follows the engine's address in that of a socket which it has only while it is paused. So a
 /// new process knows before its first record, and without waiting for an answer.
 pub const PAUSE_SIGN_SUFFIX: &str = "/paused";
 
-const PAUSED: u64 = 1;
+pub(crate) const PAUSED: u64 = 1;
 /// Paused for good.
 const DETACHED: u64 = 2;
 /// The bits of the word that hold a hash of the patterns, which is zero for none.
-const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
-/// Only in a [`Switch`].
-const SWITCHED_OFF: u64 = 4;
+pub(crate) const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
+/// Only in a [`Switch`](crate::switch::Switch).
+pub(crate) const SWITCHED_OFF: u64 = 4;
 const KNOWN_PAUSES: usize = 32;
 
 /// One process's switches.
 #[repr(C, align(64))]
 pub struct Control {
-    word: AtomicU64,
+    pub(crate) word: AtomicU64,
     pause_count: AtomicU32,
     /// 1 in a pause of the engine's, 2 when that is about to end, or else 0.
     held: AtomicU32,
@@ -121,7 +121,7 @@ impl Control {
         let _ = self.word.fetch_update(AcqRel, Acquire, |word| Some(word & !PATTERNS | hash));
     }
 
-    fn with_patterns<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
+    pub(crate) fn with_patterns<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
         let (mut copy, mut len) = ([0; domains::MAX_BYTES], 0);
         let bytes = self.patterns.iter().map(|byte| byte.load(Relaxed));
         for (place, byte) in copy.iter_mut().zip(bytes.take_while(|byte| *byte != 0)) {
@@ -159,58 +159,6 @@ impl Default for Control {
     }
 }
 
-fn hash(list: &[u8]) -> u64 {
-    if list.is_empty() { 0 } else { (text_map::hash(list) | 1 << 63) & PATTERNS }
-}
-
-/// What one domain remembers of the switches. Zero is its valid start.
-#[repr(transparent)]
-#[derive(Debug, Default)]
-pub struct Switch(AtomicU64);
-
-impl Switch {
-    /// One that has seen nothing.
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    /// True if the domain is on, and false if only [`is_on`](Self::is_on) can tell.
-    #[inline(always)]
-    pub fn is_known_on(&self) -> bool {
-        self.0.load(Relaxed) == process::control().word.load(Relaxed)
-    }
-
-    /// Whether a marker of `domain` that begins now is to be recorded.
-    #[inline]
-    pub fn is_on<'a>(&self, domain: impl FnOnce() -> &'a [u8]) -> bool {
-        let word = process::control().word.load(Acquire);
-        match self.0.load(Relaxed) ^ word {
-            0 => true,
-            SWITCHED_OFF => false,
-            _ => word & PAUSED == 0 && self.decide(word, domain()),
-        }
-    }
-
-    #[cold]
-    fn decide(&self, word: u64, domain: &[u8]) -> bool {
-        process::control().with_patterns(|list| {
-            let on = domains::selects(list, domain);
-            // Patterns that are being replaced do not go with the word yet.
-            if hash(list) == word & PATTERNS {
-                self.0.store(if on { word } else { word | SWITCHED_OFF }, Relaxed);
-            }
-            on
-        })
-    }
-}
-
-/// [`Switch::is_on`] for callers with nowhere to keep a switch.
-#[inline]
-pub fn is_on(domain: &[u8]) -> bool {
-    static SWITCHES: TextMap<Switch> = TextMap::new();
-    Switch::new().is_known_on()
-        || match SWITCHES.get_or_insert(domain, |_| Switch::new()) {
-            Some(switch) => switch.is_on(|| domain),
-            None => Switch::new().is_on(|| domain),
-        }
+pub(crate) fn hash(list: &[u8]) -> u64 {
+    if list.is_empty() { 0 } else { (text::hash(list) | 1 << 63) & PATTERNS }
 }

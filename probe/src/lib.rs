@@ -9,6 +9,7 @@
 pub mod clock;
 mod context;
 mod context_cache;
+mod context_state;
 pub mod control;
 mod device;
 mod device_api;
@@ -18,14 +19,22 @@ mod ids;
 pub mod listing;
 mod loss;
 mod names;
+mod offers;
 pub mod process;
 mod record;
 pub mod resource;
 mod sampler;
 mod segment;
 pub mod setting;
+pub mod switch;
+#[cfg_attr(not(target_os = "linux"), path = "sys_unsupported.rs")]
+mod sys;
+mod table;
+mod text;
 mod text_map;
+mod thread_state;
 mod trace_state;
+mod truncation;
 mod value;
 pub mod writer;
 
@@ -46,11 +55,13 @@ pub use context::{InvalidTraceparent, SpanContext};
 pub use context_cache::ContextCache;
 pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
 pub use device_api::{ApiInfo, DeviceApi};
-pub use host::{keeping_errno, thread_is_ending, warn};
+pub use host::thread_is_ending;
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
 pub use sampler::Sampler;
+pub use sys::{keeping_errno, warn};
+pub use text::{printable, with_nul};
 pub use text_map::TextMap;
 pub use value::{Field, Items, Value};
 
@@ -66,26 +77,6 @@ pub const MAX_DEPTH: usize = 200;
 
 /// Where this crate's source lies, for the build of the injected library.
 pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));
-
-/// Makes control characters visible, so that a name cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
-/// Lends `text` as a C string, cut at its first NUL and at [`MAX_TEXT`], with no allocation.
-pub fn with_nul<R>(text: &[u8], borrow: impl FnOnce(&std::ffi::CStr) -> R) -> R {
-    let (mut copy, text) = ([0; MAX_TEXT + 1], record::clip(text));
-    copy[..text.len()].copy_from_slice(text);
-    borrow(std::ffi::CStr::from_bytes_until_nul(&copy).unwrap_or_default())
-}
 
 /// Runs the body of a C callback. A panic ends it with the default value, and goes no further.
 #[inline(always)]

@@ -6,7 +6,7 @@
 //! of all that. Later commands must read it, so it only ever gains kinds.
 
 use crate::MAX_TEXT;
-use crate::record::clip;
+use crate::text::clip;
 
 /// How each entry begins.
 pub const MAGIC: [u8; 10] = *b"\xfekernspan\xfd";

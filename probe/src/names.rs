@@ -92,7 +92,7 @@ impl NameSite {
     #[cold]
     fn register_first<'a>(&self, text: &'a [u8]) -> Name<'a> {
         let name = Name::intern(text);
-        let first = Box::new((name.id, crate::record::clip(text).into()));
+        let first = Box::new((name.id, crate::text::clip(text).into()));
         // Threads that race here each leak one entry, and any of them is right.
         self.first.store(Box::into_raw(first), Ordering::Release);
         name

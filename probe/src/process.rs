@@ -5,127 +5,24 @@
 //! the table; each copy writes records with its own inlined code.
 
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crate::control::Control;
-use crate::handoff::Match;
-use crate::resource::Source;
-use crate::segment::{Header, Segment};
-use crate::trace_state::Ring;
-use crate::writer::Slot;
-use crate::{DeviceApi, FlushReport, Loss, SpanContext, host};
-
-/// Names the launcher's engine in the environment of the processes that it serves.
-pub const ENGINE_VARIABLE: &str = "KERNSPAN_ENGINE";
-
-/// For messages about a process that lives longer than its engine.
-pub const CURE_FOR_DAEMONS: &str = "keep a daemon in the foreground, or start it with no launcher \
-                                    and have it call init() after it has detached";
-
-/// The epoch while nothing is recorded.
-pub(crate) const OFF: u64 = 0;
-/// The epoch before the first look for an engine, and again in a forked child.
-pub(crate) const UNSETTLED: u64 = 1;
-
-pub(crate) const DEVICES_ACTIVE: u32 = 1 << 31;
-
-#[repr(C)]
-pub(crate) struct Table {
-    /// [`OFF`], [`UNSETTLED`], or a number that changes with each segment.
-    pub epoch: AtomicU64,
-    /// One bit for each API that has had a [`claim`], and [`DEVICES_ACTIVE`].
-    pub claims: AtomicU32,
-    /// Null, or what [`on_drain`] was given.
-    pub drain: AtomicPtr<()>,
-    /// Null, or what [`on_synchronize`] was given.
-    pub synchronize: AtomicPtr<()>,
-    /// Null, or what [`share_ambient`] was given.
-    pub ambient: AtomicPtr<()>,
-    /// The switches in the segment's header, or the owner's own while there is no segment.
-    pub control: AtomicPtr<Control>,
-    /// The segment's header, or null.
-    pub header: AtomicPtr<Header>,
-    /// Spares inferences the call of `claim_offer`.
-    pub has_offers: AtomicBool,
-    pub inferences_finished: AtomicU32,
-    pub trace_states: &'static Ring,
-    /// The calling thread's state, or null if it cannot be made.
-    pub slot: extern "C" fn() -> *const Slot,
-    /// Settles the process, and gives what a thread needs to write.
-    pub binding: extern "C" fn() -> Binding,
-    pub intern: unsafe extern "C" fn(text: *const u8, len: usize) -> u32,
-    /// Gives zero or an `errno`.
-    pub attach: unsafe extern "C" fn(address: *const u8, len: usize) -> i32,
-    pub detach: extern "C" fn(),
-    pub set_resource: extern "C" fn(source: Source, name: u32),
-    /// Gives a ticket.
-    pub offer: extern "C" fn(span: SpanContext, caller: u64) -> u64,
-    pub close_offer: extern "C" fn(ticket: u64, withdrawn: bool),
-    pub claim_offer: extern "C" fn(current: u64) -> Match,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(crate) struct Binding {
-    pub epoch: u64,
-    pub segment: Segment,
-    pub thread: u32,
-    pub inherited: Inherited,
-}
-
-/// The context in `TRACEPARENT`. It is the parent of spans that have no other, but only for a while:
-/// a server would else put all its requests in one trace.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(crate) struct Inherited {
-    pub context: SpanContext,
-    pub until_ns: u64,
-}
-
-impl Inherited {
-    pub const NONE: Self = Self { context: SpanContext::NONE, until_ns: 0 };
-
-    #[inline]
-    pub fn parent(&self) -> Option<SpanContext> {
-        self.context.valid().filter(|_| host::monotonic_ns() < self.until_ns)
-    }
-}
-
-impl Binding {
-    pub const OFF: Self =
-        Self { epoch: OFF, segment: Segment::ABSENT, thread: 0, inherited: Inherited::NONE };
-}
-
-/// This copy's own table until the election, then the owner's.
-static TABLE: AtomicPtr<Table> = AtomicPtr::new((&raw const host::TABLE).cast_mut());
-
-#[inline(always)]
-fn table() -> &'static Table {
-    // SAFETY: it points at a static of this copy, or of one that the election pinned in memory.
-    unsafe { &*TABLE.load(Relaxed) }
-}
+use crate::resource::{self, Source};
+pub use crate::table::{CURE_FOR_DAEMONS, ENGINE_VARIABLE, control};
+use crate::table::{DEVICES_ACTIVE, OFF, Table, UNSETTLED, activate, table};
+pub(crate) use crate::table::{count_loss, epoch};
+use crate::{DeviceApi, FlushReport, SpanContext, host, sys};
 
 pub(crate) fn owner() -> &'static Table {
     static ELECTED: AtomicBool = AtomicBool::new(false);
     if !ELECTED.load(Acquire) {
-        TABLE.store(std::ptr::from_ref(host::keeping_errno(host::elect)).cast_mut(), Relaxed);
+        activate(sys::keeping_errno(host::elect));
         ELECTED.store(true, Release);
     }
     table()
-}
-
-#[inline(always)]
-pub(crate) fn epoch() -> u64 {
-    table().epoch.load(Relaxed)
-}
-
-/// This process's switches. Call [`is_recording`] first, which finds the copy that has them.
-#[inline(always)]
-pub fn control() -> &'static Control {
-    // SAFETY: it points at a static of the owner, or into a segment, which is never unmapped.
-    unsafe { &*table().control.load(Acquire) }
 }
 
 /// Changes this process's switches. A pause holds for its later sessions and its forks too.
@@ -147,18 +44,14 @@ pub fn check_engine() -> bool {
     (owner().binding)().epoch != OFF
 }
 
-/// Counts a loss, if there is a segment. It takes no lock and needs no writer.
-#[cold]
-pub(crate) fn count_loss(loss: Loss, count: usize) {
-    // SAFETY: it is null or points into a segment, which is never unmapped.
-    if let Some(header) = unsafe { table().header.load(Acquire).as_ref() } {
-        header.count_loss(loss, count);
-    }
-}
-
 pub(crate) fn intern(text: &[u8]) -> u32 {
     // SAFETY: the pointer and the length come from one slice.
     unsafe { (owner().intern)(text.as_ptr(), text.len()) }
+}
+
+/// Replaces the resource attributes from `source`, for this process and its forks, until it stops recording.
+pub fn set_resource(source: Source, attributes: &[(String, String)]) {
+    (owner().set_resource)(source, intern(resource::encode(attributes).as_bytes()));
 }
 
 /// Starts recording for the engine at `address`.

@@ -63,6 +63,17 @@ pub(crate) const CUT: u8 = 1;
 /// The flag of an `END` whose span goes on, as if `OPEN` had begun it.
 pub(crate) const UNTIED: u8 = 2;
 
+/// Which span is meant, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keyed {
+    /// The caller's key.
+    pub key: u64,
+    /// The monotonic time that the caller gave, or zero for now.
+    pub at_ns: u64,
+    /// Whether it may never be ended, and is then an instant.
+    pub end_is_optional: bool,
+}
+
 /// The flags of records for a span that is known by its caller's key.
 pub(crate) struct KeyedFlags;
 
@@ -112,37 +123,4 @@ impl Head {
             b: (word >> 40) as u32,
         }
     }
-}
-
-/// [`clip`], which counts each cut.
-#[inline(always)]
-pub(crate) fn clip_and_count(text: &[u8]) -> &[u8] {
-    #[cold]
-    fn cut(text: &[u8]) -> &[u8] {
-        crate::process::count_loss(crate::Loss::Cut, 1);
-        clip(text)
-    }
-    if text.len() <= crate::MAX_TEXT { text } else { cut(text) }
-}
-
-/// Cuts the bytes of a list to [`MAX_TEXT`](crate::MAX_TEXT), and counts the cut.
-#[inline(always)]
-pub(crate) fn clip_list_and_count(bytes: &[u8]) -> &[u8] {
-    if bytes.len() > crate::MAX_TEXT {
-        crate::process::count_loss(crate::Loss::Cut, 1);
-    }
-    &bytes[..bytes.len().min(crate::MAX_TEXT)]
-}
-
-/// Cuts `text` to [`MAX_TEXT`](crate::MAX_TEXT) bytes, not inside a UTF-8 character.
-#[inline]
-pub(crate) const fn clip(text: &[u8]) -> &[u8] {
-    let mut end = crate::MAX_TEXT;
-    if text.len() <= end {
-        return text;
-    }
-    while end > crate::MAX_TEXT - 3 && text[end] & 0xc0 == 0x80 {
-        end -= 1;
-    }
-    text.split_at(end).0
 }

@@ -1,6 +1,6 @@
 //! What a process tells the engine of its resource attributes.
 
-use crate::{MAX_TEXT, process, warn};
+use crate::{MAX_TEXT, warn};
 
 /// Where attributes come from. Those of a later source win.
 #[repr(u8)]
@@ -22,11 +22,6 @@ impl Source {
 
 /// OpenTelemetry's variables for a list of attributes, and for the service's name.
 pub const VARIABLES: [&str; 2] = ["OTEL_RESOURCE_ATTRIBUTES", "OTEL_SERVICE_NAME"];
-
-/// Replaces the attributes from `source`, for this process and its forks, until it stops recording.
-pub fn set(source: Source, attributes: &[(String, String)]) {
-    (process::owner().set_resource)(source, process::intern(encode(attributes).as_bytes()));
-}
 
 /// Keys and values, each with a NUL after it.
 pub(crate) fn encode(attributes: &[(impl AsRef<str>, String)]) -> String {

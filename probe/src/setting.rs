@@ -17,7 +17,7 @@ pub fn complain(message: impl std::fmt::Display) {
     static SAID: crate::TextMap<()> = crate::TextMap::new();
     let message = message.to_string();
     let mut is_new = false;
-    SAID.get_or_insert(&crate::text_map::hash(message.as_bytes()).to_string().into_bytes(), |_| {
+    SAID.get_or_insert(&crate::text::hash(message.as_bytes()).to_string().into_bytes(), |_| {
         is_new = true
     });
     if is_new {

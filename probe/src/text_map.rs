@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
+use crate::text::hash;
+
 const BUCKETS: usize = 1 << 14;
 const MAX_BYTES: usize = 16 << 20;
 
@@ -46,7 +48,7 @@ impl<T: Send> TextMap<T> {
     /// The key is `text` up to its first NUL and [`MAX_TEXT`](crate::MAX_TEXT). `make` gets the
     /// stored key, whose address stays valid for as long as the value exists.
     pub fn get_or_insert(&self, text: &[u8], make: impl FnOnce(&CStr) -> T) -> Option<&T> {
-        let text = crate::record::clip_and_count(text);
+        let text = crate::truncation::clip_and_count(text);
         let text = CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes);
         let bucket = self.bucket(text);
         let mut head = bucket.load(Ordering::Acquire);
@@ -85,15 +87,6 @@ impl<T: Send> TextMap<T> {
         }
         None
     }
-}
-
-pub(crate) fn hash(text: &[u8]) -> u64 {
-    let mix =
-        |hash: u64, word: u64| (hash.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let (words, tail) = text.as_chunks::<8>();
-    let tail = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let body = words.iter().fold(0, |hash, word| mix(hash, u64::from_ne_bytes(*word)));
-    mix(body, tail)
 }
 
 #[cfg(test)]

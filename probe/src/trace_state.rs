@@ -1,6 +1,6 @@
 //! W3C `tracestate`.
 //!
-//! A [`SpanContext`] is copied freely and nobody knows when its last copy goes. So it holds only a
+//! A [`SpanContext`](crate::SpanContext) is copied freely and nobody knows when its last copy goes. So it holds only a
 //! number, and the texts lie in a ring, where the newest overwrite the oldest. A thread that names a
 //! context in a record sends the text along, and the engine keeps it while its spans are open.
 
@@ -8,8 +8,8 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::text_map::hash;
-use crate::{Loss, MAX_TEXT, SpanContext, process};
+use crate::MAX_TEXT;
+use crate::text::hash;
 
 /// 4 MiB, of which only the pages in use take memory.
 const RING_WORDS: u32 = 1 << 19;
@@ -23,35 +23,8 @@ const LONG_MEMBER: usize = 128;
 /// Only that of the process's owning copy is used.
 pub(crate) static RING: Ring = Ring::new();
 
-impl SpanContext {
-    /// The same span with the `tracestate` of this header.
-    pub fn with_tracestate(self, header: &[u8]) -> Self {
-        self.with_members(|| members(header))
-    }
-
-    /// The same, from the keys and values that `members` gives each time it is called.
-    #[inline(never)]
-    pub fn with_members<'a, I: Iterator<Item = Member<'a>>>(self, members: impl Fn() -> I) -> Self {
-        let (state_id, is_whole) = process::owner().trace_states.store_members(members);
-        if !is_whole {
-            process::count_loss(Loss::Cut, 1);
-        }
-        Self { state_id, ..self }
-    }
-
-    /// Lends its `tracestate`, unless it has none or that has been overwritten.
-    pub fn read_tracestate<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
-        (self.state_id != 0).then(|| process::owner().trace_states.read(self.state_id, read))?
-    }
-
-    /// A copy of what [`read_tracestate`](Self::read_tracestate) lends.
-    pub fn tracestate(&self) -> Option<String> {
-        self.read_tracestate(|text| String::from_utf8_lossy(text).into_owned())
-    }
-}
-
 /// A key and its value.
-type Member<'a> = (&'a [u8], &'a [u8]);
+pub(crate) type Member<'a> = (&'a [u8], &'a [u8]);
 
 pub(crate) fn members(header: &[u8]) -> impl Iterator<Item = Member<'_>> {
     let members = header.split(|byte| *byte == b',').map(<[u8]>::trim_ascii);
@@ -139,7 +112,7 @@ impl Ring {
         id
     }
 
-    fn read<R>(&self, id: u32, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    pub fn read<R>(&self, id: u32, read: impl FnOnce(&[u8]) -> R) -> Option<R> {
         let first = self.word(id, 0).load(Relaxed);
         let length = (first & LENGTH_MASK) as usize;
         let mut copy = [MaybeUninit::<u64>::uninit(); MAX_TEXT / 8];

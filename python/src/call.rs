@@ -1,12 +1,14 @@
-//! Calls of Python code.
+//! Calls between Rust and Python code.
 //!
 //! Before Python 3.14, a daemon thread that wants the GIL while the interpreter shuts down is ended
 //! by `pthread_exit`. To unwind that way through Rust would abort the process. So the thread is
 //! held at our first frame until the process ends, as later Pythons hold it themselves.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{hint, mem, ptr};
 
 use pyo3::BoundObject;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -42,4 +44,26 @@ pub fn call<'py>(
         mem::forget(hold);
         Bound::from_owned_ptr_or_err(py, result)
     }
+}
+
+/// Runs the body of a function that Python calls with no PyO3 between. It must be attached.
+#[inline(always)]
+pub unsafe fn entry(body: impl FnOnce(Python<'_>) -> PyResult<*mut PyObject>) -> *mut PyObject {
+    #[cold]
+    fn raise(py: Python<'_>, error: Option<PyErr>) -> *mut PyObject {
+        error.unwrap_or_else(|| PyRuntimeError::new_err("kernspan has a bug")).restore(py);
+        ptr::null_mut()
+    }
+    // SAFETY: the caller's promise.
+    let py = unsafe { Python::assume_attached() };
+    let run = || body(py).unwrap_or_else(|error| raise(py, Some(error)));
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| raise(py, None))
+}
+
+/// For slow paths under [`entry`]: PyO3 puts off its own drops unless it knows that we are attached.
+#[inline(never)]
+pub fn with_pyo3<R>(_: Python<'_>, work: impl FnOnce() -> R) -> R {
+    let mut work = Some(work);
+    let done = Python::try_attach(|_| work.take().map(|work| work())).flatten();
+    done.or_else(|| work.map(|work| work())).expect("it runs in one place or the other")
 }

@@ -9,10 +9,10 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::call::call;
-use crate::chain::{self, Link};
+use crate::chain;
 use crate::generators;
 use crate::gil::UnderGil;
-use crate::object::TaskRef;
+use crate::task::{Link, TaskRef};
 use crate::thread::{self, Place};
 
 /// A thread pool's work, with the parent that was current where it was submitted.
@@ -68,13 +68,25 @@ pub fn carry(work: Bound<'_, PyAny>, arguments: Bound<'_, PyTuple>) -> PyResult<
     };
     let (context, ambient, open, stored) = thread::with(py, look).unwrap_or_default();
     let call = (&work, arguments).into_pyobject(py)?;
-    let current = match (generators::resumed_by(&call), context) {
+    let current = match (resumed_by(&call), context) {
         (None, Some(context)) if process::is_recording() => {
             Some(TaskRef::carrier(py, context, ambient, open)?)
         }
         (resumed, _) => resumed,
     };
     Ok(Job { work: work.unbind(), place: Place { current, stored }, left: UnderGil::default() })
+}
+
+/// The parent for `work`, if it resumes a generator inside a task. It has none if the tasks that it
+/// could mean do not nest, or if the current task lies inside them already.
+pub fn resumed_by(work: &Bound<'_, PyAny>) -> Link {
+    let held = generators::held_by(work);
+    let is_within = |inner: &TaskRef, outer: &TaskRef| {
+        chain::outwards(Some(inner.clone())).any(|task| task.address() == outer.address())
+    };
+    let innermost = held.iter().find(|inner| held.iter().all(|outer| is_within(inner, outer)))?;
+    let current = thread::with(work.py(), |now| now.current())?;
+    chain::inside(current, innermost).is_empty().then(|| innermost.clone())
 }
 
 /// OpenTelemetry's current span has changed.

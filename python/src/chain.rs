@@ -4,9 +4,7 @@
 //! in the background keeps that task as its parent. The context in which the task began does not,
 //! and nor does a timer or an I/O callback, which may bring the next request.
 
-use crate::object::TaskRef;
-
-pub type Link = Option<TaskRef>;
+use crate::task::{Link, Standing, TaskRef};
 
 #[inline(always)]
 pub fn address(link: &Link) -> usize {
@@ -16,16 +14,6 @@ pub fn address(link: &Link) -> usize {
 /// `link`, and the tasks around it.
 pub fn outwards(link: Link) -> impl Iterator<Item = TaskRef> {
     std::iter::successors(link, |task| task.copy_of_previous())
-}
-
-/// Why a context may hold a task that is not current there.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
-    Usual,
-    /// It ended where it could not take itself out of its home, the context in which it began.
-    Abandoned,
-    /// A generator has it open, and that generator's consumer has moved on.
-    Suspended,
 }
 
 /// Where the code that is running stands.

@@ -7,10 +7,8 @@ use kernspan_probe::dynamic::Library;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 
-use crate::thread;
-
 /// Runs `work` in `context`, unless that is no `Context` or is in use.
-pub fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now<'_>)) {
+pub fn run_in(context: &Bound<'_, PyAny>, work: impl FnOnce()) {
     type Switch = unsafe extern "C" fn(*mut PyObject) -> c_int;
     static SWITCHES: OnceLock<[Option<Switch>; 2]> = OnceLock::new();
     // SAFETY: both have had that signature since Python 3.7, though not in the stable ABI.
@@ -20,7 +18,7 @@ pub fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now
     // SAFETY: the thread is attached, the object is alive, and both functions check its class.
     let succeeds = |switch: Switch| unsafe { switch(context.as_ptr()) } == 0;
     let is_done = succeeds(enter) && {
-        thread::with(context.py(), work);
+        work();
         succeeds(exit)
     };
     if !is_done {

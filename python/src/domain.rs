@@ -12,13 +12,13 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::arguments::Arguments;
 use crate::batch::Member;
+use crate::call::{entry, with_pyo3};
 use crate::fields::{Fields, Read};
 use crate::gil::UnderGil;
 use crate::names::{self, Label};
-use crate::object::{TaskRef, entry, with_pyo3};
-use crate::{parent, thread};
-
-pub const PARENT: &str = "parent";
+use crate::parent::{self, PARENT};
+use crate::task::TaskRef;
+use crate::thread;
 
 static DOMAINS: UnderGil<RefCell<FxHashMap<&'static str, &'static kernspan::Domain>>> =
     UnderGil::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
@@ -119,7 +119,7 @@ impl Domain {
         members: &Bound<'_, PyAny>,
         fields: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<TaskRef> {
-        let member = |item: PyResult<Bound<'_, PyAny>>| Member::from_any(&item?);
+        let member = |item: PyResult<Bound<'_, PyAny>>| parent::read_member(&item?);
         let fields =
             fields.into_iter().flatten().map(|(key, value)| (key.unbind(), value.unbind()));
         let task = TaskRef::new(members.py(), self.0)?;

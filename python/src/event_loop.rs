@@ -7,15 +7,19 @@ use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::call;
-use crate::chain::{self, Link, Viewpoint};
-use crate::contexts::in_context;
+use crate::chain::{self, Viewpoint};
 use crate::hook::Keywords;
-use crate::{generators, thread};
+use crate::task::Link;
+use crate::{carry, contexts, generators, thread};
 
 type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
 
 fn viewpoint(context: &Bound<'_, PyAny>, is_reacting: bool) -> Viewpoint {
     Viewpoint { context: context.as_ptr().addr(), is_reacting, in_generator: false }
+}
+
+fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now<'_>)) {
+    contexts::run_in(context, || _ = thread::with(context.py(), work));
 }
 
 /// The context of the `asyncio.Handle` at `index`.
@@ -115,7 +119,7 @@ pub fn create_task<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     let (py, create) = (create.py(), || call(create, arguments, keywords.as_ref()));
-    match arguments.get_item(1).ok().and_then(|work| generators::resumed_by(&work)) {
+    match arguments.get_item(1).ok().and_then(|work| carry::resumed_by(&work)) {
         None => start_task(py, create),
         resumed => under(py, resumed, || start_task(py, create)),
     }

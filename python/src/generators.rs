@@ -3,10 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::call::call;
-use crate::chain::{self, Link};
-use crate::object::{TaskRef, with_pyo3};
-use crate::thread;
+use crate::call::{call, with_pyo3};
+use crate::task::TaskRef;
 
 const MODULE: &str = "kernspan._generators";
 
@@ -17,18 +15,6 @@ pub fn held_by(work: &Bound<'_, PyAny>) -> Vec<TaskRef> {
     let mut held: Vec<TaskRef> = look().unwrap_or_default();
     held.retain(|task| task.is_open());
     held
-}
-
-/// The parent for `work`, if it resumes a generator inside a task. It has none if the tasks that it
-/// could mean do not nest, or if the current task lies inside them already.
-pub fn resumed_by(work: &Bound<'_, PyAny>) -> Link {
-    let held = held_by(work);
-    let is_within = |inner: &TaskRef, outer: &TaskRef| {
-        chain::outwards(Some(inner.clone())).any(|task| task.address() == outer.address())
-    };
-    let innermost = held.iter().find(|inner| held.iter().all(|outer| is_within(inner, outer)))?;
-    let current = thread::with(work.py(), |now| now.current())?;
-    chain::inside(current, innermost).is_empty().then(|| innermost.clone())
 }
 
 /// Whether a generator is on this thread's call stack.

@@ -5,6 +5,7 @@ mod batch;
 mod call;
 mod carry;
 mod chain;
+mod class;
 mod contexts;
 mod domain;
 mod event_loop;
@@ -12,8 +13,8 @@ mod fields;
 mod generators;
 mod gil;
 mod hook;
+mod lifecycle;
 mod names;
-mod object;
 mod parent;
 mod service;
 mod session;
@@ -43,6 +44,8 @@ mod _core {
     #[pymodule_export]
     use crate::hook::Hook;
     #[pymodule_export]
+    use crate::lifecycle::{fail, record, traceparent_of};
+    #[pymodule_export]
     use crate::parent::{keep, traceparent, tracestate};
     #[pymodule_export]
     use crate::service::set_resource;
@@ -51,8 +54,6 @@ mod _core {
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
     };
     #[pymodule_export]
-    use crate::task::{fail, record, traceparent_of};
-    #[pymodule_export]
     use crate::template::{Template, arguments_of};
     #[pymodule_export]
     use crate::variables::watch_opentelemetry;
@@ -60,7 +61,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        module.add("Task", crate::object::task_class(module.py())?)?;
+        module.add("Task", crate::class::task_class(module.py())?)?;
         crate::variables::create(module.py())?;
         crate::domain::add_task_method(module.py())
     }

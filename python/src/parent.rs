@@ -9,8 +9,11 @@ use pyo3::types::PyString;
 
 use crate::batch::Member;
 use crate::call::call;
-use crate::object::TaskRef;
+use crate::task::TaskRef;
 use crate::{thread, variables};
+
+/// The keyword that names a parent.
+pub const PARENT: &str = "parent";
 
 /// The parent that a marker begun here would get.
 pub fn current(py: Python<'_>) -> Option<SpanContext> {
@@ -35,6 +38,14 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
         variables::from_ids(&call(&crate::support(py, "ids_of")?, (parent,), None)?)
     };
     Ok(context.unwrap_or(SpanContext::NONE))
+}
+
+/// Reads a member of a batch. Any other kind of parent is a member whose wait is not marked here.
+pub fn read_member(request: &Bound<'_, PyAny>) -> PyResult<Py<Member>> {
+    if let Ok(member) = request.cast::<Member>() {
+        return Ok(member.clone().unbind());
+    }
+    Py::new(request.py(), Member(sdk::unqueued_member(sdk::context_from(read(request)?))))
 }
 
 /// A traceparent, if there is one, and a tracestate.

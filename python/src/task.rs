@@ -1,35 +1,43 @@
-//! The marker.
+//! The state of a Python marker, and [`TaskRef`], a counted reference to the object that holds it.
 
 use std::cell::{Cell, RefCell};
-use std::sync::atomic::Ordering;
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use kernspan::__private as sdk;
 use kernspan_probe::writer::{Annotation, OpenSpan, Token};
 use kernspan_probe::{Name, NameSite, SpanContext};
-use pyo3::exceptions::{
-    PyException, PyGeneratorExit, PyRuntimeError, PyStopAsyncIteration, PyStopIteration,
-};
+use pyo3::Borrowed;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
 
 use crate::arguments::{Arguments, QuickFields};
-use crate::call::call;
-use crate::chain::{Link, Standing};
 use crate::fields::Fields;
 use crate::names::Label;
-use crate::object::{TaskRef, with_pyo3};
-use crate::template::Template;
-use crate::thread;
+
+pub type Link = Option<TaskRef>;
+
+/// Why a context may hold a task that is not current there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Usual,
+    /// It ended where it could not take itself out of its home, the context in which it began.
+    Abandoned,
+    /// A generator has it open, and that generator's consumer has moved on.
+    Suspended,
+}
 
 /// Something to add to a task.
-enum Note {
+pub enum Note {
     Fields(Fields),
     Exception(Fields),
     Failure(String),
 }
 
 impl Note {
-    fn lend<R>(&self, add: impl FnOnce(Annotation<'_>) -> R) -> R {
+    pub fn lend<R>(&self, add: impl FnOnce(Annotation<'_>) -> R) -> R {
         static EXCEPTION: NameSite = NameSite::new();
         match self {
             Self::Fields(fields) => fields.lend(|fields| add(Annotation::Fields(fields))),
@@ -42,7 +50,7 @@ impl Note {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+pub enum Stage {
     Fresh,
     Unrecorded,
     Open,
@@ -51,33 +59,33 @@ enum Stage {
 
 /// What few tasks need.
 #[derive(Default)]
-struct Rare {
+pub struct Rare {
     /// These replace the quick name and fields, until it is entered.
-    arguments: Option<Arguments>,
+    pub arguments: Option<Arguments>,
     /// Its name from then on.
-    label: Option<Label>,
+    pub label: Option<Label>,
     /// Its span, once it has left the thread that it began on.
-    untied: Option<kernspan::Span>,
+    pub untied: Option<kernspan::Span>,
     /// What other threads added while it was tied to one.
-    late: Vec<Note>,
+    pub late: Vec<Note>,
 }
 
 /// The inside of a [`TaskRef`].
 pub struct Task {
     pub domain: &'static kernspan::Domain,
-    stage: Cell<Stage>,
+    pub stage: Cell<Stage>,
     pub standing: Cell<Standing>,
     /// The context in which it began, as `Viewpoint::context` names it.
     pub home: Cell<usize>,
     /// The address of the first `Context` whose variable led to it, or zero.
     pub published_in: Cell<usize>,
     token: Cell<Token>,
-    context: Cell<SpanContext>,
+    pub context: Cell<SpanContext>,
     /// The id of OpenTelemetry's span that was current as it began.
     pub ambient: Cell<u64>,
     /// The task that was current before it.
     pub previous: Cell<Link>,
-    rare: RefCell<Option<Box<Rare>>>,
+    pub rare: RefCell<Option<Box<Rare>>>,
     pub name: Cell<Name<'static>>,
     pub fields: RefCell<QuickFields>,
 }
@@ -101,7 +109,7 @@ impl Task {
         }
     }
 
-    fn with_rare<R>(&self, work: impl FnOnce(&mut Rare) -> R) -> R {
+    pub fn with_rare<R>(&self, work: impl FnOnce(&mut Rare) -> R) -> R {
         work(self.rare.borrow_mut().get_or_insert_default())
     }
 
@@ -159,7 +167,7 @@ impl Task {
     }
 
     /// Ends a span that is untied, or tied to another thread.
-    fn end_from_afar(&self) {
+    pub fn end_from_afar(&self) {
         self.with_rare(|rare| {
             if rare.untied.take().is_none()
                 && let Some(span) = OpenSpan::of_frame(self.token.get(), self.context.get())
@@ -184,7 +192,7 @@ impl Task {
         }
     }
 
-    fn takes_notes(&self) -> bool {
+    pub fn takes_notes(&self) -> bool {
         matches!(self.stage.get(), Stage::Open | Stage::Fresh)
     }
 
@@ -198,7 +206,77 @@ impl Task {
     }
 }
 
+/// Free-threaded builds have a larger header, with no plain count.
+const COUNT_IS_PLAIN: bool = size_of::<PyObject>() == 2 * size_of::<usize>();
+
+#[repr(C)]
+pub struct Object {
+    header: PyObject,
+    pub vectorcall: *mut (),
+    pub task: Task,
+}
+
+/// The class, and the `vectorcallfunc` of its instances. Both are set when the module starts.
+pub static CLASS: AtomicPtr<ffi::PyTypeObject> = AtomicPtr::new(ptr::null_mut());
+pub static VECTORCALL: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
+/// A counted reference to a task. It may be touched only with the GIL: whatever is dropped without,
+/// as a thread's state is, must leak it.
+pub struct TaskRef(NonNull<Object>);
+
+// SAFETY: the GIL orders all uses, and the module declares that it needs the GIL.
+unsafe impl Send for TaskRef {}
+// SAFETY: as above.
+unsafe impl Sync for TaskRef {}
+
 impl TaskRef {
+    #[inline(always)]
+    pub fn new(py: Python<'_>, domain: &'static kernspan::Domain) -> PyResult<Self> {
+        // SAFETY: the thread is attached, the class exists since the module's start, and the memory
+        // is of the class's size and is filled before anybody sees it.
+        unsafe {
+            let object = ffi::PyObject_Malloc(size_of::<Object>()).cast::<Object>();
+            let object = NonNull::new(object).ok_or_else(|| out_of_memory(py))?;
+            ffi::PyObject_Init(object.as_ptr().cast(), CLASS.load(Relaxed));
+            (&raw mut (*object.as_ptr()).vectorcall).write(VECTORCALL.load(Relaxed));
+            (&raw mut (*object.as_ptr()).task).write(Task::new(domain));
+            Ok(Self(object))
+        }
+    }
+
+    /// Another reference to `object`, if that is a task.
+    #[inline(always)]
+    pub fn of(object: &Bound<'_, PyAny>) -> Option<Self> {
+        let is_task = object.get_type_ptr() == CLASS.load(Relaxed);
+        // SAFETY: the object is alive, and of our class, which has no subclasses.
+        is_task.then(|| unsafe { Self::borrow(object.as_ptr()) })
+    }
+
+    /// `object` must be a live task.
+    #[inline(always)]
+    pub unsafe fn borrow(object: *mut PyObject) -> Self {
+        // SAFETY: the caller's promise. Code built for the stable ABI of 3.10 counts like this.
+        unsafe {
+            if COUNT_IS_PLAIN {
+                *object.cast::<isize>() += 1
+            } else {
+                ffi::Py_IncRef(object)
+            }
+            Self(NonNull::new_unchecked(object.cast()))
+        }
+    }
+
+    /// Tells it from all others that are alive.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+
+    #[inline(always)]
+    pub fn into_ptr(self) -> *mut PyObject {
+        std::mem::ManuallyDrop::new(self).0.as_ptr().cast()
+    }
+
     /// Stands for a parent on another thread. `open` is the nearest task there that has not ended.
     pub fn carrier(
         py: Python<'_>,
@@ -226,136 +304,57 @@ impl TaskRef {
         }
         Ok(copy)
     }
+}
+
+#[cold]
+fn out_of_memory(_: Python<'_>) -> PyErr {
+    pyo3::exceptions::PyMemoryError::new_err(())
+}
+
+impl Deref for TaskRef {
+    type Target = Task;
 
     #[inline(always)]
-    pub fn enter(&self, py: Python<'_>) -> PyResult<()> {
-        self.check_fresh()?;
-        self.stage.set(Stage::Unrecorded);
-        let arguments = self.rare.borrow_mut().as_mut().and_then(|rare| rare.arguments.take());
-        if let Some(arguments) = arguments {
-            with_pyo3(py, || self.begin_slowly(py, arguments));
-        } else if sdk::is_on() {
-            if sdk::is_wanted(self.domain) {
-                thread::begin(py, self, None, |parent| {
-                    let fields = self.fields.borrow();
-                    sdk::begin_task(self.domain, self.name.get(), fields.as_slice(), parent)
-                });
-            } else {
-                self.skip(py);
-            }
-        }
-        Ok(())
+    fn deref(&self) -> &Task {
+        // SAFETY: our count keeps it alive.
+        unsafe { &(*self.0.as_ptr()).task }
     }
+}
 
-    /// Whatever names it as a parent gets the one that it would have had.
-    #[inline(never)]
-    fn skip(&self, py: Python<'_>) {
-        self.context.set(crate::parent::current(py).unwrap_or_default());
-    }
-
-    fn begin_slowly(&self, py: Python<'_>, arguments: Arguments) {
-        if !sdk::is_on() {
-            return;
-        }
-        let members = arguments.members.iter().map(|member| &member.get().0);
-        if !sdk::is_wanted(self.domain) {
-            drop(sdk::begin_step(members, || sdk::TASK_OFF));
-            match arguments.parent {
-                None => self.skip(py),
-                Some(parent) if parent.valid().is_none() => {}
-                parent => thread::begin(py, self, parent, sdk::skip_task),
-            }
-            return;
-        }
-        let label = Label::new(arguments.name.bind(py));
-        let mut fields = Fields::default();
-        for (key, value) in &arguments.fields {
-            fields.add(key.bind(py), value.bind(py));
-        }
-        thread::begin(py, self, arguments.parent, |parent| {
-            sdk::begin_step(members, || {
-                fields.lend(|fields| sdk::begin_task(self.domain, label.name(), fields, parent))
-            })
-        });
-        self.with_rare(|rare| rare.label = Some(label));
-    }
-
+impl Clone for TaskRef {
     #[inline(always)]
-    pub fn exit(&self, error: &Bound<'_, PyAny>) {
-        if self.is_open() {
-            if !error.is_none() {
-                with_pyo3(error.py(), || self.add_raised(error));
-            }
-            self.stage.set(Stage::Ended);
-            if !thread::end(error.py(), self) {
-                self.end_from_afar();
-            }
-            // With no hooks, we cannot tell its home from the copy in which a loop closes it.
-            if !error.is_none()
-                && thread::PUBLISHES_ALWAYS.load(Ordering::Relaxed)
-                && error.is_instance_of::<PyGeneratorExit>()
-            {
-                self.standing.set(Standing::Suspended);
-            }
-        }
-    }
-
-    /// Cancellation and the end of an iteration are no failures.
-    fn add_raised(&self, error: &Bound<'_, PyAny>) {
-        if error.is_instance_of::<PyException>()
-            && !error.is_instance_of::<PyStopIteration>()
-            && !error.is_instance_of::<PyStopAsyncIteration>()
-        {
-            // The program's own exception must not be replaced.
-            let _ = self.add_exception(error);
-        }
-    }
-
-    fn add_exception(&self, error: &Bound<'_, PyAny>) -> PyResult<()> {
-        let py = error.py();
-        let described = call(&crate::support(py, "describe_exception")?, (error,), None)?;
-        let (message, fields): (Bound<'_, PyString>, Bound<'_, PyDict>) = described.extract()?;
-        self.add(py, Note::Exception(Fields::from_keywords(Some(&fields))));
-        self.add(py, Note::Failure(message.to_string_lossy().into_owned()));
-        Ok(())
-    }
-
-    fn add(&self, py: Python<'_>, note: Note) {
-        if thread::with(py, |now| note.lend(|it| now.annotate(self, it))) != Some(true) {
-            self.with_rare(|rare| match &rare.untied {
-                Some(span) => note.lend(|it| sdk::annotate_span(span, it)),
-                None => rare.late.push(note),
-            });
-        }
-    }
-
-    pub fn decorate<'py>(&self, function: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let decorate = function.py().import("kernspan._decorate")?.getattr("decorate")?;
-        call(&decorate, (Template::new(function.py(), self.clone())?, function), None)
+    fn clone(&self) -> Self {
+        // SAFETY: our count keeps it alive.
+        unsafe { Self::borrow(self.0.as_ptr().cast()) }
     }
 }
 
-/// `Task.record`.
-#[pyfunction]
-pub fn record(task: TaskRef, fields: &Bound<'_, PyDict>) {
-    if task.takes_notes() {
-        task.add(fields.py(), Note::Fields(Fields::from_keywords(Some(fields))));
+impl Drop for TaskRef {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let count = self.0.as_ptr().cast::<isize>();
+        // SAFETY: we own one count, and have the GIL.
+        unsafe {
+            if COUNT_IS_PLAIN && *count > 1 { *count -= 1 } else { ffi::Py_DecRef(count.cast()) }
+        }
     }
 }
 
-/// `Task.fail`.
-#[pyfunction]
-pub fn fail(task: TaskRef, error: &Bound<'_, PyAny>) -> PyResult<()> {
-    match error.cast::<PyString>() {
-        _ if !task.takes_notes() => {}
-        Ok(text) => task.add(error.py(), Note::Failure(text.to_string_lossy().into_owned())),
-        Err(_) => task.add_exception(error)?,
+impl<'py> IntoPyObject<'py> for TaskRef {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = std::convert::Infallible;
+
+    fn into_pyobject(self, py: Python<'py>) -> Result<Self::Output, Self::Error> {
+        // SAFETY: our count passes to it.
+        Ok(unsafe { Bound::from_owned_ptr(py, self.into_ptr()) })
     }
-    Ok(())
 }
 
-/// `Task.traceparent`.
-#[pyfunction]
-pub fn traceparent_of(task: TaskRef) -> Option<String> {
-    task.context().map(|context| context.to_string())
+impl FromPyObject<'_, '_> for TaskRef {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        Self::of(&object).ok_or_else(|| PyTypeError::new_err("a Task is needed"))
+    }
 }

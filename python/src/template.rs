@@ -6,8 +6,8 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyType};
 
-use crate::domain::PARENT;
-use crate::object::TaskRef;
+use crate::parent::PARENT;
+use crate::task::TaskRef;
 
 /// What a decorated function makes the task of each call from.
 #[pyclass(frozen, module = "kernspan._core")]

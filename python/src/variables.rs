@@ -13,9 +13,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::call::call;
-use crate::chain::Link;
 use crate::gil::UnderGil;
-use crate::object::TaskRef;
+use crate::task::{Link, TaskRef};
 
 type Get = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut *mut PyObject) -> c_int;
 

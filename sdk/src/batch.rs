@@ -6,6 +6,7 @@ use kernspan_probe::writer::Annotation;
 use kernspan_probe::{NameSite, process};
 
 use crate::context::{Sealed, parent_context};
+use crate::domain::{is_on, is_wanted};
 use crate::{Domain, Parent, Span, SpanContext, Task, names};
 
 /// A request, as [`batch!`](crate::batch!) takes it. Make it when the request joins the queue.
@@ -21,7 +22,7 @@ impl Member {
     /// Begins the request's wait, a marker named `queue`. Its first step ends that, or else dropping
     /// it. A request of another process comes as its parsed `traceparent`.
     pub fn queued(domain: &Domain, request: impl Parent) -> Self {
-        let wait = (crate::__private::is_on() && crate::__private::is_wanted(domain)).then(|| {
+        let wait = (is_on() && is_wanted(domain)).then(|| {
             static NAME: NameSite = NameSite::new();
             crate::span::begin(
                 domain,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use kernspan_probe::writer::{self, Token};
 use kernspan_probe::{self as probe, process};
 
-use crate::{Span, Task, ambient};
+use crate::ambient;
 
 /// What a child needs to know of its parent. It parses from, and displays as, a W3C `traceparent`.
 ///
@@ -107,7 +107,7 @@ impl std::error::Error for InvalidTraceparent {}
 #[must_use = "the span is current only until this is dropped"]
 pub struct Entered<'a> {
     token: Token,
-    span_and_thread: PhantomData<(&'a Span, *const ())>,
+    span_and_thread: PhantomData<(&'a (), *const ())>,
 }
 
 impl Entered<'_> {
@@ -128,8 +128,8 @@ impl Drop for Entered<'_> {
     }
 }
 
-/// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`], a [`Task`], or an
-/// `Option` of one. `None` starts a new trace, whatever is current.
+/// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`](crate::Span), a
+/// [`Task`](crate::Task), or an `Option` of one. `None` starts a new trace, whatever is current.
 ///
 /// It cannot be implemented outside this crate.
 pub trait Parent: Sealed {}
@@ -153,18 +153,6 @@ pub fn context_from(context: probe::SpanContext) -> Option<SpanContext> {
 impl Sealed for SpanContext {
     fn parent_context(&self) -> Option<SpanContext> {
         Some(*self)
-    }
-}
-
-impl Sealed for Span {
-    fn parent_context(&self) -> Option<SpanContext> {
-        self.context()
-    }
-}
-
-impl Sealed for Task {
-    fn parent_context(&self) -> Option<SpanContext> {
-        self.context()
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use kernspan_probe::control::Switch;
+use kernspan_probe::switch::Switch;
 use kernspan_probe::{Name, NameSite, process};
 
 use crate::mirror;
@@ -20,6 +20,12 @@ pub struct Domain {
 /// What `domain!` calls.
 pub const fn new_domain(name: &'static str) -> Domain {
     Domain { name, site: NameSite::new(), unmirrored_id: AtomicU32::new(0), switch: Switch::new() }
+}
+
+/// Whether a marker would go anywhere.
+#[inline(always)]
+pub fn is_on() -> bool {
+    process::is_recording() || mirror::is_active()
 }
 
 /// Whether a marker of `domain` goes anywhere, given that some do.

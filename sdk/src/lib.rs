@@ -96,7 +96,7 @@ pub mod __private {
     pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
     pub use crate::counter::sample;
-    pub use crate::domain::{is_wanted, new_domain};
+    pub use crate::domain::{is_on, is_wanted, new_domain};
     pub use crate::field::{field_value, unraw};
     pub use crate::span::{
         OFF as SPAN_OFF, begin as begin_span, begin_handoff, skip as skip_span, skip_handoff,
@@ -119,11 +119,5 @@ pub mod __private {
     #[inline(always)]
     pub fn call_once<R>(body: impl FnOnce() -> R) -> R {
         body()
-    }
-
-    /// Whether a marker would go anywhere.
-    #[inline(always)]
-    pub fn is_on() -> bool {
-        kernspan_probe::process::is_recording() || crate::mirror::is_active()
     }
 }

@@ -6,6 +6,7 @@ use kernspan_probe::handoff::Offer;
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
+use crate::context::Sealed;
 use crate::field::field;
 use crate::mirror::Mirror;
 use crate::{Domain, Entered, FieldValue, SpanContext, ambient};
@@ -116,5 +117,11 @@ impl Span {
         if let Some(open) = &self.open {
             open.annotate(annotation);
         }
+    }
+}
+
+impl Sealed for Span {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.context()
     }
 }

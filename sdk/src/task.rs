@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
+use crate::context::Sealed;
 use crate::field::field;
 use crate::mirror::{self, Mirror};
 use crate::{Domain, FieldValue, Span, SpanContext, ambient};
@@ -188,5 +189,11 @@ impl Drop for Task {
         if self.token != Token::NONE {
             writer::end_token(self.token);
         }
+    }
+}
+
+impl Sealed for Task {
+    fn parent_context(&self) -> Option<SpanContext> {
+        self.context()
     }
 }

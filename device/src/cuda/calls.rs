@@ -12,6 +12,13 @@ use kernspan_probe::{CallRole, Name};
 /// Above the highest callback id of either API.
 const MAX_CALLS: u32 = 2048;
 
+/// The driver's or the runtime's API.
+pub(super) struct Api {
+    pub kind: u32,
+    pub calls: Calls,
+    pub enable_one: Option<cupti::ActivityEnableApi>,
+}
+
 /// The calls of one API.
 pub(super) struct Calls {
     /// The role and the name, by callback id.

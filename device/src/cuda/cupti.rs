@@ -9,7 +9,7 @@ use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::dynamic::Library;
 
 use super::buffers;
-use super::calls::Calls;
+use super::calls::{Api, Calls};
 
 /// What CUDA 12.0 reports. Older records have other layouts.
 const OLDEST_VERSION: u32 = 18;
@@ -20,13 +20,6 @@ const WORK_KINDS: [u32; 4] = [
     sys::ACTIVITY_KIND_MEMCPY2,
     sys::ACTIVITY_KIND_MEMSET,
 ];
-
-/// The driver's or the runtime's API.
-pub(super) struct Api {
-    pub kind: u32,
-    pub calls: Calls,
-    enable_one: Option<sys::ActivityEnableApi>,
-}
 
 pub(super) struct Cupti {
     pub library: Library,

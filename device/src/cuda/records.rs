@@ -9,8 +9,8 @@ use kernspan_probe::{
     CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, writer,
 };
 
-use super::cupti::Api;
-use super::{calls, driver};
+use super::calls::{self, Api};
+use super::driver;
 use crate::common::{kernel_name, lock};
 
 /// The fields that all records of work have under the same names, at different offsets.

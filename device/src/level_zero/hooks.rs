@@ -13,7 +13,7 @@ use level_zero_sys::ze;
 
 use super::loader::{AWAITS_INIT, Loader};
 use super::objects::{self, Arguments, Subject};
-use super::{launches, pti, unfinished, watchdog};
+use super::{launches, pti, status, unfinished, watchdog};
 use crate::calls::Function;
 
 const API_VERSION_1_0: u32 = 1 << 16;
@@ -88,7 +88,7 @@ impl Hook {
     ///
     /// `arguments` must be those of the function.
     unsafe fn begin(&self, arguments: Arguments) {
-        if !pti::is_running() {
+        if !status::is_running() {
             return;
         }
         // SAFETY: `Kind` says which of the arguments are handles or 64-bit integers.

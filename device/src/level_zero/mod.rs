@@ -16,6 +16,7 @@ mod loader;
 mod objects;
 mod pti;
 mod records;
+mod status;
 mod unfinished;
 mod watchdog;
 
@@ -66,7 +67,7 @@ impl Vendor for LevelZero {
                 if has_gpu {
                     start_pti();
                 }
-                if pti::is_running() || !has_gpu && loader.enable_tracing() {
+                if status::is_running() || !has_gpu && loader.enable_tracing() {
                     watchdog::start(loader);
                 }
             }
@@ -78,7 +79,7 @@ impl Vendor for LevelZero {
     }
 
     fn drain(deadline: Instant) {
-        if pti::is_running() {
+        if status::is_running() {
             watchdog::look_once();
             buffers::wait_for_filled(deadline);
             launches::give_up_on_unreported();
@@ -142,7 +143,7 @@ fn start_pti() {
 
 extern "C" fn drain_at_exit() {
     contain_panic(|| {
-        if pti::is_running() {
+        if status::is_running() {
             // First, since the layer calls no hook on a thread whose locals have been destroyed.
             watchdog::stop();
             LevelZero::drain(exit_deadline());

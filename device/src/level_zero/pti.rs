@@ -2,7 +2,6 @@
 
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
 use kernspan_probe::clock::monotonic_ns;
@@ -11,8 +10,8 @@ use kernspan_probe::{DeviceApi, contain_panic, warn};
 use level_zero_sys::pti;
 
 use super::loader::{Device, Loader};
+use super::status::{is_running, set_running};
 use super::{buffers, filter, find, objects, records};
-use crate::fork::Process;
 use crate::profiler_handover::{self, SingleClient};
 
 const VIEWS: [pti::ViewKind; 4] = [
@@ -25,8 +24,6 @@ const VIEWS: [pti::ViewKind; 4] = [
 pub(super) const FIRST_WITH_REPLAYS: [u32; 3] = [0, 17, 0];
 
 struct Pti {
-    /// PTI's threads do not survive a fork.
-    process: Process,
     version: [u32; 3],
     set_callbacks: pti::ViewSetCallbacks,
     set_clock: pti::ViewSetTimestampCallback,
@@ -36,11 +33,6 @@ struct Pti {
 }
 
 static PTI: OnceLock<Pti> = OnceLock::new();
-static ENABLED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn is_running() -> bool {
-    ENABLED.load(Ordering::Acquire) && PTI.get().is_some_and(|pti| pti.process.is_this())
-}
 
 /// Needs no driver.
 pub(super) fn version(library: Library) -> Result<[u32; 3], String> {
@@ -57,7 +49,6 @@ pub(super) fn start() -> Result<(), String> {
     // library that lacks one is left untouched.
     let loaded = unsafe {
         Pti {
-            process: Process::this(),
             version: version(library)?,
             set_callbacks: library.symbol(c"ptiViewSetCallbacks")?,
             set_clock: library.symbol(c"ptiViewSetTimestampCallback")?,
@@ -91,7 +82,7 @@ pub(super) fn start() -> Result<(), String> {
         check("ptiViewSetTimestampCallback", (pti.set_clock)(now))?;
         VIEWS.into_iter().try_for_each(|view| check("ptiViewEnable", (pti.enable)(view)))?;
     }
-    ENABLED.store(true, Ordering::Release);
+    set_running(true);
     profiler_handover::watch::<Pti>(library);
     Ok(())
 }
@@ -114,7 +105,7 @@ impl SingleClient for Pti {
     fn hand_over() -> bool {
         let Some(pti) = PTI.get().filter(|_| is_running()) else { return false };
         super::drain_at_exit();
-        ENABLED.store(false, Ordering::Release);
+        set_running(false);
         // SAFETY: the clock has the type that PTI wants, and stays loaded.
         unsafe {
             VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));

@@ -6,7 +6,7 @@ use std::sync::{Mutex, RwLock};
 use level_zero_sys::ze;
 
 use super::loader::Loader;
-use super::pti;
+use super::status;
 use crate::common::lock;
 
 /// By handle: whether it is a queue, and not an immediate list.
@@ -20,7 +20,7 @@ pub(super) fn note_launch(handle: usize, is_queue: bool) {
 
 /// For a handle that is about to be destroyed.
 pub(super) fn forget(handle: usize) {
-    if pti::is_running() {
+    if status::is_running() {
         let _not_waiting = WAITING.read();
         lock(&USED).remove(&handle);
     }
@@ -28,7 +28,7 @@ pub(super) fn forget(handle: usize) {
 
 /// Waits for all work that was launched since the last time. PTI reports none before such a wait.
 pub(super) fn synchronize() {
-    let Some(loader) = pti::is_running().then(Loader::if_loaded).flatten() else { return };
+    let Some(loader) = status::is_running().then(Loader::if_loaded).flatten() else { return };
     let _waiting = WAITING.write();
     let used = std::mem::take(&mut *lock(&USED));
     for (handle, is_queue) in used {

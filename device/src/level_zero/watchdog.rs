@@ -11,7 +11,7 @@ use kernspan_probe::{os, warn};
 use level_zero_sys::ze;
 
 use super::loader::Loader;
-use super::pti;
+use super::status;
 use crate::common::lock;
 use crate::fork::Process;
 
@@ -60,7 +60,7 @@ pub(super) fn look_once() {
 /// Makes a harmless call, and sees whether its hook runs. False if there is no more to watch.
 fn look() -> bool {
     let mut watched = lock(&WATCHED);
-    let Some(loader) = watched.filter(|_| pti::is_running() || !super::STARTED.is_completed())
+    let Some(loader) = watched.filter(|_| status::is_running() || !super::STARTED.is_completed())
     else {
         return false;
     };

@@ -6,10 +6,11 @@ use std::ptr;
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
 use kernspan_cuda_sys::nvtx_payload::{self as ext, Data, EnumAttr, ModuleInfo, SchemaAttr};
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Pick};
-use kernspan_probe::{Loss, Name, NameSite, TextMap, contain_panic, control, process};
+use kernspan_probe::{Loss, Name, NameSite, TextMap, contain_panic, process, switch};
 
-use super::message::{Handle, Message, narrow, wide};
-use super::payload::{Payloads, map_key, registry};
+use super::message::Message;
+use super::payload::{Payloads, registry};
+use super::strings::{Handle, map_key, narrow, wide};
 
 type Domain = Option<&'static Handle>;
 
@@ -176,7 +177,7 @@ fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C
     static DEFAULT_DOMAIN: NameSite = NameSite::new();
     let record = || {
         let scope = domain.map_or_else(|| DEFAULT_DOMAIN.fixed("nvtx"), Handle::name);
-        if !(process::is_recording() && control::is_on(scope.text)) {
+        if !(process::is_recording() && switch::is_on(scope.text)) {
             C::skip(key(domain));
             return None;
         }

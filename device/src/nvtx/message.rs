@@ -1,75 +1,14 @@
 //! The texts and attributes that NVTX calls come with.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes};
 use kernspan_cuda_sys::nvtx_payload;
-use kernspan_probe::{Field, Loss, MAX_TEXT, Name, NameSite, TextMap, Value, writer};
+use kernspan_probe::{Field, Name, NameSite, Value};
 
-use super::payload::{Payloads, map_key};
-
-const UNNAMED: &CStr = c"(unnamed)";
-
-/// Each handle by its address, for those that come in payloads, where a wrong schema can point anywhere.
-static BY_ADDRESS: TextMap<&Handle> = TextMap::new();
-
-/// What a domain handle and a registered string handle point at.
-pub(super) struct Handle {
-    id: u32,
-    text: Box<[u8]>,
-}
-
-impl Handle {
-    /// `None`, which NVTX takes as no handle, once there are too many.
-    pub fn of(text: &[u8]) -> Option<&'static Self> {
-        static HANDLES: TextMap<Handle> = TextMap::new();
-        let handle = HANDLES.get_or_insert(text, |text| Self {
-            id: Name::intern(text.to_bytes()).id,
-            text: text.to_bytes().into(),
-        });
-        match handle {
-            Some(handle) => {
-                BY_ADDRESS
-                    .get_or_insert(&map_key(ptr::from_ref(handle).addr() as u64, 0), |_| handle);
-            }
-            None => writer::count_loss(Loss::Unnamed, 1),
-        }
-        handle
-    }
-
-    pub fn at(address: u64) -> Option<&'static Self> {
-        BY_ADDRESS.get(&map_key(address, 0)).copied()
-    }
-
-    pub fn name(&self) -> Name<'_> {
-        Name { id: self.id, text: &self.text }
-    }
-}
-
-/// # Safety
-///
-/// `text` must be null or a C string.
-pub(super) unsafe fn narrow<'a>(text: *const c_char) -> Cow<'a, [u8]> {
-    // SAFETY: the caller vouches for it.
-    if text.is_null() { UNNAMED } else { unsafe { CStr::from_ptr(text) } }.to_bytes().into()
-}
-
-/// # Safety
-///
-/// `text` must be null or a wide string, which on Linux is UTF-32.
-pub(super) unsafe fn wide<'a>(text: *const u32) -> Cow<'a, [u8]> {
-    if text.is_null() {
-        return UNNAMED.to_bytes().into();
-    }
-    // SAFETY: the string is read up to its zero and no further.
-    let units =
-        (0..=MAX_TEXT).map(|index| unsafe { *text.add(index) }).take_while(|unit| *unit != 0);
-    String::from_iter(units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)))
-        .into_bytes()
-        .into()
-}
+use super::payload::Payloads;
+use super::strings::{Handle, UNNAMED, narrow, wide};
 
 /// The name and the fields of a range or a mark.
 pub(super) struct Message<'a> {
@@ -104,8 +43,8 @@ impl<'a> Message<'a> {
         let (id, text) = unsafe {
             match (attributes.message_type, message.is_null()) {
                 (nvtx::MESSAGE_TYPE_REGISTERED, false) => {
-                    let handle: &'static Handle = &*message.cast();
-                    (handle.id, Cow::from(&*handle.text))
+                    let Name { id, text } = (*message.cast::<Handle>()).name();
+                    (id, Cow::from(text))
                 }
                 (nvtx::MESSAGE_TYPE_UNICODE, _) => (0, wide(message.cast())),
                 (nvtx::MESSAGE_TYPE_ASCII, _) => (0, narrow(message.cast())),

@@ -4,6 +4,7 @@ pub mod collector;
 pub mod emit;
 mod message;
 mod payload;
+mod strings;
 
 pub use kernspan_cuda_sys::nvtx::GetExportTable;
 pub use kernspan_cuda_sys::nvtx_payload::ModuleInfo;

@@ -17,6 +17,7 @@ mod work;
 use std::ffi::{CStr, c_char, c_void};
 
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
+use kernspan_probe::dynamic::Library;
 use kernspan_probe::{contain_panic, process};
 
 use crate::tool_variable::ToolVariable;
@@ -105,6 +106,8 @@ pub extern "C" fn deinit_layer() -> Status {
 
 fn make_table(below: &[usize]) -> &'static [usize] {
     next::set(below);
+    // We keep calling the loader and its drivers, so the program must not be able to unload them.
+    loaders::all().for_each(|loader| _ = Library::if_loaded(&loader));
     process::expect_device_work();
     let lookups = hooks![clGetExtensionFunctionAddress, clGetExtensionFunctionAddressForPlatform];
     let table = below.to_vec().leak();

@@ -7,14 +7,11 @@ use std::sync::OnceLock;
 use std::{mem, ptr};
 
 use kernspan_opencl_sys::{self as cl, Handle, slot};
-use kernspan_probe::dynamic::Library;
 
 static TABLE: OnceLock<Vec<usize>> = OnceLock::new();
 
 pub(super) fn set(table: &[usize]) {
     TABLE.get_or_init(|| table.to_vec());
-    // We keep calling the loader and its drivers, so the program must not be able to unload them.
-    super::loaders::all().for_each(|loader| _ = Library::if_loaded(&loader));
 }
 
 pub(super) fn is_set() -> bool {

@@ -5,25 +5,18 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use kernspan_probe::contain_panic;
 
-use super::chain::Twin;
+use super::chain::Function;
 use super::clocks::{self, Clock, Query};
 use super::counters::{self, Handle as Counter};
 use super::handles::{self, Domain, StringHandle};
 use super::ids::Id;
+use super::translate::Translate;
 use super::{collection, metadata, overlapped, tasks};
 
 type D<'a> = Option<&'a Domain>;
 type S<'a> = Option<&'a StringHandle>;
 type Text = *const c_char;
 type Data = *const c_void;
-
-/// The entry points of one function.
-pub(super) struct Function {
-    pub alone: *const c_void,
-    /// Also calls `next`, unless that is null.
-    pub chained: *const c_void,
-    pub next: &'static AtomicPtr<c_void>,
-}
 
 /// A function with a result first gets the other collector's, if that has given one.
 macro_rules! functions {
@@ -45,7 +38,7 @@ macro_rules! functions {
                     unsafe {
                         let next = std::mem::transmute::<*mut c_void, Next>(NEXT.load(Ordering::Acquire));
                         let _theirs = next.map(|next| next($($argument),*));
-                        contain_panic(|| $module::$name($(Option::<$result>::from(_theirs),)? $($argument.twin()),*))
+                        contain_panic(|| $module::$name($(Option::<$result>::from(_theirs),)? $($argument.translate()),*))
                     }
                 }
                 return Some(Function { alone: alone as _, chained: chained as _, next: &NEXT });
@@ -70,8 +63,8 @@ functions! {
     tasks::region_end(domain: D, id: Id);
     tasks::id_destroy(domain: D, id: Id);
     tasks::marker(domain: D, id: Id, name: S, scope: u32);
-    tasks::relation_add(domain: D, head: Id, relation: u32, tail: Id);
-    tasks::relation_add_to_current(domain: D, relation: u32, tail: Id);
+    metadata::relation_add(domain: D, head: Id, relation: u32, tail: Id);
+    metadata::relation_add_to_current(domain: D, relation: u32, tail: Id);
 
     overlapped::task_begin_overlapped(domain: D, id: Id, parent: Id, name: S);
     overlapped::task_end_overlapped(domain: D, id: Id);

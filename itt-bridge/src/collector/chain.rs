@@ -2,15 +2,15 @@
 //!
 //! It makes the domains and handles, and their reserved fields are its own. We find ours by their text.
 
-use std::ffi::{CStr, CString, OsString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsString, c_void};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
 
 use kernspan_probe::dynamic::{self, Library};
 use kernspan_probe::warn;
 
-use super::handles::{Domain, StringHandle};
-use super::{Global, Init, Slot, clocks, counters, ids};
+use super::{Global, Init, Slot};
 use crate::NEXT_COLLECTOR_VARIABLE;
 
 static NEXT: OnceLock<Option<Library>> = OnceLock::new();
@@ -62,37 +62,10 @@ pub(super) unsafe fn start(collector: Library, global: *mut Global, groups: u32,
     }
 }
 
-/// Turns an argument that the other collector may have made into one of ours.
-pub(super) trait Twin: Sized {
-    fn twin(self) -> Self {
-        self
-    }
+/// The entry points of one function.
+pub(super) struct Function {
+    pub alone: *const c_void,
+    /// Also calls `next`, unless that is null.
+    pub chained: *const c_void,
+    pub next: &'static AtomicPtr<c_void>,
 }
-
-impl Twin for Option<&Domain> {
-    fn twin(self) -> Self {
-        self.map(|theirs| Domain::create(theirs.text()))
-    }
-}
-
-impl Twin for Option<&StringHandle> {
-    fn twin(self) -> Self {
-        self.map(|theirs| StringHandle::create(theirs.text()))
-    }
-}
-
-macro_rules! unchanged {
-    ($($type:ty),*) => {$(impl Twin for $type {})*};
-}
-unchanged!(
-    c_int,
-    u32,
-    u64,
-    usize,
-    *const c_char,
-    *const c_void,
-    *mut c_void,
-    ids::Id,
-    Option<&ids::Id>
-);
-unchanged!(clocks::Clock, Option<clocks::Query>, counters::Handle);

@@ -6,7 +6,7 @@ use kernspan_probe::control::Control;
 use kernspan_probe::{process, writer};
 
 use super::handles::counted_text;
-use super::tasks::unmatched;
+use super::spans::unmatched;
 
 /// `__itt_collection_scope_host`. Device work cannot be paused alone.
 const HOST: u32 = 1;

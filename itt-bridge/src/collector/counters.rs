@@ -4,14 +4,14 @@
 use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use kernspan_probe::control::Switch;
+use kernspan_probe::switch::Switch;
 use kernspan_probe::{TextMap, Value, process, writer};
 
 use super::clocks::Clock;
 use super::handles::{Domain, StringHandle, c_text};
 use super::metadata::{U64, number};
 use super::registry::ByHandle;
-use super::tasks::{heard, unmatched};
+use super::spans::{heard, unmatched};
 
 /// A pointer to a counter, which may be another collector's.
 #[repr(transparent)]

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use kernspan_probe::writer::{self, Pick};
 use kernspan_probe::{MAX_TEXT, contain_panic, process};
 
-use super::api::Function;
-use super::chain::Twin;
+use super::chain::Function;
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::Id;
 use super::metadata::add_formatted;
-use super::tasks::{heard, unmatched};
+use super::spans::{heard, unmatched};
+use super::translate::Translate;
 
 /// The registers that can hold arguments, as the System V ABI saves them.
 #[repr(C)]
@@ -111,7 +111,7 @@ unsafe extern "C" fn take<const HAS_ID: bool, const CHAINED: bool>(
         let (&Registers { mut domain, mut format, first }, id) =
             unsafe { (&*registers, if HAS_ID { *stack } else { Id::NULL }) };
         if CHAINED {
-            (domain, format) = (domain.twin(), format.twin());
+            (domain, format) = (domain.translate(), format.translate());
         }
         let Some(domain) = heard(domain).filter(|_| process::is_recording()) else { return };
         let Some(format) = format else { return unmatched() };

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::ptr;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use kernspan_probe::control::Switch;
+use kernspan_probe::switch::Switch;
 use kernspan_probe::{Loss, Name, TextMap, process, writer};
 
 use super::chain;

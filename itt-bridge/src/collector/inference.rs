@@ -12,7 +12,7 @@ use kernspan_probe::{ContextCache, Field, Name, NameSite, Value, process};
 use super::handles::{Domain, StringHandle};
 use super::ids::{Id, mix};
 use super::rules::{INFERENCE_ID, Role};
-use super::tasks::{self, with_marker};
+use super::spans::{self, with_marker};
 
 /// A region that has begun, and is not on record yet.
 #[derive(Clone, Copy)]
@@ -189,7 +189,7 @@ pub(super) fn begin_task(domain: &Domain, ids: [&Id; 2], name: Option<&StringHan
         Role::Operator => StringHandle::operator_type(name),
         _ => StringHandle::name(name),
     };
-    let is_recorded = tasks::begin(domain, ids, name, Kind::IttTask);
+    let is_recorded = spans::begin(domain, ids, name, Kind::IttTask);
     thread.awaits_node.set(is_recorded && role == Role::Operator);
 }
 
@@ -203,7 +203,7 @@ fn begin_work(thread: &Thread, domain: &Domain, ids: [&Id; 2], name: Name<'_>) {
             writer::begin(marker, Kind::IttTask, ids[0].key());
         });
     }
-    if !tasks::begin(domain, ids, name, Kind::IttTask) && is_outermost && process::is_recording() {
+    if !spans::begin(domain, ids, name, Kind::IttTask) && is_outermost && process::is_recording() {
         // Its offer must not be left for the next inference.
         claim_handoff();
         thread.work_is_filtered.set(!process::control().is_paused());

@@ -1,4 +1,4 @@
-//! Metadata, which becomes attributes.
+//! Metadata, which becomes attributes, and relations, which become links.
 
 use std::ffi::{c_char, c_void};
 
@@ -8,7 +8,7 @@ use kernspan_probe::{MAX_TEXT, Name, NameSite, Value, process};
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::Id;
 use super::rules::Role;
-use super::tasks::{heard, recorded, unmatched, with_marker};
+use super::spans::{heard, recorded, unmatched, with_marker};
 use super::{inference, overlapped};
 
 /// `__itt_metadata_u64`
@@ -176,4 +176,26 @@ pub(super) unsafe fn metadata_str_add_with_scope(
 ) {
     // SAFETY: ITT takes `len` bytes or a C string.
     add_in_scope(domain, scope, key, unsafe { counted_text(text, len) }.map(Value::Text));
+}
+
+/// A relation becomes a link from `head`, or from the innermost task if that is null.
+pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tail: Id) {
+    const RELATIONS: [&str; 8] = [
+        "related to",
+        "dependent on",
+        "sibling of",
+        "parent of",
+        "continuation of",
+        "child of",
+        "continued by",
+        "predecessor to",
+    ];
+    let Some(domain) = recorded(domain) else { return };
+    let Some(tail) = tail.span() else { return unmatched() };
+    let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
+    annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
+}
+
+pub(super) fn relation_add_to_current(domain: Option<&Domain>, relation: u32, tail: Id) {
+    relation_add(domain, Id::NULL, relation, tail);
 }

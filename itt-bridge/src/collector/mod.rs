@@ -14,7 +14,9 @@ mod metadata;
 mod overlapped;
 mod registry;
 mod rules;
+mod spans;
 mod tasks;
+mod translate;
 
 use std::ffi::{CStr, c_char, c_long, c_ulong, c_void};
 use std::sync::atomic::Ordering;

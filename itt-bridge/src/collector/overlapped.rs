@@ -5,13 +5,14 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use kernspan_probe::writer::Keyed;
-use kernspan_probe::{Name, NameSite, TextMap, control, process};
+use kernspan_probe::{Name, NameSite, TextMap, process, switch};
 
 use super::clocks::{self, Clock};
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::{Id, mix};
 use super::registry::ByHandle;
-use super::tasks::{self, heard, recorded, unmatched, with_marker};
+use super::spans::{heard, recorded, unmatched, with_marker};
+use super::tasks;
 
 /// Keeps the keys of spans that have no id apart.
 #[derive(Clone, Copy)]
@@ -191,7 +192,7 @@ pub(super) fn event_start(theirs: Option<c_int>, event: c_int) -> c_int {
     static SCOPE: NameSite = NameSite::new();
     match EVENTS.get(event as usize) {
         None => unmatched(),
-        name if process::is_recording() && control::is_on(EVENT_SCOPE.as_bytes()) => {
+        name if process::is_recording() && switch::is_on(EVENT_SCOPE.as_bytes()) => {
             let (scope, name) = (SCOPE.fixed(EVENT_SCOPE), StringHandle::name(name));
             with_marker(scope, name, None, |marker| event_key(event).open(marker));
         }
@@ -202,7 +203,7 @@ pub(super) fn event_start(theirs: Option<c_int>, event: c_int) -> c_int {
 
 pub(super) fn event_end(theirs: Option<c_int>, event: c_int) -> c_int {
     if process::is_recording()
-        && (control::is_on(EVENT_SCOPE.as_bytes()) || process::control().is_paused())
+        && (switch::is_on(EVENT_SCOPE.as_bytes()) || process::control().is_paused())
     {
         event_key(event).close();
     }

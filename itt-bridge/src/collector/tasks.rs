@@ -1,82 +1,16 @@
 //! Tasks and regions, which nest on their thread, and markers.
 
 use std::ffi::c_void;
-use std::num::NonZeroU32;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
-use kernspan_probe::{Loss, Name, SpanContext, process};
+use kernspan_probe::process;
+use kernspan_probe::writer::{self, Kind, Pick};
 
 use super::handles::{Domain, StringHandle, c_text};
 use super::ids::Id;
+use super::inference;
 use super::registry::ByHandle;
 use super::rules::Role;
-use super::{inference, metadata};
-
-/// Counts a call that made no sense.
-#[cold]
-pub(super) fn unmatched() {
-    if process::is_recording() {
-        writer::count_loss(Loss::Unmatched, 1);
-    }
-}
-
-/// The domain, unless its calls are to be passed over.
-#[inline(always)]
-pub(super) fn heard(domain: Option<&Domain>) -> Option<&Domain> {
-    if domain.is_none() {
-        unmatched();
-    }
-    domain.filter(|domain| domain.role() != Role::Noise)
-}
-
-/// Like [`heard`], for calls that need no end.
-pub(super) fn recorded(domain: Option<&Domain>) -> Option<&Domain> {
-    heard(domain).filter(|domain| domain.is_on())
-}
-
-/// Lends a marker under `parent`, or else under the current span.
-pub(super) fn with_marker<R>(
-    domain: Name<'_>,
-    name: Name<'_>,
-    parent: Option<SpanContext>,
-    record: impl FnOnce(&Marker<'_>) -> R,
-) -> R {
-    let ambient = process::ambient();
-    record(&Marker {
-        parent: parent.as_ref(),
-        ambient: ambient.as_ref(),
-        ..Marker::new(domain, name)
-    })
-}
-
-/// Begins a task or a region. False if it is skipped.
-#[inline(always)]
-pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) -> bool {
-    if !domain.is_on() {
-        writer::skip(domain.id(), kind, id.key());
-        return false;
-    }
-    let ids = NonZeroU32::new(domain.id()).zip(NonZeroU32::new(name.id));
-    let ids = ids.filter(|_| id.is_null() && parent.is_null());
-    if ids.and_then(|(domain, name)| try_begin(domain, name, kind)).is_none() {
-        begin_slowly(domain, [id, parent], name, kind);
-    }
-    true
-}
-
-#[inline(always)]
-fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
-    let ambient = process::ambient_id();
-    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
-}
-
-#[inline(never)]
-fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) {
-    with_marker(domain.name(), name, parent.span(), |marker| writer::begin(marker, kind, id.key()));
-    if !id.is_null() {
-        id.stand_for(writer::current(None));
-    }
-}
+use super::spans::{begin, heard, recorded, try_begin, unmatched, with_marker};
 
 #[inline(always)]
 pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Option<&StringHandle>) {
@@ -185,26 +119,4 @@ pub(super) fn marker(domain: Option<&Domain>, _: Id, name: Option<&StringHandle>
     if let Some(domain) = recorded(domain) {
         with_marker(domain.name(), StringHandle::name(name), None, writer::instant);
     }
-}
-
-/// A relation becomes a link from `head`, or from the innermost task if that is null.
-pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tail: Id) {
-    const RELATIONS: [&str; 8] = [
-        "related to",
-        "dependent on",
-        "sibling of",
-        "parent of",
-        "continuation of",
-        "child of",
-        "continued by",
-        "predecessor to",
-    ];
-    let Some(domain) = recorded(domain) else { return };
-    let Some(tail) = tail.span() else { return unmatched() };
-    let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
-    metadata::annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
-}
-
-pub(super) fn relation_add_to_current(domain: Option<&Domain>, relation: u32, tail: Id) {
-    relation_add(domain, Id::NULL, relation, tail);
 }

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use super::held::{self, Held};
 use super::peer::{Admission, Peer};
-use super::{os, owner, socket};
+use super::socket;
+use crate::sys;
 
 /// The [`label`] of each open door, or zero.
 static OPEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
@@ -21,7 +22,7 @@ fn label(fd: RawFd) -> u64 {
 }
 
 /// For a forked child, which would else take connections that nobody serves.
-pub(super) fn close_inherited() {
+extern "C" fn close_inherited() {
     for open in OPEN.iter().map(|open| open.swap(0, Relaxed)).filter(|open| *open != 0) {
         let fd = (open >> 32) as RawFd;
         if label(fd) == open {
@@ -44,13 +45,16 @@ pub struct Door {
 impl Door {
     /// Listens under this name.
     pub fn open(name: &str, admission: Admission) -> io::Result<Self> {
-        owner::watch_forks();
+        static WATCHING: std::sync::Once = std::sync::Once::new();
+        // SAFETY: the handler only closes our own descriptors.
+        WATCHING
+            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_inherited)) });
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
         let socket = Held::aside(socket);
         let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
         OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
-        Ok(Self { name: name.to_owned(), admission, user: os::user_id(), socket, label })
+        Ok(Self { name: name.to_owned(), admission, user: sys::user_id(), socket, label })
     }
 
     /// The next caller and its process id, or why it was not let in. `None` if nobody waits.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::os;
+use crate::sys;
 
 /// An open library.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +39,7 @@ impl Library {
     /// Loads a library that has no file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
         static LOADED: AtomicUsize = AtomicUsize::new(0);
-        let mut file = os::memory_file(c"kernspan-library", bytes.len() as u64)
+        let mut file = sys::memory_file(c"kernspan-library", bytes.len() as u64)
             .map_err(|error| error.to_string())?;
         file.write_all(bytes).map_err(|error| error.to_string())?;
         // The loader knows a library by its path, and the descriptor will be reused. So each gets a

@@ -6,9 +6,9 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use super::TABLE;
+use super::owner::TABLE;
 use crate::WIRE_VERSION;
-use crate::process::Table;
+use crate::table::Table;
 
 const NOTE_NAME: &[u8] = b"kernspan\0";
 

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::os::{monotonic_ns, variable};
-use crate::process::{ENGINE_VARIABLE, Inherited};
 use crate::segment::CHUNK_BYTES;
 use crate::setting::{self, or_default};
+use crate::sys::monotonic_ns;
+use crate::table::ENGINE_VARIABLE;
+use crate::thread_state::Inherited;
 use crate::{Sampler, SpanContext, WIRE_VERSION, domains, resource, trace_state, warn};
 
 const DEFAULT_TRACEPARENT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -13,6 +14,11 @@ const DEFAULT_POOL_MIB: u32 = 64;
 const MAX_POOL_MIB: u32 = 4096;
 const CHUNKS_PER_MIB: u32 = (1 << 20) / CHUNK_BYTES as u32;
 pub(crate) const MAX_CHUNKS: u32 = MAX_POOL_MIB * CHUNKS_PER_MIB;
+
+/// An environment variable's value, trimmed. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    setting::trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
+}
 
 /// How the addresses of engines that speak our wire version begin.
 pub(crate) fn address_prefix() -> String {

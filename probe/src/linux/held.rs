@@ -5,7 +5,7 @@
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use super::checked;
+use crate::sys::checked;
 
 /// Above what a program opens soonest, and inside the first 64: to grow the table of a process that
 /// has threads takes milliseconds.

@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{checked, os};
 use crate::clock;
 use crate::segment::{Segment, store};
+use crate::sys::{self, checked};
 
 /// Far longer than a thread takes to finish a record.
 const REUSE_AFTER_NS: u64 = 5_000_000_000;
@@ -25,11 +25,11 @@ impl Retired {
     }
 
     pub fn push(&mut self, segment: Segment) {
-        self.0.push_back((segment, os::monotonic_ns()));
+        self.0.push_back((segment, sys::monotonic_ns()));
     }
 
     fn take(&mut self, chunks: u32) -> Option<Segment> {
-        let now = os::monotonic_ns();
+        let now = sys::monotonic_ns();
         let mut old = self.0.iter().take_while(|(_, since)| now - since >= REUSE_AFTER_NS);
         let index = old.position(|(old, _)| old.chunks() == chunks && old.is_abandoned())?;
         Some(self.0.remove(index)?.0)
@@ -39,14 +39,14 @@ impl Retired {
 /// Makes a segment whose size can never change, so that no access to it can fault.
 pub(crate) fn create(chunks: u32, retired: &mut Retired) -> io::Result<(Segment, File)> {
     let bytes = Segment::bytes(chunks) as u64;
-    let file = os::memory_file(c"kernspan", bytes)?;
+    let file = sys::memory_file(c"kernspan", bytes)?;
     // SAFETY: `fcntl` on a descriptor that we own.
     checked(unsafe {
         libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK | libc::F_SEAL_GROW)
     })?;
     let segment = map_over(&file, chunks, retired.take(chunks))?;
     let header = segment.header();
-    store(&header.seed, [os::random_u64(), os::random_u64()]);
+    store(&header.seed, [sys::random_u64(), sys::random_u64()]);
     header.uses_tsc.store(clock::tsc_is_reliable().into(), Relaxed);
     Ok((segment, file))
 }

@@ -17,10 +17,3 @@ pub mod sudden_exit;
 
 pub(crate) use election::elect;
 pub use ending::thread_is_ending;
-pub use os::{keeping_errno, monotonic_ns, warn};
-pub(crate) use owner::TABLE;
-
-/// Turns the `-1` of a C call into its error.
-pub(crate) fn checked<T: PartialOrd + Default>(result: T) -> std::io::Result<T> {
-    if result < T::default() { Err(std::io::Error::last_os_error()) } else { Ok(result) }
-}

@@ -5,32 +5,24 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
-use super::{door, environment, memory, os, warn};
+use super::{environment, memory, peer};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
-use crate::handoff::{Match, Offers};
-use crate::process::{Binding, CURE_FOR_DAEMONS, DEVICES_ACTIVE, Inherited, OFF, Table, UNSETTLED};
+use crate::offers::{Match, Offers};
 use crate::resource::Source;
 use crate::segment::{NAME_TABLE_WORDS, Priority, Segment, store};
-use crate::writer::Slot;
-use crate::{SpanContext, WIRE_VERSION, process, record};
+use crate::table::{
+    self, Binding, CURE_FOR_DAEMONS, DETACHED_CONTROL, DEVICES_ACTIVE, OFF, Table, UNSETTLED,
+};
+use crate::thread_state::{Inherited, Slot};
+use crate::{Loss, SpanContext, WIRE_VERSION, sys, truncation, warn};
 
 pub(crate) static TABLE: Table = Table {
-    epoch: AtomicU64::new(UNSETTLED),
-    claims: AtomicU32::new(0),
-    drain: AtomicPtr::new(ptr::null_mut()),
-    synchronize: AtomicPtr::new(ptr::null_mut()),
-    ambient: AtomicPtr::new(ptr::null_mut()),
-    control: AtomicPtr::new((&raw const DETACHED_CONTROL).cast_mut()),
-    header: AtomicPtr::new(ptr::null_mut()),
-    has_offers: AtomicBool::new(false),
-    inferences_finished: AtomicU32::new(0),
-    trace_states: &crate::trace_state::RING,
     slot,
     binding,
     intern,
@@ -40,9 +32,8 @@ pub(crate) static TABLE: Table = Table {
     offer,
     close_offer,
     claim_offer,
+    ..Table::inert(UNSETTLED)
 };
-
-static DETACHED_CONTROL: Control = Control::new();
 
 /// `next` must last as long as the process.
 fn publish_control(next: &Control) {
@@ -92,18 +83,20 @@ thread_local! {
 /// Gives `None` rather than deadlock when a signal handler or an allocator comes back in, and
 /// rather than let a panic cross the table.
 fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
+    // Only the owner gets here, possibly called by another copy before it has run any marker itself.
+    table::activate(&TABLE);
     watch_forks();
     if HOLDS_STATE.replace(true) {
         return None;
     }
     let locked = || work(&mut STATE.lock().unwrap_or_else(PoisonError::into_inner));
-    let result = os::keeping_errno(|| std::panic::catch_unwind(AssertUnwindSafe(locked)));
+    let result = sys::keeping_errno(|| std::panic::catch_unwind(AssertUnwindSafe(locked)));
     HOLDS_STATE.set(false);
     result.ok()
 }
 
 fn detach_control() {
-    DETACHED_CONTROL.take_pause_from(process::control());
+    DETACHED_CONTROL.take_pause_from(table::control());
     publish_control(&DETACHED_CONTROL);
 }
 
@@ -134,7 +127,7 @@ impl State {
         segment.header().devices_active.store(TABLE.claims.load(Relaxed) & DEVICES_ACTIVE, Release);
         let control = &segment.header().control;
         control.set_domains(&environment::domain_patterns());
-        control.take_pause_from(process::control());
+        control.take_pause_from(table::control());
         if socket::connect(&[address, PAUSE_SIGN_SUFFIX.as_bytes()].concat()).is_ok() {
             control.hold();
         }
@@ -147,7 +140,7 @@ impl State {
             return Err(error);
         }
         self.engine = Some(address.to_vec());
-        self.engine_pid = os::trusted_engine(&socket).unwrap_or(0);
+        self.engine_pid = peer::trusted_engine(&socket).unwrap_or(0);
         self.set_segment(Some(segment));
         self.offers.clear();
         publish_control(control);
@@ -161,7 +154,7 @@ impl State {
         segment.is_abandoned()
             || !segment.has_room(Priority::Normal)
                 && self.engine_pid != 0
-                && !os::exists(self.engine_pid)
+                && !sys::exists(self.engine_pid)
     }
 
     fn set_segment(&mut self, segment: Option<Segment>) -> Option<Segment> {
@@ -245,7 +238,7 @@ extern "C" fn binding() -> Binding {
         Some(Binding {
             epoch: state.last_epoch,
             segment: state.segment?,
-            thread: os::thread_id(),
+            thread: sys::thread_id(),
             inherited: state.inherited,
         })
     };
@@ -255,7 +248,7 @@ extern "C" fn binding() -> Binding {
 unsafe extern "C" fn intern(text: *const u8, len: usize) -> u32 {
     // SAFETY: callers pass the parts of a slice.
     let text = unsafe { slice::from_raw_parts(text, len) };
-    with_state(|state| state.intern(record::clip_and_count(text))).unwrap_or(0)
+    with_state(|state| state.intern(truncation::clip_and_count(text))).unwrap_or(0)
 }
 
 unsafe extern "C" fn attach(address: *const u8, len: usize) -> i32 {
@@ -293,18 +286,23 @@ fn with_offers<R: Default>(work: impl FnOnce(&mut Offers, u32, usize) -> R) -> R
 }
 
 extern "C" fn offer(span: SpanContext, caller: u64) -> u64 {
-    with_offers(|offers, _, thread| offers.offer(span, thread, caller))
+    with_offers(|offers, _, thread| {
+        if offers.is_full() {
+            table::count_loss(Loss::Handoff, 1);
+        }
+        offers.offer(span, thread, caller)
+    })
 }
 
 extern "C" fn close_offer(ticket: u64, withdrawn: bool) {
     with_offers(|offers, finished, _| {
-        offers.close(ticket, withdrawn, finished, os::monotonic_ns())
+        offers.close(ticket, withdrawn, finished, sys::monotonic_ns())
     });
 }
 
 extern "C" fn claim_offer(current: u64) -> Match {
     with_offers(|offers, finished, thread| {
-        offers.claim(thread, current, finished, os::monotonic_ns())
+        offers.claim(thread, current, finished, sys::monotonic_ns())
     })
 }
 
@@ -312,7 +310,7 @@ extern "C" fn claim_offer(current: u64) -> Match {
 /// thread-locals. A pthread key, whose destructor runs after those, retires it.
 extern "C" fn slot() -> *const Slot {
     extern "C" fn retire(_: *mut c_void) {
-        SLOT.with(Slot::retire);
+        SLOT.with(|slot| slot.retire(TABLE.epoch.load(Relaxed)));
     }
     let key = with_state(|state| {
         let mut key = 0;
@@ -329,7 +327,7 @@ extern "C" fn slot() -> *const Slot {
     slot
 }
 
-pub(super) fn watch_forks() {
+fn watch_forks() {
     extern "C" fn before() {
         if !HOLDS_STATE.replace(true) {
             let state = STATE.lock().unwrap_or_else(PoisonError::into_inner);
@@ -349,11 +347,10 @@ pub(super) fn watch_forks() {
             TABLE.epoch.store(UNSETTLED, Relaxed);
             detach_control();
         }
-        door::close_inherited();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.load(Relaxed) && !WATCHING.swap(true, Relaxed) {
-        // SAFETY: the handlers only take and release our own lock, and close our own descriptors.
+        // SAFETY: the handlers only take and release our own lock.
         unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::{fs, io};
 
-use super::{checked, os};
+use crate::sys::{self, checked};
 
 const ROOT: u32 = 0;
 /// Ends a walk that reused process ids have turned into a circle.
@@ -42,7 +42,7 @@ impl Peer {
     }
 
     fn is_same_user(self) -> bool {
-        self.user == os::user_id()
+        self.user == sys::user_id()
     }
 
     pub fn is_admitted(self, admission: Admission) -> bool {

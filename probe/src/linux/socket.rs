@@ -10,8 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{io, mem};
 
-use super::checked;
 use super::peer::{is_same_user, trusted_engine};
+use crate::sys::checked;
 
 const ADMISSION_TIMEOUT: Duration = Duration::from_millis(500);
 

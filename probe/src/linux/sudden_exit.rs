@@ -16,8 +16,8 @@ use libc::{SIG_DFL, SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1,
 
 use super::environment;
 use super::got_patch::{self, Patch};
-use super::os::{self, monotonic_ns};
 use crate::setting;
+use crate::sys::{self, monotonic_ns};
 
 const VARIABLE: &str = "KERNSPAN_SAVE_AT_EXIT";
 /// Those by which programs are told to end. After a crash's signal, no code can be trusted to run.
@@ -81,7 +81,7 @@ pub fn watch(save: fn(), patience: Duration) -> io::Result<()> {
     DEADLINE_NS.store(0, SeqCst);
     FATAL.store(0, SeqCst);
     let asleep = WAKE.load(SeqCst);
-    os::spawn("kernspan-exit", move || {
+    sys::spawn("kernspan-exit", move || {
         while WAKE.load(SeqCst) == asleep {
             futex(libc::FUTEX_WAIT, asleep);
         }
@@ -192,7 +192,7 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     if ![our_handler(), SIG_DFL].contains(&handler_of(signal)) {
         return;
     }
-    os::keeping_errno(|| {
+    sys::keeping_errno(|| {
         if is_watched() {
             let _ = FATAL.compare_exchange(0, signal, SeqCst, SeqCst);
         }
@@ -235,7 +235,8 @@ fn raise_again_soon(signal: c_int) -> bool {
     unsafe {
         let (mut event, mut time): (libc::sigevent, libc::itimerspec) = mem::zeroed();
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
-        (event.sigev_notify_thread_id, time.it_value.tv_nsec) = (os::thread_id() as c_int, STEP_NS);
+        (event.sigev_notify_thread_id, time.it_value.tv_nsec) =
+            (sys::thread_id() as c_int, STEP_NS);
         libc::syscall(libc::SYS_timer_create, libc::CLOCK_MONOTONIC, &event, &mut timer) == 0
             && libc::syscall(libc::SYS_timer_settime, timer, 0, &time, ptr::null::<c_void>()) == 0
     }

@@ -1,9 +1,8 @@
 //! Parses a private copy of records. Any bytes give either records or [`Garbled`].
 
 use crate::record::{
-    CUT, EXPLICIT, Head, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
+    CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
 };
-use crate::writer::Keyed;
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
 /// Records that no probe would have written.

@@ -4,19 +4,8 @@
 use super::slot::{begin_with_writer, with_writer};
 use super::thread::Target;
 use super::{Annotation, Marker};
-use crate::record::KeyedFlags;
-use crate::{SpanContext, process};
-
-/// Which span is meant, and when.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Keyed {
-    /// The caller's key.
-    pub key: u64,
-    /// The monotonic time that the caller gave, or zero for now.
-    pub at_ns: u64,
-    /// Whether it may never be ended, and is then an instant.
-    pub end_is_optional: bool,
-}
+use crate::SpanContext;
+use crate::record::{Keyed, KeyedFlags};
 
 impl Keyed {
     /// A span that begins or ends now, and must be ended.
@@ -40,14 +29,5 @@ impl Keyed {
     /// Adds to the span.
     pub fn annotate(self, annotation: Annotation<'_>) {
         with_writer(|writer| writer.annotate(Target::Keyed(self), annotation));
-    }
-}
-
-impl KeyedFlags {
-    pub(super) fn of(keyed: &Keyed) -> u8 {
-        let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
-        Self::KEYED
-            | flag(Self::END_IS_OPTIONAL, keyed.end_is_optional)
-            | flag(Self::MAY_BE_UNKNOWN, process::control().has_paused())
     }
 }

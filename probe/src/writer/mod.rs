@@ -5,24 +5,21 @@ mod keyed;
 #[cfg(all(test, target_os = "linux"))]
 mod model;
 mod open;
-mod skipped;
 mod slot;
-mod stack;
 mod stream;
 mod thread;
 
 use std::num::NonZeroU32;
 
+pub use crate::record::Keyed;
 use crate::record::tag;
+use crate::thread_state::ThreadWriter;
+pub use crate::thread_state::stack::Kind;
+use crate::thread_state::stack::{Identity, Origin};
 use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Value, process};
-pub use keyed::Keyed;
 pub use open::{OpenSpan, annotate_opened, close, open, untie};
-pub(crate) use slot::Slot;
 pub use slot::muted;
 use slot::{begin_with_writer, with_fast_writer, with_writer};
-pub use stack::Kind;
-use stack::{Identity, Origin};
-use thread::ThreadWriter;
 
 /// A span to begin.
 #[derive(Clone, Copy)]

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use loom::thread;
 
-use super::stream::Stream;
 use crate::clock::monotonic_ns;
 use crate::linux::{memory, os};
-use crate::process::Binding;
 use crate::reader::{Progress, Reader, Record, Run};
 use crate::record::{Head, tag};
 use crate::segment::{AtomicU64, Chunk, Descriptor, Header, Priority, Segment};
+use crate::table::Binding;
+use crate::thread_state::Stream;
 
 /// The models use only so many records of each chunk, and words of the name table.
 const USED: usize = 4;

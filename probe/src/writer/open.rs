@@ -1,9 +1,10 @@
 //! Spans that are tied to no thread, and known by their id.
 
 use super::slot::{begin_with_writer, with_writer};
-use super::stack::Origin;
-use super::thread::{Target, ThreadWriter};
+use super::thread::Target;
 use super::{Annotation, Marker, Pick, Start, Token};
+use crate::thread_state::ThreadWriter;
+use crate::thread_state::stack::Origin;
 use crate::{SpanContext, process};
 
 /// An epoch that no process reaches.

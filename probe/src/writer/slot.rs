@@ -1,29 +1,9 @@
 //! The way to the calling thread's writer, which all copies of the probe share.
 
-use std::cell::{Cell, UnsafeCell};
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::cell::Cell;
 
-use super::thread::ThreadWriter;
+use crate::thread_state::{BUSY, SLOW, Slot, ThreadWriter, UNBOUND};
 use crate::{Loss, process};
-
-/// In [`Slot::epoch`]: the writer has no stack yet, or no longer.
-const UNBOUND: u64 = u64::MAX;
-/// In [`Slot::gate`]: only the slow path may use the writer.
-const SLOW: u64 = u64::MAX;
-/// In [`Slot::gate`]: the writer is in use further up this thread's call stack.
-const BUSY: u64 = u64::MAX - 1;
-
-#[repr(C)]
-pub(crate) struct Slot {
-    /// [`SLOW`], [`BUSY`] or `epoch`. One comparison with the process's epoch thus rules out first
-    /// use, a new session, a fork, a gap, the OS clock, and a signal that interrupted a marker.
-    gate: Cell<u64>,
-    /// The epoch that the writer is bound to.
-    epoch: Cell<u64>,
-    writer: UnsafeCell<ThreadWriter>,
-    /// Whether it is [`BUSY`] on purpose.
-    is_muted: Cell<bool>,
-}
 
 /// What a thread has until its first marker, which spares the fast path a check for null.
 struct NoSlot(Slot);
@@ -107,37 +87,4 @@ fn bind<'a>() -> Option<&'a Slot> {
         slot.epoch.set(if bound { binding.epoch } else { UNBOUND });
         (bound.then_some(slot), SLOW)
     })
-}
-
-impl Slot {
-    pub const fn new() -> Self {
-        Self {
-            gate: Cell::new(SLOW),
-            epoch: Cell::new(UNBOUND),
-            writer: UnsafeCell::new(ThreadWriter::UNBOUND),
-            is_muted: Cell::new(false),
-        }
-    }
-
-    /// Only for this thread's slot, and not while it is [`BUSY`]. `work` also gives the next gate.
-    #[inline(always)]
-    fn lend<R>(&self, work: impl FnOnce(&mut ThreadWriter) -> (R, u64)) -> R {
-        self.gate.set(BUSY);
-        compiler_fence(Ordering::SeqCst);
-        // SAFETY: the slot is this thread's, and `BUSY` keeps a second borrow out.
-        let (result, gate) = work(unsafe { &mut *self.writer.get() });
-        compiler_fence(Ordering::SeqCst);
-        self.gate.set(gate);
-        result
-    }
-
-    /// Ends the thread's stream. A marker after this starts another.
-    pub fn retire(&self) {
-        if self.gate.get() != BUSY {
-            // After a fork, a stream of an older epoch is the parent's to close.
-            self.lend(|writer| {
-                (writer.retire(self.epoch.replace(UNBOUND) == process::epoch()), SLOW)
-            });
-        }
-    }
 }

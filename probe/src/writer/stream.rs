@@ -1,45 +1,19 @@
 //! One thread's chain of chunks, and the encoding of what goes into it.
 
-use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::process::{self, Binding};
-use crate::record::{
-    Head, RECORD_BYTES, Words, clip_and_count, clip_list_and_count, tag, value_type,
-};
-use crate::segment::{AtomicU64, CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Priority, Segment};
-use crate::{Field, Loss, Name, Seed, SpanContext, Value, clock};
+use crate::record::{Head, RECORD_BYTES, Words, tag, value_type};
+use crate::segment::{AtomicU64, CHUNK_RECORDS, Chunk, Priority};
+use crate::table::Binding;
+use crate::thread_state::Stream;
+use crate::truncation::{clip_and_count, clip_list_and_count};
+use crate::{Field, Loss, Name, SpanContext, Value, clock, process};
 
 pub(super) const CONTEXT_RECORDS: usize = 2;
 const PREFETCH_RECORDS: usize = 32;
 const LOSSES_BETWEEN_CHECKS: u64 = 1 << 16;
 
-#[repr(C)]
-pub(super) struct Stream {
-    /// Null until the first chunk. Both point into the segment, which is never unmapped.
-    chunk: *const Chunk,
-    descriptor: *const Descriptor,
-    /// Records written in the chunk. A stream with no chunk counts as full.
-    used: usize,
-    first_serial: u64,
-    pub seed: Seed,
-    pub uses_tsc: bool,
-    thread: u32,
-    segment: Segment,
-}
-
 impl Stream {
-    pub const DETACHED: Self = Self {
-        chunk: ptr::null(),
-        descriptor: ptr::null(),
-        used: CHUNK_RECORDS,
-        first_serial: 0,
-        seed: Seed::BLANK,
-        uses_tsc: false,
-        thread: 0,
-        segment: Segment::ABSENT,
-    };
-
     pub fn new(binding: &Binding) -> Self {
         let Some(segment) = binding.segment.present() else { return Self::DETACHED };
         Self {
@@ -105,18 +79,6 @@ impl Stream {
         Some(())
     }
 
-    /// Tells the reader that the thread has ended.
-    pub fn close(&self) {
-        if let Some(descriptor) = self.descriptor() {
-            descriptor.next.store(CLOSED, Release);
-        }
-    }
-
-    fn descriptor(&self) -> Option<&Descriptor> {
-        // SAFETY: it is null or inside the segment.
-        unsafe { self.descriptor.as_ref() }
-    }
-
     /// Writes a group of records and commits it. The caller has made room; with none, records
     /// would be garbled, but no other memory.
     #[inline(always)]
@@ -132,7 +94,7 @@ impl Stream {
 }
 
 /// Records that are written but not yet committed.
-pub(super) struct Group<'a> {
+pub(crate) struct Group<'a> {
     chunk: &'a Chunk,
     used: usize,
 }

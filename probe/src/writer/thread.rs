@@ -4,14 +4,14 @@
 //! be ended. A refused marker refuses all that is nested in it, so refused frames are always the
 //! innermost ones and a count is enough to track them.
 
-use super::skipped::Skipped;
-use super::stack::{Frame, Identity, Origin, Stack};
-use super::stream::{CONTEXT_RECORDS, Group, Stream, field_records, name_records};
-use super::{Annotation, Keyed, Kind, Marker, Nested, Pick, Token};
-use crate::process::{Binding, Inherited};
-use crate::record::{CUT, EXPLICIT, Head, KeyedFlags, UNTIED, Words, tag};
+use super::stream::{CONTEXT_RECORDS, Group, field_records, name_records};
+use super::{Annotation, Kind, Marker, Nested, Pick, Token};
+use crate::record::{CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
-use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock};
+use crate::table::Binding;
+use crate::thread_state::stack::{Frame, Identity, Origin, Stack};
+use crate::thread_state::{Stream, ThreadWriter};
+use crate::{Field, Loss, MAX_DEPTH, Name, SpanContext, clock, process};
 
 /// The largest group. It fits a chunk beside the reserve of the deepest stack.
 const MAX_GROUP: usize = CHUNK_RECORDS - MAX_DEPTH - 4;
@@ -20,40 +20,14 @@ const _: () = assert!(MAX_DEPTH * ENTER_RECORDS < MAX_GROUP, "an inherited stack
 
 /// The span that an annotation is for.
 #[derive(Clone, Copy)]
-pub(super) enum Target {
+pub(crate) enum Target {
     /// The frame with so many above it.
     Frame(usize),
     Opened(u64),
     Keyed(Keyed),
 }
 
-#[repr(C)]
-pub(super) struct ThreadWriter {
-    pub stream: Stream,
-    pub stack: Stack<Frame>,
-    pub skipped: Skipped,
-    /// Refused frames that have not ended.
-    pub refused: u32,
-    /// True from a refusal until recording resumes, so whenever `refused` is not zero.
-    in_gap: bool,
-    too_deep: bool,
-    /// The id of the thread's name, or zero.
-    name: u32,
-    inherited: Inherited,
-}
-
 impl ThreadWriter {
-    pub const UNBOUND: Self = Self {
-        stream: Stream::DETACHED,
-        stack: Stack::UNALLOCATED,
-        skipped: Skipped::UNALLOCATED,
-        refused: 0,
-        in_gap: false,
-        too_deep: false,
-        name: 0,
-        inherited: Inherited::NONE,
-    };
-
     /// Moves to another segment, or to none. Open spans stay on as parents that are ended elsewhere.
     pub fn rebind(&mut self, binding: &Binding) -> bool {
         self.stream = Stream::new(binding);
@@ -70,15 +44,6 @@ impl ThreadWriter {
             }
         }
         self.stack.allocate() && self.skipped.allocate()
-    }
-
-    pub fn retire(&mut self, owns_stream: bool) {
-        if owns_stream {
-            self.stream.close();
-        }
-        self.stack.free();
-        self.skipped.free();
-        *self = Self::UNBOUND;
     }
 
     /// What [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost) take
@@ -384,7 +349,7 @@ impl ThreadWriter {
     #[inline(always)]
     pub fn find(&self, pick: Pick) -> Result<(usize, &Frame), Option<usize>> {
         let found = self.stack.find(|frame| pick.matches(&frame.identity));
-        match self.skipped.find(pick, found.map(|(_, frame)| frame)) {
+        match self.skipped.find(|it| pick.matches(it), found.map(|(_, frame)| frame)) {
             Some(skipped) => Err(Some(skipped)),
             None => found.ok_or(None),
         }
@@ -584,4 +549,13 @@ fn write_begin(
 fn write_enter(group: &mut Group<'_>, ticks: u64, context: &SpanContext) {
     group.raw([Head::pack(tag::ENTER, 0, 0, 0), ticks]);
     group.context(context);
+}
+
+impl KeyedFlags {
+    pub(super) fn of(keyed: &Keyed) -> u8 {
+        let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
+        Self::KEYED
+            | flag(Self::END_IS_OPTIONAL, keyed.end_is_optional)
+            | flag(Self::MAY_BE_UNKNOWN, process::control().has_paused())
+    }
 }

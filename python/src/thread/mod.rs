@@ -13,8 +13,9 @@ use kernspan::__private as sdk;
 use kernspan_probe::SpanContext;
 use pyo3::prelude::*;
 
-use crate::chain::{self, Link, Standing, Viewpoint, address};
-use crate::object::{TaskRef, with_pyo3};
+use crate::call::with_pyo3;
+use crate::chain::{self, Viewpoint, address};
+use crate::task::{Link, Standing, TaskRef};
 use crate::{contexts, generators, thread_end, variables};
 pub use now::Now;
 
@@ -295,11 +296,11 @@ fn watch(py: Python<'_>, cell: &RefCell<Thread>) {
     let mut thread = cell.borrow_mut();
     (thread.is_watched, thread.viewpoint) = (true, thread.own_viewpoint());
     drop(thread);
-    with_pyo3(py, || thread_end::watch(py));
+    with_pyo3(py, || thread_end::watch(py, untie_all));
 }
 
 /// Lets the thread's open tasks outlive it. They stay current, as it may go on outside Python.
-pub fn untie_all(py: Python<'_>) {
+fn untie_all(py: Python<'_>) {
     let _ = THREAD.try_with(|cell| {
         let Ok(mut thread) = cell.try_borrow_mut() else { return };
         thread.is_watched = false;

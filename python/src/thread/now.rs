@@ -5,8 +5,8 @@ use kernspan_probe::writer::Annotation;
 use kernspan_probe::{SpanContext, process};
 
 use super::{Frame, Hold, Place, Step, Target, Thread};
-use crate::chain::{self, Link, Standing, Viewpoint, address};
-use crate::object::TaskRef;
+use crate::chain::{self, Viewpoint, address};
+use crate::task::{Link, Standing, TaskRef};
 
 /// With more frames, contexts are being switched behind our back. The probe takes 200.
 const MAX_FRAMES: usize = 150;

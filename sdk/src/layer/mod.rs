@@ -6,13 +6,13 @@ mod rival;
 use std::cell::RefCell;
 
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Start, Token};
-use kernspan_probe::{Name, SpanContext, control, process};
+use kernspan_probe::{Name, SpanContext, process, switch};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-use crate::__private::is_on;
+use crate::domain::is_on;
 use crate::mirror::{self, Mirror};
 use crate::{Entered, ambient};
 use fields::Fields;
@@ -90,7 +90,7 @@ impl TracingLayer {
         };
         tracked.state = match exporter {
             Exporter::Rival(context) => context.map_or(State::Unrecorded, State::Theirs),
-            Exporter::Us if !control::is_on(span.metadata().target().as_bytes()) => {
+            Exporter::Us if !switch::is_on(span.metadata().target().as_bytes()) => {
                 start.parent.map(OpenSpan::skipped).map_or(State::Unrecorded, State::Ours)
             }
             Exporter::Us => {

@@ -70,7 +70,7 @@ impl Handle {
                     "spans go where `kernspan run` or the parent process sends them, not to this program's own {own}"
                 ));
             }
-            kernspan_probe::resource::set(Source::Session, &resource);
+            process::set_resource(Source::Session, &resource);
         } else {
             engine = start_engine(settings, resource)?;
         }

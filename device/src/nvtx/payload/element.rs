@@ -4,7 +4,7 @@ use kernspan_cuda_sys::nvtx_payload as ext;
 use kernspan_probe::Value;
 
 use super::scratch::Scratch;
-use crate::nvtx::message::Handle;
+use crate::nvtx::strings::Handle;
 
 /// A named value of an enumeration.
 #[derive(PartialEq)]

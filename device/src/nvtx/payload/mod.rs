@@ -20,12 +20,6 @@ const KEY: &str = "nvtx.payload";
 /// For one call. They lie on its stack.
 const MAX_FIELDS: usize = 64;
 
-/// Two numbers as a key of a `TextMap`, which takes no zero bytes.
-pub(super) fn map_key(first: u64, second: u64) -> [u8; 32] {
-    let both = u128::from(first) << 64 | u128::from(second);
-    std::array::from_fn(|digit| b'a' + (both >> (4 * digit)) as u8 % 16)
-}
-
 /// The payloads of one call.
 #[derive(Clone, Copy)]
 pub(super) struct Payloads<'a>(&'a [Data]);

@@ -7,9 +7,8 @@ use kernspan_probe::{Loss, TextMap, warn, writer};
 
 use super::element::{Class, Element, Variant};
 use super::layout::Layout;
-use super::map_key;
 use crate::common::list;
-use crate::nvtx::message::narrow;
+use crate::nvtx::strings::{map_key, narrow};
 
 struct Registered {
     layout: Layout,

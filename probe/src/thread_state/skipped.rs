@@ -1,17 +1,16 @@
 //! ITT tasks and NVTX ranges that were begun but not recorded. Their ends name no frame, so they
 //! must be remembered, or each would end the frame around it.
 
-use super::stack::{Frame, Stack};
-use super::{Identity, Pick};
+use super::stack::{Frame, Identity, Stack};
 
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     identity: Identity,
     number: u32,
 }
 
 #[repr(C)]
-pub(super) struct Skipped {
+pub(crate) struct Skipped {
     entries: Stack<Entry>,
     /// How many there have been. A frame notes it, which orders the two stacks.
     pub count: u32,
@@ -49,10 +48,14 @@ impl Skipped {
         !self.entries.top().is_some_and(|entry| Self::is_inside(entry, frame))
     }
 
-    /// The place of the entry that `pick` means, if that is not `frame`, its innermost recorded match.
+    /// The place of the entry that `matches`, if that is not `frame`, its innermost recorded match.
     #[inline(always)]
-    pub fn find(&self, pick: Pick, frame: Option<&Frame>) -> Option<usize> {
-        let (above, entry) = self.entries.find(|entry| pick.matches(&entry.identity))?;
+    pub fn find(
+        &self,
+        matches: impl Fn(&Identity) -> bool,
+        frame: Option<&Frame>,
+    ) -> Option<usize> {
+        let (above, entry) = self.entries.find(|entry| matches(&entry.identity))?;
         frame.is_none_or(|frame| Self::is_inside(entry, frame)).then_some(above)
     }
 

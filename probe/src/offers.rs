@@ -2,8 +2,35 @@
 
 use std::collections::VecDeque;
 
-use super::{Certainty, Match};
 use crate::SpanContext;
+
+/// How many candidates an inference links at most: the oldest, which are first in any queue.
+pub const MAX_CANDIDATES: usize = 16;
+
+/// How sure a [`Match`] is.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Certainty {
+    /// Nothing was on offer.
+    #[default]
+    NoOffer,
+    /// The inference runs where the offer was made.
+    SameThread,
+    /// No other offer can be meant.
+    Inferred,
+    /// It is one of the candidates, if any.
+    Ambiguous,
+}
+
+/// What an inference finds on offer.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Match {
+    /// How sure it is.
+    pub certainty: Certainty,
+    /// The spans. The rest, and offers that had none, are [`SpanContext::NONE`].
+    pub candidates: [SpanContext; MAX_CANDIDATES],
+}
 
 /// How long a closed offer waits for its inference.
 const PATIENCE_NS: u64 = 5_000_000_000;
@@ -35,14 +62,18 @@ impl Offers {
         self.entries.is_empty()
     }
 
+    /// Whether another offer evicts the oldest.
+    pub fn is_full(&self) -> bool {
+        self.entries.len() == MAX_OFFERS
+    }
+
     pub fn clear(&mut self) {
         self.entries.clear();
         self.served = 0;
     }
 
     pub fn offer(&mut self, span: SpanContext, thread: usize, caller: u64) -> u64 {
-        if self.entries.len() == MAX_OFFERS {
-            crate::process::count_loss(crate::Loss::Handoff, 1);
+        if self.is_full() {
             self.remove(0);
         }
         self.last_ticket += 1;

@@ -9,7 +9,7 @@ use crate::{MAX_DEPTH, SpanContext};
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// By its [`Token`](super::Token).
+    /// By its [`Token`](crate::writer::Token).
     Guarded,
     /// As the innermost ITT task of its domain.
     IttTask,
@@ -22,7 +22,7 @@ pub enum Kind {
 /// What a frame is found by.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(super) struct Identity {
+pub(crate) struct Identity {
     /// Its token, or the caller's own id for it.
     pub key: u64,
     /// The id of its domain. A guarded frame needs none.
@@ -40,10 +40,10 @@ impl Identity {
 /// Where a frame's span was begun, which decides how records reach it.
 #[repr(u8)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// By the frame itself.
     Here,
-    /// By [`open`](super::open), on any thread.
+    /// By [`open`](crate::writer::open), on any thread.
     Opened,
     /// By another SDK, process or session.
     Foreign,
@@ -51,7 +51,7 @@ pub(super) enum Origin {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub context: SpanContext,
     /// The other SDK's span that was current when the frame was pushed, or zero.
     pub ambient: u64,
@@ -64,7 +64,7 @@ pub(super) struct Frame {
 /// The frames are on the heap: so much thread-local data would eat into small thread stacks. They
 /// come from the system allocator, which all copies of the probe have in common.
 #[repr(C)]
-pub(super) struct Stack<T> {
+pub(crate) struct Stack<T> {
     frames: *mut T,
     depth: usize,
     /// [`MAX_DEPTH`] once allocated.

@@ -4,41 +4,10 @@
 //! That is decided in the probe, so that the inference has its request's trace id and sampling flag
 //! from its first record on.
 
-mod offers;
-
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-pub(crate) use offers::Offers;
-
+pub use crate::offers::{Certainty, MAX_CANDIDATES, Match};
 use crate::{SpanContext, process};
-
-/// How many candidates an inference links at most: the oldest, which are first in any queue.
-pub const MAX_CANDIDATES: usize = 16;
-
-/// How sure a [`Match`] is.
-#[repr(u8)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Certainty {
-    /// Nothing was on offer.
-    #[default]
-    NoOffer,
-    /// The inference runs where the offer was made.
-    SameThread,
-    /// No other offer can be meant.
-    Inferred,
-    /// It is one of the candidates, if any.
-    Ambiguous,
-}
-
-/// What an inference finds on offer.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Match {
-    /// How sure it is.
-    pub certainty: Certainty,
-    /// The spans. The rest, and offers that had none, are [`SpanContext::NONE`].
-    pub candidates: [SpanContext; MAX_CANDIDATES],
-}
 
 /// An offer, which is closed when dropped.
 #[derive(Debug)]

@@ -1,0 +1,76 @@
+//! What all kinds of ITT call share: which calls to record, and how a span begins.
+
+use std::num::NonZeroU32;
+
+use kernspan_probe::writer::{self, Kind, Marker, Nested, Token};
+use kernspan_probe::{Loss, Name, SpanContext, process};
+
+use super::handles::Domain;
+use super::ids::Id;
+use super::rules::Role;
+
+/// Counts a call that made no sense.
+#[cold]
+pub(super) fn unmatched() {
+    if process::is_recording() {
+        writer::count_loss(Loss::Unmatched, 1);
+    }
+}
+
+/// The domain, unless its calls are to be passed over.
+#[inline(always)]
+pub(super) fn heard(domain: Option<&Domain>) -> Option<&Domain> {
+    if domain.is_none() {
+        unmatched();
+    }
+    domain.filter(|domain| domain.role() != Role::Noise)
+}
+
+/// Like [`heard`], for calls that need no end.
+pub(super) fn recorded(domain: Option<&Domain>) -> Option<&Domain> {
+    heard(domain).filter(|domain| domain.is_on())
+}
+
+/// Lends a marker under `parent`, or else under the current span.
+pub(super) fn with_marker<R>(
+    domain: Name<'_>,
+    name: Name<'_>,
+    parent: Option<SpanContext>,
+    record: impl FnOnce(&Marker<'_>) -> R,
+) -> R {
+    let ambient = process::ambient();
+    record(&Marker {
+        parent: parent.as_ref(),
+        ambient: ambient.as_ref(),
+        ..Marker::new(domain, name)
+    })
+}
+
+/// Begins a task or a region. False if it is skipped.
+#[inline(always)]
+pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) -> bool {
+    if !domain.is_on() {
+        writer::skip(domain.id(), kind, id.key());
+        return false;
+    }
+    let ids = NonZeroU32::new(domain.id()).zip(NonZeroU32::new(name.id));
+    let ids = ids.filter(|_| id.is_null() && parent.is_null());
+    if ids.and_then(|(domain, name)| try_begin(domain, name, kind)).is_none() {
+        begin_slowly(domain, [id, parent], name, kind);
+    }
+    true
+}
+
+#[inline(always)]
+pub(super) fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
+    let ambient = process::ambient_id();
+    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
+}
+
+#[inline(never)]
+fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) {
+    with_marker(domain.name(), name, parent.span(), |marker| writer::begin(marker, kind, id.key()));
+    if !id.is_null() {
+        id.stand_for(writer::current(None));
+    }
+}
