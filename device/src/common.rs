@@ -18,7 +18,7 @@ pub(crate) fn warn_host_only(api: DeviceApi, reason: &str) {
 /// # Safety
 ///
 /// `name` must be null or a C string.
-pub(crate) unsafe fn kernel_name<'a>(name: *const c_char) -> &'a [u8] {
+pub(crate) unsafe fn c_name<'a>(name: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise is the same.
     if name.is_null() { b"(unnamed)" } else { unsafe { CStr::from_ptr(name) }.to_bytes() }
 }

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use ittapi_sys as itt;
 use kernspan_probe::writer::{self, Annotation};
-use kernspan_probe::{Field, Name, TextMap, Value, dynamic, with_nul};
+use kernspan_probe::{Field, Name, TextMap, Value, dynamic, number_key, with_nul};
 
+use crate::COLLECTOR_VARIABLE;
 use crate::collector::chain;
-use crate::{COLLECTOR_VARIABLE, handle_key};
 
 /// Whether a collector other than ours is loaded, alone or behind ours. Ours gets the SDK's markers directly.
 pub fn is_active() -> bool {
@@ -240,7 +240,7 @@ pub fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
         _ => return,
     };
     let (domain, name) = (domain.as_ptr(), string(name));
-    let key = handle_key([domain.addr(), name.addr(), kind as usize]);
+    let key = number_key([domain.addr() as u64, name.addr() as u64, kind.into()]);
     let counter = COUNTERS.get_or_insert(&key, |_| {
         // SAFETY: the handle is null or the collector's, which keeps it.
         let text = unsafe { name.as_ref() }.map(|name| name.strA);

@@ -16,8 +16,3 @@ pub const NEXT_COLLECTOR_VARIABLE: &str = "KERNSPAN_NEXT_ITT_COLLECTOR";
 
 /// Where this crate's source lies, for the build of the injected library.
 pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));
-
-/// Makes a key for a `TextMap`, which must have no NUL, from some numbers.
-fn handle_key(parts: [usize; 3]) -> [u8; 30] {
-    std::array::from_fn(|at| (parts[at / 10] >> (at % 10 * 7)) as u8 | 0x80)
-}

@@ -62,7 +62,7 @@ pub use names::{Name, NameSite};
 pub use sampler::Sampler;
 pub use sys::{keeping_errno, warn};
 pub use text::{printable, with_nul};
-pub use text_map::TextMap;
+pub use text_map::{TextMap, number_key};
 pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment and the state that copies of the probe share. Raise it when any

@@ -89,6 +89,12 @@ impl<T: Send> TextMap<T> {
     }
 }
 
+/// Makes a key for a [`TextMap`], which must have no NUL, from some numbers.
+#[inline]
+pub fn number_key(parts: [u64; 3]) -> [u8; 30] {
+    std::array::from_fn(|at| (parts[at / 10] >> (at % 10 * 7)) as u8 | 0x80)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

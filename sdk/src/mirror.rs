@@ -7,7 +7,7 @@ use kernspan_device::nvtx::emit as nvtx;
 #[cfg(all(feature = "itt", target_os = "linux"))]
 use kernspan_itt::emit as itt;
 use kernspan_probe::writer::Annotation;
-use kernspan_probe::{Field, Name, Value};
+use kernspan_probe::{Field, Name};
 
 const ABSENT: u8 = 0;
 const PRESENT: u8 = 1;
@@ -77,20 +77,14 @@ pub(crate) fn mark(domain: Name<'_>, name: Name<'_>) {
     nvtx::mark(domain, name);
 }
 
-#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
-pub(crate) fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
-    #[cfg(all(feature = "itt", target_os = "linux"))]
-    itt::sample(domain, name, value);
-}
+#[cfg(all(feature = "itt", target_os = "linux"))]
+pub(crate) use itt::{name_thread, sample, set_paused};
+#[cfg(not(all(feature = "itt", target_os = "linux")))]
+pub(crate) use without_itt::*;
 
-#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
-pub(crate) fn name_thread(name: &[u8]) {
-    #[cfg(all(feature = "itt", target_os = "linux"))]
-    itt::name_thread(name);
-}
-
-#[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
-pub(crate) fn set_paused(paused: bool) {
-    #[cfg(all(feature = "itt", target_os = "linux"))]
-    itt::set_paused(paused);
+#[cfg(not(all(feature = "itt", target_os = "linux")))]
+mod without_itt {
+    pub fn sample(_: super::Name<'_>, _: super::Name<'_>, _: kernspan_probe::Value<'_>) {}
+    pub fn name_thread(_: &[u8]) {}
+    pub fn set_paused(_: bool) {}
 }

@@ -2,7 +2,7 @@
 //!
 //! These are the prefixes that its versions 0x0103 and 0x0104 share.
 
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{c_char, c_void};
 
 pub const MODULE_ID: u16 = 2;
 /// The high byte of every compatibility id so far.
@@ -167,6 +167,3 @@ pub struct EnumAttr {
     pub size_of_enum: usize,
     pub schema_id: u64,
 }
-
-/// `InitializeInjectionNvtxExtension`, which gives zero for failure.
-pub type InitializeInjection = unsafe extern "C" fn(*const ModuleInfo) -> c_int;

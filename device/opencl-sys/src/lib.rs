@@ -136,6 +136,3 @@ pub type GetExtensionFunction = unsafe extern "C" fn(Handle, *const c_char) -> *
 /// `clGetMemAllocInfoINTEL`
 pub type GetMemAllocInfo =
     unsafe extern "C" fn(Handle, *const c_void, u32, usize, *mut c_void, *mut usize) -> Status;
-pub type GetLayerInfo = unsafe extern "C" fn(u32, usize, *mut c_void, *mut usize) -> Status;
-/// A table is an array of functions' addresses.
-pub type InitLayer = unsafe extern "C" fn(u32, *const usize, *mut u32, *mut *const usize) -> Status;

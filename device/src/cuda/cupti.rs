@@ -203,8 +203,6 @@ impl Cupti {
             (self.flush_all)(if forced { sys::ACTIVITY_FLAG_FLUSH_FORCED } else { 0 });
             (self.dropped)(ptr::null_mut(), 0, &mut dropped);
         }
-        if dropped > 0 {
-            kernspan_probe::writer::count_loss(kernspan_probe::Loss::Vendor, dropped);
-        }
+        kernspan_probe::writer::count_loss(kernspan_probe::Loss::Vendor, dropped);
     }
 }

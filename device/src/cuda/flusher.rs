@@ -16,9 +16,12 @@ const INTERVAL: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+pub(super) enum Order {
+    /// Switch CUPTI on again, if an earlier session has left it off.
     Wake,
+    /// Take all records, finished or not.
     Flush,
+    /// The same, after which the thread never calls CUPTI again.
     Stop,
 }
 
@@ -61,27 +64,12 @@ fn serve(cupti: &Cupti, requests: &Receiver<Request>) {
     }
 }
 
-/// Has CUPTI on again, if an earlier session has left it off.
-pub(super) fn wake(deadline: Instant) {
-    request(Order::Wake, deadline);
-}
-
-/// Takes all records, finished or not.
-pub(super) fn flush(deadline: Instant) {
-    request(Order::Flush, deadline);
-}
-
-/// The same, after which the thread never calls CUPTI again.
-pub(super) fn stop(deadline: Instant) {
-    request(Order::Stop, deadline);
-}
-
 /// False in a forked child, which has neither the thread nor a usable CUDA.
 pub(super) fn is_in_this_process() -> bool {
     FLUSHER.get().is_some_and(|(pid, _)| *pid == std::process::id())
 }
 
-fn request(order: Order, deadline: Instant) {
+pub(super) fn request(order: Order, deadline: Instant) {
     if let Some((_, requests)) = FLUSHER.get().filter(|_| is_in_this_process()) {
         let (_done, over) = mpsc::channel();
         drop(requests.send(Request { order, _done }));

@@ -23,6 +23,7 @@ use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
 use cupti::Cupti;
 pub use driver::set_profiling;
+use flusher::Order;
 
 /// Names the library that the CUDA driver loads when it starts.
 const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";
@@ -47,14 +48,14 @@ impl Vendor for Cuda {
 
     fn start() {
         let other_tool = std::env::var_os(TOOL_VARIABLE).filter(|tool| !is_our_collector(tool));
-        flusher::wake(exit_deadline());
+        flusher::request(Order::Wake, exit_deadline());
         if driver::is_initialised() && other_tool.is_none() {
             start(true);
         }
     }
 
     fn drain(deadline: Instant) {
-        flusher::flush(deadline);
+        flusher::request(Order::Flush, deadline);
     }
 
     fn synchronize(is_forwarded: bool) {
@@ -139,7 +140,7 @@ fn span_per_replay(late: bool) -> bool {
 }
 
 extern "C" fn stop_at_exit() {
-    contain_panic(|| flusher::stop(exit_deadline()));
+    contain_panic(|| flusher::request(Order::Stop, exit_deadline()));
 }
 
 impl SingleClient for Cupti {
@@ -158,7 +159,7 @@ impl SingleClient for Cupti {
         let Some(cupti) = CUPTI.get().filter(|_| flusher::is_in_this_process()) else {
             return false;
         };
-        flusher::stop(exit_deadline());
+        flusher::request(Order::Stop, exit_deadline());
         cupti.disable();
         true
     }

@@ -11,7 +11,7 @@ use kernspan_probe::{
 
 use super::calls::{self, Api};
 use super::driver;
-use crate::common::{kernel_name, lock};
+use crate::common::{c_name, lock};
 
 /// The fields that all records of work have under the same names, at different offsets.
 macro_rules! work {
@@ -66,7 +66,7 @@ impl Reader {
                             .saturating_add(kernel.dynamic_shared_memory),
                     };
                     let queue = Some(kernel.channel_id);
-                    (work!(kernel, Kernel, shape: shape, queue: queue), kernel_name(kernel.name))
+                    (work!(kernel, Kernel, shape: shape, queue: queue), c_name(kernel.name))
                 }
                 cupti::ACTIVITY_KIND_MEMCPY => {
                     let copy = &*record.cast::<cupti::Memcpy>();

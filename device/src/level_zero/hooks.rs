@@ -137,11 +137,8 @@ impl Hook {
             launches::expect_record();
         }
         let has_failed = call.role == CallRole::Launch && result != ze::SUCCESS;
-        self.function.end(if has_failed {
-            DeviceCall { role: CallRole::Other, ..call }
-        } else {
-            call
-        });
+        let role = if has_failed { CallRole::Other } else { call.role };
+        self.function.end(DeviceCall { role, ..call });
     }
 }
 
@@ -159,26 +156,20 @@ fn is_immediate(list: usize) -> bool {
     answer != 0
 }
 
-unsafe extern "C" fn start_pti(
-    params: *mut c_void,
-    _: ze::Status,
-    _: *mut c_void,
-    _: *mut *mut c_void,
-) {
-    contain_panic(|| {
+objects::callbacks! {
+    fn start_pti(params, _result) {
         // SAFETY: the second argument of a list's creation is its device.
-        if !objects::is_foreign_device(unsafe { Arguments(params).get(1) }) {
-            super::start_pti();
-        }
-    });
-}
+        let device = unsafe { Arguments(params).get(1) };
+        contain_panic(|| (!objects::is_foreign_device(device)).then(super::start_pti));
+    }
 
-extern "C" fn note_init(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
-    AWAITS_INIT.store(false, Ordering::Relaxed);
-}
+    fn note_init(_params, _result) {
+        AWAITS_INIT.store(false, Ordering::Relaxed);
+    }
 
-extern "C" fn answer_watchdog(_: *mut c_void, _: ze::Status, _: *mut c_void, _: *mut *mut c_void) {
-    watchdog::note_hook();
+    fn answer_watchdog(_params, _result) {
+        watchdog::note_hook();
+    }
 }
 
 pub(super) fn layer_is_loaded() -> bool {
@@ -225,6 +216,9 @@ pub(super) fn install(library: Library, is_early: bool) -> Result<(), String> {
         register("zeInit", layer::REGISTER_PROLOGUE, note_init)?;
         for (function, when, callback) in objects::CALLBACKS {
             register(function, when, callback)?;
+            if when == layer::REGISTER_PROLOGUE {
+                register(function, layer::REGISTER_EPILOGUE, objects::destroyed)?;
+            }
         }
         for hook in HOOKS {
             // An older layer lacks some, and so do the programs that it serves.

@@ -79,7 +79,5 @@ pub(super) fn execution(queue: usize, submit_ns: u64) -> (Option<Launch>, u32) {
 
 /// Counts as lost what is still running, or was never waited for.
 pub(super) fn give_up_on_unreported() {
-    if let Ok(count @ 1..) = usize::try_from(UNREPORTED.swap(0, Ordering::Relaxed)) {
-        writer::count_loss(Loss::Vendor, count);
-    }
+    writer::count_loss(Loss::Vendor, UNREPORTED.swap(0, Ordering::Relaxed).max(0) as usize);
 }

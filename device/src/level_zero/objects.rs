@@ -55,8 +55,9 @@ impl Arguments {
     }
 }
 
-/// The callbacks that keep the table, each with its function and its time.
-pub(super) const CALLBACKS: [(&str, u32, Callback); 21] = [
+/// The callbacks that keep the table, each with its function and its time. Each prologue is paired
+/// with [`destroyed`].
+pub(super) const CALLBACKS: [(&str, u32, Callback); 15] = [
     ("zeContextCreate", REGISTER_EPILOGUE, context_created::<2>),
     ("zeContextCreateEx", REGISTER_EPILOGUE, context_created::<4>),
     ("zeCommandQueueCreate", REGISTER_EPILOGUE, created_on_device),
@@ -67,17 +68,11 @@ pub(super) const CALLBACKS: [(&str, u32, Callback); 21] = [
     ("zeFenceCreate", REGISTER_EPILOGUE, child_created::<2>),
     ("zeCommandListReset", REGISTER_EPILOGUE, reset),
     ("zeContextDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeContextDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeCommandQueueDestroy", REGISTER_PROLOGUE, destroying::<true>),
-    ("zeCommandQueueDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeCommandListDestroy", REGISTER_PROLOGUE, destroying::<true>),
-    ("zeCommandListDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeEventPoolDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeEventPoolDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeEventDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeEventDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeFenceDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeFenceDestroy", REGISTER_EPILOGUE, destroyed),
 ];
 
 pub(super) fn set_gpus(devices: Vec<usize>) {
@@ -211,10 +206,10 @@ unsafe fn created<const OUT: usize>(
     });
 }
 
-/// Defines callbacks, each of which the table above gives only functions that it suits.
+/// Defines callbacks, each of which must be registered only for functions that it suits.
 macro_rules! callbacks {
     ($(fn $name:ident $(<$constant:ident: $type:ty>)? ($params:ident, $result:ident) $body:block)*) => {$(
-        unsafe extern "C" fn $name $(<const $constant: $type>)? (
+        pub(super) unsafe extern "C" fn $name $(<const $constant: $type>)? (
             $params: *mut c_void,
             $result: ze::Status,
             _: *mut c_void,
@@ -222,6 +217,7 @@ macro_rules! callbacks {
         ) $body
     )*};
 }
+pub(super) use callbacks;
 
 callbacks! {
     fn context_created<OUT: usize>(params, result) {

@@ -8,7 +8,7 @@ use level_zero_sys::pti;
 
 use super::launches;
 use super::loader::Device;
-use crate::common::{Memory, kernel_name, lock};
+use crate::common::{Memory, c_name, lock};
 use crate::numbering::Numbering;
 
 /// `gpu.queue.id` is an engine's group times this, plus its index in the group.
@@ -88,7 +88,7 @@ pub(super) unsafe fn write(record: *const pti::RecordBase, has_engine: bool) {
             pti::VIEW_DEVICE_GPU_KERNEL => {
                 let kernel = &*record.cast::<pti::RecordKernel>();
                 let engine = engine(size_of_val(kernel), 1);
-                (work!(kernel, Kernel, device_uuid, 0, engine), kernel_name(kernel.name))
+                (work!(kernel, Kernel, device_uuid, 0, engine), c_name(kernel.name))
             }
             pti::VIEW_DEVICE_GPU_MEM_COPY => {
                 let copy = &*record.cast::<pti::RecordMemoryCopy>();

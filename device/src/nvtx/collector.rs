@@ -6,11 +6,13 @@ use std::ptr;
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
 use kernspan_cuda_sys::nvtx_payload::{self as ext, Data, EnumAttr, ModuleInfo, SchemaAttr};
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Pick};
-use kernspan_probe::{Loss, Name, NameSite, TextMap, contain_panic, process, switch};
+use kernspan_probe::{
+    Loss, Name, NameSite, TextMap, contain_panic, dynamic, number_key, process, switch,
+};
 
 use super::message::Message;
 use super::payload::{Payloads, registry};
-use super::strings::{Handle, map_key, narrow, wide};
+use super::strings::{Handle, narrow, wide};
 
 type Domain = Option<&'static Handle>;
 
@@ -42,10 +44,10 @@ pub unsafe extern "C" fn initialize_injection(get_table: Option<GetExportTable>)
         (nvtx::CBID_CORE2_DOMAIN_RANGE_END, end_in_domain as _),
         (nvtx::CBID_CORE2_DOMAIN_RANGE_PUSH_EX, in_domain::<Push> as _),
         (nvtx::CBID_CORE2_DOMAIN_RANGE_POP, pop_in_domain as _),
-        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_A, register_narrow as _),
-        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_W, register_wide as _),
-        (nvtx::CBID_CORE2_DOMAIN_CREATE_A, create_narrow as _),
-        (nvtx::CBID_CORE2_DOMAIN_CREATE_W, create_wide as _),
+        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_A, register::<false> as _),
+        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_W, register::<true> as _),
+        (nvtx::CBID_CORE2_DOMAIN_CREATE_A, create::<false> as _),
+        (nvtx::CBID_CORE2_DOMAIN_CREATE_W, create::<true> as _),
     ];
     // SAFETY: the tables are as NVTX defines them, and each function has the type of its slot.
     unsafe {
@@ -111,14 +113,8 @@ pub unsafe extern "C" fn initialize_extension(module: *const ModuleInfo) -> c_in
 }
 
 /// The same for all addresses in one library.
-fn library_key(address: *const c_void) -> [u8; 32] {
-    // SAFETY: the pointer is to a live local, for which zeros are valid. The address is not read.
-    let library = unsafe {
-        let mut library: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address, &mut library);
-        library
-    };
-    map_key(library.dli_fbase.addr() as u64, 0)
+fn library_key(address: *const c_void) -> [u8; 30] {
+    number_key([dynamic::describe_address(address).dli_fbase.addr() as u64, 0, 0])
 }
 
 /// A call that NVTX has in a form for each way of passing its text.
@@ -295,22 +291,12 @@ extern "C" fn end_in_domain(_: Domain, range: u64) {
     end(range);
 }
 
-unsafe extern "C" fn create_narrow(text: *const c_char) -> Domain {
-    // SAFETY: NVTX takes a C string.
-    contain_panic(|| Handle::of(&unsafe { narrow(text) }))
+unsafe extern "C" fn create<const IS_WIDE: bool>(text: *const c_char) -> Domain {
+    // SAFETY: NVTX takes a string of this width.
+    contain_panic(|| Handle::of(&unsafe { if IS_WIDE { wide(text.cast()) } else { narrow(text) } }))
 }
 
-unsafe extern "C" fn create_wide(text: *const u32) -> Domain {
-    // SAFETY: NVTX takes a wide string.
-    contain_panic(|| Handle::of(&unsafe { wide(text) }))
-}
-
-unsafe extern "C" fn register_narrow(_: Domain, text: *const c_char) -> Option<&'static Handle> {
+unsafe extern "C" fn register<const IS_WIDE: bool>(_: Domain, text: *const c_char) -> Domain {
     // SAFETY: the caller's promise is the same.
-    unsafe { create_narrow(text) }
-}
-
-unsafe extern "C" fn register_wide(_: Domain, text: *const u32) -> Option<&'static Handle> {
-    // SAFETY: the caller's promise is the same.
-    unsafe { create_wide(text) }
+    unsafe { create::<IS_WIDE>(text) }
 }

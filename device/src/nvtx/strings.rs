@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::ptr;
 
-use kernspan_probe::{Loss, MAX_TEXT, Name, TextMap, writer};
+use kernspan_probe::{Loss, MAX_TEXT, Name, TextMap, number_key, writer};
 
 pub(super) const UNNAMED: &CStr = c"(unnamed)";
 
@@ -27,8 +27,10 @@ impl Handle {
         });
         match handle {
             Some(handle) => {
-                BY_ADDRESS
-                    .get_or_insert(&map_key(ptr::from_ref(handle).addr() as u64, 0), |_| handle);
+                BY_ADDRESS.get_or_insert(
+                    &number_key([ptr::from_ref(handle).addr() as u64, 0, 0]),
+                    |_| handle,
+                );
             }
             None => writer::count_loss(Loss::Unnamed, 1),
         }
@@ -36,7 +38,7 @@ impl Handle {
     }
 
     pub fn at(address: u64) -> Option<&'static Self> {
-        BY_ADDRESS.get(&map_key(address, 0)).copied()
+        BY_ADDRESS.get(&number_key([address, 0, 0])).copied()
     }
 
     pub fn name(&self) -> Name<'_> {
@@ -49,7 +51,7 @@ impl Handle {
 /// `text` must be null or a C string.
 pub(super) unsafe fn narrow<'a>(text: *const c_char) -> Cow<'a, [u8]> {
     // SAFETY: the caller vouches for it.
-    if text.is_null() { UNNAMED } else { unsafe { CStr::from_ptr(text) } }.to_bytes().into()
+    unsafe { crate::common::c_name(text) }.into()
 }
 
 /// # Safety
@@ -65,10 +67,4 @@ pub(super) unsafe fn wide<'a>(text: *const u32) -> Cow<'a, [u8]> {
     String::from_iter(units.map(|unit| char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER)))
         .into_bytes()
         .into()
-}
-
-/// Two numbers as a key of a `TextMap`, which takes no zero bytes.
-pub(super) fn map_key(first: u64, second: u64) -> [u8; 32] {
-    let both = u128::from(first) << 64 | u128::from(second);
-    std::array::from_fn(|digit| b'a' + (both >> (4 * digit)) as u8 % 16)
 }

@@ -171,7 +171,7 @@ pub(super) fn drain(deadline: Instant) {
         sleep(GRACE.min(deadline.saturating_duration_since(Instant::now())));
         collector.collect();
     }
-    count_lost(std::mem::take(&mut collector.unfinished).len());
+    writer::count_loss(Loss::Vendor, std::mem::take(&mut collector.unfinished).len());
 }
 
 /// Waits for all commands so far, which also flushes their queues.
@@ -185,12 +185,6 @@ pub(super) fn synchronize() {
         unsafe { next::function::<Wait>(slot::clWaitForEvents)(1, &event.0) };
     }
     collector.collect();
-}
-
-fn count_lost(count: usize) {
-    if count > 0 {
-        writer::count_loss(Loss::Vendor, count);
-    }
 }
 
 impl Collector {
@@ -216,7 +210,7 @@ impl Collector {
             }
             timed.push((command, [start, end]));
         }
-        count_lost(failed);
+        writer::count_loss(Loss::Vendor, failed);
         // One offset for all of these keeps a queue's commands in their order.
         for (command, times) in timed {
             let offset = self.offsets.get(&command.queue.device).copied().unwrap_or_default();

@@ -51,11 +51,8 @@ unsafe fn enqueue<R: Outcome>(
     let collects = contain_panic(collector::is_open);
     let outcome = call(if collects && wanted.is_null() { &raw mut own } else { wanted });
     contain_panic(|| {
-        let begun = if outcome.is_success() {
-            begun
-        } else {
-            DeviceCall { role: CallRole::Other, ..begun }
-        };
+        let role = if outcome.is_success() { role } else { CallRole::Other };
+        let begun = DeviceCall { role, ..begun };
         let call = DeviceCall { end_ns: function.end(begun), ..begun };
         if !collects || !outcome.is_success() {
             return;

@@ -4,9 +4,9 @@ use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, mem};
+use std::{env, fs};
 
-use kernspan_probe::dynamic::{Library, is_our_collector};
+use kernspan_probe::dynamic::{Library, describe_address, is_our_collector};
 use kernspan_probe::{DeviceApi, got_patch, os, process};
 
 use super::next;
@@ -20,12 +20,9 @@ static SETTLED: AtomicBool = AtomicBool::new(false);
 
 /// The path of the library that holds `address`.
 fn library_of(address: usize) -> Option<CString> {
-    // SAFETY: a zeroed `Dl_info` is valid, and its name is then null or a C string.
-    unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        libc::dladdr(address as _, &mut info);
-        info.dli_fname.as_ref().map(|name| CStr::from_ptr(name).to_owned())
-    }
+    let name = describe_address(address as _).dli_fname;
+    // SAFETY: the loader gives null or a C string.
+    unsafe { name.as_ref().map(|name| CStr::from_ptr(name).to_owned()) }
 }
 
 fn path(name: &CStr) -> &Path {

@@ -9,7 +9,7 @@ use super::handles::counted_text;
 use super::spans::unmatched;
 
 /// `__itt_collection_scope_host`. Device work cannot be paused alone.
-const HOST: u32 = 1;
+pub(super) const HOST: u32 = 1;
 
 pub(super) fn pause() {
     process::change_control(Control::pause);
@@ -21,19 +21,6 @@ pub(super) fn resume() {
 
 pub(super) fn detach() {
     process::change_control(Control::detach);
-}
-
-pub(super) fn pause_scoped(scope: u32) {
-    (scope & HOST != 0).then(pause);
-}
-
-pub(super) fn resume_scoped(scope: u32) {
-    (scope & HOST != 0).then(resume);
-}
-
-pub(super) unsafe fn thread_set_name(name: *const c_char) {
-    // SAFETY: ITT takes a C string.
-    unsafe { thr_name_set(None, name, 0) };
 }
 
 pub(super) unsafe fn thr_name_set(theirs: Option<c_int>, name: *const c_char, len: c_int) -> c_int {

@@ -5,9 +5,8 @@ use std::ffi::{c_char, c_void};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use kernspan_probe::switch::Switch;
-use kernspan_probe::{TextMap, Value, process, writer};
+use kernspan_probe::{TextMap, Value, number_key, process, writer};
 
-use super::clocks::Clock;
 use super::handles::{Domain, StringHandle, c_text};
 use super::metadata::{U64, number};
 use super::registry::ByHandle;
@@ -46,7 +45,7 @@ impl Counter {
         let names = [domain, name].map(StringHandle::create);
         let [domain, name] = names.map(|name| name.c_text().as_ptr().expose_provenance());
         let kind = if kind == 0 { U64 } else { kind };
-        let key = crate::handle_key([domain, name, kind as usize]);
+        let key = number_key([domain as u64, name as u64, kind.into()]);
         COUNTERS
             .get_or_insert(&key, |_| Self {
                 info: Info { name, wide_name: 0, domain, wide_domain: 0, kind, reserved: [0; 4] },
@@ -161,57 +160,14 @@ pub(super) unsafe fn counter_set_value(handle: Handle, value: *const c_void) {
     counter.record(bits);
 }
 
-pub(super) unsafe fn counter_set_value_ex(handle: Handle, _: Clock, _: u64, value: *const c_void) {
-    // SAFETY: the arguments mean the same there.
-    unsafe { counter_set_value(handle, value) }
+pub(super) fn add(handle: Handle, delta: i128) {
+    handle.counter().inspect(|counter| counter.add(delta));
 }
 
-pub(super) use counter_set_value as counter_set_value_v3;
-
-pub(super) fn counter_inc_delta(handle: Handle, delta: u64) {
-    handle.counter().inspect(|counter| counter.add(delta.into()));
-}
-
-pub(super) fn counter_dec_delta(handle: Handle, delta: u64) {
-    handle.counter().inspect(|counter| counter.add(-i128::from(delta)));
-}
-
-pub(super) fn counter_inc(handle: Handle) {
-    counter_inc_delta(handle, 1);
-}
-
-pub(super) fn counter_dec(handle: Handle) {
-    counter_dec_delta(handle, 1);
-}
-
-fn add_by_name(domain: Option<&Domain>, name: Option<&StringHandle>, delta: i128) {
+pub(super) fn add_by_name(domain: Option<&Domain>, name: Option<&StringHandle>, delta: i128) {
     let Some(domain) = heard(domain) else { return };
     match name.and_then(|name| Counter::of(domain.text(), name.text(), U64)) {
         Some(counter) => counter.add(delta),
         None => unmatched(),
     }
-}
-
-pub(super) fn counter_inc_delta_v3(
-    domain: Option<&Domain>,
-    name: Option<&StringHandle>,
-    delta: u64,
-) {
-    add_by_name(domain, name, delta.into());
-}
-
-pub(super) fn counter_dec_delta_v3(
-    domain: Option<&Domain>,
-    name: Option<&StringHandle>,
-    delta: u64,
-) {
-    add_by_name(domain, name, -i128::from(delta));
-}
-
-pub(super) fn counter_inc_v3(domain: Option<&Domain>, name: Option<&StringHandle>) {
-    add_by_name(domain, name, 1);
-}
-
-pub(super) fn counter_dec_v3(domain: Option<&Domain>, name: Option<&StringHandle>) {
-    add_by_name(domain, name, -1);
 }

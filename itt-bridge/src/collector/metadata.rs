@@ -1,11 +1,11 @@
 //! Metadata, which becomes attributes, and relations, which become links.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use kernspan_probe::writer::{self, Annotation, Marker, Pick};
 use kernspan_probe::{MAX_TEXT, Name, NameSite, Value, process};
 
-use super::handles::{Domain, StringHandle, counted_text};
+use super::handles::{Domain, StringHandle};
 use super::ids::Id;
 use super::rules::Role;
 use super::spans::{heard, recorded, unmatched, with_marker};
@@ -30,7 +30,12 @@ pub(super) fn annotate(domain: &Domain, id: Id, annotation: Annotation<'_>) {
     }
 }
 
-fn add(domain: Option<&Domain>, id: Id, key: Option<&StringHandle>, value: Option<Value<'_>>) {
+pub(super) fn add(
+    domain: Option<&Domain>,
+    id: Id,
+    key: Option<&StringHandle>,
+    value: Option<Value<'_>>,
+) {
     let Some(domain) = heard(domain) else { return };
     let Some(value) = value else { return unmatched() };
     if !(domain.role() == Role::Stage && inference::describe_stage(id, key, value)) {
@@ -39,7 +44,7 @@ fn add(domain: Option<&Domain>, id: Id, key: Option<&StringHandle>, value: Optio
 }
 
 /// The wider scopes describe no span, so their metadata is an instant.
-fn add_in_scope(
+pub(super) fn add_in_scope(
     domain: Option<&Domain>,
     scope: u32,
     key: Option<&StringHandle>,
@@ -105,7 +110,7 @@ pub(super) unsafe fn number(
 /// # Safety
 ///
 /// `data` must be null, or hold `count` numbers of the `__itt_metadata_type` `kind`.
-unsafe fn with_numbers(
+pub(super) unsafe fn with_numbers(
     kind: u32,
     count: usize,
     data: *const c_void,
@@ -132,52 +137,6 @@ unsafe fn with_numbers(
     take(Some(list(items.as_flattened())));
 }
 
-pub(super) unsafe fn metadata_add(
-    domain: Option<&Domain>,
-    id: Id,
-    key: Option<&StringHandle>,
-    kind: u32,
-    count: usize,
-    data: *const c_void,
-) {
-    // SAFETY: ITT takes such numbers.
-    unsafe { with_numbers(kind, count, data, |value| add(domain, id, key, value)) }
-}
-
-pub(super) unsafe fn metadata_add_with_scope(
-    domain: Option<&Domain>,
-    scope: u32,
-    key: Option<&StringHandle>,
-    kind: u32,
-    count: usize,
-    data: *const c_void,
-) {
-    // SAFETY: ITT takes such numbers.
-    unsafe { with_numbers(kind, count, data, |value| add_in_scope(domain, scope, key, value)) }
-}
-
-pub(super) unsafe fn metadata_str_add(
-    domain: Option<&Domain>,
-    id: Id,
-    key: Option<&StringHandle>,
-    text: *const c_char,
-    len: usize,
-) {
-    // SAFETY: ITT takes `len` bytes or a C string.
-    add(domain, id, key, unsafe { counted_text(text, len) }.map(Value::Text));
-}
-
-pub(super) unsafe fn metadata_str_add_with_scope(
-    domain: Option<&Domain>,
-    scope: u32,
-    key: Option<&StringHandle>,
-    text: *const c_char,
-    len: usize,
-) {
-    // SAFETY: ITT takes `len` bytes or a C string.
-    add_in_scope(domain, scope, key, unsafe { counted_text(text, len) }.map(Value::Text));
-}
-
 /// A relation becomes a link from `head`, or from the innermost task if that is null.
 pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tail: Id) {
     const RELATIONS: [&str; 8] = [
@@ -194,8 +153,4 @@ pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tai
     let Some(tail) = tail.span() else { return unmatched() };
     let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
     annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
-}
-
-pub(super) fn relation_add_to_current(domain: Option<&Domain>, relation: u32, tail: Id) {
-    relation_add(domain, Id::NULL, relation, tail);
 }

@@ -1,7 +1,7 @@
 //! What need not nest on its thread: overlapped tasks, frames, events, and tasks with times of
 //! their own.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use kernspan_probe::writer::Keyed;
@@ -75,19 +75,6 @@ pub(super) fn task_end_overlapped_ex(domain: Option<&Domain>, clock: Clock, time
     closing(domain).inspect(|domain| keyed(Sort::Task, domain, id, clock.ns(time)).close());
 }
 
-pub(super) fn task_begin_overlapped(
-    domain: Option<&Domain>,
-    id: Id,
-    parent: Id,
-    name: Option<&StringHandle>,
-) {
-    task_begin_overlapped_ex(domain, Clock::NONE, 0, id, parent, name);
-}
-
-pub(super) fn task_end_overlapped(domain: Option<&Domain>, id: Id) {
-    task_end_overlapped_ex(domain, Clock::NONE, 0, id);
-}
-
 /// A task with a clock of its own is told of afterwards, and is not what the thread is doing.
 pub(super) fn task_begin_ex(
     domain: Option<&Domain>,
@@ -103,17 +90,6 @@ pub(super) fn task_begin_ex(
         let keyed = on_this_thread(keyed(Sort::Timed, domain, Id::NULL, clock.ns(time)));
         open(domain, keyed, [id, parent], StringHandle::name(name));
     }
-}
-
-pub(super) fn task_begin_fn_ex(
-    domain: Option<&Domain>,
-    clock: Clock,
-    time: u64,
-    id: Id,
-    parent: Id,
-    function: *const c_void,
-) {
-    task_begin_ex(domain, clock, time, id, parent, tasks::function_name(function));
 }
 
 pub(super) fn task_end_ex(domain: Option<&Domain>, clock: Clock, time: u64) {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use kernspan_probe::TextMap;
+use kernspan_probe::{TextMap, number_key};
 
 /// A short list that only grows.
 pub(super) struct Registry<T> {
@@ -36,7 +36,7 @@ impl<T: Sync> ByHandle<T> {
     }
 
     fn place(&self, handle: usize) -> Option<&AtomicPtr<T>> {
-        let key = crate::handle_key([handle, 0, 0]);
+        let key = number_key([handle as u64, 0, 0]);
         self.0.get_or_insert(&key, |_| AtomicPtr::default())
     }
 

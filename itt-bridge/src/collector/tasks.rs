@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use kernspan_probe::process;
 use kernspan_probe::writer::{self, Kind, Pick};
+use kernspan_probe::{dynamic, process};
 
 use super::handles::{Domain, StringHandle, c_text};
 use super::ids::Id;
@@ -60,20 +60,12 @@ pub(super) fn task_end(domain: Option<&Domain>) {
 pub(super) fn function_name(function: *const c_void) -> Option<&'static StringHandle> {
     static NAMES: ByHandle<StringHandle> = ByHandle::new();
     NAMES.get(function.addr()).or_else(|| {
-        // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` leaves it so or stores a C string.
-        let symbol = unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(function, &mut info);
-            c_text(info.dli_sname)
-        };
+        // SAFETY: the loader gives null or a C string.
+        let symbol = unsafe { c_text(dynamic::describe_address(function).dli_sname) };
         let name = StringHandle::create(symbol.unwrap_or(format!("{function:p}").as_bytes()));
         NAMES.set(function.addr(), name);
         Some(name)
     })
-}
-
-pub(super) fn task_begin_fn(domain: Option<&Domain>, id: Id, parent: Id, function: *const c_void) {
-    task_begin(domain, id, parent, function_name(function));
 }
 
 pub(super) fn region_begin(

@@ -125,6 +125,16 @@ impl Library {
     }
 }
 
+/// What `dladdr` knows of an address. Its pointers are null where it knows nothing.
+pub fn describe_address(address: *const c_void) -> libc::Dl_info {
+    // SAFETY: zeros are valid for the local, and the address is not read.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        info
+    }
+}
+
 /// Whether the value of a tool's variable was set by kernspan, of any version. It goes by the
 /// name, because another tool's library may start work as it is loaded.
 pub fn is_our_collector(path: &OsStr) -> bool {

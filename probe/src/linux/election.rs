@@ -40,11 +40,9 @@ pub(crate) fn elect() -> &'static Table {
     let Some(Found { table, object }) = found else { return &TABLE };
     // Other copies, the fork handlers, thread destructors and vendor libraries keep pointers into
     // the owner and into this copy.
-    // SAFETY: the pointers are to live values, and a zeroed `Dl_info` is valid. The names are C
-    // strings, and `RTLD_NOLOAD` runs no code.
+    // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no code.
     unsafe {
-        let mut this: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr((&raw const TABLE).cast(), &mut this);
+        let this = super::dynamic::describe_address((&raw const TABLE).cast());
         for name in [object.as_ptr(), this.dli_fname].into_iter().filter(|name| !name.is_null()) {
             if libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
                 .is_null()

@@ -307,7 +307,7 @@ pub fn device_call(call: &DeviceCall, name: Name<'_>) {
 
 /// Counts a loss that the caller saw.
 pub fn count_loss(loss: Loss, count: usize) {
-    with_writer(|writer| writer.stream.count_loss(loss, count));
+    (count > 0).then(|| with_writer(|writer| writer.stream.count_loss(loss, count)));
 }
 
 /// A time and a parent, taken for a span that may be opened later.

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use kernspan_cuda_sys::nvtx_payload::{self as ext, EnumAttr, SchemaAttr};
-use kernspan_probe::{Loss, TextMap, warn, writer};
+use kernspan_probe::{Loss, TextMap, number_key, warn, writer};
 
 use super::element::{Class, Element, Variant};
 use super::layout::Layout;
 use crate::common::list;
-use crate::nvtx::strings::{map_key, narrow};
+use crate::nvtx::strings::narrow;
 
 struct Registered {
     layout: Layout,
@@ -19,7 +19,7 @@ struct Registered {
 static SCHEMAS: TextMap<Registered> = TextMap::new();
 
 pub(super) fn find(domain_key: u64, id: u64) -> Option<&'static Layout> {
-    let found = SCHEMAS.get(&map_key(domain_key, id))?;
+    let found = SCHEMAS.get(&number_key([domain_key, id, 0]))?;
     (!found.is_disputed.load(Ordering::Relaxed)).then_some(&found.layout)
 }
 
@@ -113,7 +113,7 @@ fn add(domain_key: u64, chosen_id: Option<u64>, layout: Layout) -> Option<u64> {
     };
     let mut is_understood = layout.is_understood;
     let mut unused = Some(layout);
-    let registered = SCHEMAS.get_or_insert(&map_key(domain_key, id), |_| Registered {
+    let registered = SCHEMAS.get_or_insert(&number_key([domain_key, id, 0]), |_| Registered {
         layout: unused.take().unwrap_or(Layout::opaque(None)),
         is_disputed: AtomicBool::new(false),
     })?;
