@@ -17,6 +17,7 @@ mod resource;
 mod retention;
 mod shutdown;
 mod sinks;
+#[cfg(feature = "fuzzing")]
 mod stepping;
 mod summary;
 mod switchboard;
@@ -26,6 +27,7 @@ pub use destination::Sink;
 pub use engine::{Engine, Options};
 pub use resource::parse_attributes;
 pub use retention::{Departures, Release, Retention, Traced, Urgency};
+#[cfg(feature = "fuzzing")]
 pub use stepping::step_through;
 pub use summary::Summary;
 pub use switchboard::SWITCHBOARD_SUFFIX;

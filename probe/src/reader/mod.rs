@@ -1,9 +1,9 @@
 //! The engine's end of a segment. It trusts nothing in it: the process may have scribbled there.
 
 mod decode;
+#[cfg(all(feature = "fuzzing", not(test)))]
+mod fuzz_writer;
 mod listener;
-#[cfg(not(test))]
-mod scribbler;
 
 use std::fs::File;
 use std::io;
@@ -19,16 +19,16 @@ use crate::resource::Source;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
 pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
+#[cfg(all(feature = "fuzzing", not(test)))]
+pub use fuzz_writer::FuzzWriter;
 pub use listener::Listener;
-#[cfg(not(test))]
-pub use scribbler::Scribbler;
 
 /// How many chunks beyond those in use are kept faulted in, at most. A process that writes little
 /// gets fewer, since there may be thousands of them.
 const PREFAULT_CHUNKS: u32 = 64;
 
 /// How many chunks a slice of a pass has at most. It bounds what the engine must hold back.
-const SLICE_CHUNKS: u64 = if cfg!(test) { 1 } else { 64 };
+const SLICE_CHUNKS: u64 = 64;
 
 /// What [`Reader::advance`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +91,7 @@ pub struct Reader {
     pass_limit: u64,
     /// The same, for the next slice.
     slice_limit: u64,
+    slice_chunks: u64,
     /// When the earliest chunk that waits was taken.
     waiting_since: u64,
     name_words_read: usize,
@@ -113,15 +114,15 @@ impl Reader {
             unsafe { Segment::from_raw(hello.address as *mut u8, hello.chunks) }
         };
         let program = hello.program.split(|byte| *byte == 0).next().unwrap_or_default();
-        let mut reader = Self::over(segment);
+        let mut reader = Self::over(segment, SLICE_CHUNKS);
         (reader.owns_mapping, reader.pid) = (owns_mapping, pid);
         reader.pidfd = files.next().filter(|_| owns_mapping).map(Held::aside);
         reader.program = String::from_utf8_lossy(program).into_owned();
         Ok(reader)
     }
 
-    /// Reads a segment of this process.
-    pub(crate) fn over(segment: Segment) -> Self {
+    /// Reads a segment of this process, and advances the watermark after every `slice_chunks` chunks.
+    pub(crate) fn over(segment: Segment, slice_chunks: u64) -> Self {
         Self {
             segment,
             owns_mapping: false,
@@ -134,6 +135,7 @@ impl Reader {
             broken_chains: 0,
             pass_limit: 0,
             slice_limit: 0,
+            slice_chunks,
             waiting_since: u64::MAX,
             name_words_read: 0,
             prefaulted: 0,
@@ -237,7 +239,7 @@ impl Reader {
     }
 
     fn begin_slice(&mut self) {
-        self.slice_limit = self.slice_limit.saturating_add(SLICE_CHUNKS).min(self.pass_limit);
+        self.slice_limit = self.slice_limit.saturating_add(self.slice_chunks).min(self.pass_limit);
         self.waiting_since = u64::MAX;
         self.next_cursor = 0;
         self.cursors.retain(|cursor| cursor.chunk != CLOSED);

@@ -104,7 +104,7 @@ struct Engine {
 
 impl Engine {
     fn new(segment: Segment) -> Self {
-        Self { reader: Reader::over(segment), read: BTreeMap::new(), ended: Vec::new() }
+        Self { reader: Reader::over(segment, 1), read: BTreeMap::new(), ended: Vec::new() }
     }
 
     fn count(&self, thread: u32) -> usize {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use kernspan_engine::{Sink, step_through};
 use kernspan_model::{Resource, Span};
 use kernspan_probe::clock::monotonic_ns;
-use kernspan_probe::reader::Scribbler;
+use kernspan_probe::reader::FuzzWriter;
 
 use crate::consumers::{self, Batch};
 use crate::dice::Dice;
@@ -25,7 +25,7 @@ impl Sink for Collector {
 /// Whatever a process writes, the engine ends, counts each span that it exports, and exports only
 /// spans that OTLP allows.
 pub fn segment(input: &[u8]) {
-    let (mut scribbler, reader) = Scribbler::new().unwrap();
+    let (mut writer, reader) = FuzzWriter::new().unwrap();
     let (seed, base) = (reader.seed(), monotonic_ns().saturating_sub(30_000_000_000));
     let (mut dice, mut thread, mut ids) = (Dice(input), 0, vec![0]);
     let write = || {
@@ -35,25 +35,25 @@ pub fn segment(input: &[u8]) {
                     let [flags, a, b] = [16, 4, 8].map(|limit| dice.below(limit) as u64);
                     let tag = tag.checked_sub(1).map_or(0, |tag| tag % 18 + 1);
                     let head = u64::from(tag) | flags << 8 | a << 16 | b << 40;
-                    let serial = scribbler.write(thread, [head, dice.number(base)]);
+                    let serial = writer.write(thread, [head, dice.number(base)]);
                     ids.extend(serial.map(|serial| seed.context(serial, None).span));
                 }
-                0x80..0xc0 => drop(scribbler.write(thread, [dice.number(base), dice.number(base)])),
-                0xc0..0xd0 => drop(scribbler.write(thread, [dice.pick(&ids), dice.number(base)])),
+                0x80..0xc0 => drop(writer.write(thread, [dice.number(base), dice.number(base)])),
+                0xc0..0xd0 => drop(writer.write(thread, [dice.pick(&ids), dice.number(base)])),
                 0xd0..0xe0 => {
                     let name = dice.name();
-                    scribbler.add_name_word(name.len() as u64);
+                    writer.add_name_word(name.len() as u64);
                     for part in name.chunks(8) {
                         let word = part.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte));
-                        scribbler.add_name_word(word);
+                        writer.add_name_word(word);
                     }
                 }
                 choice @ 0xe0..0xe8 => thread = choice.into(),
-                0xe8..0xec => scribbler.next_chunk(thread, dice.number(base)),
-                0xec..0xee => scribbler.end_thread(thread),
-                0xee => scribbler.add_name_word(dice.number(base)),
+                0xe8..0xec => writer.next_chunk(thread, dice.number(base)),
+                0xec..0xee => writer.end_thread(thread),
+                0xee => writer.add_name_word(dice.number(base)),
                 0xef..0xf8 => {
-                    scribbler.overwrite(dice.below(256), dice.byte().into(), dice.number(base))
+                    writer.overwrite(dice.below(256), dice.byte().into(), dice.number(base))
                 }
                 _ => return Some(base + (u64::from(dice.byte()) << 27)),
             }

@@ -1,33 +1,33 @@
-//! For fuzzing: a writer that keeps to no rule.
+//! For fuzzing: a writer that can break every rule of the shared-memory protocol.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Reader;
+use super::{Reader, SLICE_CHUNKS};
 use crate::linux::memory::{self, Retired};
 use crate::segment::{CHUNK_RECORDS, CLOSED, Priority, Segment, store};
 
 const CHUNKS: u32 = 8;
 
 /// Writes anything into a small segment of its own, whose ticks are nanoseconds.
-pub struct Scribbler {
+pub struct FuzzWriter {
     segment: Segment,
     /// The chunk that each thread writes to, or zero.
     chunks: [u32; 3],
 }
 
-impl Scribbler {
+impl FuzzWriter {
     /// The reader has a mapping of its own.
     pub fn new() -> io::Result<(Self, Reader)> {
         let (segment, file) = memory::create(CHUNKS, &mut Retired::new())?;
-        let scribbler = Self { segment, chunks: [0; 3] };
+        let writer = Self { segment, chunks: [0; 3] };
         store(&segment.header().seed, [1, 2]);
         store(&segment.header().sampler, [u64::MAX, 1]);
         segment.header().uses_tsc.store(0, Relaxed);
         segment.header().devices_active.store(1, Relaxed);
-        let mut reader = Reader::over(memory::map(&file, CHUNKS)?);
+        let mut reader = Reader::over(memory::map(&file, CHUNKS)?, SLICE_CHUNKS);
         (reader.owns_mapping, reader.pid) = (true, std::process::id());
-        Ok((scribbler, reader))
+        Ok((writer, reader))
     }
 
     /// Commits a record, and gives its serial. Threads have the ids 1, 2 and 3.
@@ -90,9 +90,9 @@ impl Scribbler {
     }
 }
 
-impl Drop for Scribbler {
+impl Drop for FuzzWriter {
     fn drop(&mut self) {
-        // SAFETY: the mapping is this scribbler's alone.
+        // SAFETY: the mapping is this writer's alone.
         unsafe { memory::unmap(&self.segment) };
     }
 }
