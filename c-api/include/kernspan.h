@@ -1,10 +1,11 @@
 /* kernspan: markers for C99 and C++17. Build with `pkg-config --cflags --libs kernspan`.
  *
- * Under `kernspan run`, each marker becomes an OpenTelemetry span, with the GPU work that it
- * launched as its children. Markers also reach VTune and Nsight. Otherwise they do nothing.
+ * A marker is a named region of your code. Under `kernspan run`, each becomes an OpenTelemetry
+ * span, with the GPU work that it launched as its children. Markers also reach VTune and Nsight.
+ * Otherwise they do nothing.
  *
- * No function fails, throws or changes errno, and each takes NULL for any pointer. Text is read
- * during the call, and need not last. Later releases only add to this interface.
+ * No function fails, throws or changes errno, and each accepts NULL for any pointer. Strings are
+ * copied during the call. Later releases only add to this interface.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 
@@ -31,7 +32,7 @@ extern "C" {
 #define KERNSPAN_NAME_OPERATOR_PREPARATION "operator preparation"
 #define KERNSPAN_NAME_OPERATOR_SUBMISSION "operator submission"
 
-/* A group of markers. Its name must last as long as it does, and it cannot be const:
+/* A group of markers: an instrumentation scope. It cannot be const, and its name must outlive it:
  *
  *     static kernspan_domain OPS = KERNSPAN_DOMAIN("llm::op::gpu"); */
 typedef struct kernspan_domain {
@@ -41,15 +42,16 @@ typedef struct kernspan_domain {
 
 #define KERNSPAN_DOMAIN(name) {(name), NULL}
 
-/* Room for a marker, so that none is allocated. It is empty while private_[0] is zero, and an empty
- * one ignores every call. It may be moved with memcpy, after which only the copy is used. */
+/* Storage for a marker, which the caller provides so that nothing is allocated. It is empty while
+ * private_[0] is zero, and calls on an empty one do nothing. It may be moved with memcpy, after
+ * which only the copy may be used. */
 typedef struct kernspan_marker {
     uint64_t private_[32];
 } kernspan_marker;
 
-/* What a child needs to know of its parent. The ids are in the byte order of W3C and OpenTelemetry.
- * All zeros stand for no span. Its other trace flags and its tracestate are kept in the library,
- * under its ids, so they follow any copy of it. */
+/* Identifies a span, so that it can be a parent. The ids are in the byte order of W3C and
+ * OpenTelemetry, and all zeros mean no span. The library stores the other trace flags and the
+ * tracestate by these ids, so a copy of the struct has them too. */
 typedef struct kernspan_context {
     uint8_t trace_id[16];
     uint8_t span_id[8];
@@ -59,7 +61,7 @@ typedef struct kernspan_context {
 
 enum { KERNSPAN_BOOL = 0, KERNSPAN_INT = 1, KERNSPAN_UINT = 2, KERNSPAN_FLOAT = 3, KERNSPAN_TEXT = 4 };
 
-/* A key and its value. The functions below make them. */
+/* A key and its value, which become an attribute. The functions below create one. */
 typedef struct kernspan_field {
     const char *key;
     int type;
@@ -103,63 +105,63 @@ static inline kernspan_field kernspan_text(const char *key, const char *value) {
 
 /* The kinds of marker. */
 enum {
-    /* Current on this thread until it ends, which it must do here too. */
+    /* Current on this thread until it ends. It must end on the same thread. */
     KERNSPAN_TASK = 0,
     /* For work that moves between threads. It is current only where it is entered. */
     KERNSPAN_SPAN = 1,
-    /* A span that adopts the inference which OpenVINO next starts on a thread of its own. */
+    /* A span that becomes the parent of the next inference on a thread of OpenVINO's. */
     KERNSPAN_HANDOFF = 2
 };
 
-/* Whether a marker of this domain would go anywhere. Ask before making a costly name or field. */
+/* Whether a marker of this domain would be recorded. Check it before building a costly field. */
 bool kernspan_is_on(kernspan_domain *domain);
 
-/* Begins a marker in room that may be uninitialised. With a NULL parent it goes under the current
- * span, and with a parent of all zeros it starts a new trace. */
+/* Begins a marker, whose storage may be uninitialised. With a NULL parent it is a child of the
+ * current span, and with a parent of all zeros it starts a new trace. */
 void kernspan_begin(kernspan_marker *marker, int kind, kernspan_domain *domain, const char *name,
                     const kernspan_context *parent);
 
-/* Ends whatever is in the room, and leaves it empty. It suits __attribute__((cleanup)). */
+/* Ends a marker of any kind, and leaves its storage empty. It suits __attribute__((cleanup)). */
 void kernspan_end(kernspan_marker *marker);
 
-/* Adds fields, or replaces those of the same keys. */
+/* Adds fields, or replaces those with the same keys. */
 void kernspan_record(const kernspan_marker *marker, const kernspan_field *fields, size_t count);
 
-/* Gives a marker an error status. A hand-off then waits for no inference. */
+/* Sets the span's status to error. A hand-off then waits for no inference. */
 void kernspan_fail(const kernspan_marker *marker, const char *message);
 
-/* Adds an event to the current marker. With none, it is a span of no length. */
+/* Adds an event to the current marker. With none, it becomes a span of zero duration. */
 void kernspan_event(kernspan_domain *domain, const char *name, const kernspan_field *fields,
                     size_t count);
 
-/* Records the number that the counter named by the field's key has from now on. */
+/* Sets the counter that the field's key names to the field's value, which must be a number. */
 void kernspan_counter(kernspan_domain *domain, kernspan_field sample);
 
 /* These make a span the parent of markers and kernels on this thread, until `entered` ends here. */
 void kernspan_enter(kernspan_marker *entered, const kernspan_marker *span);
 void kernspan_enter_context(kernspan_marker *entered, kernspan_context context);
 
-/* A marker's identity, or for NULL the current span's. All zeros while nothing is recorded. */
+/* A marker's context, or for NULL the current span's. All zeros while nothing is recorded. */
 kernspan_context kernspan_context_of(const kernspan_marker *marker);
 
 /* Reads a W3C traceparent of this length, or with SIZE_MAX up to its NUL. A missing or invalid one
- * gives all zeros. */
+ * returns all zeros. */
 kernspan_context kernspan_parse_traceparent(const char *text, size_t length);
 
-/* Writes a traceparent and a NUL. For all zeros it writes only the NUL, and gives false. */
+/* Writes a traceparent and a NUL. For all zeros it writes only the NUL, and returns false. */
 #define KERNSPAN_TRACEPARENT_SIZE 56
 bool kernspan_format_traceparent(kernspan_context context, char text[KERNSPAN_TRACEPARENT_SIZE]);
 
-/* Gives a context the W3C tracestate that came with its traceparent, in text of this length or with
- * SIZE_MAX up to its NUL. All that descends from it has that too. */
+/* Attaches the W3C tracestate that came with a context's traceparent. The text has this length, or
+ * with SIZE_MAX ends at its NUL. All descendants inherit it. */
 kernspan_context kernspan_with_tracestate(kernspan_context context, const char *text, size_t length);
 
-/* Writes a tracestate and a NUL. If there is none it writes only the NUL, and gives false. */
+/* Writes a tracestate and a NUL. If there is none it writes only the NUL, and returns false. */
 #define KERNSPAN_TRACESTATE_SIZE 4097
 bool kernspan_format_tracestate(kernspan_context context, char text[KERNSPAN_TRACESTATE_SIZE]);
 
-/* Makes a request ready to join batches, and begins its wait, a marker named "queue". Its first
- * step ends the wait. End the member, on any thread, when the request leaves the batches. */
+/* Makes a request a member of later batches, and begins a marker named "queue", which ends at its
+ * first step. End the member, on any thread, when the request is finished. */
 void kernspan_queue(kernspan_marker *member, kernspan_domain *domain, kernspan_context request);
 
 /* Begins a task that serves many requests at once. It is a trace of its own, with its kernels, and
@@ -167,13 +169,14 @@ void kernspan_queue(kernspan_marker *member, kernspan_domain *domain, kernspan_c
 void kernspan_begin_batch(kernspan_marker *step, kernspan_domain *domain, const char *name,
                           const kernspan_marker *const *members, size_t count);
 
-/* Under --keep slow, has a marker's request kept whole, or for NULL the current request. */
+/* Tells the tail sampler (--keep slow) to keep all spans of a marker's request, or for NULL of
+ * the current request. */
 void kernspan_keep(const kernspan_marker *marker);
 
 /* While paused, nothing that begins in the process is recorded. Pauses do not nest. */
 void kernspan_set_paused(bool paused);
 
-/* Gives the calling thread's outermost markers the attribute thread.name. */
+/* Sets the attribute thread.name on the calling thread's outermost markers. */
 void kernspan_name_thread(const char *name);
 
 #ifdef __cplusplus

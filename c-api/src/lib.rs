@@ -26,12 +26,12 @@ use marker::Marker;
 pub const SOURCES: [(&str, &str); 2] =
     [(env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR")), sdk::SOURCE];
 
-type Room<'a> = Option<&'a mut MaybeUninit<Marker>>;
+type Storage<'a> = Option<&'a mut MaybeUninit<Marker>>;
 
 /// Markers end on error paths, before the caller has read `errno`, and a first one makes system calls.
 #[inline(always)]
 fn entry<R: Default>(body: impl FnOnce() -> R) -> R {
-    // SAFETY: the C library gives the address of this thread's `errno`.
+    // SAFETY: the C library returns the address of this thread's `errno`.
     unsafe {
         let errno = libc::__errno_location();
         let saved = *errno;
@@ -43,7 +43,7 @@ fn entry<R: Default>(body: impl FnOnce() -> R) -> R {
 
 /// Leaves the room empty while tracing is off.
 #[inline(always)]
-fn fill(room: Room<'_>, make: impl FnOnce() -> Marker) {
+fn fill(room: Storage<'_>, make: impl FnOnce() -> Marker) {
     let Some(room) = room else { return };
     room.write(Marker::Empty);
     entry(|| {
@@ -72,7 +72,7 @@ pub extern "C" fn kernspan_is_on(domain: Option<&Domain>) -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kernspan_begin(
-    marker: Room<'_>,
+    marker: Storage<'_>,
     kind: c_int,
     domain: Option<&Domain>,
     name: Text,
@@ -139,12 +139,12 @@ pub extern "C" fn kernspan_counter(domain: Option<&Domain>, sample: Field) {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn kernspan_enter(entered: Room<'_>, span: Option<&Marker>) {
+pub extern "C" fn kernspan_enter(entered: Storage<'_>, span: Option<&Marker>) {
     fill(entered, || span.map(Marker::enter).unwrap_or_default());
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn kernspan_enter_context(entered: Room<'_>, context: Context) {
+pub extern "C" fn kernspan_enter_context(entered: Storage<'_>, context: Context) {
     fill(entered, || Marker::enter_context(context.get()));
 }
 
@@ -194,13 +194,13 @@ pub extern "C" fn kernspan_format_tracestate(
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn kernspan_queue(member: Room<'_>, domain: Option<&Domain>, request: Context) {
+pub extern "C" fn kernspan_queue(member: Storage<'_>, domain: Option<&Domain>, request: Context) {
     fill(member, || Marker::Member(Member::queued(Domain::resolve(domain), request.get())));
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kernspan_begin_batch(
-    step: Room<'_>,
+    step: Storage<'_>,
     domain: Option<&Domain>,
     name: Text,
     members: *const Option<&Marker>,

@@ -39,7 +39,7 @@ pub fn others_in_our_group() -> usize {
     crate::program::all_processes().filter(|pid| *pid != us && group_of(*pid) == us).count()
 }
 
-/// Also continues what has stopped for lack of the terminal. Gives false if it is not ours to give.
+/// Also continues what has stopped for lack of the terminal. Returns false if it is not ours to give.
 pub fn hand_over(program: Pid) -> bool {
     let is_handed = |it: File| tcgetpgrp(&it) == Ok(getpid()) && tcsetpgrp(&it, program).is_ok();
     leads_in_our_place(program)

@@ -1,4 +1,5 @@
-//! Puts the libraries and the program that the command carries where they can be loaded.
+//! Unpacks the libraries and the helper program that are embedded in the command, to a place from
+//! which they can be loaded.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
@@ -114,7 +115,7 @@ fn is_only_ours(path: &Path) -> bool {
     status.is_ok_and(|it| it.uid() == os::user_id() && it.mode() & WRITABLE_BY_OTHERS == 0)
 }
 
-/// Makes `wanted`, and gives its path with no links. Under `sudo`, it leaves the user's home alone.
+/// Makes `wanted`, and returns its path with no links. Under `sudo`, it leaves the user's home alone.
 fn own_folder(wanted: &Path) -> Option<PathBuf> {
     let parent = wanted.parent().filter(|parent| parent.is_absolute())?;
     let (existing, real) = parent.ancestors().find_map(|it| Some((it, it.canonicalize().ok()?)))?;

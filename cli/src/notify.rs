@@ -54,7 +54,7 @@ impl Relay {
         Ok(Relaying { socket, thread: Some(thread) })
     }
 
-    /// Gives false once the socket is shut down and empty.
+    /// Returns false once the socket is shut down and empty.
     fn relay_one(&self, program: Pid) -> bool {
         let (mut text, mut room) = ([0; MAX_MESSAGE], [MaybeUninit::uninit(); CONTROL_BYTES]);
         let mut control = RecvAncillaryBuffer::new(&mut room);

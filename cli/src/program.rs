@@ -1,4 +1,5 @@
-//! Starts the program with what it would have had with no launcher, and keeps none of that open.
+//! Starts the program with the descriptors and signal dispositions that it would have had without
+//! the launcher, and closes the launcher's copies.
 
 #![expect(
     unsafe_code,

@@ -1,5 +1,6 @@
-//! Stands between the program and whoever started the launcher, so that neither notices. The
-//! program gets each signal once, and the launcher stops, goes on and dies as the program does.
+//! Forwards signals, so that the launcher is invisible to the program and to whoever started it.
+//! The program gets each signal once, and the launcher stops, continues and dies when the program
+//! does.
 
 #![expect(
     unsafe_code,
@@ -29,7 +30,7 @@ use crate::witness::{Sent, Witness, Witnesses};
 const NOT_CAUGHT: [c_int; 8] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV, SIGBUS, SIGTRAP, SIGSYS];
 /// A terminal sends these to a whole process group.
 const FROM_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
-/// How long a sender may take to get from one process of a service to the others. A signal is held
+/// How long a sender may take to get from one process of a service to the others. A signal is delayed
 /// for that long before it is forwarded.
 const SENDING_TIME: Duration = Duration::from_millis(100);
 /// The kernel merges a signal with one that is still pending. `timeout` relies on that: it signals
@@ -37,7 +38,7 @@ const SENDING_TIME: Duration = Duration::from_millis(100);
 const MERGING_TIME: Duration = Duration::from_millis(2);
 const GROUP_INTERVAL: Duration = Duration::from_millis(250);
 
-struct HeldSignal {
+struct DelayedSignal {
     since: Instant,
     sent: Sent,
     /// What `sigqueue` sent with it.
@@ -48,7 +49,7 @@ pub struct Forwarder {
     program: Pid,
     /// Never dropped: a handler that found its pipe closed would raise SIGPIPE without end.
     signals: ManuallyDrop<SignalDelivery<UnixStream, WithRawSiginfo>>,
-    held: VecDeque<HeldSignal>,
+    delayed: VecDeque<DelayedSignal>,
     witnesses: Witnesses,
     /// Whether we look for the program to leave our process group.
     watches_group: bool,
@@ -69,7 +70,7 @@ impl Forwarder {
             watches_group,
             program,
             signals: ManuallyDrop::new(signals),
-            held: VecDeque::new(),
+            delayed: VecDeque::new(),
             witnesses,
         })
     }
@@ -86,7 +87,7 @@ impl Forwarder {
     }
 
     /// Dies by the signal that killed the program, which shells and service managers tell from an
-    /// exit. Gives the status to exit with if it exited, or if we are a container's first process.
+    /// exit. Returns the status to exit with if it exited, or if we are a container's first process.
     pub fn end_as(mut self, status: ExitStatus) -> u8 {
         // A Ctrl-C during the last delivery is to end a shell's loop too.
         let interrupted = self.signals.pending().find(|it| it.si_signo == SIGINT && it.si_code > 0);
@@ -114,7 +115,7 @@ impl Forwarder {
                 }
             }
             self.forward_due();
-            match stopped_by.take_if(|_| self.held.is_empty()) {
+            match stopped_by.take_if(|_| self.delayed.is_empty()) {
                 Some(SIGTTIN | SIGTTOU) if foreground::hand_over(self.program) => {}
                 Some(signal) => self.stop(signal),
                 None => {
@@ -154,51 +155,52 @@ impl Forwarder {
         // What the program sends to its parent or its group must not come back to it.
         let ours = [self.program, rustix::process::getpid()].into_iter();
         let mut ours = ours.chain(self.witnesses.iter().flatten().map(Witness::pid));
-        let is_merged =
-            |held: &HeldSignal| held.sent == sent && held.since.elapsed() < MERGING_TIME;
+        let is_merged = |delayed: &DelayedSignal| {
+            delayed.sent == sent && delayed.since.elapsed() < MERGING_TIME
+        };
         if signal == SIGCHLD
             || is_from_kernel && signal == SIGXCPU
             || ours.any(|pid| pid.as_raw_pid() == sent.sender)
-            || signal < libc::SIGRTMIN() && self.held.iter().any(is_merged)
+            || signal < libc::SIGRTMIN() && self.delayed.iter().any(is_merged)
         {
             return;
         }
         // SAFETY: a signal with this code has a value.
         let value = (info.si_code == libc::SI_QUEUE).then(|| unsafe { info.si_value() });
-        let held = HeldSignal { since: Instant::now(), sent, value };
+        let delayed = DelayedSignal { since: Instant::now(), sent, value };
         if !(is_from_kernel && FROM_TERMINAL.contains(&signal)) {
-            self.held.push_back(held);
+            self.delayed.push_back(delayed);
         } else if !self.is_program_in_our_group() {
-            self.forward(&held, true);
+            self.forward(&delayed, true);
         }
     }
 
     fn forward_due(&mut self) {
         loop {
-            let oldest = self.held.front().map_or_else(Instant::now, |held| held.since);
+            let oldest = self.delayed.front().map_or_else(Instant::now, |delayed| delayed.since);
             self.witnesses().for_each(|witness| witness.forget(oldest, SENDING_TIME));
             if oldest.elapsed() < SENDING_TIME {
                 return;
             }
-            let Some(held) = self.held.pop_front() else { return };
+            let Some(delayed) = self.delayed.pop_front() else { return };
             let seen = self.witnesses.as_mut().map(|witnesses| {
                 witnesses.each_mut().map(|witness| {
                     witness.catch_up();
-                    witness.take(held.sent)
+                    witness.take(delayed.sent)
                 })
             });
             let [went_to_group, went_to_all] = seen.unwrap_or_default();
             if !(went_to_all || went_to_group && self.is_program_in_our_group()) {
-                self.forward(&held, went_to_group);
+                self.forward(&delayed, went_to_group);
             }
         }
     }
 
-    fn forward(&self, held: &HeldSignal, went_to_group: bool) {
-        let (program, signal) = (self.program.as_raw_pid(), held.sent.signal);
+    fn forward(&self, delayed: &DelayedSignal, went_to_group: bool) {
+        let (program, signal) = (self.program.as_raw_pid(), delayed.sent.signal);
         // SAFETY: the calls follow no pointers.
         unsafe {
-            match held.value {
+            match delayed.value {
                 Some(value) => libc::sigqueue(program, signal, value),
                 None if went_to_group && foreground::leads_in_our_place(self.program) => {
                     libc::killpg(program, signal)
@@ -208,9 +210,12 @@ impl Forwarder {
         };
     }
 
-    /// Until a signal comes, a witness speaks, or a held signal is due.
+    /// Until a signal comes, a witness speaks, or a delayed signal is due.
     fn sleep(&mut self) {
-        let due = self.held.front().map(|held| SENDING_TIME.saturating_sub(held.since.elapsed()));
+        let due = self
+            .delayed
+            .front()
+            .map(|delayed| SENDING_TIME.saturating_sub(delayed.since.elapsed()));
         let due = due.or(self.watches_group.then_some(GROUP_INTERVAL));
         let sockets = self.witnesses.iter().flatten().filter_map(Witness::socket);
         let sockets = sockets.chain([self.signals.get_read()]);
@@ -218,7 +223,7 @@ impl Forwarder {
         let _ = poll(&mut sources, due.and_then(|due| due.try_into().ok()).as_ref());
         let ready: Vec<_> = sources.iter().map(|source| !source.revents().is_empty()).collect();
         let listening = self.witnesses().filter(|witness| witness.socket().is_some());
-        listening.zip(ready).filter(|(_, is_ready)| *is_ready).for_each(|(it, _)| _ = it.hear());
+        listening.zip(ready).filter(|(_, is_ready)| *is_ready).for_each(|(it, _)| _ = it.receive());
     }
 
     /// A shell takes its terminal back only when its own child, the launcher, stops.

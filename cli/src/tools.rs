@@ -1,4 +1,5 @@
-//! Has the program's libraries load ours as their tool.
+//! Sets the environment variables that make ITT, NVTX and the GPU runtimes load the injected
+//! library.
 
 use std::env;
 use std::ffi::OsString;

@@ -1,7 +1,8 @@
-//! Tells a signal that was sent to the launcher alone from one that the program got too.
+//! Distinguishes a signal that was sent to the launcher alone, which must be forwarded, from one
+//! that the program received too.
 //!
 //! The kernel does not say whether a signal went to one process, to its group, or to every process
-//! of a service. So two idle child processes, the witnesses, report which signals they get. One is
+//! of a service. So two idle child processes, the *witnesses*, report which signals they get. One is
 //! in the launcher's process group, and the other in a group of its own.
 
 use std::ffi::{OsString, c_int};
@@ -71,7 +72,7 @@ impl Witness {
         self.pid
     }
 
-    /// Readable when there is something to [`hear`](Self::hear).
+    /// Readable when there is something to [`receive`](Self::receive).
     pub fn socket(&self) -> Option<&UnixStream> {
         self.socket.as_ref()
     }
@@ -80,8 +81,8 @@ impl Witness {
         self.is_reaped |= pid == self.pid;
     }
 
-    /// Takes one message. Gives false if none came.
-    pub fn hear(&mut self) -> bool {
+    /// Takes one message. Returns false if none came.
+    pub fn receive(&mut self) -> bool {
         let mut words = [[0; 4]; 2];
         match self.socket.as_mut().map(|socket| socket.read_exact(words.as_flattened_mut())) {
             Some(Ok(())) => {
@@ -106,7 +107,7 @@ impl Witness {
     /// [`wake_us_with`](Self::wake_us_with).
     pub fn catch_up(&mut self) {
         self.unanswered += usize::from(self.order(0));
-        while self.unanswered > 0 && self.hear() {}
+        while self.unanswered > 0 && self.receive() {}
     }
 
     /// Whether it has got this signal too. Each one that it got counts once.

@@ -1,4 +1,7 @@
-//! Records the calls that our own hooks see, on the thread that makes them.
+//! Records the API calls that our own hooks intercept, on the thread that makes them.
+//!
+//! A *spin* is a thread's consecutive polls of a device. Its polls are merged, so that a busy wait
+//! does not fill the pool.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -48,7 +51,7 @@ impl Function {
         DeviceCall { api, role, repeats: 0, thread, correlation, start_ns, end_ns: start_ns }
     }
 
-    /// Records a call that has just returned, and gives the time.
+    /// Records a call that has just returned, and returns the time.
     pub fn end(&self, call: DeviceCall) -> u64 {
         let end_ns = monotonic_ns();
         SPIN.take().inspect(|spin| spin.write_rest(&call));

@@ -40,7 +40,7 @@ pub(crate) unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if is_possible { unsafe { std::slice::from_raw_parts(first, count) } } else { &[] }
 }
 
-/// The clock that CUPTI and PTI stamp with unless they are given another.
+/// The default clock of CUPTI and PTI.
 pub(crate) extern "C" fn wall_clock_ns() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }

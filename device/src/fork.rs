@@ -1,5 +1,5 @@
-//! Tells a process from its forks without a system call. Vendors' threads do not survive a fork,
-//! and our locks may be held in the child for good.
+//! Detects, with no system call, that the process has forked. Vendors' threads do not survive a
+//! fork, and a lock of ours may stay locked in the child forever.
 
 use std::cell::Cell;
 use std::sync::Once;

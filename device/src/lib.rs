@@ -1,5 +1,7 @@
-//! Collects the kernels and copies that a process launches, from vendor libraries that are opened
-//! at run time, and speaks NVTX in both directions.
+//! Collects the kernels and copies that a process launches on GPUs, through vendors' libraries that
+//! are opened at run time. It also collects NVTX ranges, and emits markers as NVTX ranges.
+//!
+//! Each GPU API has a module that implements `vendor::Vendor`, and a row in `vendors`.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 

@@ -1,4 +1,5 @@
-//! Small numbers for spans, where an interface has handles and UUIDs.
+//! Assigns small consecutive numbers to the handles and UUIDs of an API, for use as span
+//! attributes.
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! The engine's copy of a process's name table.
 
 use kernspan_model::intern;
-use kernspan_probe::reader::{Garbled, Records};
+use kernspan_probe::reader::{Malformed, Records};
 use kernspan_probe::{Name, Value as Raw};
 
 use kernspan_model::value_of;
@@ -38,7 +38,7 @@ impl Names {
         &self,
         records: &mut Records<'_>,
         attributes: &mut Vec<Attribute>,
-    ) -> Result<bool, Garbled> {
+    ) -> Result<bool, Malformed> {
         let (key, value) = records.field()?;
         let place = match self.by_id(key.id) {
             Some(Text::Borrowed(key)) => value_of(attributes, Text::Borrowed(key)),

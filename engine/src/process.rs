@@ -96,8 +96,8 @@ impl Process {
                     let export = |output: &mut Output| output.export(&resource, outlet);
                     self.assembler.read(run, self.reader.devices_active(), timeline, export);
                 }
-                Progress::CompleteUpTo(u64::MAX) => {}
-                Progress::CompleteUpTo(ticks) => {
+                Progress::Watermark(u64::MAX) => {}
+                Progress::Watermark(ticks) => {
                     let complete_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
                     self.settle(complete_ns.min(began_ns), timeline, outlet);
                 }
@@ -114,7 +114,8 @@ impl Process {
 
     fn settle(&mut self, complete_ns: u64, timeline: &Timeline, outlet: &mut Outlet) {
         let resource = self.resource();
-        self.assembler.settle(complete_ns, timeline, |output| output.export(&resource, outlet));
+        self.assembler
+            .advance_watermark(complete_ns, timeline, |output| output.export(&resource, outlet));
         self.export(outlet);
     }
 

@@ -63,7 +63,7 @@ impl Switchboard {
     /// Mends the switches of a process that came just as the state changed.
     pub fn greet(&self, control: &Control) {
         let has_resumed_itself = control.has_paused() && !control.is_paused();
-        if control.is_held() || self.state != State::Recording && !has_resumed_itself {
+        if control.is_paused_by_engine() || self.state != State::Recording && !has_resumed_itself {
             self.apply(control);
         }
     }
@@ -71,9 +71,9 @@ impl Switchboard {
     fn apply(&self, control: &Control) {
         match self.state {
             State::Recording => control.resume(),
-            State::Paused => control.hold(),
+            State::Paused => control.pause_by_engine(),
             State::ResumingAt(_) => {
-                control.hold();
+                control.pause_by_engine();
                 control.wake_vendors();
             }
         }

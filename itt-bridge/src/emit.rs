@@ -1,4 +1,5 @@
-//! ITT out: markers go through Intel's ittnotify to the collector that the environment names.
+//! Emits markers as ITT tasks, through Intel's ittnotify, to the collector that the environment
+//! names, such as VTune's.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
@@ -41,7 +42,7 @@ fn find_collector() -> bool {
 /// of it, and must not record the marker a second time.
 macro_rules! call {
     ($pointer:ident($($argument:expr),*)) => {
-        writer::muted(|| {
+        writer::suppressed(|| {
         // SAFETY: the pointers are final once `is_active` has been true. Domains and handles come
         // from the collector, and other pointers are to values that outlive the call.
         unsafe { itt::$pointer.map(|function| function($($argument),*)) }

@@ -1,16 +1,17 @@
-//! A table from keys to contexts, for callers whose own handles have no room for one.
+//! A fixed-size, lock-free cache from keys to span contexts, for APIs whose handles are too small
+//! to hold a context.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use crate::SpanContext;
 
-/// Remembers the spans of the keys that were last used. It never waits: of two threads that meet
-/// at one entry, the second goes without. Each of its `SETS` holds four.
+/// A four-way set-associative cache with LRU eviction. It never waits: if two threads write one
+/// entry at once, the second write is lost.
 pub struct ContextCache<const SETS: usize = 1024>([[Entry; 4]; SETS]);
 
 struct Entry {
-    /// Odd while it is written.
+    /// A sequence lock: odd while the entry is being written.
     version: AtomicU32,
     /// Grows with each use, within its set.
     used: AtomicU32,
@@ -66,7 +67,7 @@ impl<const SETS: usize> ContextCache<SETS> {
         entry.version.store(version.wrapping_add(2), Release);
     }
 
-    /// The span that was last set for `key`, unless others have pushed it out.
+    /// The span that was last set for `key`, unless it has been evicted.
     pub fn get(&self, key: u64) -> Option<SpanContext> {
         let entry = self.entry(key)?;
         let version = entry.version.load(Acquire) & !1;

@@ -1,20 +1,20 @@
-//! The switches of a process: whether it is paused, and which domains it records.
+//! The runtime switches of a process: whether it is paused, and which domains it records.
 //!
-//! They lie in the segment's header, so the engine can set them as well as the process. One word
-//! sums them up. A domain remembers its answer for the word that it last saw, so a marker pays for
-//! one comparison.
+//! They are in the segment's header, so that the engine can set them as well as the process. One
+//! *control word* holds the pause flags and a hash of the domain patterns, so any change shows in
+//! it.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::{clock, domains, text};
 
-/// What follows the engine's address in that of a socket which it has only while it is paused. So a
-/// new process knows before its first record, and without waiting for an answer.
+/// While the engine is paused it listens at its address plus this suffix. A new process can thus
+/// find out before its first record, with no round trip.
 pub const PAUSE_SIGN_SUFFIX: &str = "/paused";
 
 pub(crate) const PAUSED: u64 = 1;
-/// Paused for good.
+/// Paused permanently.
 const DETACHED: u64 = 2;
 /// The bits of the word that hold a hash of the patterns, which is zero for none.
 pub(crate) const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
@@ -27,8 +27,8 @@ const KNOWN_PAUSES: usize = 32;
 pub struct Control {
     pub(crate) word: AtomicU64,
     pause_count: AtomicU32,
-    /// 1 in a pause of the engine's, 2 when that is about to end, or else 0.
-    held: AtomicU32,
+    /// 1 while the engine has paused the process, 2 when it is about to resume it, or else 0.
+    engine_pause: AtomicU32,
     /// When the latest pauses began and ended, for device records, which come late.
     pauses: [[AtomicU64; 2]; KNOWN_PAUSES],
     /// Ends at its first NUL.
@@ -40,7 +40,7 @@ impl Control {
         Self {
             word: AtomicU64::new(0),
             pause_count: AtomicU32::new(0),
-            held: AtomicU32::new(0),
+            engine_pause: AtomicU32::new(0),
             pauses: [const { [AtomicU64::new(0), AtomicU64::new(0)] }; KNOWN_PAUSES],
             patterns: [const { AtomicU8::new(0) }; domains::MAX_BYTES],
         }
@@ -58,7 +58,7 @@ impl Control {
 
     /// Ends a pause. Pauses do not nest.
     pub fn resume(&self) {
-        self.held.store(0, Relaxed);
+        self.engine_pause.store(0, Relaxed);
         let resumed = |word| (word & (PAUSED | DETACHED) == PAUSED).then_some(word & !PAUSED);
         if self.word.fetch_update(AcqRel, Acquire, resumed).is_ok() {
             let now = clock::monotonic_ns();
@@ -68,7 +68,7 @@ impl Control {
         }
     }
 
-    /// Pauses for good.
+    /// Pauses permanently.
     pub fn detach(&self) {
         self.word.fetch_or(DETACHED, AcqRel);
         self.pause();
@@ -81,24 +81,24 @@ impl Control {
 
     /// Pauses on the engine's behalf. Only such a pause switches vendor libraries off, since they
     /// take a while to come back.
-    pub fn hold(&self) {
+    pub fn pause_by_engine(&self) {
         self.pause();
-        self.held.store(1, Relaxed);
+        self.engine_pause.store(1, Relaxed);
     }
 
-    /// Has vendor libraries switched on again, ahead of a [`resume`](Self::resume).
+    /// Tells vendor libraries to switch on again, ahead of a [`resume`](Self::resume).
     pub fn wake_vendors(&self) {
-        let _ = self.held.compare_exchange(1, 2, Relaxed, Relaxed);
+        let _ = self.engine_pause.compare_exchange(1, 2, Relaxed, Relaxed);
     }
 
-    /// Whether it is paused by [`hold`](Self::hold).
-    pub fn is_held(&self) -> bool {
-        self.held.load(Relaxed) != 0
+    /// Whether it is paused by [`pause_by_engine`](Self::pause_by_engine).
+    pub fn is_paused_by_engine(&self) -> bool {
+        self.engine_pause.load(Relaxed) != 0
     }
 
     /// Whether vendor libraries are to be off.
     pub fn are_vendors_idle(&self) -> bool {
-        self.held.load(Relaxed) == 1
+        self.engine_pause.load(Relaxed) == 1
     }
 
     /// Whether it has ever been paused.
@@ -147,7 +147,7 @@ impl Control {
         self.word.fetch_and(!DETACHED, Relaxed);
         match word {
             _ if word & DETACHED != 0 => self.detach(),
-            _ if word & PAUSED != 0 && !other.is_held() => self.pause(),
+            _ if word & PAUSED != 0 && !other.is_paused_by_engine() => self.pause(),
             _ => self.resume(),
         }
     }

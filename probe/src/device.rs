@@ -155,14 +155,14 @@ impl CallRole {
     }
 }
 
-/// A call of the vendor's API, or a run of polls. Times are as in [`DeviceWork`].
+/// A call of the vendor's API, or several consecutive polls. Times are as in [`DeviceWork`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceCall {
     /// The interface that it is part of.
     pub api: DeviceApi,
     /// Why it is traced.
     pub role: CallRole,
-    /// How many more polls than one it stands for.
+    /// The number of polls that it stands for, minus one.
     pub repeats: u32,
     /// The OS thread that made it.
     pub thread: u32,
@@ -175,7 +175,7 @@ pub struct DeviceCall {
 }
 
 impl DeviceCall {
-    /// Polls that are further apart than this are not one spin.
+    /// Polls that are further apart than this do not belong to one spin-wait.
     pub const MAX_POLL_GAP_NS: u64 = 100_000;
 
     pub(crate) const RECORDS: usize = 2;

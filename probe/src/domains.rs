@@ -1,4 +1,4 @@
-//! Patterns that pick domains, as `KERNSPAN_DOMAINS` and `--domains` take them.
+//! Patterns that select domains, as `KERNSPAN_DOMAINS` and `--domains` take them.
 
 /// Holds the patterns in a traced process's environment.
 pub const VARIABLE: &str = "KERNSPAN_DOMAINS";

@@ -1,8 +1,9 @@
-//! Hand-offs: which request an inference belongs to, when a runtime starts it on a thread of its own.
+//! Hand-offs: finding the parent of an inference that a runtime, such as OpenVINO, starts on a
+//! thread of its own, where no context is propagated.
 //!
-//! The caller offers its span before it submits, and each inference claims an offer as it begins.
-//! That is decided in the probe, so that the inference has its request's trace id and sampling flag
-//! from its first record on.
+//! Before it submits the work, the caller registers its span as an *offer*. Each inference *claims*
+//! an offer as it begins. The match is made in the probe, so that the inference has its request's
+//! trace id and sampling flag from its first record on.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 

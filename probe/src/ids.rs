@@ -1,4 +1,8 @@
-//! Ids are a function of where a span's first record lies, so no record has to carry one.
+//! Span and trace ids.
+//!
+//! Each record has a *serial*, a number that is unique in its segment. Ids are computed from the
+//! serial of the span's first record and a random seed, so the writer and the reader agree on them
+//! and no record has to carry one.
 
 use crate::{Sampler, SpanContext};
 
@@ -34,8 +38,8 @@ impl Seed {
         }
     }
 
-    /// Whether a record of this segment made the id, given that records have come about as far as
-    /// `serial`. Another id passes with a chance of that in 2^64.
+    /// Whether `span` is an id from this segment, whose latest record has about this `serial`. The
+    /// chance of a false positive is about `serial + 2^32` in 2^64.
     #[inline(always)]
     pub fn made(&self, span: u64, serial: u64) -> bool {
         const MORE_THAN_A_POOL: u64 = 1 << 32;

@@ -1,5 +1,21 @@
-//! Both ends of kernspan's shared memory: the writer that runs on traced threads, and the reader
-//! that the engine drains.
+//! The probe: the code that runs on traced threads and writes records into shared memory, and the
+//! reader with which the engine drains them.
+//!
+//! - A **record** is 16 bytes that describe one event, such as the start of a span.
+//! - A **chunk** is a buffer of 1,024 records, which one thread at a time writes to.
+//! - The **pool** is all the chunks of a process. When it is full, spans are dropped and counted; a
+//!   traced thread never waits.
+//! - A **segment** is the shared memory of one process: a header, the table of interned names, and
+//!   the pool.
+//! - A **run** is the reader's private copy of consecutive records of one thread.
+//! - A **copy** of the probe is one linked instance of this crate. A process may have several, of
+//!   which one is the **owner**; see [`process`].
+//! - The **epoch** is a number that changes whenever the process gets another segment, as in a new
+//!   session or after a fork.
+//! - A thread's **gate** equals the epoch while the thread may take the fast path, so that one
+//!   comparison rules out every special case.
+//! - A **frame** is an entry in a thread's stack of current spans.
+//! - The **ambient** span is the current span of another SDK, such as OpenTelemetry's.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 

@@ -1,9 +1,9 @@
-//! What the macros leave in a binary for `kernspan markers` to find: an entry for each domain and
-//! call site. Entries are plain bytes with no pointers, so neither stripping nor relocation
-//! touches them.
+//! The entries that the macros embed in a binary, one for each domain and call site, so that
+//! `kernspan markers` can list them. They are plain bytes with no pointers, so neither stripping
+//! nor relocation changes them.
 //!
-//! An entry is [`MAGIC`], a kind, the hash of a domain, a length of two bytes, a name, and the hash
-//! of all that. Later commands must read it, so it only ever gains kinds.
+//! An entry is [`MAGIC`], a kind, the hash of a domain, a length of two bytes, a name, and a
+//! checksum. Later releases must read it, so the layout is fixed and only kinds may be added.
 
 use crate::MAX_TEXT;
 use crate::text::clip;

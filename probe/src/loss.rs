@@ -3,7 +3,7 @@
 /// A cause for which the probe left something out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// A span found the pool full, or its parent had been refused.
+    /// A span was dropped because the pool was full, or because its parent had been dropped.
     PoolFull,
     /// A span lay deeper than [`MAX_DEPTH`](crate::MAX_DEPTH).
     TooDeep,
@@ -19,7 +19,7 @@ pub enum Loss {
     Cut,
     /// An ITT or NVTX name found its table full.
     Unnamed,
-    /// A hand-off was forgotten, because too many were waiting.
+    /// A hand-off was evicted, because too many were waiting.
     Handoff,
 }
 

@@ -1,4 +1,5 @@
-//! Names: interned once where they repeat, written out where they do not.
+//! Names in records. A name that repeats is interned, and written as an id; any other is written
+//! out in full.
 
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
@@ -34,7 +35,7 @@ impl<'a> Name<'a> {
     }
 }
 
-/// What one place in the source remembers of its name.
+/// A call site's cache of its name's id.
 #[derive(Default)]
 pub struct NameSite {
     id: AtomicU32,

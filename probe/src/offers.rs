@@ -1,4 +1,5 @@
-//! The offers of a process, and the matching.
+//! The open offers of a process, and the rules that match an inference to one. See
+//! [`handoff`](crate::handoff).
 
 use std::collections::VecDeque;
 
@@ -33,7 +34,7 @@ pub struct Match {
 }
 
 /// How long a closed offer waits for its inference.
-const PATIENCE_NS: u64 = 5_000_000_000;
+const TIMEOUT_NS: u64 = 5_000_000_000;
 const MAX_OFFERS: usize = 4096;
 
 struct Entry {
@@ -42,14 +43,14 @@ struct Entry {
     thread: usize,
     caller: u64,
     /// Once it has been one of several candidates: how many inferences had finished by then.
-    doubted_at: Option<u32>,
+    ambiguous_since: Option<u32>,
     closed_ns: Option<u64>,
 }
 
 pub(crate) struct Offers {
     entries: VecDeque<Entry>,
     last_ticket: u64,
-    /// How many of the doubted offers have had their inference. Nobody knows which.
+    /// How many inferences have claimed one of the ambiguous offers, though it is not known which.
     served: usize,
 }
 
@@ -78,17 +79,18 @@ impl Offers {
         }
         self.last_ticket += 1;
         let ticket = self.last_ticket;
-        let entry = Entry { ticket, span, thread, caller, doubted_at: None, closed_ns: None };
+        let entry = Entry { ticket, span, thread, caller, ambiguous_since: None, closed_ns: None };
         self.entries.push_back(entry);
         ticket
     }
 
-    /// An offer that has outlasted no inference was only around the submission, and stays.
+    /// An offer that is closed before any inference has finished covered only the submission, so it
+    /// stays claimable until its timeout.
     pub fn close(&mut self, ticket: u64, withdrawn: bool, finished: u32, now_ns: u64) {
         let Ok(index) = self.entries.binary_search_by_key(&ticket, |entry| entry.ticket) else {
             return;
         };
-        if withdrawn || self.entries[index].doubted_at.is_some_and(|then| then != finished) {
+        if withdrawn || self.entries[index].ambiguous_since.is_some_and(|then| then != finished) {
             self.remove(index);
         } else {
             self.entries[index].closed_ns = Some(now_ns);
@@ -97,13 +99,13 @@ impl Offers {
 
     fn remove(&mut self, index: usize) -> Option<Entry> {
         let entry = self.entries.remove(index)?;
-        self.served = self.served.saturating_sub(entry.doubted_at.is_some().into());
+        self.served = self.served.saturating_sub(entry.ambiguous_since.is_some().into());
         Some(entry)
     }
 
     pub fn claim(&mut self, thread: usize, current: u64, finished: u32, now_ns: u64) -> Match {
         let is_stale = |entry: &Entry| {
-            entry.closed_ns.is_some_and(|ns| now_ns.saturating_sub(ns) > PATIENCE_NS)
+            entry.closed_ns.is_some_and(|ns| now_ns.saturating_sub(ns) > TIMEOUT_NS)
         };
         while let Some(index) = self.entries.iter().position(is_stale) {
             self.remove(index);
@@ -118,7 +120,7 @@ impl Offers {
             Some(index) if current != 0 => Some((index, Certainty::SameThread)),
             // It has a parent already, so it is nobody else's.
             _ if current != 0 || self.entries.is_empty() => return found,
-            _ if self.entries.len() == 1 && self.entries[0].doubted_at.is_none() => {
+            _ if self.entries.len() == 1 && self.entries[0].ambiguous_since.is_none() => {
                 Some((0, Certainty::Inferred))
             }
             _ => None,
@@ -133,7 +135,7 @@ impl Offers {
             *candidate = entry.span;
         }
         for entry in &mut self.entries {
-            entry.doubted_at.get_or_insert(finished);
+            entry.ambiguous_since.get_or_insert(finished);
         }
         self.served += 1;
         if self.served >= self.entries.len() {
@@ -201,6 +203,6 @@ mod tests {
         offers.close(second, false, 0, 0);
         assert_eq!(offers.claim(7, 107, 0, 0).certainty, NoOffer);
         assert_eq!(spans(offers.claim(3, 103, 0, 0)), (SameThread, vec![3]));
-        assert_eq!(offers.claim(STREAM, 0, 0, PATIENCE_NS + 1).certainty, NoOffer);
+        assert_eq!(offers.claim(STREAM, 0, 0, TIMEOUT_NS + 1).certainty, NoOffer);
     }
 }

@@ -1,8 +1,8 @@
-//! The one active probe of a process.
+//! Process-wide operations: attach to an engine, pause, flush, and claim a vendor's library.
 //!
 //! A process may hold several copies of this crate: in the executable, in the injected library, in
-//! a plugin. They elect one owner and reach it through a table of C functions. Only slow paths use
-//! the table; each copy writes records with its own inlined code.
+//! a plugin. They elect one *owner*, which holds the state, and reach it through a table of C
+//! functions. Only slow paths call those; each copy writes records with its own inlined code.
 
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::control::Control;
 use crate::resource::{self, Source};
 pub use crate::table::{CURE_FOR_DAEMONS, ENGINE_VARIABLE, control};
-use crate::table::{DEVICES_ACTIVE, OFF, Table, UNSETTLED, activate, table};
+use crate::table::{DEVICES_ACTIVE, OFF, Table, UNINITIALISED, activate, table};
 pub(crate) use crate::table::{count_loss, epoch};
 use crate::{DeviceApi, FlushReport, SpanContext, host, sys};
 
@@ -35,7 +35,7 @@ pub fn change_control(change: fn(&Control)) {
 #[inline(always)]
 pub fn is_recording() -> bool {
     let epoch = epoch();
-    epoch > UNSETTLED || epoch == UNSETTLED && check_engine()
+    epoch > UNINITIALISED || epoch == UNINITIALISED && check_engine()
 }
 
 /// Like [`is_recording`], but also notices an engine that has stopped, and detaches from it.
@@ -74,8 +74,8 @@ pub fn claim(api: DeviceApi) -> bool {
     owner().claims.fetch_or(bit, Relaxed) & bit == 0
 }
 
-/// Tells this and every later engine to remember which span was current when. Call it before the
-/// first launch.
+/// Tells the engine to keep a history of which span was current on each thread, which it needs to
+/// find the parents of device work. Call it before the first launch.
 pub fn expect_device_work() {
     owner().claims.fetch_or(DEVICES_ACTIVE, Relaxed);
     if let Some(segment) = (owner().binding)().segment.present() {
@@ -83,13 +83,14 @@ pub fn expect_device_work() {
     }
 }
 
-/// Lets every copy of the probe take the records that this copy's vendor library holds back. The
-/// function gets the nanoseconds that it may take.
+/// Registers the function that flushes the records buffered in this copy's vendor libraries, for
+/// any copy to call. Its argument is a timeout in nanoseconds.
 pub fn on_drain(drain: extern "C" fn(u64)) {
     owner().drain.store(drain as *mut (), Release);
 }
 
-/// Lets every copy of the probe wait for the device work that this copy has seen launched.
+/// Registers the function that waits for the device work which this copy has seen launched, for any
+/// copy to call.
 pub fn on_synchronize(synchronize: extern "C" fn()) {
     owner().synchronize.store(synchronize as *mut (), Release);
 }
@@ -101,8 +102,9 @@ pub fn synchronize() {
     unsafe { std::mem::transmute::<*mut (), Option<extern "C" fn()>>(pointer) }.inspect(|it| it());
 }
 
-/// Lets the ITT and NVTX collectors of every copy see another SDK's current span. The function
-/// gives [`SpanContext::NONE`] for none, and may leave the `tracestate` out if it is given false.
+/// Registers the function that reads another SDK's current span, for the ITT and NVTX collectors of
+/// every copy. It returns [`SpanContext::NONE`] if there is none, and may omit the `tracestate` if
+/// its argument is false.
 pub fn share_ambient(current: extern "C" fn(with_state: bool) -> SpanContext) {
     owner().ambient.store(current as *mut (), Release);
 }

@@ -57,10 +57,10 @@ pub(crate) mod tag {
 /// The flag that says that a parent or a span id follows.
 pub(crate) const EXPLICIT: u8 = 1;
 
-/// The flag of an `END` that the program did not ask for.
+/// The flag of an `END` that the writer added, for a task that the program left open.
 pub(crate) const CUT: u8 = 1;
 
-/// The flag of an `END` whose span goes on, as if `OPEN` had begun it.
+/// The flag of an `END` that only pops the frame. The span stays open, tied to no thread.
 pub(crate) const UNTIED: u8 = 2;
 
 /// Which span is meant, and when.
@@ -80,7 +80,7 @@ pub(crate) struct KeyedFlags;
 impl KeyedFlags {
     pub const KEYED: u8 = 2;
     pub const END_IS_OPTIONAL: u8 = 4;
-    /// Its beginning may have fallen into a pause.
+    /// The span may have begun during a pause, and so be unknown to the engine.
     pub const MAY_BE_UNKNOWN: u8 = 8;
 }
 

@@ -1,4 +1,5 @@
-//! The shared memory of one process: a header, chunk descriptors, the name table and the chunks.
+//! The segment, which is the shared memory of one process: a header, the name table, the pool of
+//! chunks, and a descriptor for each chunk.
 //!
 //! Everything in it is an atomic and every index read from it is checked, so neither end can be
 //! made to misbehave by what the other writes.
@@ -46,7 +47,7 @@ pub(crate) struct Header {
     pub devices_active: AtomicU32,
     /// Set by an engine that will read no more.
     pub abandoned: AtomicU32,
-    /// A stack of drained chunks. The high half counts changes, against the ABA problem.
+    /// The free list of chunks. The high half counts changes, against the ABA problem.
     free: AtomicU64,
     /// How many chunks have ever been used.
     pub touched: AtomicU32,
@@ -65,7 +66,7 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    /// Gives the count before.
+    /// Returns the count before.
     pub fn count_loss(&self, loss: Loss, count: usize) -> u64 {
         self.losses[loss as usize].fetch_add(count as u64, Relaxed)
     }
@@ -86,11 +87,11 @@ pub(crate) struct Descriptor {
     pub taken_at: AtomicU64,
 }
 
-/// Who may take the last chunks of the pool.
+/// Whether a write may use the last chunks of the pool, which are reserved.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Priority {
     Normal,
-    /// The end of a span that any thread may close, for which no thread could keep room.
+    /// For the end of a span that any thread may close. No thread has reserved room for it.
     Closing,
 }
 
@@ -187,8 +188,8 @@ impl Segment {
     }
 
     pub fn has_room(&self, priority: Priority) -> bool {
-        let kept_back = if priority == Priority::Normal { self.chunks / 32 } else { 0 };
-        self.header().in_use.load(Relaxed) < self.chunks - kept_back
+        let reserved = if priority == Priority::Normal { self.chunks / 32 } else { 0 };
+        self.header().in_use.load(Relaxed) < self.chunks - reserved
     }
 
     /// Takes an empty chunk for `thread`: the last one freed, whose pages are warm, else a new one.

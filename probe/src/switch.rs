@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use crate::control::{PATTERNS, PAUSED, SWITCHED_OFF, hash};
 use crate::{TextMap, domains, table};
 
-/// What one domain remembers of the switches. Zero is its valid start.
+/// One domain's cache: the control word for which it was last found to be on or off. All zeros is a
+/// valid initial state.
 #[repr(transparent)]
 #[derive(Debug, Default)]
 pub struct Switch(AtomicU64);
 
 impl Switch {
-    /// One that has seen nothing.
+    /// An empty cache.
     pub const fn new() -> Self {
         Self(AtomicU64::new(0))
     }

@@ -37,7 +37,7 @@ pub(crate) fn exists(pid: u32) -> bool {
 
 /// Runs `work`, and leaves `errno` as it was: a marker may stand between a call and its check.
 pub fn keeping_errno<R>(work: impl FnOnce() -> R) -> R {
-    // SAFETY: the C library gives the address of this thread's `errno`.
+    // SAFETY: the C library returns the address of this thread's `errno`.
     unsafe {
         let before = *libc::__errno_location();
         let result = work();

@@ -23,13 +23,13 @@ pub const CURE_FOR_DAEMONS: &str = "keep a daemon in the foreground, or start it
 /// The epoch while nothing is recorded.
 pub(crate) const OFF: u64 = 0;
 /// The epoch before the first look for an engine, and again in a forked child.
-pub(crate) const UNSETTLED: u64 = 1;
+pub(crate) const UNINITIALISED: u64 = 1;
 
 pub(crate) const DEVICES_ACTIVE: u32 = 1 << 31;
 
 #[repr(C)]
 pub(crate) struct Table {
-    /// [`OFF`], [`UNSETTLED`], or a number that changes with each segment.
+    /// [`OFF`], [`UNINITIALISED`], or a number that changes with each segment.
     pub epoch: AtomicU64,
     /// One bit for each API that has had a `claim`, and [`DEVICES_ACTIVE`].
     pub claims: AtomicU32,
@@ -43,20 +43,21 @@ pub(crate) struct Table {
     pub control: AtomicPtr<Control>,
     /// The segment's header, or null.
     pub header: AtomicPtr<Header>,
-    /// Spares inferences the call of `claim_offer`.
+    /// Whether any hand-off is on offer. If not, an inference need not call `claim_offer`.
     pub has_offers: AtomicBool,
     pub inferences_finished: AtomicU32,
     pub trace_states: &'static Ring,
     /// The calling thread's state, or null if it cannot be made.
     pub slot: extern "C" fn() -> *const Slot,
-    /// Settles the process, and gives what a thread needs to write.
+    /// Joins an engine if the process has not looked for one yet, and returns what a thread needs
+    /// in order to write.
     pub binding: extern "C" fn() -> Binding,
     pub intern: unsafe extern "C" fn(text: *const u8, len: usize) -> u32,
-    /// Gives zero or an `errno`.
+    /// Returns zero or an `errno`.
     pub attach: unsafe extern "C" fn(address: *const u8, len: usize) -> i32,
     pub detach: extern "C" fn(),
     pub set_resource: extern "C" fn(source: Source, name: u32),
-    /// Gives a ticket.
+    /// Returns a ticket.
     pub offer: extern "C" fn(span: SpanContext, caller: u64) -> u64,
     pub close_offer: extern "C" fn(ticket: u64, withdrawn: bool),
     pub claim_offer: extern "C" fn(current: u64) -> Match,
@@ -112,7 +113,7 @@ impl Table {
     }
 }
 
-static UNELECTED: Table = Table::inert(UNSETTLED);
+static UNELECTED: Table = Table::inert(UNINITIALISED);
 /// [`UNELECTED`] until this copy knows the owner, then the owner's table.
 static ACTIVE: AtomicPtr<Table> = AtomicPtr::new((&raw const UNELECTED).cast_mut());
 

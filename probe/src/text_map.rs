@@ -43,7 +43,7 @@ impl<T: Send> TextMap<T> {
         &self.buckets[(hash(text) >> 40) as usize % BUCKETS]
     }
 
-    /// Finds the value of `text`, or stores what `make` gives. `None` once the map is full.
+    /// Finds the value of `text`, or stores what `make` returns. `None` once the map is full.
     ///
     /// The key is `text` up to its first NUL and [`MAX_TEXT`](crate::MAX_TEXT). `make` gets the
     /// stored key, whose address stays valid for as long as the value exists.

@@ -1,8 +1,9 @@
 //! W3C `tracestate`.
 //!
-//! A [`SpanContext`](crate::SpanContext) is copied freely and nobody knows when its last copy goes. So it holds only a
-//! number, and the texts lie in a ring, where the newest overwrite the oldest. A thread that names a
-//! context in a record sends the text along, and the engine keeps it while its spans are open.
+//! A [`SpanContext`](crate::SpanContext) is `Copy`, so it cannot own a string. It holds an id
+//! instead, and the strings are in a ring buffer, where the newest overwrite the oldest. A thread
+//! that writes a context into a record also writes its string, which the engine keeps while the
+//! spans that use it are open.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -63,7 +64,7 @@ impl Ring {
         }
     }
 
-    /// Stores the members that are valid and fit. Gives the id, and whether that was all of them.
+    /// Stores the members that are valid and fit. Returns the id, and whether that was all of them.
     pub fn store_members<'a, I>(&self, members: impl Fn() -> I) -> (u32, bool)
     where
         I: Iterator<Item = Member<'a>>,

@@ -1,4 +1,8 @@
-"""Markers for inference code, with the GPU kernels that they launched under them.
+"""Low-overhead tracing for inference code.
+
+A marker is a named region of your code. Each becomes an OpenTelemetry span, with the
+GPU kernels that it launched as its children. A domain groups markers, and becomes
+their instrumentation scope.
 
     OPS = kernspan.Domain("llm::op::gpu")
 

@@ -43,10 +43,10 @@ class Domain:
         """Adds an event to the current marker."""
 
     def counter(self, name: str, value: SupportsFloat, /) -> None:
-        """Records the value that a counter has from now on."""
+        """Sets a counter to a value."""
 
     def queued(self, *, parent: _Parent = ...) -> Member:
-        """Begins a request's wait for a batch. Its first step ends that."""
+        """Begins a `queue` marker, which ends at the request's first batch step."""
 
     def batch(self, name: str, members: Iterable[_Parent], /, **fields: object) -> Task:
         """Makes the task of one step that serves many requests."""
@@ -65,10 +65,10 @@ class Task:
     ) -> None: ...
     def __call__(self, function: _Function) -> _Function: ...
     def record(self, /, **fields: object) -> None:
-        """Adds fields, or replaces those of these keys."""
+        """Adds fields, or replaces those with these keys."""
 
     def fail(self, error: str | BaseException, /) -> None:
-        """Gives the marker an error status."""
+        """Sets the span's status to error."""
 
     @property
     def traceparent(self) -> str | None:
@@ -83,7 +83,7 @@ class Member:
     """A request that waits for a batch step. `Domain.queued()` makes one."""
 
 def keep() -> None:
-    """Under `--keep slow`, has the current request kept whole."""
+    """Tells the tail sampler (`--keep slow`) to keep all spans of this request."""
 
 def traceparent() -> str | None:
     """The W3C traceparent of the current marker or OpenTelemetry span."""
@@ -92,13 +92,13 @@ def tracestate(task: Task | None = None, /) -> str | None:
     """The W3C tracestate of `task`, or else of the current marker or span."""
 
 def pause() -> None:
-    """Records nothing that begins from now on, until `resume()`."""
+    """Stops recording new markers, in the whole process, until `resume()`."""
 
 def resume() -> None:
     """Ends a `pause()`."""
 
 def name_thread(name: str, /) -> None:
-    """Gives the calling thread's outermost markers the attribute `thread.name`."""
+    """Sets the attribute `thread.name` on the calling thread's outermost markers."""
 
 # The rest is for the package itself.
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _dynamo
 from ._core import Task, Template
-from ._generators import Turns
+from ._generators import GeneratorScope
 
 Function = Callable[..., Any]
 
@@ -76,49 +76,49 @@ def _generator(template: Template, function: Function) -> Function:
     def traced(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         if not isinstance(task := template.task(), Task):  # It is being compiled.
             return (yield from function(*args, **kwargs))
-        turns = Turns(task)
+        scope = GeneratorScope(task)
         try:
-            with turns.task:
+            with scope.task:
                 body = function(*args, **kwargs)
                 # In a list, so that this frame keeps no tensor alive while it waits.
                 item = [next(body)]
                 while True:
-                    turns.give()
+                    scope.suspend()
                     try:
                         sent = [(yield item.pop())]
                         resume = body.send
                     except BaseException as error:  # noqa: BLE001  It is passed on.
                         sent, resume = [error], body.throw
-                    turns.take()
+                    scope.resume()
                     item.append(resume(sent.pop()))
         except StopIteration as stop:
             return stop.value
         finally:
-            turns.end()
+            scope.end()
 
     return traced
 
 
 def _async_generator(template: Template, function: Function) -> Function:
     async def traced(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        turns = Turns(template.task())
+        scope = GeneratorScope(template.task())
         try:
-            with turns.task:
+            with scope.task:
                 body = function(*args, **kwargs)
                 item = [await _first(body)]
                 while True:
-                    turns.give()
+                    scope.suspend()
                     try:
                         sent = [(yield item.pop())]
                         resume = body.asend
                     except BaseException as error:  # noqa: BLE001  It is passed on.
                         sent, resume = [error], body.athrow
-                    turns.take()
+                    scope.resume()
                     item.append(await resume(sent.pop()))
         except StopAsyncIteration:
             return
         finally:
-            turns.end()
+            scope.end()
 
     return traced
 

@@ -26,18 +26,18 @@ _HAS_FRAME_OBJECTS = sys.version_info < (3, 11)
 _MAX_OBJECTS, _MAX_ITEMS = 64, 8
 
 
-class Turns:
-    """Has a generator's tasks current while it runs, and else its consumer's."""
+class GeneratorScope:
+    """Switches between a generator's tasks and its consumer's at each `yield`."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.consumer = innermost()
         self.inner: Task | None = None
 
-    def give(self) -> None:
+    def suspend(self) -> None:
         self.inner = switch(self.consumer)
 
-    def take(self) -> None:
+    def resume(self) -> None:
         # While its domain is off, it has no task to go back to.
         inner = innermost() if self.inner is self.consumer else self.inner
         self.consumer = switch(inner, self.task)
@@ -71,7 +71,7 @@ def _search(queue: list[Any]) -> list[Task]:
         seen.add(id(item))
         found = _referents(item)
         if type(item) in _GENERATORS:
-            if Turns in map(type, found):
+            if GeneratorScope in map(type, found):
                 continue
             tasks += [it for it in found if type(it) is Task]
         queue += _leads(found)

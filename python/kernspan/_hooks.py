@@ -1,8 +1,8 @@
-"""Tells the probe where Python moves between requests.
+"""Patches libraries, so that the probe learns when a thread switches requests.
 
 A kernel's parent is the span that was current on its thread at the launch, and no
-Python code runs then. So each switch has to be put on record as it happens. An
-*integration* is the patches that do so for one library.
+Python code runs then. So each switch has to be recorded as it happens. An
+*integration* is the set of patches that does so for one library.
 """
 
 import _thread
@@ -46,7 +46,7 @@ def update() -> None:
         elif wanted is not None:
             _core.follow()
         if wanted is not None:
-            _service.look()
+            _service.refresh()
 
 
 def check(text: str) -> None:
@@ -113,7 +113,7 @@ def _watch_forks() -> None:
 
 @functools.cache
 def _watch_opentelemetry(trace: Any) -> Any:
-    """Has markers read its current span, which needs no patch. Gives its runtime."""
+    """Has markers read its current span, which needs no patch. Returns its runtime."""
     runtime = sys.modules["opentelemetry.context"]._RUNTIME_CONTEXT
     source = getattr(runtime, "_current_context", None)
     if not isinstance(source, contextvars.ContextVar):
@@ -131,7 +131,7 @@ def _then(after: Function, call: Function, args: Arguments, kwargs: Keywords) ->
 def _opentelemetry(trace: Any) -> None:
     for name in ("attach", "detach"):
         replace(_watch_opentelemetry(trace), name, partial(_then, _core.follow))
-    replace(trace, "_set_tracer_provider", partial(_then, _service.look))
+    replace(trace, "_set_tracer_provider", partial(_then, _service.refresh))
 
 
 def _asyncio(module: Any) -> None:

@@ -11,7 +11,7 @@ _NOTEBOOK_COLUMNS = 120
 
 
 class Profile:
-    """What `profile()` gives. Print it after its `with` block, or read `report`."""
+    """What `profile()` returns. Print it after its `with` block, or read `report`."""
 
     def __init__(self, external: bool | None, raw: bool) -> None:
         self._options = external, raw

@@ -1,7 +1,7 @@
-"""Has our spans belong to the same service as those of the program's OpenTelemetry SDK.
+"""Copies the service's identity from the program's OpenTelemetry SDK to our spans.
 
-The identity is that of the global provider. A program that sets none gives the identity
-of the first provider whose span a marker or a kernel could have as its parent.
+The identity is the `service.*` and `deployment.*` resource attributes of the global
+provider. If there is none, it is that of the first provider whose span we see.
 """
 
 import contextlib
@@ -15,16 +15,16 @@ from . import _core
 _PREFIXES = ("service.", "deployment.")
 _LANGUAGE = "telemetry.sdk.language"
 
-_is_settled = False
+_has_identity = False
 _watches_forks = False
 # The last resource that was looked at, and what the engine has been told.
 _seen: object = None
-_told: dict[str, str] = {}
+_reported: dict[str, str] = {}
 
 
 def begin(resource: Mapping[str, object], settings: Mapping[str, object]) -> None:
     """Takes the arguments of `init()`, which win over any SDK's, also in workers."""
-    global _is_settled, _seen, _told
+    global _has_identity, _seen, _reported
     entries = str(settings.get("OTEL_RESOURCE_ATTRIBUTES", "")).split(",")
     pairs = (entry.split("=", 1) for entry in entries if "=" in entry)
     given = {unquote(key.strip()): unquote(value.strip()) for key, value in pairs}
@@ -34,29 +34,29 @@ def begin(resource: Mapping[str, object], settings: Mapping[str, object]) -> Non
     # Only identity is at stake, and the session has the rest already.
     identity = [it for it in given.items() if it[0].startswith(_PREFIXES)]
     _core.set_resource(identity, from_sdk=False)
-    _is_settled, _seen, _told = False, None, {}
-    look()
+    _has_identity, _seen, _reported = False, None, {}
+    refresh()
 
 
-def look() -> None:
+def refresh() -> None:
     """Takes the identity of the global provider, if there is one by now."""
     # `get_tracer_provider()` could load one, and that is for the program to do.
     provider = getattr(sys.modules.get("opentelemetry.trace"), "_TRACER_PROVIDER", None)
     resource = getattr(provider, "resource", None)
-    if resource is not None or not _told:
+    if resource is not None or not _reported:
         _take(resource)
 
 
 def notice(span: object) -> None:
     """Takes the identity of a span's provider, unless there is one already."""
-    if not _is_settled:
+    if not _has_identity:
         resource = getattr(span, "resource", None)
         if resource is not None and resource is not _seen and _core.is_on():
             _take(resource)
 
 
 def _take(resource: object) -> None:
-    global _is_settled, _seen, _told, _watches_forks
+    global _has_identity, _seen, _reported, _watches_forks
     _seen, identity = resource, {_LANGUAGE: "python"}
     with contextlib.suppress(Exception):  # The program comes first.
         for key, value in getattr(resource, "attributes", {}).items():
@@ -64,9 +64,9 @@ def _take(resource: object) -> None:
             if key.startswith(_PREFIXES) and not text.startswith("unknown_service"):
                 identity[key] = text
     # The SDK makes an instance id up, so that alone says nothing of the service.
-    _is_settled = bool(identity.keys() - {_LANGUAGE, "service.instance.id"})
-    if identity != _told:
-        _told = identity
+    _has_identity = bool(identity.keys() - {_LANGUAGE, "service.instance.id"})
+    if identity != _reported:
+        _reported = identity
         _core.set_resource(list(identity.items()), from_sdk=True)
     if resource is not None and not _watches_forks:
         _watches_forks = True
@@ -76,6 +76,6 @@ def _take(resource: object) -> None:
 
 def _after_fork() -> None:
     """The SDK gives a forked process a `service.instance.id` of its own."""
-    global _is_settled
-    _is_settled = False
-    look()
+    global _has_identity
+    _has_identity = False
+    refresh()

@@ -32,7 +32,7 @@ class Totals:
 
 
 class Session:
-    """A recording, which `init()` gives. It ends with the process, if not before."""
+    """A recording, which `init()` returns. It ends with the process, if not before."""
 
     def __init__(self, session: _core.Session, integrations: str | None) -> None:
         self._session = session
@@ -47,7 +47,7 @@ class Session:
         _hooks.update()
 
     def shutdown(self) -> Totals:
-        """Stops recording, delivers what is left, and says what became of it all."""
+        """Stops recording, flushes the remaining spans, and returns the totals."""
         if ended := self._session.shutdown():
             (recorded, exported, folded, dropped), complete, causes, text = ended
             self._totals = Totals(
@@ -86,10 +86,11 @@ def init(
 ) -> Session:
     """Starts recording. Call it before the program first uses a GPU.
 
-    Each argument replaces its environment variable, and `settings` any other that is
-    about export. Under `kernspan run`, and in a worker of a process that has a
-    session, it joins that one. `integrations` picks the libraries to patch, as in
-    "asyncio,anyio", "-uvloop" or "none".
+    Each argument overrides its environment variable. `settings` overrides any other
+    variable that configures export. `keep="slow"` turns tail sampling on.
+    `integrations` selects the libraries to patch, as in "asyncio,anyio", "-uvloop" or
+    "none". Under `kernspan run`, and in a worker of a process that has a session, it
+    joins the existing session.
 
     Raises RuntimeError if a setting is invalid, a file cannot be written, or a session
     is running already.

@@ -36,7 +36,7 @@ def _text(value: object) -> str:
 
 
 def plain(value: Any) -> object:
-    """Turns any value into an exact bool, str, float or int of 64 bits, or a list of
+    """GeneratorScope any value into an exact bool, str, float or int of 64 bits, or a list of
     those and None."""
     try:
         if isinstance(value, _COLLECTIONS) and not isinstance(value, enum.Enum):
@@ -74,7 +74,7 @@ def _scalar(value: Any) -> object:
 
 
 def describe_exception(error: BaseException) -> tuple[str, dict[str, str]]:
-    """Gives a status message, and the fields of OpenTelemetry's `exception` event."""
+    """Returns a status message, and the fields of OpenTelemetry's `exception` event."""
     name, module = type(error).__qualname__, type(error).__module__
     message = _text(error)
     stack = "".join(traceback.format_exception(error)).encode(errors="replace")

@@ -7,12 +7,12 @@ from ._core import Domain, Task
 
 
 def record(self: Task, /, **fields: object) -> None:
-    """Adds fields, or replaces those of these keys."""
+    """Adds fields, or replaces those with these keys."""
     _core.record(self, fields)
 
 
 def fail(self: Task, error: str | BaseException, /) -> None:
-    """Gives the marker an error status, from a message or an exception."""
+    """Sets the span's status to error, from a message or an exception."""
     if not isinstance(error, (str, BaseException)):
         raise TypeError(
             f"fail() takes a str or an exception, not {type(error).__name__}"

@@ -54,7 +54,7 @@ class _Marker:
 
 
 class Annotations:
-    """What `annotate()` gives. `remove()`, or the end of a `with`, takes them off."""
+    """The hooks that `annotate()` added. `remove()` or a `with` block removes them."""
 
     def __init__(self, handles: list[Any]) -> None:
         self._handles = handles
@@ -73,7 +73,7 @@ class Annotations:
 def annotate(
     model: torch.nn.Module, *, domain: str = "torch::op", depth: int | None = None
 ) -> Annotations:
-    """Gives each call of `model`, and of the modules in it, a marker.
+    """Adds a marker to each call of `model` and of its submodules.
 
     A marker is named by its module's path, as in "layers.0.attention", and the model's
     by its class. `depth` limits how many parts a path may have. Code that

@@ -1,8 +1,8 @@
 //! Calls between Rust and Python code.
 //!
 //! Before Python 3.14, a daemon thread that wants the GIL while the interpreter shuts down is ended
-//! by `pthread_exit`. To unwind that way through Rust would abort the process. So the thread is
-//! held at our first frame until the process ends, as later Pythons hold it themselves.
+//! by `pthread_exit`. Unwinding through Rust that way would abort the process. So the thread is
+//! parked at our first frame until the process ends, as later versions of Python do themselves.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{hint, mem, ptr};
@@ -16,9 +16,9 @@ use pyo3::types::{PyDict, PyTuple};
 type Call =
     unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject, *mut PyObject) -> *mut PyObject;
 
-struct HoldThread;
+struct ParkThread;
 
-impl Drop for HoldThread {
+impl Drop for ParkThread {
     fn drop(&mut self) {
         loop {
             std::thread::park();
@@ -35,11 +35,11 @@ pub fn call<'py>(
     let py = function.py();
     let arguments = arguments.into_pyobject(py).map_err(Into::into)?.into_bound();
     let keywords = keywords.map_or(ptr::null_mut(), Bound::as_ptr);
-    // SAFETY: that is the function's type, and it gives null or a new reference. The compiler must
+    // SAFETY: that is the function's type, and it returns null or a new reference. The compiler must
     // not see which function it is, since PyO3 declares that it never unwinds.
     unsafe {
         let call = mem::transmute::<*const (), Call>(hint::black_box(ffi::PyObject_Call as _));
-        let hold = HoldThread;
+        let hold = ParkThread;
         let result = call(function.as_ptr(), arguments.as_ptr(), keywords);
         mem::forget(hold);
         Bound::from_owned_ptr_or_err(py, result)

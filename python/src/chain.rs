@@ -1,10 +1,12 @@
-//! A context's tasks, from the innermost outwards, and which of them can still be a parent.
+//! The chain of a context's tasks, from the innermost outwards, and which of them can still be a
+//! parent. A *context* here is a `contextvars.Context`, and a task's *home* is the context in which
+//! it began.
 //!
 //! Python copies contexts freely, so a context can hold a task that has ended. Work that was started
 //! in the background keeps that task as its parent. The context in which the task began does not,
 //! and nor does a timer or an I/O callback, which may bring the next request.
 
-use crate::task::{Link, Standing, TaskRef};
+use crate::task::{Link, TaskRef, Visibility};
 
 #[inline(always)]
 pub fn address(link: &Link) -> usize {
@@ -16,23 +18,23 @@ pub fn outwards(link: Link) -> impl Iterator<Item = TaskRef> {
     std::iter::successors(link, |task| task.copy_of_previous())
 }
 
-/// Where the code that is running stands.
+/// The context that is running, as far as it decides which tasks are visible.
 #[derive(Clone, Copy, Default)]
-pub struct Viewpoint {
+pub struct RunningContext {
     /// Tells an asyncio task's context, or a pool's job, from all others that are alive.
     pub context: usize,
     /// In a timer, or in a callback for I/O or a signal.
-    pub is_reacting: bool,
+    pub in_callback: bool,
     pub in_generator: bool,
 }
 
-impl Viewpoint {
+impl RunningContext {
     #[inline(always)]
     pub fn skips(self, task: &TaskRef) -> bool {
-        match task.standing.get() {
-            Standing::Suspended => !(self.in_generator && task.is_open()),
-            Standing::Abandoned if task.home.get() == self.context => true,
-            _ => self.is_reacting && !task.is_open(),
+        match task.visibility.get() {
+            Visibility::Suspended => !(self.in_generator && task.is_open()),
+            Visibility::Abandoned if task.home.get() == self.context => true,
+            _ => self.in_callback && !task.is_open(),
         }
     }
 

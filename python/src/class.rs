@@ -95,7 +95,7 @@ fn new_class<'py>(
         flags,
         slots: slots.as_mut_ptr(),
     };
-    // SAFETY: the callers' slots are of the right types, and the call gives a reference or an error.
+    // SAFETY: the callers' slots are of the right types, and the call returns a reference or an error.
     unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut spec)) }
 }
 

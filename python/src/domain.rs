@@ -65,17 +65,17 @@ impl Domain {
         (py.get_type::<Self>(), (self.name(),))
     }
 
-    /// Adds an event to the current marker. With none, it becomes a span of no length.
+    /// Adds an event to the current marker. With none, it becomes a span of zero duration.
     #[pyo3(signature = (name, /, **fields))]
     fn event(&self, name: &Bound<'_, PyString>, fields: Option<&Bound<'_, PyDict>>) {
         if self.is_wanted() {
             let (label, fields) = (Label::new(name), Fields::from_keywords(fields));
             let add = || fields.lend(|fields| sdk::event(self.0, label.name(), fields, None));
-            thread::with(name.py(), |now| now.under_target(add));
+            thread::with(name.py(), |view| view.under_target(add));
         }
     }
 
-    /// Records the value that a counter has from now on.
+    /// Sets a counter to a value.
     #[pyo3(signature = (name, value, /))]
     fn counter(&self, name: &Bound<'_, PyString>, value: &Bound<'_, PyAny>) -> PyResult<()> {
         match Read::new(value) {
@@ -93,7 +93,7 @@ impl Domain {
         Ok(())
     }
 
-    /// Begins a request's wait for a batch, a marker named `queue`. Its first step ends that.
+    /// Begins a `queue` marker, which ends at the request's first batch step.
     ///
     /// The request is the current span, unless `parent` names another.
     #[pyo3(signature = (**parent), text_signature = "($self, /, *, parent=...)")]
@@ -145,7 +145,7 @@ pub fn add_task_method(py: Python<'_>) -> PyResult<()> {
             .as_ptr(),
     }));
     let class = py.get_type::<Domain>();
-    // SAFETY: the definition lasts for ever, and the call gives a new reference or an error.
+    // SAFETY: the definition lasts for ever, and the call returns a new reference or an error.
     let method = unsafe {
         Bound::from_owned_ptr_or_err(py, ffi::PyDescr_NewMethod(class.as_type_ptr(), definition))
     };

@@ -7,18 +7,18 @@ use pyo3::types::{PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 
 use crate::call::call;
-use crate::chain::{self, Viewpoint};
+use crate::chain::{self, RunningContext};
 use crate::hook::Keywords;
 use crate::task::Link;
-use crate::{carry, contexts, generators, thread};
+use crate::{contexts, generators, propagation, thread};
 
 type Outcome<'py> = PyResult<Bound<'py, PyAny>>;
 
-fn viewpoint(context: &Bound<'_, PyAny>, is_reacting: bool) -> Viewpoint {
-    Viewpoint { context: context.as_ptr().addr(), is_reacting, in_generator: false }
+fn running(context: &Bound<'_, PyAny>, in_callback: bool) -> RunningContext {
+    RunningContext { context: context.as_ptr().addr(), in_callback, in_generator: false }
 }
 
-fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::Now<'_>)) {
+fn in_context(context: &Bound<'_, PyAny>, work: impl FnOnce(&mut thread::ThreadView<'_>)) {
     contexts::run_in(context, || _ = thread::with(context.py(), work));
 }
 
@@ -39,9 +39,9 @@ pub fn run_handle<'py>(
         return call(run, arguments, keywords.as_ref());
     };
     let is_timer = arguments.get_borrowed_item(0)?.is_exact_instance(timer_class);
-    in_context(&context, |now| now.begin_step(viewpoint(&context, is_timer)));
+    in_context(&context, |view| view.begin_step(running(&context, is_timer)));
     let result = call(run, arguments, keywords.as_ref());
-    in_context(&context, |now| now.end_step());
+    in_context(&context, |view| view.end_step());
     result
 }
 
@@ -53,7 +53,7 @@ pub fn add_callback<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     if let Some(context) = context_of(arguments, 1) {
-        in_context(&context, |now| now.forget_ended());
+        in_context(&context, |view| view.forget_ended());
     }
     call(add, arguments, keywords.as_ref())
 }
@@ -71,9 +71,9 @@ pub fn resume_reading<'py>(
 
 /// Runs `work` with `task` as the innermost one.
 fn under<R>(py: Python<'_>, task: Link, work: impl FnOnce() -> R) -> R {
-    let former = thread::with(py, |now| now.switch(task));
+    let former = thread::with(py, |view| view.switch(task));
     let result = work();
-    former.and_then(|former| thread::with(py, |now| now.switch(former)));
+    former.and_then(|former| thread::with(py, |view| view.switch(former)));
     result
 }
 
@@ -89,13 +89,13 @@ pub fn schedule<'py>(
     let context = keywords.as_ref().and_then(|it| it.get_item(intern!(py, "context")).ok()?);
     let context = context.filter(|context| !context.is_none());
     if context.is_none() {
-        thread::with(py, |now| now.publish());
+        thread::with(py, |view| view.publish());
     }
     let Some(callback) = arguments.get_item(index).ok().filter(|it| it.is_callable()) else {
         return call(schedule, arguments, keywords.as_ref());
     };
-    let viewpoint = viewpoint(context.as_ref().unwrap_or(&callback), is_timer);
-    let step = Bound::new(py, Step { callback: callback.unbind(), viewpoint })?.into_any();
+    let running = running(context.as_ref().unwrap_or(&callback), is_timer);
+    let step = Bound::new(py, Step { callback: callback.unbind(), running })?.into_any();
     let replace = |(at, argument)| if at == index { step.clone() } else { argument };
     call(schedule, PyTuple::new(py, arguments.iter().enumerate().map(replace))?, keywords.as_ref())
 }
@@ -107,7 +107,7 @@ pub fn copy_context<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
-    thread::with(copy.py(), |now| now.publish());
+    thread::with(copy.py(), |view| view.publish());
     call(copy, arguments, keywords.as_ref())
 }
 
@@ -119,7 +119,7 @@ pub fn create_task<'py>(
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
     let (py, create) = (create.py(), || call(create, arguments, keywords.as_ref()));
-    match arguments.get_item(1).ok().and_then(|work| carry::resumed_by(&work)) {
+    match arguments.get_item(1).ok().and_then(|work| propagation::resumed_by(&work)) {
         None => start_task(py, create),
         resumed => under(py, resumed, || start_task(py, create)),
     }
@@ -129,27 +129,27 @@ pub fn create_task<'py>(
 fn start_task<'py>(py: Python<'py>, create: impl FnOnce() -> Outcome<'py>) -> Outcome<'py> {
     // Until then, the address of a local names that context.
     let unknown = std::ptr::from_ref(&create).addr();
-    let leave = |now: &mut thread::Now<'_>| {
-        now.publish();
-        (now.place().clone(), now.replace_context(unknown))
+    let leave = |view: &mut thread::ThreadView<'_>| {
+        view.publish();
+        (view.place().clone(), view.replace_context(unknown))
     };
     let Some((before, ours)) = thread::with(py, leave) else { return create() };
     let result = create();
-    let come_back = |now: &mut thread::Now<'_>| {
-        now.replace_context(ours);
-        *now.place() != before
+    let come_back = |view: &mut thread::ThreadView<'_>| {
+        view.replace_context(ours);
+        *view.place() != before
     };
     if thread::with(py, come_back) == Some(true) {
         let task = result.as_ref().ok();
         if let Some(context) = task.and_then(|task| task.call_method0("get_context").ok()) {
-            in_context(&context, |now| {
+            in_context(&context, |view| {
                 let begun =
-                    chain::outwards(now.current()).take_while(|it| it.home.get() == unknown);
+                    chain::outwards(view.current()).take_while(|it| it.home.get() == unknown);
                 begun.for_each(|task| task.home.set(context.as_ptr().addr()));
-                now.publish();
+                view.publish();
             });
         }
-        thread::with(py, |now| now.adopt());
+        thread::with(py, |view| view.adopt());
     }
     result
 }
@@ -163,7 +163,7 @@ pub fn finalize_generator<'py>(
 ) -> Outcome<'py> {
     if let Ok(generator) = arguments.get_item(1) {
         let held = generators::held_by(&generator);
-        thread::with(finalize.py(), |now| now.suspend_own(&held));
+        thread::with(finalize.py(), |view| view.suspend_own(&held));
     }
     call(finalize, arguments, keywords.as_ref())
 }
@@ -175,23 +175,23 @@ pub fn run_loop<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> Outcome<'py> {
-    let outer = thread::with(run.py(), |now| now.begin_loop());
+    let outer = thread::with(run.py(), |view| view.begin_loop());
     let result = call(run, arguments, keywords.as_ref());
-    outer.and_then(|outer| thread::with(run.py(), |now| now.end_loop(outer)));
+    outer.and_then(|outer| thread::with(run.py(), |view| view.end_loop(outer)));
     result
 }
 
 /// The hooks have been installed: in a step that runs in `context`, or outside any event loop.
 #[pyfunction]
 pub fn begin_following(py: Python<'_>, context: Option<Bound<'_, PyAny>>) {
-    thread::with(py, |now| now.begin_following(context.map(|it| viewpoint(&it, false))));
+    thread::with(py, |view| view.begin_following(context.map(|it| running(&it, false))));
 }
 
 /// A callback of uvloop, around which the thread shows the callback's context.
 #[pyclass(frozen, module = "kernspan._core")]
 struct Step {
     callback: Py<PyAny>,
-    viewpoint: Viewpoint,
+    running: RunningContext,
 }
 
 #[pymethods]
@@ -199,9 +199,9 @@ impl Step {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
         let py = arguments.py();
-        thread::with(py, |now| now.begin_step(self.viewpoint));
+        thread::with(py, |view| view.begin_step(self.running));
         let result = call(self.callback.bind(py), arguments, None).map(Bound::unbind);
-        thread::with(py, |now| now.end_step());
+        thread::with(py, |view| view.end_step());
         result
     }
 

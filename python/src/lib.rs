@@ -3,7 +3,6 @@
 mod arguments;
 mod batch;
 mod call;
-mod carry;
 mod chain;
 mod class;
 mod contexts;
@@ -16,6 +15,7 @@ mod hook;
 mod lifecycle;
 mod names;
 mod parent;
+mod propagation;
 mod service;
 mod session;
 mod task;
@@ -33,8 +33,6 @@ mod _core {
     #[pymodule_export]
     use crate::batch::Member;
     #[pymodule_export]
-    use crate::carry::{carry, follow, innermost, publish_always, rejoin, switch};
-    #[pymodule_export]
     use crate::domain::Domain;
     #[pymodule_export]
     use crate::event_loop::{
@@ -47,6 +45,8 @@ mod _core {
     use crate::lifecycle::{fail, record, traceparent_of};
     #[pymodule_export]
     use crate::parent::{keep, traceparent, tracestate};
+    #[pymodule_export]
+    use crate::propagation::{carry, follow, innermost, publish_always, rejoin, switch};
     #[pymodule_export]
     use crate::service::set_resource;
     #[pymodule_export]

@@ -11,7 +11,7 @@ use crate::arguments::Arguments;
 use crate::call::{call, with_pyo3};
 use crate::fields::Fields;
 use crate::names::Label;
-use crate::task::{Note, Stage, Standing, TaskRef};
+use crate::task::{PendingAnnotation, Stage, TaskRef, Visibility};
 use crate::template::Template;
 use crate::thread;
 
@@ -20,7 +20,7 @@ impl TaskRef {
     pub fn enter(&self, py: Python<'_>) -> PyResult<()> {
         self.check_fresh()?;
         self.stage.set(Stage::Unrecorded);
-        let arguments = self.rare.borrow_mut().as_mut().and_then(|rare| rare.arguments.take());
+        let arguments = self.cold.borrow_mut().as_mut().and_then(|cold| cold.arguments.take());
         if let Some(arguments) = arguments {
             with_pyo3(py, || self.begin_slowly(py, arguments));
         } else if sdk::is_on() {
@@ -66,7 +66,7 @@ impl TaskRef {
                 fields.lend(|fields| sdk::begin_task(self.domain, label.name(), fields, parent))
             })
         });
-        self.with_rare(|rare| rare.label = Some(label));
+        self.with_cold(|cold| cold.label = Some(label));
     }
 
     #[inline(always)]
@@ -77,14 +77,14 @@ impl TaskRef {
             }
             self.stage.set(Stage::Ended);
             if !thread::end(error.py(), self) {
-                self.end_from_afar();
+                self.end_remotely();
             }
             // With no hooks, we cannot tell its home from the copy in which a loop closes it.
             if !error.is_none()
                 && thread::PUBLISHES_ALWAYS.load(Ordering::Relaxed)
                 && error.is_instance_of::<PyGeneratorExit>()
             {
-                self.standing.set(Standing::Suspended);
+                self.visibility.set(Visibility::Suspended);
             }
         }
     }
@@ -104,16 +104,16 @@ impl TaskRef {
         let py = error.py();
         let described = call(&crate::support(py, "describe_exception")?, (error,), None)?;
         let (message, fields): (Bound<'_, PyString>, Bound<'_, PyDict>) = described.extract()?;
-        self.add(py, Note::Exception(Fields::from_keywords(Some(&fields))));
-        self.add(py, Note::Failure(message.to_string_lossy().into_owned()));
+        self.add(py, PendingAnnotation::Exception(Fields::from_keywords(Some(&fields))));
+        self.add(py, PendingAnnotation::Failure(message.to_string_lossy().into_owned()));
         Ok(())
     }
 
-    fn add(&self, py: Python<'_>, note: Note) {
-        if thread::with(py, |now| note.lend(|it| now.annotate(self, it))) != Some(true) {
-            self.with_rare(|rare| match &rare.untied {
+    fn add(&self, py: Python<'_>, note: PendingAnnotation) {
+        if thread::with(py, |view| note.lend(|it| view.annotate(self, it))) != Some(true) {
+            self.with_cold(|cold| match &cold.untied {
                 Some(span) => note.lend(|it| sdk::annotate_span(span, it)),
-                None => rare.late.push(note),
+                None => cold.late.push(note),
             });
         }
     }
@@ -128,7 +128,7 @@ impl TaskRef {
 #[pyfunction]
 pub fn record(task: TaskRef, fields: &Bound<'_, PyDict>) {
     if task.takes_notes() {
-        task.add(fields.py(), Note::Fields(Fields::from_keywords(Some(fields))));
+        task.add(fields.py(), PendingAnnotation::Fields(Fields::from_keywords(Some(fields))));
     }
 }
 
@@ -137,7 +137,9 @@ pub fn record(task: TaskRef, fields: &Bound<'_, PyDict>) {
 pub fn fail(task: TaskRef, error: &Bound<'_, PyAny>) -> PyResult<()> {
     match error.cast::<PyString>() {
         _ if !task.takes_notes() => {}
-        Ok(text) => task.add(error.py(), Note::Failure(text.to_string_lossy().into_owned())),
+        Ok(text) => {
+            task.add(error.py(), PendingAnnotation::Failure(text.to_string_lossy().into_owned()))
+        }
         Err(_) => task.add_exception(error)?,
     }
     Ok(())

@@ -17,7 +17,7 @@ pub const PARENT: &str = "parent";
 
 /// The parent that a marker begun here would get.
 pub fn current(py: Python<'_>) -> Option<SpanContext> {
-    let ours = thread::with(py, |now| now.target().context())?;
+    let ours = thread::with(py, |view| view.target().context())?;
     ours.or_else(|| process::is_recording().then(|| writer::current(None))?)
 }
 
@@ -79,8 +79,8 @@ pub fn traceparent(py: Python<'_>) -> Option<String> {
     current(py).map(|context| context.to_string())
 }
 
-/// Under `--keep slow`, has the current request kept whole, however fast it is.
+/// Tells the tail sampler (`--keep slow`) to keep all spans of this request.
 #[pyfunction]
 pub fn keep(py: Python<'_>) {
-    thread::with(py, |now| now.under_target(kernspan::keep));
+    thread::with(py, |view| view.under_target(kernspan::keep));
 }

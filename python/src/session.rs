@@ -127,7 +127,7 @@ pub fn drain(py: Python<'_>) {
     py.detach(|| kernspan_device::drain(Instant::now() + Duration::from_secs(2)));
 }
 
-/// Records nothing that begins from now on, in the whole process, until `resume()`.
+/// Stops recording new markers, in the whole process, until `resume()`.
 #[pyfunction]
 pub fn pause() {
     kernspan::pause();
@@ -139,14 +139,14 @@ pub fn resume() {
     kernspan::resume();
 }
 
-/// Gives the calling thread's outermost markers the attribute `thread.name`.
+/// Sets the attribute `thread.name` on the calling thread's outermost markers.
 #[pyfunction]
 #[pyo3(signature = (name, /))]
 pub fn name_thread(name: &str) {
     kernspan::name_thread(name);
 }
 
-/// Runs the `kernspan` command, and gives its exit status.
+/// Runs the `kernspan` command, and returns its exit status.
 #[pyfunction]
 pub fn command(py: Python<'_>, words: Vec<OsString>) -> u8 {
     let status = py.detach(|| kernspan_cli::main(words));

@@ -19,24 +19,25 @@ use crate::names::Label;
 
 pub type Link = Option<TaskRef>;
 
-/// Why a context may hold a task that is not current there.
+/// Whether a task that a context holds can be a parent there.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum Visibility {
     Usual,
-    /// It ended where it could not take itself out of its home, the context in which it began.
+    /// It ended outside its home, the context in which it began, and so could not be removed from
+    /// there.
     Abandoned,
     /// A generator has it open, and that generator's consumer has moved on.
     Suspended,
 }
 
 /// Something to add to a task.
-pub enum Note {
+pub enum PendingAnnotation {
     Fields(Fields),
     Exception(Fields),
     Failure(String),
 }
 
-impl Note {
+impl PendingAnnotation {
     pub fn lend<R>(&self, add: impl FnOnce(Annotation<'_>) -> R) -> R {
         static EXCEPTION: NameSite = NameSite::new();
         match self {
@@ -57,9 +58,9 @@ pub enum Stage {
     Ended,
 }
 
-/// What few tasks need.
+/// State that few tasks need, which is allocated on demand.
 #[derive(Default)]
-pub struct Rare {
+pub struct ColdState {
     /// These replace the quick name and fields, until it is entered.
     pub arguments: Option<Arguments>,
     /// Its name from then on.
@@ -67,15 +68,15 @@ pub struct Rare {
     /// Its span, once it has left the thread that it began on.
     pub untied: Option<kernspan::Span>,
     /// What other threads added while it was tied to one.
-    pub late: Vec<Note>,
+    pub late: Vec<PendingAnnotation>,
 }
 
 /// The inside of a [`TaskRef`].
 pub struct Task {
     pub domain: &'static kernspan::Domain,
     pub stage: Cell<Stage>,
-    pub standing: Cell<Standing>,
-    /// The context in which it began, as `Viewpoint::context` names it.
+    pub visibility: Cell<Visibility>,
+    /// The context in which it began, as `RunningContext::context` names it.
     pub home: Cell<usize>,
     /// The address of the first `Context` whose variable led to it, or zero.
     pub published_in: Cell<usize>,
@@ -85,7 +86,7 @@ pub struct Task {
     pub ambient: Cell<u64>,
     /// The task that was current before it.
     pub previous: Cell<Link>,
-    pub rare: RefCell<Option<Box<Rare>>>,
+    pub cold: RefCell<Option<Box<ColdState>>>,
     pub name: Cell<Name<'static>>,
     pub fields: RefCell<QuickFields>,
 }
@@ -96,35 +97,35 @@ impl Task {
         Self {
             domain,
             stage: Cell::new(Stage::Fresh),
-            standing: Cell::new(Standing::Usual),
+            visibility: Cell::new(Visibility::Usual),
             home: Cell::new(0),
             published_in: Cell::new(0),
             token: Cell::new(Token::NONE),
             context: Cell::new(SpanContext::NONE),
             ambient: Cell::new(0),
             previous: Cell::new(None),
-            rare: RefCell::new(None),
+            cold: RefCell::new(None),
             name: Cell::new(Name::inline(b"")),
             fields: RefCell::new(QuickFields::new()),
         }
     }
 
-    pub fn with_rare<R>(&self, work: impl FnOnce(&mut Rare) -> R) -> R {
-        work(self.rare.borrow_mut().get_or_insert_default())
+    pub fn with_cold<R>(&self, work: impl FnOnce(&mut ColdState) -> R) -> R {
+        work(self.cold.borrow_mut().get_or_insert_default())
     }
 
     pub fn set_arguments(&self, arguments: Arguments) {
         self.fields.borrow_mut().clear();
-        self.with_rare(|rare| rare.arguments = Some(arguments));
+        self.with_cold(|cold| cold.arguments = Some(arguments));
     }
 
     pub fn copy_of_arguments(&self, py: Python<'_>) -> Option<Arguments> {
-        Some(self.rare.borrow().as_ref()?.arguments.as_ref()?.copy(py))
+        Some(self.cold.borrow().as_ref()?.arguments.as_ref()?.copy(py))
     }
 
     #[inline(always)]
     pub fn has_python_objects(&self) -> bool {
-        self.rare.borrow().is_some()
+        self.cold.borrow().is_some()
     }
 
     pub fn context(&self) -> Option<SpanContext> {
@@ -160,35 +161,35 @@ impl Task {
     /// Lets it go on with no thread. If another thread has ended it, that end is the one to count.
     pub fn untie(&self, guard: kernspan::Task) {
         self.add_late(&guard);
-        self.with_rare(|rare| {
-            let name = rare.label.as_ref().map_or(self.name.get(), Label::name);
-            rare.untied = Some(sdk::untie(guard, self.domain, name)).filter(|_| self.is_open());
+        self.with_cold(|cold| {
+            let name = cold.label.as_ref().map_or(self.name.get(), Label::name);
+            cold.untied = Some(sdk::untie(guard, self.domain, name)).filter(|_| self.is_open());
         });
     }
 
     /// Ends a span that is untied, or tied to another thread.
-    pub fn end_from_afar(&self) {
-        self.with_rare(|rare| {
-            if rare.untied.take().is_none()
+    pub fn end_remotely(&self) {
+        self.with_cold(|cold| {
+            if cold.untied.take().is_none()
                 && let Some(span) = OpenSpan::of_frame(self.token.get(), self.context.get())
             {
-                rare.late.drain(..).for_each(|note| note.lend(|it| span.annotate(it)));
+                cold.late.drain(..).for_each(|note| note.lend(|it| span.annotate(it)));
             }
         });
     }
 
     pub fn enter_untied(&self) -> Option<kernspan::Entered<'static>> {
-        self.rare.borrow().as_ref()?.untied.as_ref().map(sdk::enter)
+        self.cold.borrow().as_ref()?.untied.as_ref().map(sdk::enter)
     }
 
     #[inline(always)]
     pub fn add_late(&self, guard: &kernspan::Task) {
         #[cold]
-        fn add(rare: &mut Rare, guard: &kernspan::Task) {
-            rare.late.drain(..).for_each(|note| note.lend(|it| sdk::annotate_task(guard, it)));
+        fn add(cold: &mut ColdState, guard: &kernspan::Task) {
+            cold.late.drain(..).for_each(|note| note.lend(|it| sdk::annotate_task(guard, it)));
         }
-        if let Some(rare) = &mut *self.rare.borrow_mut() {
-            add(rare, guard);
+        if let Some(cold) = &mut *self.cold.borrow_mut() {
+            add(cold, guard);
         }
     }
 

@@ -9,7 +9,7 @@ use pyo3::{Borrowed, ffi};
 struct Watcher(u32, fn(Python<'_>));
 
 pub fn watch(py: Python<'_>, at_end: fn(Python<'_>)) {
-    // SAFETY: the thread is attached, and the call gives null or a dict that the thread keeps alive.
+    // SAFETY: the thread is attached, and the call returns null or a dict that the thread keeps alive.
     let state = unsafe { Borrowed::from_ptr_or_opt(py, ffi::PyThreadState_GetDict()) };
     // Failing that, a task that outlives the thread is marked as unfinished.
     let _ = state.map(|state| state.set_item("kernspan", Watcher(os::thread_id(), at_end)));

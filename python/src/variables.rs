@@ -28,7 +28,7 @@ struct Ours {
 }
 
 struct Theirs {
-    /// A `ContextVar`, or else a function that gives the context.
+    /// A `ContextVar`, or else a function that returns the context.
     source: Py<PyAny>,
     is_variable: bool,
     describe: Py<PyAny>,
@@ -77,7 +77,7 @@ pub fn stored(py: Python<'_>) -> Link {
     TaskRef::of(&read(py, &OURS.get()?.variable)?)
 }
 
-/// Gives the token. It allocates, so a collection may run any code meanwhile.
+/// Returns the token. It allocates, so a collection may run any code meanwhile.
 pub fn store(py: Python<'_>, task: Link) -> Option<Bound<'_, PyAny>> {
     OURS.get()?.set.bind(py).call1((task,)).ok()
 }
@@ -98,7 +98,7 @@ pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
     from_ids(&call(theirs.describe.bind(context.py()), (context,), None).ok()?)
 }
 
-/// Reads what `_support.ids_of` gives.
+/// Reads what `_support.ids_of` returns.
 pub fn from_ids(ids: &Bound<'_, PyAny>) -> Option<SpanContext> {
     let (high, low, span, flags, remote, state): (_, _, _, _, _, Bound<'_, PyAny>) =
         ids.extract().ok()?;

@@ -1,4 +1,4 @@
-//! The span that OpenTelemetry has as current on this thread.
+//! The *ambient* span: the one that OpenTelemetry's SDK has as current on this thread.
 
 #[cfg(feature = "opentelemetry")]
 pub(crate) use with_opentelemetry::*;
@@ -27,7 +27,7 @@ mod with_opentelemetry {
     /// OpenTelemetry panics if its thread-local is read after it has been destroyed, which a marker
     /// in another thread-local's destructor would do.
     #[derive(Clone, Copy)]
-    enum Theirs {
+    enum OtelState {
         Untouched,
         Alive,
         Destroyed,
@@ -38,21 +38,21 @@ mod with_opentelemetry {
 
     impl Drop for Sentinel {
         fn drop(&mut self) {
-            THEIRS.set(Theirs::Destroyed);
+            OTEL_STATE.set(OtelState::Destroyed);
         }
     }
 
     thread_local! {
-        static THEIRS: Cell<Theirs> = const { Cell::new(Theirs::Untouched) };
+        static OTEL_STATE: Cell<OtelState> = const { Cell::new(OtelState::Untouched) };
         static SENTINEL: Sentinel = const { Sentinel };
     }
 
     #[inline(always)]
     pub(crate) fn current() -> Option<SpanContext> {
-        match THEIRS.get() {
-            Theirs::Alive => Context::map_current(span_of),
-            Theirs::Destroyed => None,
-            Theirs::Untouched => first_look(),
+        match OTEL_STATE.get() {
+            OtelState::Alive => Context::map_current(span_of),
+            OtelState::Destroyed => None,
+            OtelState::Untouched => first_look(),
         }
     }
 
@@ -63,14 +63,14 @@ mod with_opentelemetry {
             true => u64::from_be_bytes(context.span().span_context().span_id().to_bytes()),
             false => 0,
         };
-        matches!(THEIRS.get(), Theirs::Alive).then(|| Context::map_current(id))
+        matches!(OTEL_STATE.get(), OtelState::Alive).then(|| Context::map_current(id))
     }
 
     /// [`current`] for the other copies of the probe.
     #[cfg(all(feature = "session", target_os = "linux"))]
     pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {
-        let look = || match THEIRS.get() {
-            Theirs::Alive if !with_state => Context::map_current(|context| read(context, false)),
+        let look = || match OTEL_STATE.get() {
+            OtelState::Alive if !with_state => Context::map_current(|context| read(context, false)),
             _ => current(),
         };
         kernspan_probe::contain_panic(look).unwrap_or_default()
@@ -78,14 +78,14 @@ mod with_opentelemetry {
 
     #[cold]
     fn first_look() -> Option<SpanContext> {
-        THEIRS.set(Theirs::Destroyed);
-        // Theirs may be gone already, and only a panic would tell.
+        OTEL_STATE.set(OtelState::Destroyed);
+        // Their thread-local may be gone already, and only a panic would tell.
         if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
             return None;
         }
         let span = std::panic::catch_unwind(|| Context::map_current(span_of)).ok()?;
         if SENTINEL.try_with(|_| ()).is_ok() {
-            THEIRS.set(Theirs::Alive);
+            OTEL_STATE.set(OtelState::Alive);
         }
         span
     }

@@ -9,9 +9,10 @@ use crate::context::{Sealed, parent_context};
 use crate::domain::{is_on, is_wanted};
 use crate::{Domain, Parent, Span, SpanContext, Task, names};
 
-/// A request, as [`batch!`](crate::batch!) takes it. Make it when the request joins the queue.
+/// A request that can be served by [`batch!`](crate::batch!) steps. Create it when the request
+/// joins the queue.
 ///
-/// As a `parent:` it stands for the request.
+/// Passed as a `parent:`, it means the request.
 #[derive(Debug)]
 pub struct Member {
     request: Option<SpanContext>,
@@ -19,8 +20,8 @@ pub struct Member {
 }
 
 impl Member {
-    /// Begins the request's wait, a marker named `queue`. Its first step ends that, or else dropping
-    /// it. A request of another process comes as its parsed `traceparent`.
+    /// Begins a marker named `queue` under the request. It ends at the member's first step, or when
+    /// the member is dropped. For a request from another process, pass its parsed `traceparent`.
     pub fn queued(domain: &Domain, request: impl Parent) -> Self {
         let wait = (is_on() && is_wanted(domain)).then(|| {
             static NAME: NameSite = NameSite::new();

@@ -9,7 +9,8 @@ use kernspan_probe::{self as probe, process};
 
 use crate::ambient;
 
-/// What a child needs to know of its parent. It parses from, and displays as, a W3C `traceparent`.
+/// Identifies a span, so that it can be a parent in another thread or process. It parses from, and
+/// displays as, a W3C `traceparent`.
 ///
 /// ```
 /// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
@@ -43,8 +44,8 @@ impl SpanContext {
         self.0.sampled
     }
 
-    /// The same span with the W3C `tracestate` that came with its `traceparent`. All that descends
-    /// from it has that too. Members that W3C does not allow are left out.
+    /// Attaches the W3C `tracestate` that came with the `traceparent`. All descendants inherit it.
+    /// List members that W3C does not allow are left out.
     ///
     /// ```
     /// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
@@ -57,8 +58,8 @@ impl SpanContext {
         Self(self.0.with_tracestate(tracestate.as_bytes()))
     }
 
-    /// Its W3C `tracestate`, to pass on with the `traceparent`. `None` if it has none, or if the
-    /// process has since taken in about 4 MiB of other ones.
+    /// Its W3C `tracestate`, to propagate with the `traceparent`. `None` if it has none, or if it
+    /// has been evicted by about 4 MiB of newer ones.
     pub fn tracestate(&self) -> Option<String> {
         self.0.tracestate()
     }

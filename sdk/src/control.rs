@@ -6,10 +6,10 @@ use kernspan_probe::{NameSite, process, writer};
 
 use crate::{ambient, mirror};
 
-/// Records nothing that begins from now on, in the whole process, until [`resume`].
+/// Stops recording new markers, in the whole process, until [`resume`].
 ///
-/// Markers that are open still end. A pause before `init()` holds for that session, and forked
-/// children inherit it. Pauses do not nest. An ITT collector such as VTune is paused too.
+/// Markers that are already open end normally. A pause before `init()` applies to that session, and
+/// forked children inherit it. Pauses do not nest. An ITT collector such as VTune is paused too.
 pub fn pause() {
     process::change_control(Control::pause);
     mirror::set_paused(true);
@@ -21,7 +21,8 @@ pub fn resume() {
     mirror::set_paused(false);
 }
 
-/// Under `--keep slow`, has the current request kept whole, however fast it is.
+/// Tells the tail sampler (`--keep slow`) to keep all spans of the current request, however fast it
+/// is.
 ///
 /// For a marker that is not current, record the field `kernspan.keep` as true instead.
 pub fn keep() {

@@ -20,7 +20,7 @@ pub trait FutureExt: Future + Sized {
 impl<F: Future> FutureExt for F {}
 
 pin_project_lite::pin_project! {
-    /// The future that [`FutureExt::in_span`] gives.
+    /// The future that [`FutureExt::in_span`] returns.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct InSpan<F, S: Borrow<Span>> {

@@ -1,5 +1,9 @@
-//! Markers for inference code. Each goes to Intel ITT, for VTune, and becomes an OpenTelemetry
-//! span, with the GPU kernels and copies that it launched as its children.
+//! Low-overhead tracing for inference code.
+//!
+//! A *marker* is a named region of your code. Each becomes an OpenTelemetry span, with the GPU
+//! kernels and copies that it launched as its children. Markers also reach VTune, through Intel
+//! ITT, and Nsight, through NVTX. They are grouped in *domains*, which become OpenTelemetry's
+//! instrumentation scopes, and their *fields* become attributes.
 //!
 //! ```no_run
 //! use kernspan::names;

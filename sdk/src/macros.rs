@@ -22,8 +22,9 @@ macro_rules! domain {
 /// Begins a marker that is current on this thread until its [`Task`](crate::Task) is dropped.
 ///
 /// It takes a domain, a name and any fields. The name is a literal, or any `&str` or `String`. A
-/// key is a name, which may have dots, a string literal, or a `{CONSTANT}`; a variable alone is its
-/// own key. While tracing is off, the name, the fields and the parent are not evaluated.
+/// field is `key = value`, where the key is an identifier (dots are allowed), a string literal, or
+/// a `{CONSTANT}`. A variable alone is short for `variable = variable`. While tracing is off, the
+/// name, the fields and the parent are not evaluated.
 ///
 /// ```
 /// # kernspan::domain!(OPS = "llm::op::gpu");
@@ -62,10 +63,10 @@ macro_rules! span {
 /// Begins a [`Span`](crate::Span) for one inference that OpenVINO may run on a thread of its own.
 /// It takes what [`task!`] does.
 ///
-/// Begin it just before `infer` or `start_async`, and keep it until the result has come. The
-/// inference becomes its child, with `kernspan.inferred`, if no other hand-off can be meant. Else
-/// the inference keeps a trace of its own, which links the candidates. If nothing was submitted
-/// after all, say so with [`fail`](crate::Span::fail).
+/// Begin it just before `infer` or `start_async`, and keep it until the result has come. If it is
+/// the only hand-off that the inference can belong to, the inference becomes its child, with the
+/// attribute `kernspan.inferred`. Otherwise the inference is a trace of its own, with a link to
+/// each candidate. If nothing was submitted after all, call [`fail`](crate::Span::fail).
 ///
 /// ```
 /// # kernspan::domain!(PHASES = "llm::phases");
@@ -82,8 +83,8 @@ macro_rules! handoff {
 }
 
 /// Begins a [`Task`](crate::Task) for one step that serves many requests, such as a batched forward
-/// pass. After `members:`, which is a collection or a cloneable iterator of [`&Member`](crate::Member), it takes a domain, a
-/// name and fields as [`task!`] does.
+/// pass. `members:` is a collection or a cloneable iterator of [`&Member`](crate::Member). A
+/// domain, a name and fields follow, as for [`task!`].
 ///
 /// The step is a trace of its own, with its kernels, and links to each member. Each member's trace
 /// gets a span of the same name and times that links back.
@@ -106,7 +107,7 @@ macro_rules! batch {
     };
 }
 
-/// Records the value that a counter has from now on: an integer or a float.
+/// Sets a counter to a value: an integer or a float.
 ///
 /// Counters go to ITT and into trace files. While tracing is off, the value is not evaluated.
 ///
@@ -127,8 +128,8 @@ macro_rules! counter {
 
 /// Adds an event to the current marker. It takes what [`task!`] does.
 ///
-/// Where the parent is not a kernspan marker that is current, the event becomes a span of no
-/// length under that parent.
+/// If the parent is not a current kernspan marker, the event becomes a span of zero duration under
+/// that parent.
 ///
 /// ```
 /// # kernspan::domain!(PHASES = "llm::phases");

@@ -1,4 +1,4 @@
-//! Markers as other tools see them: VTune through ITT, and Nsight through NVTX.
+//! Mirrors markers to other profilers: to VTune through ITT, and to Nsight through NVTX.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 

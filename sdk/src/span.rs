@@ -23,7 +23,7 @@ pub struct Span {
     mirror: Option<Mirror<true>>,
 }
 
-/// What `span!` gives while tracing is off.
+/// What `span!` returns while tracing is off.
 pub const OFF: Span = Span { offer: None, open: None, mirror: None };
 
 /// What `span!` calls while tracing is on.
@@ -58,7 +58,8 @@ pub fn begin_handoff(
     offer(begin(domain, name, fields, parent))
 }
 
-/// What `handoff!` calls while its domain is off. Its inference must still not pass for another's.
+/// What `handoff!` calls while its domain is off. It still makes an offer, or its inference would
+/// claim that of another request.
 pub fn skip_handoff(parent: Option<&probe::SpanContext>) -> Span {
     offer(skip(parent))
 }
@@ -94,12 +95,12 @@ impl Span {
         enter(self)
     }
 
-    /// Adds a field, or replaces the one of this key.
+    /// Adds a field, or replaces the one with this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {
         self.annotate(Annotation::Fields(&[field(key, &value)]));
     }
 
-    /// Gives the marker an error status. A [`handoff!`](crate::handoff!) then waits for no inference.
+    /// Sets the span's status to error. A [`handoff!`](crate::handoff!) then waits for no inference.
     pub fn fail(&self, error: impl Display) {
         self.offer.as_ref().inspect(|offer| offer.withdraw());
         if self.open.is_some() || self.mirror.is_some() {
@@ -107,7 +108,7 @@ impl Span {
         }
     }
 
-    /// Its identity, to pass on. `None` while nothing is recorded.
+    /// Its context, for propagation. `None` while nothing is recorded.
     pub fn context(&self) -> Option<SpanContext> {
         self.open.as_ref()?.context().map(SpanContext)
     }

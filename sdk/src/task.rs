@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Selector, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
 use crate::context::Sealed;
@@ -15,7 +15,7 @@ use crate::{Domain, FieldValue, Span, SpanContext, ambient};
 /// A marker that is current on its thread, and ends when dropped. [`task!`](crate::task!) makes one.
 ///
 /// It is not `Send`, so the compiler stops it from crossing an `await` in a spawned task, where it
-/// would take in other requests' work. Use a [`Span`](crate::Span) there.
+/// would become the parent of other requests' work. Use a [`Span`](crate::Span) there.
 ///
 /// ```compile_fail,E0277
 /// # kernspan::domain!(OPS = "llm::op");
@@ -30,7 +30,7 @@ pub struct Task {
     thread: PhantomData<*const ()>,
 }
 
-/// What `task!` gives while tracing is off.
+/// What `task!` returns while tracing is off.
 pub const OFF: Task = Task { token: Token::NONE, mirror: None, thread: PhantomData };
 
 /// What `task!` calls while tracing is on.
@@ -150,20 +150,20 @@ pub fn untie(mut task: Task, domain: &Domain, name: Name<'_>) -> Span {
 }
 
 impl Task {
-    /// Adds a field, or replaces the one of this key.
+    /// Adds a field, or replaces the one with this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {
         self.annotate(Annotation::Fields(&[field(key, &value)]));
     }
 
-    /// Gives the marker an error status.
+    /// Sets the span's status to error.
     pub fn fail(&self, error: impl Display) {
         if self.token != Token::NONE || self.mirror.is_some() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }
     }
 
-    /// Its identity, to pass on. `None` while nothing is recorded. A marker that is switched off
-    /// gives the current span's.
+    /// Its context, for propagation. `None` while nothing is recorded. If its domain is disabled,
+    /// this is the context of the current span.
     pub fn context(&self) -> Option<SpanContext> {
         match self.token {
             Token::NONE => process::is_recording().then(SpanContext::current)?,
@@ -178,7 +178,7 @@ impl Task {
 
     pub(crate) fn annotate_record(&self, annotation: Annotation<'_>) {
         if self.token != Token::NONE {
-            writer::annotate(Pick::Token(self.token), annotation);
+            writer::annotate(Selector::Token(self.token), annotation);
         }
     }
 }

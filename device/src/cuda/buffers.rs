@@ -1,4 +1,4 @@
-//! The buffers that we lend to CUPTI.
+//! The pool of buffers into which CUPTI writes its activity records.
 
 use std::ffi::c_void;
 use std::ptr;

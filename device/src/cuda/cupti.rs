@@ -159,7 +159,7 @@ impl Cupti {
         }
     }
 
-    /// Gives the last failure, if any.
+    /// Returns the last failure, if any.
     fn switch_calls(&self, on: bool) -> Status {
         // SAFETY: these take no pointers.
         let switch = |api: &Api| unsafe {

@@ -1,7 +1,7 @@
 //! Finds the libcupti that the program has loaded, or would load.
 //!
-//! A process has room for one library of each name, so if we came first with another, we would
-//! force it on the program.
+//! The dynamic loader loads only one library of each name. If we loaded a different version first,
+//! the program would get ours.
 
 use std::env;
 use std::ffi::CString;

@@ -1,5 +1,5 @@
-//! The thread that has CUPTI hand over its records. Others ask it and wait with a deadline, so a
-//! flush that hangs cannot hang the program.
+//! The thread that flushes CUPTI's buffers. Other threads send it requests and wait with a
+//! deadline, so a flush that hangs cannot hang the program.
 
 use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, Sender};

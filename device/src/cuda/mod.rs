@@ -111,7 +111,8 @@ fn check_cupti() -> Result<String, String> {
     Ok(cupti.library.path().unwrap_or_default().display().to_string())
 }
 
-/// Gives each replay of a graph one span, unless [`GRAPHS_VARIABLE`] is set or it is too late.
+/// Asks for one span for each replay of a graph, unless [`GRAPHS_VARIABLE`] is set or CUDA has
+/// started.
 pub fn prefer_replays() {
     if !driver::is_initialised() {
         os::add_variable(GRAPHS_VARIABLE, "replays");

@@ -1,4 +1,4 @@
-//! The buffers that we lend to PTI.
+//! The buffers into which PTI writes its records.
 //!
 //! `ptiFlushAllViews` races with launches, and can crash. So a buffer holds one record, which makes
 //! PTI hand it back at once, and we never flush.

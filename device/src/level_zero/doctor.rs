@@ -1,4 +1,4 @@
-//! For `kernspan doctor`, which alone may start Level Zero. Each gives what it found, or the cure.
+//! The checks of `kernspan doctor`, which unlike the collector may initialise Level Zero.
 
 use kernspan_probe::dynamic::Library;
 use level_zero_sys::ze;

@@ -1,4 +1,4 @@
-//! Shows PTI only GPUs, and the calls that concern them.
+//! Hides from PTI every device that is not a GPU, and the calls that concern it.
 //!
 //! PTI has no setting for this. So while it starts, some of its imports are pointed at us: those with
 //! which it initialises Level Zero and lists the drivers, and `dlsym`, with which it finds the

@@ -80,7 +80,7 @@ impl Vendor for LevelZero {
 
     fn drain(deadline: Instant) {
         if status::is_running() {
-            watchdog::look_once();
+            watchdog::check_once();
             buffers::wait_for_filled(deadline);
             launches::give_up_on_unreported();
         } else if let Ok(mut unhooked) = UNHOOKED.try_lock()

@@ -1,8 +1,8 @@
-//! What we know of the program's handles: which are foreign, and which lists are empty.
+//! Tracks the program's Level Zero handles: which are foreign, and which command lists are empty.
 //!
-//! A device is foreign unless it is a GPU that PTI has been told of, and so is all that is made on
-//! it. PTI aborts when it meets a device that it does not know, and adds commands for a GPU to the
-//! lists of one that it does.
+//! A *foreign* device is any but a GPU that PTI knows, such as an NPU. All that is created on it is
+//! foreign too. PTI must not see those: it aborts on a device that it does not know, and adds GPU
+//! commands to the lists of one that it does.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -79,7 +79,7 @@ pub(super) fn set_gpus(devices: Vec<usize>) {
     GPUS.get_or_init(|| devices);
 }
 
-/// Says so, the first time that one is.
+/// Warns about the first foreign device.
 pub(super) fn is_foreign_device(device: usize) -> bool {
     if GPUS.get().is_some_and(|gpus| gpus.contains(&device)) {
         return false;

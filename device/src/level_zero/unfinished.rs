@@ -1,4 +1,5 @@
-//! The lists and queues that may have work running. Level Zero has no older way to wait for them all.
+//! The command lists and queues that may have work running. Older versions of Level Zero have no
+//! call that waits for a whole device.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, RwLock};

@@ -32,7 +32,7 @@ pub(super) fn start(loader: Loader) {
     *lock(&WATCHED) = Some(loader);
     os::at_exit(stop_at_exit);
     let _ = os::spawn("kernspan-ze", || {
-        while look() {
+        while check() {
             std::thread::sleep(INTERVAL);
         }
     });
@@ -50,15 +50,15 @@ extern "C" fn stop_at_exit() {
     }
 }
 
-/// Looks from a new thread: the layer ignores one that is exiting.
-pub(super) fn look_once() {
+/// Checks from a new thread: the layer ignores one that is exiting.
+pub(super) fn check_once() {
     if lock(&WATCHED).is_some() {
-        let _ = os::spawn("kernspan-ze", look).map(|thread| thread.join());
+        let _ = os::spawn("kernspan-ze", check).map(|thread| thread.join());
     }
 }
 
 /// Makes a harmless call, and sees whether its hook runs. False if there is no more to watch.
-fn look() -> bool {
+fn check() -> bool {
     let mut watched = lock(&WATCHED);
     let Some(loader) = watched.filter(|_| status::is_running() || !super::STARTED.is_completed())
     else {

@@ -1,11 +1,11 @@
-//! NVTX in: ranges become spans, and marks events.
+//! Collects the program's NVTX calls: ranges become spans, and marks become events.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
 use kernspan_cuda_sys::nvtx_payload::{self as ext, Data, EnumAttr, ModuleInfo, SchemaAttr};
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Pick};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Selector};
 use kernspan_probe::{
     Loss, Name, NameSite, TextMap, contain_panic, dynamic, number_key, process, switch,
 };
@@ -219,7 +219,7 @@ unsafe extern "C" fn with_payloads<C: Call>(
 }
 
 unsafe extern "C" fn pop_with_payloads(domain: Domain, data: *const Data, count: usize) -> c_int {
-    let range = Pick::Keyed(Kind::NvtxRange, key(domain));
+    let range = Selector::Keyed(Kind::NvtxRange, key(domain));
     contain_panic(|| {
         // SAFETY: NVTX takes such a list.
         let payloads = unsafe { Payloads::new(data, count) };
@@ -276,7 +276,7 @@ extern "C" fn pop() -> c_int {
 extern "C" fn pop_in_domain(domain: Domain) -> c_int {
     contain_panic(|| {
         // Also between sessions: a range that outlasts one must still leave the stack.
-        if !writer::end(Pick::Keyed(Kind::NvtxRange, key(domain))) {
+        if !writer::end(Selector::Keyed(Kind::NvtxRange, key(domain))) {
             writer::count_loss(Loss::Unmatched, 1);
         }
     });

@@ -1,4 +1,4 @@
-//! NVTX out: markers go to the tool that the environment names, as NVTX's headers would send them.
+//! Emits markers as NVTX ranges, to the tool that the environment names, such as Nsight.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;

@@ -1,6 +1,6 @@
-//! Holds the events of commands, and records each once it is complete.
+//! Retains the event of each command, and records its times once it is complete.
 //!
-//! A thread asks for them. Callbacks would make some drivers flush at every command.
+//! A thread polls the events. Completion callbacks would make some drivers flush at every command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -23,7 +23,7 @@ use crate::fork::Process;
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A blocking call may return just before its event is marked complete.
 const GRACE: Duration = Duration::from_millis(20);
-const MAX_HELD: usize = 1 << 18;
+const MAX_RETAINED: usize = 1 << 18;
 /// A launch is dated this far into its call, well clear of the start of the marker around it.
 const INTO_CALL_NS: u64 = 1_000;
 
@@ -42,12 +42,12 @@ unsafe impl Send for Event {}
 
 impl Event {
     fn new(handle: Handle) -> Self {
-        HELD.fetch_add(1, Ordering::Relaxed);
+        RETAINED.fetch_add(1, Ordering::Relaxed);
         Self(handle)
     }
 
     /// Also if it has failed.
-    fn is_over(&self) -> bool {
+    fn is_finished(&self) -> bool {
         let key = cl::EVENT_COMMAND_EXECUTION_STATUS;
         // SAFETY: we hold the event, and the key has this type.
         unsafe { next::info::<i32>(slot::clGetEventInfo, self.0, key) }
@@ -68,7 +68,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        HELD.fetch_sub(1, Ordering::Relaxed);
+        RETAINED.fetch_sub(1, Ordering::Relaxed);
         // SAFETY: the slot has this type, and the reference is ours.
         unsafe { next::function::<cl::ChangeCount>(slot::clReleaseEvent)(self.0) };
     }
@@ -84,7 +84,7 @@ static COLLECTOR: Mutex<Collector> =
     Mutex::new(Collector { unfinished: Vec::new(), offsets: BTreeMap::new() });
 /// Apart from the rest, so that a launch never waits for a collection.
 static NEW: Mutex<Vec<Command>> = Mutex::new(Vec::new());
-static HELD: AtomicUsize = AtomicUsize::new(0);
+static RETAINED: AtomicUsize = AtomicUsize::new(0);
 /// The process that has the thread.
 static STARTED: OnceLock<Process> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -100,7 +100,7 @@ pub(super) fn is_open() -> bool {
 pub(super) unsafe fn add(event: Handle, queue: Arc<Queue>, call: DeviceCall, work: Work) {
     STARTED.get_or_init(start);
     let event = Event::new(event);
-    if HELD.load(Ordering::Relaxed) > MAX_HELD {
+    if RETAINED.load(Ordering::Relaxed) > MAX_RETAINED {
         return writer::count_loss(Loss::Vendor, 1);
     }
     lock(&NEW).push(Command { event, queue, call, work });
@@ -158,9 +158,9 @@ pub(super) fn collect_if_idle() {
 pub(super) fn while_paused<R>(event: Handle, work: impl FnOnce(bool) -> R) -> R {
     let collector = pause(exit_deadline());
     let has = |commands: &[Command]| commands.iter().any(|command| command.event.0 == event);
-    let is_held =
+    let is_retained =
         collector.as_ref().is_some_and(|collector| has(&collector.unfinished) || has(&lock(&NEW)));
-    work(is_held)
+    work(is_retained)
 }
 
 /// Records what is complete, and counts the rest as lost.
@@ -191,15 +191,15 @@ impl Collector {
     fn collect(&mut self) {
         self.unfinished.append(&mut lock(&NEW));
         let mut busy_streams = BTreeSet::new();
-        let is_over = |Command { event, queue, .. }: &mut Command| {
-            let is_over = !busy_streams.contains(&queue.stream) && event.is_over();
-            if !is_over && queue.is_in_order {
+        let is_finished = |Command { event, queue, .. }: &mut Command| {
+            let is_finished = !busy_streams.contains(&queue.stream) && event.is_finished();
+            if !is_finished && queue.is_in_order {
                 busy_streams.insert(queue.stream);
             }
-            is_over
+            is_finished
         };
         let (mut timed, mut failed) = (Vec::new(), 0);
-        for command in self.unfinished.extract_if(.., is_over) {
+        for command in self.unfinished.extract_if(.., is_finished) {
             let Some([queued, start, end]) = command.event.times() else {
                 failed += 1;
                 continue;

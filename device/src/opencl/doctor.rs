@@ -1,4 +1,4 @@
-//! For `kernspan doctor`.
+//! The check of `kernspan doctor`.
 
 use std::ptr;
 

@@ -73,7 +73,7 @@ unsafe fn enqueue<R: Outcome>(
 }
 
 /// Defines a hook. Its parameters are the queue, those that are listed, the events to wait for, the
-/// event to give, and any after the semicolon. `$below` gives the address that it passes them to.
+/// event to give, and any after the semicolon. `$below` returns the address that it passes them to.
 macro_rules! hook {
     (
         $name:ident($($argument:ident: $type:ty),* $(; $last:ident)?) -> $result:ty,

@@ -65,15 +65,15 @@ unsafe extern "C" fn clGetEventInfo(
             let call = begin(&FUNCTION, CallRole::Poll);
             let status = ask();
             // SAFETY: on success the driver has written an integer. Those below zero are failures.
-            let is_over =
+            let is_finished =
                 status != cl::SUCCESS || unsafe { answer.read_unaligned() } <= cl::COMPLETE;
-            contain_panic(|| call.map(|call| FUNCTION.end_poll(call, is_over)));
+            contain_panic(|| call.map(|call| FUNCTION.end_poll(call, is_finished)));
             status
         }
         cl::EVENT_REFERENCE_COUNT if !value.is_null() => {
-            collector::while_paused(event, |is_held| {
+            collector::while_paused(event, |is_retained| {
                 let status = ask();
-                if status == cl::SUCCESS && is_held {
+                if status == cl::SUCCESS && is_retained {
                     // SAFETY: the driver has written an integer.
                     unsafe { answer.write_unaligned(answer.read_unaligned() - 1) };
                 }

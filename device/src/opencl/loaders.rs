@@ -1,4 +1,4 @@
-//! Says so when an OpenCL loader runs without our layer.
+//! Warns when an OpenCL loader runs without our layer.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -15,13 +15,13 @@ use crate::common::warn_host_only;
 /// Names the layers that a loader loads when it starts, with colons between them.
 pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 
-/// Whether the line has been said, or is another's to say.
-static SETTLED: AtomicBool = AtomicBool::new(false);
+/// Whether the warning has been printed.
+static WARNED: AtomicBool = AtomicBool::new(false);
 
 /// The path of the library that holds `address`.
 fn library_of(address: usize) -> Option<CString> {
     let name = describe_address(address as _).dli_fname;
-    // SAFETY: the loader gives null or a C string.
+    // SAFETY: the loader returns null or a C string.
     unsafe { name.as_ref().map(|name| CStr::from_ptr(name).to_owned()) }
 }
 
@@ -60,8 +60,8 @@ fn obstacle(loader: &CStr) -> Option<String> {
     lacks_layers(path(loader)).or_else(|| (!is_named).then(is_missing))
 }
 
-fn say(reason: &str) {
-    if !SETTLED.swap(true, Ordering::Relaxed) {
+fn warn_once(reason: &str) {
+    if !WARNED.swap(true, Ordering::Relaxed) {
         warn_host_only(DeviceApi::OpenCl, reason);
     }
 }
@@ -71,14 +71,14 @@ pub fn loader_starts(address: usize) {
     if process::is_recording()
         && let Some(reason) = library_of(address).and_then(|loader| obstacle(&loader))
     {
-        say(&reason);
+        warn_once(&reason);
     }
 }
 
 /// For `init()`, which cannot see a loader start, and so looks before and after.
 pub(super) fn report_missed_start() {
     if next::is_set()
-        || SETTLED.load(Ordering::Relaxed)
+        || WARNED.load(Ordering::Relaxed)
         || os::variable(process::ENGINE_VARIABLE).is_some()
     {
         return;
@@ -96,6 +96,6 @@ pub(super) fn report_missed_start() {
     if let Some(loader) = all().next().filter(|_| got_patch::loaded_names().any(is_vendor)) {
         let too_early =
             "OpenCL started before kernspan::init(); call that first, or use `kernspan run`";
-        say(obstacle(&loader).as_deref().unwrap_or(too_early));
+        warn_once(obstacle(&loader).as_deref().unwrap_or(too_early));
     }
 }

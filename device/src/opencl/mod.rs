@@ -1,7 +1,7 @@
 //! OpenCL, as a layer of its loader.
 //!
-//! Every queue gets profiling and every command an event, of which the program sees neither. A
-//! thread of ours reads the events' times once they are complete.
+//! The layer turns profiling on for every queue and requests an event for every command, and hides
+//! both from the program. A thread of ours reads each event's times once it is complete.
 
 mod clock;
 mod collector;

@@ -1,4 +1,4 @@
-//! The functions beneath our layer.
+//! The dispatch table beneath our layer, to which it passes calls on.
 //!
 //! Those of the first loader serve all others too: they only pass a call on to its object's vendor.
 

@@ -34,17 +34,18 @@ pub(super) fn extension(name: &CStr) -> Option<usize> {
         .then_some(clCreateCommandQueueWithPropertiesKHR as *const () as usize)
 }
 
-/// Makes a queue with profiling added, if `disguise` is given and that works, and else as asked.
+/// Makes a queue with profiling added, if `original_properties` is given and that works, and else as asked.
 ///
 /// # Safety
 ///
 /// `create` must give null or a queue.
-unsafe fn create(disguise: Option<Vec<u64>>, create: impl Fn(bool) -> Handle) -> Handle {
-    let profiled = disguise.as_ref().map(|_| create(true)).filter(|queue| !queue.is_null());
+unsafe fn create(original_properties: Option<Vec<u64>>, create: impl Fn(bool) -> Handle) -> Handle {
+    let profiled =
+        original_properties.as_ref().map(|_| create(true)).filter(|queue| !queue.is_null());
     let queue = profiled.unwrap_or_else(|| create(false));
     if !queue.is_null() {
         // SAFETY: the queue has just been made.
-        contain_panic(|| unsafe { Queue::add(queue, profiled.and(disguise)) });
+        contain_panic(|| unsafe { Queue::add(queue, profiled.and(original_properties)) });
     }
     queue
 }
@@ -143,8 +144,8 @@ unsafe extern "C" fn clReleaseCommandQueue(queue: Handle) -> Status {
     unsafe { next::function::<cl::ChangeCount>(slot::clReleaseCommandQueue)(queue) }
 }
 
-fn disguised(queue: Handle) -> Option<Arc<Queue>> {
-    contain_panic(|| Queue::known(queue).filter(|queue| queue.disguise.is_some()))
+fn with_hidden_profiling(queue: Handle) -> Option<Arc<Queue>> {
+    contain_panic(|| Queue::known(queue).filter(|queue| queue.original_properties.is_some()))
 }
 
 unsafe extern "C" fn clGetCommandQueueInfo(
@@ -159,7 +160,8 @@ unsafe extern "C" fn clGetCommandQueueInfo(
     unsafe {
         let below = next::function::<cl::GetInfo>(slot::clGetCommandQueueInfo);
         if key == cl::QUEUE_PROPERTIES_ARRAY
-            && let Some(given) = disguised(queue).and_then(|queue| queue.disguise.clone())
+            && let Some(given) =
+                with_hidden_profiling(queue).and_then(|queue| queue.original_properties.clone())
             && below(queue, key, 0, ptr::null_mut(), &mut 0) == cl::SUCCESS
         {
             return super::answer(&given, room, value, size);
@@ -167,7 +169,7 @@ unsafe extern "C" fn clGetCommandQueueInfo(
         let status = below(queue, key, room, value, size);
         if (key, status) == (cl::QUEUE_PROPERTIES, cl::SUCCESS)
             && !value.is_null()
-            && disguised(queue).is_some()
+            && with_hidden_profiling(queue).is_some()
         {
             let flags = value.cast::<u64>();
             flags.write_unaligned(flags.read_unaligned() & !cl::QUEUE_PROFILING_ENABLE);
@@ -185,7 +187,9 @@ unsafe extern "C" fn clGetEventProfilingInfo(
 ) -> Status {
     // SAFETY: the slots and the key have these types, and these are the program's own arguments.
     unsafe {
-        match next::info(slot::clGetEventInfo, event, cl::EVENT_COMMAND_QUEUE).and_then(disguised) {
+        match next::info(slot::clGetEventInfo, event, cl::EVENT_COMMAND_QUEUE)
+            .and_then(with_hidden_profiling)
+        {
             Some(_) => cl::PROFILING_INFO_NOT_AVAILABLE,
             None => next::function::<cl::GetInfo>(slot::clGetEventProfilingInfo)(
                 event, key, room, value, size,

@@ -24,7 +24,7 @@ pub(super) struct Queue {
     pub device_names: [u32; 2],
     pub is_in_order: bool,
     /// If profiling is on only for us, the list of properties that the program gave.
-    pub disguise: Option<Vec<u64>>,
+    pub original_properties: Option<Vec<u64>>,
     platform: usize,
     context_handle: usize,
     extensions: Mutex<Vec<(&'static CStr, usize)>>,
@@ -60,7 +60,7 @@ impl Queue {
     /// # Safety
     ///
     /// As for [`of`](Self::of).
-    pub unsafe fn add(handle: Handle, disguise: Option<Vec<u64>>) -> Option<Arc<Self>> {
+    pub unsafe fn add(handle: Handle, original_properties: Option<Vec<u64>>) -> Option<Arc<Self>> {
         // SAFETY: the keys have these types, and the device is the queue's.
         let (context, device, properties, platform) = unsafe {
             let device =
@@ -85,7 +85,7 @@ impl Queue {
             device: registry.devices.number(device.addr()),
             device_names,
             is_in_order: properties & cl::QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0,
-            disguise,
+            original_properties,
             platform: platform.expose_provenance(),
             context_handle: context.expose_provenance(),
             extensions: Mutex::default(),

@@ -1,4 +1,5 @@
-//! Counters' samples, gathered into spans so that they travel as everything else does.
+//! Counter samples. They are batched as the events of a span, so that every processor and sink can
+//! carry them.
 
 use kernspan_probe::{Seed, SpanContext};
 use rustc_hash::FxHashMap;
@@ -34,7 +35,7 @@ impl Counters {
 
     pub fn add(&mut self, counter: [Text; 2], ns: u64, sample: (u64, Value), output: &mut Output) {
         if self.batches.len() >= MAX_COUNTERS {
-            self.settle(u64::MAX, output);
+            self.advance_watermark(u64::MAX, output);
         }
         let new = || Batch { first_ns: ns, samples: Vec::new() };
         let batch = self.batches.entry(counter.clone()).or_insert_with(new);
@@ -47,7 +48,7 @@ impl Counters {
     }
 
     /// Finishes the batches that have waited long enough by `now_ns`.
-    pub fn settle(&mut self, now_ns: u64, output: &mut Output) {
+    pub fn advance_watermark(&mut self, now_ns: u64, output: &mut Output) {
         let is_due =
             |_: &_, batch: &mut Batch| now_ns >= batch.first_ns.saturating_add(MAX_WAIT_NS);
         for (counter, batch) in self.batches.extract_if(is_due).collect::<Vec<_>>() {

@@ -1,36 +1,37 @@
-//! Which span was current on a thread, and when.
+//! A thread's history: which span was current on it, and when. Device work is reported late, and
+//! its parent is looked up here by the time of its launch.
 
 use std::collections::VecDeque;
 
 use kernspan_probe::SpanContext;
 
-/// What a launch at some time belongs to.
+/// The span that was current at some time, and so owns what was launched then.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Owner {
     Span(SpanContext),
     /// No span was current.
     Nobody,
-    /// Markers were lost then, or the time has been forgotten.
+    /// Markers were dropped then, or that part of the history has been evicted.
     Unknown,
 }
 
-/// Holds only stretches that are over, so it can be switched on at any time: the thread's stack
+/// Holds only intervals that are over, so it can be switched on at any time: the thread's stack
 /// knows the present.
 #[derive(Default)]
 pub(super) struct History {
-    /// The end of each stretch, and its owner.
-    stretches: VecDeque<(u64, Owner)>,
+    /// The end of each interval, and its owner.
+    intervals: VecDeque<(u64, Owner)>,
     known_from: u64,
 }
 
 impl History {
     pub fn len(&self) -> usize {
-        self.stretches.len()
+        self.intervals.len()
     }
 
     #[inline]
-    pub fn end_stretch(&mut self, ns: u64, owner: Owner) {
-        self.stretches.push_back((ns, owner));
+    pub fn end_interval(&mut self, ns: u64, owner: Owner) {
+        self.intervals.push_back((ns, owner));
     }
 
     /// For a change that is not to be remembered.
@@ -39,22 +40,22 @@ impl History {
         self.known_from = ns;
     }
 
-    /// `None` if `ns` lies in the present stretch.
+    /// `None` if `ns` lies in the present interval.
     pub fn owner_at(&self, ns: u64) -> Option<Owner> {
         if ns < self.known_from {
             return Some(Owner::Unknown);
         }
-        let index = self.stretches.partition_point(|(end, _)| *end <= ns);
-        self.stretches.get(index).map(|(_, owner)| *owner)
+        let index = self.intervals.partition_point(|(end, _)| *end <= ns);
+        self.intervals.get(index).map(|(_, owner)| *owner)
     }
 
-    pub fn forget_before(&mut self, ns: u64) {
-        let old = self.stretches.partition_point(|(end, _)| *end < ns);
-        if let Some((end, _)) = self.stretches.drain(..old).next_back() {
+    pub fn evict_before(&mut self, ns: u64) {
+        let old = self.intervals.partition_point(|(end, _)| *end < ns);
+        if let Some((end, _)) = self.intervals.drain(..old).next_back() {
             self.known_from = self.known_from.max(end);
         }
-        if self.stretches.capacity() > 4 * self.stretches.len() {
-            self.stretches.shrink_to(2 * self.stretches.len());
+        if self.intervals.capacity() > 4 * self.intervals.len() {
+            self.intervals.shrink_to(2 * self.intervals.len());
         }
     }
 }
@@ -68,13 +69,13 @@ mod tests {
         let span = |id| Owner::Span(SpanContext::new(1, id, true));
         let mut history = History::default();
         history.skip_to(5);
-        history.end_stretch(10, span(1));
-        history.end_stretch(20, Owner::Nobody);
-        history.end_stretch(30, span(2));
+        history.end_interval(10, span(1));
+        history.end_interval(20, Owner::Nobody);
+        history.end_interval(30, span(2));
         let owners = |history: &History| [4, 5, 10, 29, 30].map(|ns| history.owner_at(ns));
         let (unknown, nobody) = (Some(Owner::Unknown), Some(Owner::Nobody));
         assert_eq!(owners(&history), [unknown, Some(span(1)), nobody, Some(span(2)), None]);
-        history.forget_before(25);
+        history.evict_before(25);
         assert_eq!(owners(&history), [unknown, unknown, unknown, Some(span(2)), None]);
     }
 }

@@ -1,16 +1,20 @@
 //! Builds the spans of one process from its records.
+//!
+//! Threads are read one after another, so records of different threads arrive out of order.
+//! Whatever involves two threads, such as finding the parent of a kernel, waits for the
+//! *watermark*: the time before which the records of all threads have arrived.
 
+mod batch_proxies;
 mod counters;
 mod device;
 mod history;
 mod opened;
 mod partial;
-mod stand_ins;
 mod thread;
 mod trace_states;
 
 use kernspan_probe::clock::monotonic_ns;
-use kernspan_probe::reader::{Beginning, Garbled, Leaf, Reader, Record, Records, Run, Subject};
+use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
 use kernspan_probe::writer::Keyed;
 use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
 
@@ -25,7 +29,7 @@ pub(crate) use partial::Output;
 use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
 
-/// How many records of a kind may wait for other threads to be read.
+/// How many records of one kind may wait for the watermark.
 const MAX_WAITING: usize = 250_000;
 
 pub(crate) struct Assembler {
@@ -91,7 +95,7 @@ impl Assembler {
         if self.output.trace_states.is_full() {
             let opened = self.opened.spans().flat_map(Partial::state_ids);
             let open = self.threads.state_ids().chain(opened);
-            self.output.trace_states.age(open.chain(self.inherited.map(|it| it.state_id)));
+            self.output.trace_states.evict_unused(open.chain(self.inherited.map(|it| it.state_id)));
         }
     }
 
@@ -100,7 +104,7 @@ impl Assembler {
         thread: &mut Thread,
         records: &mut Records<'_>,
         timeline: &Timeline,
-    ) -> Result<(), Garbled> {
+    ) -> Result<(), Malformed> {
         let scale = timeline.scale(self.uses_tsc).until(self.devices.now_ns);
         while !records.is_empty() && !self.output.has_batch() {
             let (ticks, record) = records.record()?;
@@ -108,7 +112,7 @@ impl Assembler {
             match record {
                 Record::Begin(beginning) => {
                     if thread.depth() >= MAX_DEPTH {
-                        return Err(Garbled);
+                        return Err(Malformed);
                     }
                     let ns = thread.before_change(ns);
                     let parent = beginning.parent.as_ref().or(thread.current());
@@ -129,37 +133,37 @@ impl Assembler {
                 }
                 Record::End(above) => {
                     let ns = thread.before_change(ns);
-                    if let Frame::Span(partial) = thread.remove(above).ok_or(Garbled)? {
+                    if let Frame::Span(partial) = thread.remove(above).ok_or(Malformed)? {
                         let ns = timeline.end_with_drift(partial.start_ns, ns);
                         self.output.end(partial, ns);
                     }
                 }
                 Record::Cut(above) => {
                     let ns = thread.before_change(ns);
-                    if let Frame::Span(partial) = thread.remove(above).ok_or(Garbled)? {
+                    if let Frame::Span(partial) = thread.remove(above).ok_or(Malformed)? {
                         self.output.end_unfinished(partial, ns);
                     }
                 }
                 Record::Untie(above) => {
                     thread.before_change(ns);
-                    if let Frame::Span(mut partial) = thread.remove(above).ok_or(Garbled)? {
+                    if let Frame::Span(mut partial) = thread.remove(above).ok_or(Malformed)? {
                         let attribute = (keys::ASYNC.into(), Value::Bool(true));
                         partial.span.attributes.push(attribute);
                         self.opened.open(partial, &mut self.output);
                     }
                 }
                 Record::Rename(name, former_key) => {
-                    let partial = thread.span_mut(0).ok_or(Garbled)?;
+                    let partial = thread.span_mut(0).ok_or(Malformed)?;
                     partial.rename(self.names.text(name), self.names.by_id(former_key));
                 }
-                Record::State(id, text) => self.output.trace_states.learn(id, text),
+                Record::State(id, text) => self.output.trace_states.remember(id, text),
                 Record::Thread(name) => thread.name = Some(self.names.text(name)),
                 Record::Sample(domain, name) => {
                     let mut fields = Vec::new();
                     self.read_fields(records, &mut fields)?;
-                    let value = match fields.pop().ok_or(Garbled)?.1 {
+                    let value = match fields.pop().ok_or(Malformed)?.1 {
                         // An integer that OTLP cannot hold.
-                        Value::Text(digits) => Value::Float(digits.parse().map_err(|_| Garbled)?),
+                        Value::Text(digits) => Value::Float(digits.parse().map_err(|_| Malformed)?),
                         number => number,
                     };
                     let counter = [domain, name].map(|name| self.names.text(name));
@@ -167,7 +171,7 @@ impl Assembler {
                 }
                 Record::Enter(context) => {
                     if thread.depth() >= MAX_DEPTH {
-                        return Err(Garbled);
+                        return Err(Malformed);
                     }
                     thread.before_change(ns);
                     thread.push(Frame::Entered(context));
@@ -187,7 +191,7 @@ impl Assembler {
                     self.last_ns = self.last_ns.max(ns);
                 }
                 Record::Annotate(Subject::Frame(above)) => {
-                    let partial = thread.span_mut(above).ok_or(Garbled)?;
+                    let partial = thread.span_mut(above).ok_or(Malformed)?;
                     self.read_fields(records, &mut partial.span.attributes)?;
                 }
                 Record::Annotate(subject)
@@ -211,7 +215,7 @@ impl Assembler {
                         Subject::Frame(above) => {
                             // Only an event has a time.
                             let ns = thread.advance_to(if ticks == 0 { 0 } else { ns });
-                            let partial = thread.span_mut(above).ok_or(Garbled)?;
+                            let partial = thread.span_mut(above).ok_or(Malformed)?;
                             partial.apply(change, ns, &mut self.output.counts);
                         }
                         Subject::Opened(span) => {
@@ -227,17 +231,17 @@ impl Assembler {
                     thread.in_gap = record == Record::Gap;
                 }
                 Record::Work(work, name) => {
-                    self.devices.hold_work(work, name, &self.names, &mut self.output.counts)
+                    self.devices.add_work(work, name, &self.names, &mut self.output.counts)
                 }
                 Record::Call(call, name) => {
-                    self.devices.hold_call(call, self.names.text(name), &mut self.output.counts)
+                    self.devices.add_call(call, self.names.text(name), &mut self.output.counts)
                 }
             }
         }
         Ok(())
     }
 
-    /// Takes the operators that follow one another, with what they share worked out once.
+    /// A fast path for consecutive spans with no children or fields, such as operators.
     #[inline(never)]
     fn read_leaves(
         &mut self,
@@ -271,12 +275,12 @@ impl Assembler {
 
     fn open(
         &mut self,
-        (beginning, keyed): (Beginning<'_>, Option<Keyed>),
+        (beginning, keyed): (SpanStart<'_>, Option<Keyed>),
         [ticks, ns]: [u64; 2],
         thread: &Thread,
         records: &mut Records<'_>,
         timeline: &Timeline,
-    ) -> Result<(), Garbled> {
+    ) -> Result<(), Malformed> {
         let start_ns = keyed.map(|keyed| keyed.at_ns).filter(|at_ns| *at_ns != 0).unwrap_or(ns);
         let parent = beginning.parent.as_ref();
         let mut partial = self.begin(&beginning, parent, thread.id, start_ns, timeline);
@@ -295,7 +299,7 @@ impl Assembler {
     #[inline(always)]
     fn begin(
         &mut self,
-        beginning: &Beginning<'_>,
+        beginning: &SpanStart<'_>,
         parent: Option<&SpanContext>,
         thread: u32,
         ns: u64,
@@ -325,7 +329,7 @@ impl Assembler {
         &mut self,
         records: &mut Records<'_>,
         attributes: &mut Vec<Attribute>,
-    ) -> Result<(), Garbled> {
+    ) -> Result<(), Malformed> {
         while records.has_field() {
             if !self.names.read_field(records, attributes)? {
                 self.output.counts[Blemish::Detail] += 1;
@@ -340,27 +344,32 @@ impl Assembler {
 
     /// Finishes the counters' batches, however small.
     pub fn flush_counters(&mut self) {
-        self.counters.settle(u64::MAX, &mut self.output);
+        self.counters.advance_watermark(u64::MAX, &mut self.output);
     }
 
-    /// Does what had to wait until all threads had been read up to `complete_ns`.
-    pub fn settle(&mut self, complete_ns: u64, timeline: &Timeline, full: impl FnMut(&mut Output)) {
-        self.opened.settle(complete_ns, &mut self.threads, timeline, &mut self.output);
-        self.counters.settle(complete_ns, &mut self.output);
+    /// Does the work that was waiting for all threads to be read up to `watermark_ns`.
+    pub fn advance_watermark(
+        &mut self,
+        watermark_ns: u64,
+        timeline: &Timeline,
+        full: impl FnMut(&mut Output),
+    ) {
+        self.opened.advance_watermark(watermark_ns, &mut self.threads, timeline, &mut self.output);
+        self.counters.advance_watermark(watermark_ns, &mut self.output);
         let view = View {
-            complete_ns,
+            watermark_ns,
             serial: self.serial,
             threads: &self.threads,
             names: &self.names,
             timeline,
         };
-        self.devices.settle(&view, &mut self.output, full);
-        self.threads.forget_old_history(complete_ns);
+        self.devices.advance_watermark(&view, &mut self.output, full);
+        self.threads.evict_old_history(watermark_ns);
     }
 
     /// Ends what is still open, at `alive_at` or else at the last time known.
     pub fn finish(&mut self, alive_at: Option<u64>, timeline: &Timeline) {
-        self.settle(u64::MAX, timeline, |_| ());
+        self.advance_watermark(u64::MAX, timeline, |_| ());
         let end_ns = self.last_ns.max(alive_at.unwrap_or(0));
         self.threads.abandon_all(end_ns, &mut self.output);
         self.opened.abandon_all(end_ns, &mut self.output);

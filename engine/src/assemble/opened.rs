@@ -1,7 +1,7 @@
-//! Spans that are tied to no thread.
+//! Open spans that are tied to no thread, such as those of async code.
 //!
-//! Their records lie in the streams of any threads, which are read in no particular order. So all
-//! but the beginning waits until every stream has been read up to its time.
+//! Any thread may add to such a span or end it, and threads are read in no particular order. So
+//! every record but the span's start waits for the watermark.
 
 use kernspan_probe::reader::Key;
 use kernspan_probe::writer::Keyed;
@@ -69,16 +69,16 @@ impl OpenedSpans {
         self.waiting.push(Waiting { subject, ticks, ns, action: Action::End });
     }
 
-    pub fn settle(
+    pub fn advance_watermark(
         &mut self,
-        complete_ns: u64,
+        watermark_ns: u64,
         threads: &mut Threads,
         timeline: &Timeline,
         output: &mut Output,
     ) {
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|waiting| waiting.ticks);
-        let ready = waiting.iter().take_while(|waiting| waiting.ns < complete_ns).count();
+        let ready = waiting.iter().take_while(|waiting| waiting.ns < watermark_ns).count();
         // Only overwritten times could stay in the future for long enough to pile up.
         let ready = ready.max(waiting.len().saturating_sub(super::MAX_WAITING));
         for Waiting { subject, ns, action, .. } in waiting.drain(..ready) {
@@ -106,7 +106,7 @@ impl OpenedSpans {
         self.waiting = waiting;
     }
 
-    /// Keeps the keys in step with `action`, and gives the span that is left to change or end.
+    /// Keeps the keys in step with `action`, and returns the span that is left to change or end.
     fn look_up(&mut self, key: Key, action: &Action, output: &mut Output) -> Option<u64> {
         let spans = self.by_key.entry(key.keyed.key).or_default();
         let found = match *action {

@@ -1,8 +1,8 @@
-//! A span from its beginning to its end.
+//! Spans that have begun and not ended, and the buffer of those that have.
 
 use std::sync::Arc;
 
-use super::stand_ins;
+use super::batch_proxies;
 use super::trace_states::TraceStates;
 use crate::outlet::Outlet;
 use kernspan_model::Blemish;
@@ -169,16 +169,16 @@ impl Output {
         for link in &mut span.links {
             link.trace_state = self.trace_state(link.context.state_id);
         }
-        self.push_stand_ins(span);
+        self.push_batch_proxies(span);
     }
 
-    fn push_stand_ins(&mut self, step: &Span) {
+    fn push_batch_proxies(&mut self, step: &Span) {
         // One request may be in a batch twice, as with several samples for one prompt.
         let mut seen = rustc_hash::FxHashSet::default();
         for link in step.links.iter().filter(|link| link.is_because(MEMBER_LINK)) {
             if seen.insert(link.context) {
                 let mut span = self.blank();
-                stand_ins::fill(&mut span, step, link.context);
+                batch_proxies::fill(&mut span, step, link.context);
                 self.push(span);
             }
         }

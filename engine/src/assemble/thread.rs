@@ -1,4 +1,4 @@
-//! The engine's mirror of each thread's stack.
+//! The engine's copy of each thread's stack of current spans.
 
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,8 @@ use kernspan_model::{Text, Value, keys};
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;
-/// Stretches that cost too little to forget. A slow program's device records can be very late.
+/// A history of so many intervals is too small to be worth evicting. A slow program's device
+/// records can be very late.
 const SMALL_HISTORY: usize = 50_000;
 /// About 32 MiB, and twice that with the slack of the queues.
 const MAX_HISTORY: usize = 800_000;
@@ -69,7 +70,7 @@ impl Thread {
         }
     }
 
-    /// Gives `ns`, but never a time before the last: each pass converts ticks a little differently.
+    /// Returns `ns`, but never a time before the last: each pass converts ticks a little differently.
     #[inline(always)]
     pub fn advance_to(&mut self, ns: u64) -> u64 {
         self.last_ns = self.last_ns.max(ns);
@@ -79,20 +80,20 @@ impl Thread {
     /// Like [`advance_to`](Self::advance_to), when the current span is about to change.
     #[inline(always)]
     pub fn before_change(&mut self, ns: u64) -> u64 {
-        self.end_stretch(ns, Self::present_owner)
+        self.end_interval(ns, Self::present_owner)
     }
 
     /// The same, for the end of a span that was never pushed.
     #[inline(always)]
     pub fn before_leaving(&mut self, ns: u64, span: &SpanContext) -> u64 {
-        self.end_stretch(ns, |_| Owner::Span(*span))
+        self.end_interval(ns, |_| Owner::Span(*span))
     }
 
     #[inline(always)]
-    fn end_stretch(&mut self, ns: u64, owner: impl FnOnce(&Self) -> Owner) -> u64 {
+    fn end_interval(&mut self, ns: u64, owner: impl FnOnce(&Self) -> Owner) -> u64 {
         let ns = self.advance_to(ns);
         if self.keeps_history {
-            self.history.end_stretch(ns, owner(self));
+            self.history.end_interval(ns, owner(self));
         } else {
             self.history.skip_to(ns);
         }
@@ -121,7 +122,7 @@ impl Thread {
     }
 
     /// Takes a span off the stack for another thread, which ends it at `ns`.
-    fn give_up(&mut self, span: u64, ns: u64) -> Option<Partial> {
+    fn release(&mut self, span: u64, ns: u64) -> Option<Partial> {
         let began =
             |frame: &Frame| matches!(frame, Frame::Span(it) if it.span.context.span == span);
         let index = self.stack.iter().position(began)?;
@@ -134,10 +135,10 @@ impl Thread {
         }
     }
 
-    fn is_worth_keeping(&self, forgotten_until: &mut u64) -> bool {
+    fn is_worth_keeping(&self, evicted_until: &mut u64) -> bool {
         let keep = self.depth() > 0 || self.in_gap || self.history.len() > 0 || self.name.is_some();
         if !keep {
-            *forgotten_until = self.last_ns.max(*forgotten_until);
+            *evicted_until = self.last_ns.max(*evicted_until);
         }
         keep
     }
@@ -161,8 +162,8 @@ impl Thread {
 #[derive(Default)]
 pub(super) struct Threads {
     by_id: FxHashMap<u32, Thread>,
-    /// The end of the latest history of any thread that has been forgotten altogether.
-    forgotten_until: u64,
+    /// The latest time in the history of any thread that has been evicted altogether.
+    evicted_until: u64,
 }
 
 impl Threads {
@@ -170,21 +171,21 @@ impl Threads {
         let thread = self.by_id.remove(&id).unwrap_or_else(|| {
             // It may be a thread that we have forgotten.
             let mut thread = Thread::default();
-            thread.history.skip_to(self.forgotten_until);
+            thread.history.skip_to(self.evicted_until);
             thread
         });
         Thread { id, keeps_history, ..thread }
     }
 
     pub fn put_back(&mut self, thread: Thread, has_ended: bool) {
-        if !has_ended || thread.is_worth_keeping(&mut self.forgotten_until) {
+        if !has_ended || thread.is_worth_keeping(&mut self.evicted_until) {
             self.by_id.insert(thread.id, thread);
         }
     }
 
     /// Takes a span from the thread that it is tied to, since another one ends it at `ns`.
     pub fn untie(&mut self, span: u64, ns: u64) -> Option<Partial> {
-        let mut partial = self.by_id.values_mut().find_map(|thread| thread.give_up(span, ns))?;
+        let mut partial = self.by_id.values_mut().find_map(|thread| thread.release(span, ns))?;
         partial.span.attributes.push((keys::ASYNC.into(), Value::Bool(true)));
         Some(partial)
     }
@@ -192,19 +193,19 @@ impl Threads {
     pub fn owner(&self, thread: u32, ns: u64) -> Owner {
         match self.by_id.get(&thread) {
             Some(thread) => thread.history.owner_at(ns).unwrap_or_else(|| thread.present_owner()),
-            None if ns < self.forgotten_until => Owner::Unknown,
+            None if ns < self.evicted_until => Owner::Unknown,
             None => Owner::Nobody,
         }
     }
 
-    pub fn forget_old_history(&mut self, now_ns: u64) {
+    pub fn evict_old_history(&mut self, now_ns: u64) {
         let (mut limit, mut age) = (SMALL_HISTORY, HISTORY_NS);
         while self.by_id.values().map(|thread| thread.history.len()).sum::<usize>() > limit {
             // With no age left, even times that claim to be in the future go.
             let cutoff = if age == 0 { u64::MAX } else { now_ns.saturating_sub(age) };
             self.by_id.retain(|_, thread| {
-                thread.history.forget_before(cutoff);
-                thread.is_worth_keeping(&mut self.forgotten_until)
+                thread.history.evict_before(cutoff);
+                thread.is_worth_keeping(&mut self.evicted_until)
             });
             if age == 0 {
                 break;

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use kernspan_model::TraceState;
 
-/// Once so much has been added, the texts that were not used meanwhile are forgotten.
+/// After so many bytes have been added, the entries that were not used meanwhile are evicted.
 const GENERATION_BYTES: usize = 8 << 20;
 /// An entry in the table, and its two allocations.
 const OVERHEAD_BYTES: usize = 96;
@@ -17,7 +17,7 @@ pub(super) struct TraceStates {
 }
 
 impl TraceStates {
-    pub fn learn(&mut self, id: u32, text: &[u8]) {
+    pub fn remember(&mut self, id: u32, text: &[u8]) {
         if self.get(id).is_none_or(|known| known.as_bytes() != text) {
             self.insert(id, text.into());
         }
@@ -39,8 +39,9 @@ impl TraceStates {
         self.new_bytes >= GENERATION_BYTES
     }
 
-    /// Forgets those that have not been used since the last call, unless they are `still_open`.
-    pub fn age(&mut self, still_open: impl Iterator<Item = u32>) {
+    /// Evicts the entries that have not been used since the last call, unless they are
+    /// `still_open`.
+    pub fn evict_unused(&mut self, still_open: impl Iterator<Item = u32>) {
         still_open.for_each(|id| _ = self.get(id));
         self.old = std::mem::take(&mut self.new);
         self.new_bytes = 0;
@@ -55,10 +56,10 @@ mod tests {
     fn only_texts_that_are_open_used_or_recent_are_kept() {
         let mut states = TraceStates::default();
         for id in 1..20_000 {
-            states.learn(id, format!("a={id:04000}").as_bytes());
+            states.remember(id, format!("a={id:04000}").as_bytes());
             states.get(2);
             if states.is_full() {
-                states.age([1].into_iter());
+                states.evict_unused([1].into_iter());
             }
         }
         let kept = [1, 2, 3, 18_000].map(|id| states.get(id).is_some());

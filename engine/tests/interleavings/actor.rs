@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use fastrand::Rng;
-use kernspan_probe::writer::{self, Annotation, Keyed, Kind, Marker, OpenSpan, Pick, Token};
+use kernspan_probe::writer::{self, Annotation, Keyed, Kind, Marker, OpenSpan, Selector, Token};
 use kernspan_probe::{DeviceWork, Launch, MAX_DEPTH, Name, Value, clock, os};
 
 /// What is known of a span as it begins. Its place among all is its name.
@@ -83,7 +83,7 @@ fn with_marker<R>(number: usize, text: usize, call: impl FnOnce(&Marker<'_>) -> 
 fn begin(world: &mut World, text: usize) -> Frame {
     let number = world.note();
     let token = with_marker(number, text, |marker| writer::begin(marker, Kind::Guarded, 0));
-    world.begun[number].id = writer::context_of(Pick::Token(token)).map(|context| context.span);
+    world.begun[number].id = writer::context_of(Selector::Token(token)).map(|context| context.span);
     world.begun[number].has_ended = Some(false);
     (token, Some(number))
 }
@@ -119,7 +119,7 @@ fn call(world: &mut World, frames: &mut Vec<Frame>, random: &mut Rng) {
         (..790, Some(any), _) => world.open[any].annotate(Annotation::Fields(&fields)),
         (..830, _, Some(any)) => {
             let event = Annotation::Event(Name::inline(b"event"), &fields);
-            assert!(writer::annotate(Pick::Token(frames[any].0), event));
+            assert!(writer::annotate(Selector::Token(frames[any].0), event));
         }
         (..850, ..) => {
             let (number, keyed) = (world.note(), Keyed::new(random.u64(..4)));

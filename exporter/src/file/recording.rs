@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use kernspan_model::Resource;
-use kernspan_probe::os::Held;
+use kernspan_probe::os::GuardedFd;
 use kernspan_probe::warn;
 
 use super::FileFormat;
@@ -32,7 +32,7 @@ struct Part {
 }
 
 pub(super) struct Recording {
-    held: Held<File>,
+    held: GuardedFd<File>,
     /// Where the file belongs, with no links in it.
     path: PathBuf,
     format: FileFormat,
@@ -50,7 +50,7 @@ impl Recording {
     /// `file` is locked.
     pub fn new(path: &Path, file: File, format: FileFormat) -> io::Result<Self> {
         let (previous, current, rotated, removed) = Default::default();
-        let (held, path) = (Held::aside(file), path.canonicalize()?);
+        let (held, path) = (GuardedFd::renumbered(file), path.canonicalize()?);
         Ok(Self { held, path, format, previous, current, rotated, spans: 0, removed })
     }
 
@@ -108,7 +108,7 @@ impl Recording {
             // A forked child may still have the descriptor that holds the lock.
             if self.held.was(&file) {
                 let _ = file.try_lock();
-                self.held = Held::aside(file);
+                self.held = GuardedFd::renumbered(file);
             }
         }
         self.held.get().ok_or_else(|| io::ErrorKind::NotFound.into())
@@ -177,7 +177,7 @@ impl Recording {
         }
         let (path, file) = open::locked(&self.path)?;
         let _ = like.map(|old| file.set_permissions(old.permissions()));
-        (self.held, self.path) = (Held::aside(file), path);
+        (self.held, self.path) = (GuardedFd::renumbered(file), path);
         Ok(())
     }
 
@@ -267,7 +267,7 @@ impl Recording {
             let _ = (file.try_lock(), file.set_permissions(old.permissions()));
             let written = self.format.append(&file, page);
             if written.is_ok() && fs::rename(&draft, &self.path).is_ok() {
-                (self.held, self.current.bytes) = (Held::aside(file), page.len() as u64);
+                (self.held, self.current.bytes) = (GuardedFd::renumbered(file), page.len() as u64);
                 return Ok(());
             }
             let _ = fs::remove_file(&draft);

@@ -5,19 +5,19 @@ use std::fs::File;
 use std::time::Duration;
 
 use bytes::Bytes;
-use kernspan_probe::os::Held;
+use kernspan_probe::os::GuardedFd;
 
 use super::{FileFormat, WRITE_GRACE};
 use crate::delivery::{Failure, Transport};
 
 pub(super) struct Stream {
-    held: Held<File>,
+    held: GuardedFd<File>,
     format: FileFormat,
 }
 
 impl Stream {
     pub fn new(file: File, format: FileFormat) -> Self {
-        Self { held: Held::aside(file), format }
+        Self { held: GuardedFd::renumbered(file), format }
     }
 }
 

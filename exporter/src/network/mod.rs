@@ -16,7 +16,7 @@ use std::{fmt, io};
 use ::http::{HeaderMap, Uri};
 use bytes::Bytes;
 use kernspan_engine::Sink;
-use kernspan_probe::os::{self, Held};
+use kernspan_probe::os::{self, GuardedFd};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::delivery::{Delivery, Failure, Policy, Transport};
@@ -151,7 +151,7 @@ struct Client {
     runtime: Option<Runtime>,
     connection: Option<Connection>,
     /// Opened with the runtime. A program that closes all descriptors closes this one too.
-    canary: Option<Held<File>>,
+    canary: Option<GuardedFd<File>>,
 }
 
 impl Client {
@@ -162,7 +162,7 @@ impl Client {
     fn exchange(&mut self, request: &Bytes) -> Exchange {
         self.forget_if_closed();
         if self.runtime.is_none() {
-            self.canary = os::memory_file(c"kernspan-canary", 0).ok().map(Held::in_place);
+            self.canary = os::memory_file(c"kernspan-canary", 0).ok().map(GuardedFd::in_place);
         }
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,

@@ -1,6 +1,7 @@
-//! The collector behind ours, such as VTune's. It gets every call as it would have alone.
+//! Chains another ITT collector, such as VTune's, behind ours. ITT supports only one, so ours
+//! passes every call on.
 //!
-//! It makes the domains and handles, and their reserved fields are its own. We find ours by their text.
+//! The other collector then creates the domains and string handles, and owns their reserved fields.
 
 use std::ffi::{CStr, CString, OsString, c_void};
 use std::os::unix::ffi::OsStringExt;

@@ -62,8 +62,8 @@ impl Clock {
 /// `__itt_timestamp_none`
 const NO_TIME: u64 = u64::MAX;
 
-/// Follows a line from a reading and its time, by so many ticks in so many nanoseconds. A time that
-/// has not come yet, or never was, gives zero.
+/// Converts a clock reading to monotonic time, given one known pair and a rate of `ticks` in `ns`.
+/// Returns zero for a time that is negative or in the future.
 fn along([base, base_ns]: [u64; 2], [ticks, ns]: [u64; 2], time: u64) -> u64 {
     let since = i128::from(time.wrapping_sub(base) as i64) * i128::from(ns);
     let time_ns = since.checked_div(ticks.into()).map(|since| since + i128::from(base_ns));

@@ -10,7 +10,7 @@ use kernspan_probe::{TextMap, Value, number_key, process, writer};
 use super::handles::{Domain, StringHandle, c_text};
 use super::metadata::{U64, number};
 use super::registry::ByHandle;
-use super::spans::{heard, unmatched};
+use super::spans::{unless_ignored, unmatched};
 
 /// A pointer to a counter, which may be another collector's.
 #[repr(transparent)]
@@ -165,7 +165,7 @@ pub(super) fn add(handle: Handle, delta: i128) {
 }
 
 pub(super) fn add_by_name(domain: Option<&Domain>, name: Option<&StringHandle>, delta: i128) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     match name.and_then(|name| Counter::of(domain.text(), name.text(), U64)) {
         Some(counter) => counter.add(delta),
         None => unmatched(),

@@ -7,14 +7,14 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use kernspan_probe::writer::{self, Pick};
+use kernspan_probe::writer::{self, Selector};
 use kernspan_probe::{MAX_TEXT, contain_panic, process};
 
 use super::chain::Function;
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::Id;
 use super::metadata::add_formatted;
-use super::spans::{heard, unmatched};
+use super::spans::{unless_ignored, unmatched};
 use super::translate::Translate;
 
 /// The registers that can hold arguments, as the System V ABI saves them.
@@ -100,7 +100,7 @@ unsafe extern "C" fn entry<const HAS_ID: bool, const CHAINED: bool>() {
     )
 }
 
-/// Records the call, and gives the function to pass it on to, or null. An id is too large for
+/// Records the call, and returns the function to pass it on to, or null. An id is too large for
 /// registers, and comes first on the `stack`.
 unsafe extern "C" fn take<const HAS_ID: bool, const CHAINED: bool>(
     registers: *const Registers<'_>,
@@ -113,10 +113,12 @@ unsafe extern "C" fn take<const HAS_ID: bool, const CHAINED: bool>(
         if CHAINED {
             (domain, format) = (domain.translate(), format.translate());
         }
-        let Some(domain) = heard(domain).filter(|_| process::is_recording()) else { return };
+        let Some(domain) = unless_ignored(domain).filter(|_| process::is_recording()) else {
+            return;
+        };
         let Some(format) = format else { return unmatched() };
         // oneDNN describes its task on each worker thread too, with a text that is not in the cache.
-        if writer::is_skipped(Pick::Itt(id.key())) {
+        if writer::is_skipped(Selector::Itt(id.key())) {
             return;
         }
         let mut buffer = [MaybeUninit::<c_char>::uninit(); MAX_TEXT + 2];

@@ -1,7 +1,8 @@
 //! Domains and string handles.
 //!
-//! Those made before we attach are ittnotify's own and never announced. So each keeps what we know
-//! of it in the fields that ITT reserves for the collector, which are zero in a new one.
+//! Handles that were made before we attached belong to ittnotify, which never tells us of them. So
+//! what we know of a handle is cached in the fields that ITT reserves for the collector, which
+//! start as zeros.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::num::NonZeroU32;
@@ -44,12 +45,12 @@ static UNNAMED: StringHandle = Handle::new(c"(unnamed)", AtomicU64::new(0));
 static TOO_MANY: StringHandle = Handle::new(c"(too many ITT names)", AtomicU64::new(0));
 static TOO_MANY_DOMAINS: Domain = Domain::new(c"(too many ITT domains)", true);
 
-/// Handles lie at their names' ids. A model's weights push them out of the cache between two uses,
-/// and so an operator need not read its handle.
+/// Handles are indexed by their names' ids, so an id follows from a handle's address. That avoids a
+/// cache miss for each operator: a model's weights evict the handle between two uses.
 static BY_ID: [StringHandle; 1 << 16] = [StringHandle::BLANK; 1 << 16];
 
 /// The domains that the patterns have disabled.
-static SILENCED: Registry<&'static Domain> = Registry::new();
+static DISABLED: Registry<&'static Domain> = Registry::new();
 
 /// Counts a name that found its table full.
 pub(super) fn unnamed<T>(instead: T) -> T {
@@ -81,13 +82,13 @@ impl<E> Handle<E> {
     #[inline(always)]
     fn memo(&self) -> u32 {
         match self.memo.load(Ordering::Acquire) {
-            0 => self.learn(),
+            0 => self.fill_memo(),
             memo => memo,
         }
     }
 
     #[cold]
-    fn learn(&self) -> u32 {
+    fn fill_memo(&self) -> u32 {
         let text = self.text();
         // Ends are matched by their domain's id, and one domain can have two pointers.
         let memo = KNOWN | (Role::of(text) as u32) << ROLE_SHIFT | Name::shared(text).id;
@@ -169,16 +170,16 @@ impl Domain {
         let mut is_new = false;
         let domain = DOMAINS.get_or_insert(name, |name| {
             is_new = true;
-            Self::new(name, chain::is_active() || Role::of(name.to_bytes()) != Role::Noise)
+            Self::new(name, chain::is_active() || Role::of(name.to_bytes()) != Role::Ignored)
         });
         let Some(domain) = domain else { return unnamed(&TOO_MANY_DOMAINS) };
         // Work tells an inference from an empty region, and is needed even where it is not recorded.
         if is_new
-            && !matches!(domain.role(), Role::Work | Role::Noise)
+            && !matches!(domain.role(), Role::Work | Role::Ignored)
             && !chain::is_active()
             && process::is_recording()
             && !process::control().selects(name)
-            && SILENCED.push(domain).is_some()
+            && DISABLED.push(domain).is_some()
         {
             domain.enabled.store(0, Ordering::Relaxed);
         }
@@ -233,7 +234,7 @@ impl Domain {
         let patterns = control.patterns_version();
         if SEEN_PATTERNS.load(Ordering::Relaxed) != patterns {
             SEEN_PATTERNS.store(patterns, Ordering::Relaxed);
-            for domain in SILENCED.iter().filter(|domain| control.selects(domain.text())) {
+            for domain in DISABLED.iter().filter(|domain| control.selects(domain.text())) {
                 domain.enabled.store(1, Ordering::Relaxed);
             }
         }

@@ -1,6 +1,6 @@
 //! ITT's ids, and the spans that they stand for.
 
-use kernspan_probe::writer::{self, Pick};
+use kernspan_probe::writer::{self, Selector};
 use kernspan_probe::{ContextCache, SpanContext};
 
 /// `__itt_id`
@@ -32,10 +32,10 @@ impl Id {
 
     pub fn span(self) -> Option<SpanContext> {
         let key = Some(self.key()).filter(|key| *key != 0)?;
-        writer::context_of(Pick::Itt(key)).or_else(|| SPANS.get(key))
+        writer::context_of(Selector::Itt(key)).or_else(|| SPANS.get(key))
     }
 
-    pub fn stand_for(self, span: Option<SpanContext>) {
+    pub fn map_to(self, span: Option<SpanContext>) {
         if !self.is_null() {
             SPANS.set(self.key(), span);
         }

@@ -1,12 +1,13 @@
 //! Turns the stages, work and operators of an inference into one tree, by the [rules](super::rules).
 //!
-//! A stage is held back until work begins in it. Only then is it known to be no empty wrapper, and
-//! which inference it is part of. So it gets its parent once, and no record is ever corrected.
+//! Recording a stage is deferred until work begins in it. Only then do we know that it is not an
+//! empty wrapper, and which inference it belongs to. So its parent is right the first time, and no
+//! record needs correcting.
 
 use std::cell::Cell;
 
 use kernspan_probe::handoff::{self, Certainty};
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Pick, Start};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, Selector, Start};
 use kernspan_probe::{ContextCache, Field, Name, NameSite, Value, process};
 
 use super::handles::{Domain, StringHandle};
@@ -25,8 +26,8 @@ struct Stage {
 }
 
 struct Thread {
-    held: Cell<Option<Stage>>,
-    is_holding: Cell<bool>,
+    deferred: Cell<Option<Stage>>,
+    has_deferred: Cell<bool>,
     /// How many recorded stages, and how many tasks of work, are open.
     stages: Cell<u32>,
     work: Cell<u32>,
@@ -39,8 +40,8 @@ struct Thread {
 thread_local! {
     static THREAD: Thread = const {
         Thread {
-            held: Cell::new(None),
-            is_holding: Cell::new(false),
+            deferred: Cell::new(None),
+            has_deferred: Cell::new(false),
             stages: Cell::new(0),
             work: Cell::new(0),
             work_is_filtered: Cell::new(false),
@@ -53,19 +54,19 @@ thread_local! {
 static FIRST_STAGES: ContextCache = ContextCache::new();
 
 impl Thread {
-    fn hold(&self, stage: Option<Stage>) -> Option<Stage> {
-        self.is_holding.set(stage.is_some());
-        self.held.replace(stage)
+    fn defer(&self, stage: Option<Stage>) -> Option<Stage> {
+        self.has_deferred.set(stage.is_some());
+        self.deferred.replace(stage)
     }
 
-    fn held(&self, id: Id) -> Option<Stage> {
-        self.held.get().filter(|stage| stage.key == id.key())
+    fn deferred(&self, id: Id) -> Option<Stage> {
+        self.deferred.get().filter(|stage| stage.key == id.key())
     }
 
     /// True if there was a stage to record.
     #[inline(always)]
-    fn record_held(&self) -> bool {
-        self.is_holding.get() && self.hold(None).map(|stage| self.record(stage)).is_some()
+    fn record_deferred(&self) -> bool {
+        self.has_deferred.get() && self.defer(None).map(|stage| self.record(stage)).is_some()
     }
 
     #[inline(never)]
@@ -119,7 +120,7 @@ fn begin_inference(
     with_marker(domain, name, parent, |marker| {
         begin(&Marker { fields: field.as_slice(), ..*marker })
     });
-    let annotate = |annotation| writer::annotate(Pick::Itt(0), annotation);
+    let annotate = |annotation| writer::annotate(Selector::Itt(0), annotation);
     if found.certainty == Certainty::Ambiguous {
         for candidate in found.candidates.into_iter().filter_map(|candidate| candidate.valid()) {
             annotate(Annotation::Link(CANDIDATE.fixed("handoff candidate"), candidate));
@@ -129,41 +130,41 @@ fn begin_inference(
     }
 }
 
-/// It replaces a stage that is still held, which has only wrapped it.
+/// It replaces a stage that is still deferred, which has only wrapped it.
 pub(super) fn begin_stage(domain: &Domain, id: Id, name: Name<'_>) {
     let start = domain.is_on().then(|| Start::now(None)).flatten();
     let names = [domain.id(), name.id];
     let stage = start.map(|start| Stage { start, names, key: id.key(), inference: None });
-    THREAD.with(|thread| thread.hold(stage));
+    THREAD.with(|thread| thread.defer(stage));
 }
 
 /// Takes the metadata of a stage. False if the stage is on record, and needs it there.
 pub(super) fn describe_stage(id: Id, key: Option<&StringHandle>, value: Value<'_>) -> bool {
     THREAD.with(|thread| {
-        let Some(stage) = thread.held(id) else { return thread.stages.get() == 0 };
+        let Some(stage) = thread.deferred(id) else { return thread.stages.get() == 0 };
         let number = match value {
             Value::Uint(number) => Some(number),
             Value::Int(number) => Some(number as u64),
             _ => None,
         };
         if number.is_some() && key.is_some_and(|key| key.text() == INFERENCE_ID.as_bytes()) {
-            thread.hold(Some(Stage { inference: number, ..stage }));
+            thread.defer(Some(Stage { inference: number, ..stage }));
             return true;
         }
-        !thread.record_held()
+        !thread.record_deferred()
     })
 }
 
 pub(super) fn end_stage(id: Id) {
     THREAD.with(|thread| {
-        if let Some(stage) = thread.held(id) {
-            thread.hold(None);
+        if let Some(stage) = thread.deferred(id) {
+            thread.defer(None);
             if stage.first().is_none() {
                 return;
             }
             thread.record(stage);
         }
-        if thread.stages.get() > 0 && writer::end(Pick::Keyed(Kind::IttRegion, id.key())) {
+        if thread.stages.get() > 0 && writer::end(Selector::Keyed(Kind::IttRegion, id.key())) {
             thread.stages.set(thread.stages.get() - 1);
         }
     });
@@ -182,7 +183,7 @@ pub(super) fn begin_task(domain: &Domain, ids: [&Id; 2], name: Option<&StringHan
         let key = TYPE_KEY.fixed("op.type");
         return writer::rename_for_task(domain.id(), StringHandle::name(name), key.id);
     }
-    if !(thread.record_held() || thread.work_is_filtered.get() || is_inside_span()) {
+    if !(thread.record_deferred() || thread.work_is_filtered.get() || is_inside_span()) {
         return writer::skip(domain.id(), Kind::IttTask, ids[0].key());
     }
     let name = match role {
@@ -195,7 +196,7 @@ pub(super) fn begin_task(domain: &Domain, ids: [&Id; 2], name: Option<&StringHan
 
 #[inline(never)]
 fn begin_work(thread: &Thread, domain: &Domain, ids: [&Id; 2], name: Name<'_>) {
-    thread.record_held();
+    thread.record_deferred();
     let is_outermost = thread.stages.get() == 0 && thread.work.get() == 0;
     thread.work.set(thread.work.get().saturating_add(1));
     if is_outermost && domain.is_on() {

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use kernspan_probe::writer::{self, Annotation, Marker, Pick};
+use kernspan_probe::writer::{self, Annotation, Marker, Selector};
 use kernspan_probe::{MAX_TEXT, Name, NameSite, Value, process};
 
 use super::handles::{Domain, StringHandle};
 use super::ids::Id;
 use super::rules::Role;
-use super::spans::{heard, recorded, unmatched, with_marker};
+use super::spans::{if_recorded, unless_ignored, unmatched, with_marker};
 use super::{inference, overlapped};
 
 /// `__itt_metadata_u64`
@@ -20,7 +20,7 @@ const MAX_ITEMS: usize = MAX_TEXT / 8 + 1;
 
 /// Adds to the task or region of this id, or to the innermost if it is null.
 pub(super) fn annotate(domain: &Domain, id: Id, annotation: Annotation<'_>) {
-    if !process::is_recording() || writer::annotate(Pick::Itt(id.key()), annotation) {
+    if !process::is_recording() || writer::annotate(Selector::Itt(id.key()), annotation) {
         return;
     }
     if id.is_null() {
@@ -36,7 +36,7 @@ pub(super) fn add(
     key: Option<&StringHandle>,
     value: Option<Value<'_>>,
 ) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     let Some(value) = value else { return unmatched() };
     if !(domain.role() == Role::Stage && inference::describe_stage(id, key, value)) {
         annotate(domain, id, Annotation::Fields(&[(StringHandle::name(key), value)]));
@@ -54,7 +54,7 @@ pub(super) fn add_in_scope(
     let Some(value) = value.filter(|_| scope != SCOPE_TASK) else {
         return add(domain, Id::NULL, key, value);
     };
-    let Some(domain) = recorded(domain) else { return };
+    let Some(domain) = if_recorded(domain) else { return };
     with_marker(domain.name(), NAME.fixed("metadata"), None, |marker| {
         writer::instant(&Marker { fields: &[(StringHandle::name(key), value)], ..*marker });
     });
@@ -149,7 +149,7 @@ pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tai
         "continued by",
         "predecessor to",
     ];
-    let Some(domain) = recorded(domain) else { return };
+    let Some(domain) = if_recorded(domain) else { return };
     let Some(tail) = tail.span() else { return unmatched() };
     let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
     annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));

@@ -1,4 +1,5 @@
-//! ITT in: other libraries' calls become records.
+//! The ITT collector: turns the ITT calls of other libraries, such as OpenVINO and oneDNN, into
+//! records.
 
 mod api;
 pub(crate) mod chain;

@@ -1,5 +1,5 @@
-//! What need not nest on its thread: overlapped tasks, frames, events, and tasks with times of
-//! their own.
+//! ITT's spans that need not nest on their thread: overlapped tasks, frames, events, and tasks with
+//! explicit timestamps.
 
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -11,12 +11,12 @@ use super::clocks::{self, Clock};
 use super::handles::{Domain, StringHandle, counted_text};
 use super::ids::{Id, mix};
 use super::registry::ByHandle;
-use super::spans::{heard, recorded, unmatched, with_marker};
+use super::spans::{if_recorded, unless_ignored, unmatched, with_marker};
 use super::tasks;
 
 /// Keeps the keys of spans that have no id apart.
 #[derive(Clone, Copy)]
-enum Sort {
+enum KeyKind {
     Task = 1,
     Frame,
     /// It begins and ends in one call.
@@ -25,8 +25,8 @@ enum Sort {
     Event,
 }
 
-fn keyed(sort: Sort, domain: &Domain, id: Id, at_ns: u64) -> Keyed {
-    let key = if id.is_null() { sort as u64 } else { id.key() };
+fn keyed(kind: KeyKind, domain: &Domain, id: Id, at_ns: u64) -> Keyed {
+    let key = if id.is_null() { kind as u64 } else { id.key() };
     Keyed { at_ns, ..Keyed::new(mix(mix(key, 0), domain.id().into())) }
 }
 
@@ -38,21 +38,21 @@ fn on_this_thread(keyed: Keyed) -> Keyed {
 
 /// The overlapped task or frame of this id.
 pub(super) fn by_id(domain: &Domain, id: Id) -> Keyed {
-    keyed(Sort::Task, domain, id, 0)
+    keyed(KeyKind::Task, domain, id, 0)
 }
 
 fn open(domain: &Domain, keyed: Keyed, [id, parent]: [Id; 2], name: Name<'_>) {
-    id.stand_for(with_marker(domain.name(), name, parent.span(), |marker| keyed.open(marker)));
+    id.map_to(with_marker(domain.name(), name, parent.span(), |marker| keyed.open(marker)));
 }
 
 /// A paused domain's spans still end. One that the patterns leave out has none.
 fn closing(domain: Option<&Domain>) -> Option<&Domain> {
     let is_paused = || process::is_recording() && process::control().is_paused();
-    heard(domain).filter(|domain| domain.is_on() || is_paused())
+    unless_ignored(domain).filter(|domain| domain.is_on() || is_paused())
 }
 
 fn record_whole(domain: &Domain, name: Name<'_>, [start_ns, end_ns]: [u64; 2]) {
-    let at = |at_ns| on_this_thread(keyed(Sort::Whole, domain, Id::NULL, at_ns));
+    let at = |at_ns| on_this_thread(keyed(KeyKind::Whole, domain, Id::NULL, at_ns));
     open(domain, at(start_ns), [Id::NULL; 2], name);
     at(end_ns).close();
 }
@@ -65,17 +65,18 @@ pub(super) fn task_begin_overlapped_ex(
     parent: Id,
     name: Option<&StringHandle>,
 ) {
-    if let Some(domain) = recorded(domain) {
-        let keyed = keyed(Sort::Task, domain, id, clock.ns(time));
+    if let Some(domain) = if_recorded(domain) {
+        let keyed = keyed(KeyKind::Task, domain, id, clock.ns(time));
         open(domain, keyed, [id, parent], StringHandle::name(name));
     }
 }
 
 pub(super) fn task_end_overlapped_ex(domain: Option<&Domain>, clock: Clock, time: u64, id: Id) {
-    closing(domain).inspect(|domain| keyed(Sort::Task, domain, id, clock.ns(time)).close());
+    closing(domain).inspect(|domain| keyed(KeyKind::Task, domain, id, clock.ns(time)).close());
 }
 
-/// A task with a clock of its own is told of afterwards, and is not what the thread is doing.
+/// A task with a clock of its own is reported after the fact, so it does not become the current
+/// span.
 pub(super) fn task_begin_ex(
     domain: Option<&Domain>,
     clock: Clock,
@@ -86,8 +87,8 @@ pub(super) fn task_begin_ex(
 ) {
     if clock == Clock::NONE {
         tasks::task_begin(domain, id, parent, name);
-    } else if let Some(domain) = recorded(domain) {
-        let keyed = on_this_thread(keyed(Sort::Timed, domain, Id::NULL, clock.ns(time)));
+    } else if let Some(domain) = if_recorded(domain) {
+        let keyed = on_this_thread(keyed(KeyKind::Timed, domain, Id::NULL, clock.ns(time)));
         open(domain, keyed, [id, parent], StringHandle::name(name));
     }
 }
@@ -96,7 +97,7 @@ pub(super) fn task_end_ex(domain: Option<&Domain>, clock: Clock, time: u64) {
     if clock == Clock::NONE {
         tasks::task_end(domain);
     } else if let Some(domain) = closing(domain) {
-        on_this_thread(keyed(Sort::Timed, domain, Id::NULL, clock.ns(time))).close();
+        on_this_thread(keyed(KeyKind::Timed, domain, Id::NULL, clock.ns(time))).close();
     }
 }
 
@@ -110,7 +111,7 @@ pub(super) fn marker_ex(
 ) {
     if clock == Clock::NONE {
         tasks::marker(domain, id, name, scope);
-    } else if let Some(domain) = recorded(domain) {
+    } else if let Some(domain) = if_recorded(domain) {
         record_whole(domain, StringHandle::name(name), [clock.ns(time); 2]);
     }
 }
@@ -122,18 +123,18 @@ fn frame_name() -> Name<'static> {
 
 pub(super) fn frame_begin_v3(domain: Option<&Domain>, id: Option<&Id>) {
     let id = *id.unwrap_or(&Id::NULL);
-    if let Some(domain) = recorded(domain) {
-        open(domain, keyed(Sort::Frame, domain, id, 0), [id, Id::NULL], frame_name());
+    if let Some(domain) = if_recorded(domain) {
+        open(domain, keyed(KeyKind::Frame, domain, id, 0), [id, Id::NULL], frame_name());
     }
 }
 
 pub(super) fn frame_end_v3(domain: Option<&Domain>, id: Option<&Id>) {
     closing(domain)
-        .inspect(|domain| keyed(Sort::Frame, domain, *id.unwrap_or(&Id::NULL), 0).close());
+        .inspect(|domain| keyed(KeyKind::Frame, domain, *id.unwrap_or(&Id::NULL), 0).close());
 }
 
 pub(super) fn frame_submit_v3(domain: Option<&Domain>, _: Option<&Id>, start: u64, end: u64) {
-    if let Some(domain) = recorded(domain) {
+    if let Some(domain) = if_recorded(domain) {
         record_whole(domain, frame_name(), [start, end].map(clocks::timestamp_ns));
     }
 }
@@ -160,7 +161,7 @@ pub(super) unsafe fn event_create(theirs: Option<c_int>, name: *const c_char, le
 fn event_key(event: c_int) -> Keyed {
     on_this_thread(Keyed {
         end_is_optional: true,
-        ..Keyed::new(mix(Sort::Event as u64, (event as u64) << 8))
+        ..Keyed::new(mix(KeyKind::Event as u64, (event as u64) << 8))
     })
 }
 

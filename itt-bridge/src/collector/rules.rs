@@ -1,4 +1,5 @@
-//! What is known of the domains of particular libraries. No other code names one.
+//! Rules for the ITT domains of particular libraries: OpenVINO, oneDNN and TBB. No other code names
+//! a domain.
 
 use kernspan_probe::domains;
 
@@ -7,7 +8,7 @@ use kernspan_probe::domains;
 pub(super) enum Role {
     Plain,
     /// Never recorded.
-    Noise,
+    Ignored,
     /// Its regions are stages of the inference that [`INFERENCE_ID`] names. One with no work in it
     /// starts no trace.
     Stage,
@@ -26,7 +27,7 @@ pub(super) enum Role {
 /// The first rule that matches holds.
 const RULES: [(&str, Role); 7] = [
     // TBB's tasks outlive their parents, and measure no work.
-    ("tbb", Role::Noise),
+    ("tbb", Role::Ignored),
     // AUTO, HETERO and BATCH add empty regions with ids of their own, and HETERO leaves some open.
     ("ov::phases::inference", Role::Stage),
     // With one inference thread there is no region.
@@ -54,7 +55,7 @@ impl Role {
         // This compiles to nothing, but a table would be built on the stack each time.
         match number % 8 {
             0 => Self::Plain,
-            1 => Self::Noise,
+            1 => Self::Ignored,
             2 => Self::Stage,
             3 => Self::Work,
             4 => Self::Inner,
@@ -71,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_rule_matches_whole_parts_of_a_name() {
-        assert_eq!(Role::of(b"tbb.algorithm"), Role::Noise);
+        assert_eq!(Role::of(b"tbb.algorithm"), Role::Ignored);
         assert_eq!(Role::of(b"tbbench::op"), Role::Plain);
         assert_eq!(Role::of(b"ov::phases"), Role::Plain);
         assert_eq!(Role::of(b"ov::phases::gpu::inference"), Role::Work);

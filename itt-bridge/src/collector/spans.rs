@@ -9,7 +9,7 @@ use super::handles::Domain;
 use super::ids::Id;
 use super::rules::Role;
 
-/// Counts a call that made no sense.
+/// Counts an invalid call, such as an end with no beginning.
 #[cold]
 pub(super) fn unmatched() {
     if process::is_recording() {
@@ -17,18 +17,18 @@ pub(super) fn unmatched() {
     }
 }
 
-/// The domain, unless its calls are to be passed over.
+/// The domain, unless a rule says to ignore it.
 #[inline(always)]
-pub(super) fn heard(domain: Option<&Domain>) -> Option<&Domain> {
+pub(super) fn unless_ignored(domain: Option<&Domain>) -> Option<&Domain> {
     if domain.is_none() {
         unmatched();
     }
-    domain.filter(|domain| domain.role() != Role::Noise)
+    domain.filter(|domain| domain.role() != Role::Ignored)
 }
 
-/// Like [`heard`], for calls that need no end.
-pub(super) fn recorded(domain: Option<&Domain>) -> Option<&Domain> {
-    heard(domain).filter(|domain| domain.is_on())
+/// The domain, if it is being recorded. For calls that have no matching end.
+pub(super) fn if_recorded(domain: Option<&Domain>) -> Option<&Domain> {
+    unless_ignored(domain).filter(|domain| domain.is_on())
 }
 
 /// Lends a marker under `parent`, or else under the current span.
@@ -71,6 +71,6 @@ pub(super) fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Opt
 fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) {
     with_marker(domain.name(), name, parent.span(), |marker| writer::begin(marker, kind, id.key()));
     if !id.is_null() {
-        id.stand_for(writer::current(None));
+        id.map_to(writer::current(None));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use kernspan_probe::writer::{self, Kind, Pick};
+use kernspan_probe::writer::{self, Kind, Selector};
 use kernspan_probe::{dynamic, process};
 
 use super::handles::{Domain, StringHandle, c_text};
@@ -10,7 +10,7 @@ use super::ids::Id;
 use super::inference;
 use super::registry::ByHandle;
 use super::rules::Role;
-use super::spans::{begin, heard, recorded, try_begin, unmatched, with_marker};
+use super::spans::{begin, if_recorded, try_begin, unless_ignored, unmatched, with_marker};
 
 #[inline(always)]
 pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Option<&StringHandle>) {
@@ -29,7 +29,7 @@ pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Opti
 fn begin_by_role(domain: Option<&Domain>, ids: [&Id; 2], name: Option<&StringHandle>) {
     let Some(domain) = domain else { return unmatched() };
     match domain.role() {
-        Role::Noise => {}
+        Role::Ignored => {}
         Role::Plain | Role::Stage => {
             _ = begin(domain, ids, StringHandle::name(name), Kind::IttTask)
         }
@@ -42,8 +42,8 @@ fn begin_by_role(domain: Option<&Domain>, ids: [&Id; 2], name: Option<&StringHan
 pub(super) fn task_end(domain: Option<&Domain>) {
     #[inline(never)]
     fn slowly(domain: Option<&Domain>) {
-        let Some(domain) = heard(domain) else { return };
-        if !writer::end(Pick::IttTask(domain.id())) {
+        let Some(domain) = unless_ignored(domain) else { return };
+        if !writer::end(Selector::IttTask(domain.id())) {
             unmatched();
         }
         if matches!(domain.role(), Role::Work | Role::Operator) {
@@ -51,7 +51,7 @@ pub(super) fn task_end(domain: Option<&Domain>) {
         }
     }
     let plain = domain.and_then(Domain::id_if_plain);
-    if !plain.is_some_and(|id| writer::try_end(Pick::IttTask(id.get()))) {
+    if !plain.is_some_and(|id| writer::try_end(Selector::IttTask(id.get()))) {
         slowly(domain);
     }
 }
@@ -60,7 +60,7 @@ pub(super) fn task_end(domain: Option<&Domain>) {
 pub(super) fn function_name(function: *const c_void) -> Option<&'static StringHandle> {
     static NAMES: ByHandle<StringHandle> = ByHandle::new();
     NAMES.get(function.addr()).or_else(|| {
-        // SAFETY: the loader gives null or a C string.
+        // SAFETY: the loader returns null or a C string.
         let symbol = unsafe { c_text(dynamic::describe_address(function).dli_sname) };
         let name = StringHandle::create(symbol.unwrap_or(format!("{function:p}").as_bytes()));
         NAMES.set(function.addr(), name);
@@ -74,7 +74,7 @@ pub(super) fn region_begin(
     parent: Id,
     name: Option<&StringHandle>,
 ) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     let name = StringHandle::name(name);
     if domain.role() == Role::Stage {
         inference::begin_stage(domain, id, name);
@@ -84,10 +84,10 @@ pub(super) fn region_begin(
 }
 
 pub(super) fn region_end(domain: Option<&Domain>, id: Id) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     if domain.role() == Role::Stage {
         inference::end_stage(id);
-    } else if !writer::end(Pick::Keyed(Kind::IttRegion, id.key())) {
+    } else if !writer::end(Selector::Keyed(Kind::IttRegion, id.key())) {
         unmatched();
     }
 }
@@ -95,20 +95,20 @@ pub(super) fn region_end(domain: Option<&Domain>, id: Id) {
 /// A group has no times, so it is no span. Its tasks go to its own parent.
 #[inline(always)]
 pub(super) fn task_group(domain: Option<&Domain>, id: Id, parent: Id, _: Option<&StringHandle>) {
-    if recorded(domain).is_some() {
-        id.stand_for(parent.span().or_else(|| writer::current(process::ambient().as_ref())));
+    if if_recorded(domain).is_some() {
+        id.map_to(parent.span().or_else(|| writer::current(process::ambient().as_ref())));
     }
 }
 
 pub(super) fn id_destroy(domain: Option<&Domain>, id: Id) {
     // oneDNN destroys an id for each primitive, and each would miss the cache.
-    if domain.is_some_and(|domain| !matches!(domain.role(), Role::Primitive | Role::Noise)) {
-        id.stand_for(None);
+    if domain.is_some_and(|domain| !matches!(domain.role(), Role::Primitive | Role::Ignored)) {
+        id.map_to(None);
     }
 }
 
 pub(super) fn marker(domain: Option<&Domain>, _: Id, name: Option<&StringHandle>, _scope: u32) {
-    if let Some(domain) = recorded(domain) {
+    if let Some(domain) = if_recorded(domain) {
         with_marker(domain.name(), StringHandle::name(name), None, writer::instant);
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::held::{self, Held};
+use super::guarded_fd::{self, GuardedFd};
 use super::peer::{Admission, Peer};
 use super::socket;
 use crate::sys;
@@ -18,7 +18,7 @@ static OPEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
 /// A socket's number and inode.
 fn label(fd: RawFd) -> u64 {
-    held::identity(fd).map_or(0, |(_, inode)| (fd as u64) << 32 | u64::from(inode as u32))
+    guarded_fd::identity(fd).map_or(0, |(_, inode)| (fd as u64) << 32 | u64::from(inode as u32))
 }
 
 /// For a forked child, which would else take connections that nobody serves.
@@ -38,7 +38,7 @@ pub struct Door {
     admission: Admission,
     /// Our user when it was opened. Callers see that one, even if we have since become another.
     user: u32,
-    socket: Held<UnixListener>,
+    socket: GuardedFd<UnixListener>,
     label: u64,
 }
 
@@ -51,7 +51,7 @@ impl Door {
             .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_inherited)) });
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
-        let socket = Held::aside(socket);
+        let socket = GuardedFd::renumbered(socket);
         let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
         OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
         Ok(Self { name: name.to_owned(), admission, user: sys::user_id(), socket, label })

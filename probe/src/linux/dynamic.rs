@@ -31,7 +31,7 @@ impl Library {
     /// The executable, and all that is linked to it or was made global.
     pub const GLOBAL: Self = Self(libc::RTLD_DEFAULT);
 
-    /// Loads a library, or gives the loader's reason.
+    /// Loads a library, or returns the loader's reason.
     pub fn open(name: &CStr) -> Result<Self, String> {
         Self::with_flags(name, libc::RTLD_LOCAL)
     }
@@ -108,7 +108,7 @@ impl Library {
         Some(OsStr::from_bytes(self.name()?.to_bytes()).into())
     }
 
-    /// Looks up a symbol, or gives the loader's reason.
+    /// Looks up a symbol, or returns the loader's reason.
     ///
     /// # Safety
     ///
@@ -145,7 +145,7 @@ pub fn is_our_collector(path: &OsStr) -> bool {
 
 /// Taking the error also keeps it from the program's next `dlerror`.
 fn last_error() -> String {
-    // SAFETY: `dlerror` gives null, or a C string that lasts until this thread's next call.
+    // SAFETY: `dlerror` returns null, or a C string that lasts until this thread's next call.
     unsafe {
         libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
     }

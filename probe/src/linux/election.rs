@@ -1,4 +1,4 @@
-//! Finds the copy of the probe that owns the process.
+//! Elects the owner: the copy of the probe that holds the state of the process.
 //!
 //! Executables export no symbols, so each copy leaves an ELF note that points at its table. The
 //! owner is the first loaded object with a note of our wire version. Objects are listed in load

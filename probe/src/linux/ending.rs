@@ -1,5 +1,5 @@
-//! Tells whether a thread is running its destructors. The C library keeps no flag for that, so the
-//! callers are looked at.
+//! Detects whether a thread is running its thread-local destructors. The C library has no flag for
+//! that, so this walks the call stack.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;

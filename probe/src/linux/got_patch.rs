@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::dynamic::Library;
 
-/// Has calls of one function go to another.
+/// Redirects calls of one function to another.
 #[derive(Clone, Copy)]
 pub struct Patch {
     /// The function's symbol, which finds the slots that the loader has not filled yet. `None` if

@@ -95,8 +95,8 @@ pub(crate) fn prefault(segment: &Segment, chunks: Range<u32>) {
     advise(segment, offset(chunks.start)..offset(chunks.end), libc::MADV_POPULATE_WRITE);
 }
 
-/// Tells the writers that nobody reads, and gives the pages of all chunks back. The mapping stays
-/// valid for a thread that is still writing.
+/// Tells the writers that the engine has stopped reading, and releases the pages of all chunks. The
+/// mapping stays valid for a thread that is still writing.
 pub(crate) fn abandon(segment: &Segment) {
     segment.header().abandoned.store(1, Relaxed);
     let chunks = Segment::chunk_offset(0)..Segment::chunk_offset(segment.chunks());

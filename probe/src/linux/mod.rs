@@ -6,7 +6,7 @@ mod election;
 mod ending;
 pub(crate) mod environment;
 pub mod got_patch;
-mod held;
+mod guarded_fd;
 pub(crate) mod memory;
 pub mod os;
 mod owner;

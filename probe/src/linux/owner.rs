@@ -1,4 +1,5 @@
-//! The slow paths behind the table, which run in the owning copy only.
+//! The state of the process, and the functions in the table. They run only in the owner, the one
+//! copy of the probe that was elected to hold that state.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -17,7 +18,7 @@ use crate::offers::{Match, Offers};
 use crate::resource::Source;
 use crate::segment::{NAME_TABLE_WORDS, Priority, Segment, store};
 use crate::table::{
-    self, Binding, CURE_FOR_DAEMONS, DETACHED_CONTROL, DEVICES_ACTIVE, OFF, Table, UNSETTLED,
+    self, Binding, CURE_FOR_DAEMONS, DETACHED_CONTROL, DEVICES_ACTIVE, OFF, Table, UNINITIALISED,
 };
 use crate::thread_state::{Inherited, Slot};
 use crate::{Loss, SpanContext, WIRE_VERSION, sys, truncation, warn};
@@ -32,7 +33,7 @@ pub(crate) static TABLE: Table = Table {
     offer,
     close_offer,
     claim_offer,
-    ..Table::inert(UNSETTLED)
+    ..Table::inert(UNINITIALISED)
 };
 
 /// `next` must last as long as the process.
@@ -64,7 +65,7 @@ static STATE: Mutex<State> = Mutex::new(State {
     engine_pid: 0,
     segment: None,
     retired: memory::Retired::new(),
-    last_epoch: UNSETTLED,
+    last_epoch: UNINITIALISED,
     inherited: Inherited::NONE,
     names: Vec::new(),
     name_count: 0,
@@ -80,7 +81,7 @@ thread_local! {
         const { Cell::new(None) };
 }
 
-/// Gives `None` rather than deadlock when a signal handler or an allocator comes back in, and
+/// Returns `None` rather than deadlock when a signal handler or an allocator comes back in, and
 /// rather than let a panic cross the table.
 fn with_state<R>(work: impl FnOnce(&mut State) -> R) -> Option<R> {
     // Only the owner gets here, possibly called by another copy before it has run any marker itself.
@@ -129,7 +130,7 @@ impl State {
         control.set_domains(&environment::domain_patterns());
         control.take_pause_from(table::control());
         if socket::connect(&[address, PAUSE_SIGN_SUFFIX.as_bytes()].concat()).is_ok() {
-            control.hold();
+            control.pause_by_engine();
         }
         let address_here = segment.base() as u64;
         let hello =
@@ -173,7 +174,7 @@ impl State {
     }
 
     /// Joins the parent's engine after a fork, or else the launcher's.
-    fn settle(&mut self) {
+    fn join_engine(&mut self) {
         let engine = self.engine.take();
         match engine.or_else(|| Some(environment::launcher_address()?.into_bytes())) {
             Some(address) => {
@@ -224,8 +225,8 @@ fn program() -> [u8; 128] {
 
 extern "C" fn binding() -> Binding {
     let bind = |state: &mut State| {
-        if TABLE.epoch.load(Relaxed) == UNSETTLED {
-            state.settle();
+        if TABLE.epoch.load(Relaxed) == UNINITIALISED {
+            state.join_engine();
         }
         if let Some(segment) = state.segment.filter(|segment| state.is_unread(segment)) {
             memory::abandon(&segment);
@@ -344,7 +345,7 @@ fn watch_forks() {
     }
     extern "C" fn in_child() {
         if release().is_some_and(|mut state| state.set_segment(None).is_some()) {
-            TABLE.epoch.store(UNSETTLED, Relaxed);
+            TABLE.epoch.store(UNINITIALISED, Relaxed);
             detach_control();
         }
     }

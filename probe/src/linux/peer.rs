@@ -1,7 +1,7 @@
 //! Who is at the other end of a socket, and whether it is trusted.
 //!
-//! The kernel gives the peer's user and process id, and `/proc` its ancestors. Nothing that the
-//! peer says counts, so a copy of a traced process's environment lets no stranger in.
+//! The kernel reports the peer's user and process id, and `/proc` its ancestors. Nothing that the
+//! peer sends is trusted, so knowing the engine's address is not enough to connect.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -63,7 +63,7 @@ pub fn is_same_user(socket: &UnixStream) -> bool {
     Peer::of(socket).is_ok_and(Peer::is_same_user)
 }
 
-/// Gives the process id of the engine at the other end, if it is our user's, root's or an
+/// Returns the process id of the engine at the other end, if it is our user's, root's or an
 /// ancestor's. Anyone may listen under the name of an engine that has ended.
 pub fn trusted_engine(socket: &UnixStream) -> io::Result<u32> {
     let engine = Peer::of(socket)?;

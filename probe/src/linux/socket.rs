@@ -1,4 +1,4 @@
-//! The one message from a probe to an engine, which hands over the segment.
+//! The greeting: the one message from a probe to an engine, which passes it the segment.
 //!
 //! The socket is in the abstract namespace, so it needs no writable folder and leaves nothing
 //! behind. Each end checks who the other is.
@@ -100,7 +100,7 @@ pub(super) fn send(
     })
 }
 
-/// Gives `None` if the peer hung up without a word, and `WouldBlock` until it has spoken.
+/// Returns `None` if the peer hung up without a word, and `WouldBlock` until it has spoken.
 pub(crate) fn receive(socket: &UnixStream) -> io::Result<Option<(Hello, Vec<File>)>> {
     let mut hello = Hello { version: 0, chunks: 0, address: 0, program: [0; 128] };
     let mut files = Vec::new();

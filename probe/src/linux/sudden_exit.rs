@@ -1,9 +1,11 @@
-//! Saves a session before an exit that runs no exit handlers: a fatal signal, or `_exit`.
+//! Flushes a session before an exit that runs no exit handlers: a fatal signal, or `_exit`.
 //!
-//! A signal that would kill the program gets a handler, which has a thread of ours shut the session
-//! down, and then lets the signal kill the program after all. The program is not to notice, and
-//! runtimes that have handled a signal set its default action again before they raise it. So
-//! `sigaction` and `signal` are patched to take our handler for the default action, both ways.
+//! A signal whose default action would kill the program gets a handler. That wakes a thread of ours
+//! to shut the session down, and then lets the signal kill the program after all.
+//!
+//! The program must not notice. Many runtimes also restore the default action and raise the signal
+//! again. So `sigaction` and `signal` are patched: they report our handler as the default action,
+//! and install it when the program asks for the default.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -20,16 +22,17 @@ use crate::setting;
 use crate::sys::{self, monotonic_ns};
 
 const VARIABLE: &str = "KERNSPAN_SAVE_AT_EXIT";
-/// Those by which programs are told to end. After a crash's signal, no code can be trusted to run.
+/// The signals that ask a program to end. After one that reports a crash, no code can be trusted to
+/// run.
 const SIGNALS: [c_int; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGPIPE];
 /// How long a handler waits before it suspects that its thread holds a lock which the saving needs.
 const LOCK_SUSPECTED_NS: u64 = 100_000_000;
-/// How long that thread then runs on.
+/// How long that thread then runs before it is interrupted again.
 const STEP_NS: i64 = 20_000;
 
 /// The process whose session is watched, or zero. Children of `fork` and `vfork` are not it.
 static WATCHED: AtomicU32 = AtomicU32::new(0);
-static PATIENCE_NS: AtomicU64 = AtomicU64::new(0);
+static TIMEOUT_NS: AtomicU64 = AtomicU64::new(0);
 /// When the program stops waiting for the saving, or zero until it is leaving.
 static DEADLINE_NS: AtomicU64 = AtomicU64::new(0);
 /// The signal that the program is dying by, or zero.
@@ -77,7 +80,7 @@ pub fn watch(save: fn(), patience: Duration) -> io::Result<()> {
         return Ok(());
     }
     let Originals { sigaction, signal, raise, kill, daemon, exit, quick_exit } = *originals();
-    PATIENCE_NS.store(patience.as_nanos() as u64, SeqCst);
+    TIMEOUT_NS.store(patience.as_nanos() as u64, SeqCst);
     DEADLINE_NS.store(0, SeqCst);
     FATAL.store(0, SeqCst);
     let asleep = WAKE.load(SeqCst);
@@ -133,12 +136,12 @@ fn is_watched() -> bool {
 
 /// Whether our handler stands for the default action of `signal`. The first process of a container
 /// does not die by that action.
-fn stands_in(signal: c_int) -> bool {
+fn replaces_default(signal: c_int) -> bool {
     SIGNALS.contains(&signal) && is_watched() && std::process::id() != 1
 }
 
 fn take_over_default(signal: c_int) {
-    if stands_in(signal) && handler_of(signal) == SIG_DFL {
+    if replaces_default(signal) && handler_of(signal) == SIG_DFL {
         set_action(signal, &our_action());
     }
 }
@@ -154,12 +157,12 @@ fn wake_saver() {
     futex(libc::FUTEX_WAKE, i32::MAX as u32);
 }
 
-/// Starts the saving and waits for it. Gives false if `until_ns` comes before its end or deadline.
+/// Starts the saving and waits for it. Returns false if `until_ns` comes before its end or deadline.
 fn wait_for_saving(until_ns: u64) -> bool {
     if !is_watched() {
         return true;
     }
-    let deadline = monotonic_ns().saturating_add(PATIENCE_NS.load(SeqCst));
+    let deadline = monotonic_ns().saturating_add(TIMEOUT_NS.load(SeqCst));
     if DEADLINE_NS.compare_exchange(0, deadline, SeqCst, SeqCst).is_ok() {
         wake_saver();
     }
@@ -196,8 +199,9 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         if is_watched() {
             let _ = FATAL.compare_exchange(0, signal, SeqCst, SeqCst);
         }
-        // The thread may be inside `malloc`. To run on for a moment is no different from a signal
-        // that came later, unless it has raised the signal or a system call has failed by it.
+        // The thread may be inside `malloc`. Letting it run on briefly looks like a signal that
+        // came later, unless it raised the signal itself or the signal has interrupted a system
+        // call.
         // SAFETY: the kernel passes a description of the signal, and the thread's registers.
         let may_step = unsafe { !is_self_raised(info) && !has_failed_call(context) };
         let has_ended = may_step && wait_for_saving(monotonic_ns() + LOCK_SUSPECTED_NS);
@@ -260,7 +264,7 @@ fn our_action() -> libc::sigaction {
     action
 }
 
-/// Gives the handler from before. A null `action` changes nothing.
+/// Returns the handler from before. A null `action` changes nothing.
 fn set_action(signal: c_int, action: *const libc::sigaction) -> libc::sighandler_t {
     let mut before = default_action();
     // SAFETY: callers pass null or a live action.
@@ -283,7 +287,7 @@ fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     set
 }
 
-/// Gives this thread's mask from before.
+/// Returns this thread's mask from before.
 fn change_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = signal_set([]);
     // SAFETY: the pointers are to live sets.
@@ -299,7 +303,7 @@ unsafe extern "C" fn patched_sigaction(
     // SAFETY: the C library would read and write through the same pointers.
     unsafe {
         let is_default = new.as_ref().is_some_and(|new| new.sa_sigaction == SIG_DFL);
-        let ours = (is_default && stands_in(signal)).then(our_action);
+        let ours = (is_default && replaces_default(signal)).then(our_action);
         let result = (originals().sigaction)(signal, ours.as_ref().map_or(new, ptr::from_ref), old);
         if result == 0 && !old.is_null() && (*old).sa_sigaction == our_handler() {
             *old = default_action();
@@ -309,7 +313,7 @@ unsafe extern "C" fn patched_sigaction(
 }
 
 unsafe extern "C" fn patched_signal(signal: c_int, new: libc::sighandler_t) -> libc::sighandler_t {
-    let old = if new == SIG_DFL && stands_in(signal) {
+    let old = if new == SIG_DFL && replaces_default(signal) {
         set_action(signal, &our_action())
     } else {
         // SAFETY: the caller's arguments are passed on.

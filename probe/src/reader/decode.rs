@@ -1,4 +1,4 @@
-//! Parses a private copy of records. Any bytes give either records or [`Garbled`].
+//! Parses a run of records. Any input yields either records or [`Malformed`].
 
 use crate::record::{
     CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
@@ -7,7 +7,7 @@ use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
 /// Records that no probe would have written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Garbled;
+pub struct Malformed;
 
 /// The span that a record adds to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Key {
 
 /// The start of a span.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Beginning<'a> {
+pub struct SpanStart<'a> {
     /// What [`Seed::context`](crate::Seed::context) makes its id from.
     pub serial: u64,
     /// Its domain.
@@ -49,11 +49,11 @@ pub struct Beginning<'a> {
     pub parent: Option<SpanContext>,
 }
 
-/// One group of records, less its fields, which [`Records::field`] gives.
+/// One group of records, less its fields, which [`Records::field`] returns.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Record<'a> {
     /// A span begins and is pushed. With no parent named, it is the innermost frame's child.
-    Begin(Beginning<'a>),
+    Begin(SpanStart<'a>),
     /// The frame with so many above it is removed.
     End(usize),
     /// The same, but its span never got its own end.
@@ -61,9 +61,9 @@ pub enum Record<'a> {
     /// The same, but its span stays open, tied to no thread.
     Untie(usize),
     /// A span that is tied to no thread begins. With no parent named, it is a root.
-    Open(Beginning<'a>),
+    Open(SpanStart<'a>),
     /// The same, for one that is known by a key.
-    OpenKeyed(Beginning<'a>, Keyed),
+    OpenKeyed(SpanStart<'a>, Keyed),
     /// The opened span with this id ends.
     Close(u64),
     /// The latest open span of this key ends.
@@ -100,7 +100,7 @@ pub enum Record<'a> {
 /// A child of the innermost frame that has interned names, and nothing between its beginning and end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Leaf {
-    /// As in [`Beginning`].
+    /// As in [`SpanStart`].
     pub serial: u64,
     /// The ids of its domain and its name.
     pub names: [u32; 2],
@@ -129,7 +129,7 @@ impl<'a> Records<'a> {
 
     /// The next record and its time in ticks.
     #[inline(always)]
-    pub fn record(&mut self) -> Result<(u64, Record<'a>), Garbled> {
+    pub fn record(&mut self) -> Result<(u64, Record<'a>), Malformed> {
         let serial = self.end_serial.wrapping_sub(self.rest.len() as u64);
         let [head, ticks] = self.raw()?;
         let head = Head::unpack(head);
@@ -147,7 +147,7 @@ impl<'a> Records<'a> {
             }
             tag::OPEN => Record::Open(self.beginning(head, serial)?),
             tag::CLOSE => Record::Close(self.raw()?[0]),
-            tag::ENTER => Record::Enter(self.context()?.valid().ok_or(Garbled)?),
+            tag::ENTER => Record::Enter(self.context()?.valid().ok_or(Malformed)?),
             tag::ANNOTATE | tag::EVENT | tag::FAIL | tag::LINK => {
                 let subject = match head.flags {
                     0 => Subject::Frame(head.a as usize),
@@ -159,7 +159,7 @@ impl<'a> Records<'a> {
                     tag::EVENT => Record::Event(subject, name),
                     tag::FAIL => Record::Fail(subject, name),
                     tag::LINK => {
-                        Record::Link(subject, name, self.context()?.valid().ok_or(Garbled)?)
+                        Record::Link(subject, name, self.context()?.valid().ok_or(Malformed)?)
                     }
                     _ => Record::Annotate(subject),
                 }
@@ -171,12 +171,12 @@ impl<'a> Records<'a> {
             tag::GAP => Record::Gap,
             tag::RESUME => Record::Resume,
             tag::WORK => {
-                Record::Work(DeviceWork::unpack(self.body()?).ok_or(Garbled)?, self.name(head.b)?)
+                Record::Work(DeviceWork::unpack(self.body()?).ok_or(Malformed)?, self.name(head.b)?)
             }
             tag::CALL => {
-                Record::Call(DeviceCall::unpack(self.body()?).ok_or(Garbled)?, self.name(head.b)?)
+                Record::Call(DeviceCall::unpack(self.body()?).ok_or(Malformed)?, self.name(head.b)?)
             }
-            _ => return Err(Garbled),
+            _ => return Err(Malformed),
         };
         Ok((ticks, record))
     }
@@ -197,7 +197,7 @@ impl<'a> Records<'a> {
         })
     }
 
-    /// Takes the next record if it is `End(0)`, and gives its ticks.
+    /// Takes the next record if it is `End(0)`, and returns its ticks.
     #[inline(always)]
     pub fn end_of_innermost(&mut self) -> Option<u64> {
         self.rest.first().filter(|[head, _]| *head == Head::pack(tag::END, 0, 0, 0))?;
@@ -212,7 +212,7 @@ impl<'a> Records<'a> {
 
     /// The last record's next field.
     #[inline(always)]
-    pub fn field(&mut self) -> Result<Field<'a>, Garbled> {
+    pub fn field(&mut self) -> Result<Field<'a>, Malformed> {
         let [head, payload] = self.raw()?;
         let head = Head::unpack(head);
         let key = self.name(head.b)?;
@@ -226,33 +226,33 @@ impl<'a> Records<'a> {
             value_type::UINTS => Value::Uints(self.bytes(payload)?),
             value_type::FLOATS => Value::Floats(self.bytes(payload)?),
             value_type::ITEMS => Value::Items(self.bytes(payload)?),
-            _ => return Err(Garbled),
+            _ => return Err(Malformed),
         };
         Ok((key, value))
     }
 
     #[inline(always)]
-    fn beginning(&mut self, head: Head, serial: u64) -> Result<Beginning<'a>, Garbled> {
+    fn beginning(&mut self, head: Head, serial: u64) -> Result<SpanStart<'a>, Malformed> {
         let parent = if head.flags & EXPLICIT != 0 { Some(self.context()?) } else { None };
-        Ok(Beginning { serial, parent, domain: self.name(head.a)?, name: self.name(head.b)? })
+        Ok(SpanStart { serial, parent, domain: self.name(head.a)?, name: self.name(head.b)? })
     }
 
     #[inline(always)]
-    fn raw(&mut self) -> Result<Words, Garbled> {
-        self.rest.split_off_first().copied().ok_or(Garbled)
+    fn raw(&mut self) -> Result<Words, Malformed> {
+        self.rest.split_off_first().copied().ok_or(Malformed)
     }
 
-    fn body<const N: usize>(&mut self) -> Result<&'a [Words; N], Garbled> {
-        self.rest.split_off(..N).and_then(<[_]>::first_chunk).ok_or(Garbled)
+    fn body<const N: usize>(&mut self) -> Result<&'a [Words; N], Malformed> {
+        self.rest.split_off(..N).and_then(<[_]>::first_chunk).ok_or(Malformed)
     }
 
     #[inline(always)]
-    fn context(&mut self) -> Result<SpanContext, Garbled> {
+    fn context(&mut self) -> Result<SpanContext, Malformed> {
         Ok(SpanContext::unpack([self.raw()?, self.raw()?]))
     }
 
     #[inline(always)]
-    fn name(&mut self, id: u32) -> Result<Name<'a>, Garbled> {
+    fn name(&mut self, id: u32) -> Result<Name<'a>, Malformed> {
         if id != 0 {
             return Ok(Name { id, text: &[] });
         }
@@ -261,12 +261,12 @@ impl<'a> Records<'a> {
     }
 
     #[inline(always)]
-    fn bytes(&mut self, len: u64) -> Result<&'a [u8], Garbled> {
+    fn bytes(&mut self, len: u64) -> Result<&'a [u8], Malformed> {
         if len > MAX_TEXT as u64 {
-            return Err(Garbled);
+            return Err(Malformed);
         }
         let len = len as usize;
-        let words = self.rest.split_off(..len.div_ceil(RECORD_BYTES)).ok_or(Garbled)?;
+        let words = self.rest.split_off(..len.div_ceil(RECORD_BYTES)).ok_or(Malformed)?;
         // SAFETY: the words hold at least `len` initialised bytes, and bytes need no alignment.
         Ok(unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), len) })
     }

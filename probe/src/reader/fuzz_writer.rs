@@ -30,7 +30,7 @@ impl FuzzWriter {
         Ok((writer, reader))
     }
 
-    /// Commits a record, and gives its serial. Threads have the ids 1, 2 and 3.
+    /// Commits a record, and returns its serial. Threads have the ids 1, 2 and 3.
     pub fn write(&mut self, thread: usize, words: [u64; 2]) -> Option<u64> {
         if self.chunks[thread % 3] == 0 {
             self.next_chunk(thread, 0);

@@ -36,7 +36,7 @@ impl Listener {
         &self.address
     }
 
-    /// Gives processes that have joined, in order, or why one was turned away. It does not wait.
+    /// Returns processes that have joined, in order, or why one was turned away. It does not wait.
     pub fn accept(&mut self) -> Vec<io::Result<Reader>> {
         let mut joined = Vec::new();
         (self.has_more, self.is_stuck) = (false, false);

@@ -1,4 +1,11 @@
-//! The engine's end of a segment. It trusts nothing in it: the process may have scribbled there.
+//! The reader: the engine's end of a segment.
+//!
+//! It works in *passes*. A pass copies the new records of each thread in turn, as [`Run`]s. A large
+//! pass is divided into *slices*, and each slice advances a *watermark*: a time before which all
+//! records have been read. The engine relies on that to match records of different threads.
+//!
+//! The reader trusts nothing in the segment, because a bug in the traced program may have corrupted
+//! it.
 
 mod decode;
 #[cfg(all(feature = "fuzzing", not(test)))]
@@ -12,13 +19,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
-use crate::linux::os::{self, Held};
+use crate::linux::os::{self, GuardedFd};
 use crate::linux::socket::{self, Hello};
 use crate::record::Words;
 use crate::resource::Source;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
-pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
+pub use decode::{Key, Leaf, Malformed, Record, Records, SpanStart, Subject};
 #[cfg(all(feature = "fuzzing", not(test)))]
 pub use fuzz_writer::FuzzWriter;
 pub use listener::Listener;
@@ -27,7 +34,7 @@ pub use listener::Listener;
 /// gets fewer, since there may be thousands of them.
 const PREFAULT_CHUNKS: u32 = 64;
 
-/// How many chunks a slice of a pass has at most. It bounds what the engine must hold back.
+/// The most chunks in a slice. It bounds what the engine must buffer until the next watermark.
 const SLICE_CHUNKS: u64 = 64;
 
 /// What [`Reader::advance`] did.
@@ -35,8 +42,9 @@ const SLICE_CHUNKS: u64 = 64;
 pub enum Progress {
     /// It filled the run.
     Run,
-    /// All that was committed before these ticks, and before the pass began, has been given.
-    CompleteUpTo(u64),
+    /// The watermark has advanced: every record that was committed before these ticks, and before
+    /// the pass began, has been read.
+    Watermark(u64),
     /// The pass is complete.
     Done,
 }
@@ -78,7 +86,7 @@ pub struct Reader {
     /// False if the mapping is the one that this process's own threads write to.
     owns_mapping: bool,
     pid: u32,
-    pidfd: Option<Held<File>>,
+    pidfd: Option<GuardedFd<File>>,
     program: String,
     /// Oldest first, so that a reused thread id is seen in order.
     cursors: Vec<Cursor>,
@@ -116,7 +124,7 @@ impl Reader {
         let program = hello.program.split(|byte| *byte == 0).next().unwrap_or_default();
         let mut reader = Self::over(segment, SLICE_CHUNKS);
         (reader.owns_mapping, reader.pid) = (owns_mapping, pid);
-        reader.pidfd = files.next().filter(|_| owns_mapping).map(Held::aside);
+        reader.pidfd = files.next().filter(|_| owns_mapping).map(GuardedFd::renumbered);
         reader.program = String::from_utf8_lossy(program).into_owned();
         Ok(reader)
     }
@@ -202,7 +210,7 @@ impl Reader {
         if !self.owns_mapping {
             return true;
         }
-        match self.pidfd.as_ref().and_then(Held::get) {
+        match self.pidfd.as_ref().and_then(GuardedFd::get) {
             Some(pidfd) => !socket::is_readable(pidfd),
             None => os::exists(self.pid),
         }
@@ -213,7 +221,7 @@ impl Reader {
         self.broken_chains
     }
 
-    /// Starts a pass, which will give at least all that was committed before this call.
+    /// Starts a pass, which will read at least all that was committed before this call.
     pub fn begin_pass(&mut self) {
         let header = self.segment.header();
         let chunks = self.segment.chunks() as usize;
@@ -245,7 +253,7 @@ impl Reader {
         self.cursors.retain(|cursor| cursor.chunk != CLOSED);
     }
 
-    /// Goes on with the pass.
+    /// Reads the next run of the pass.
     pub fn advance(&mut self, run: &mut Run) -> Progress {
         if self.next_run(run) {
             return Progress::Run;
@@ -253,7 +261,7 @@ impl Reader {
         if self.slice_limit == self.pass_limit {
             return Progress::Done;
         }
-        let complete = Progress::CompleteUpTo(self.waiting_since);
+        let complete = Progress::Watermark(self.waiting_since);
         self.begin_slice();
         complete
     }
@@ -309,7 +317,7 @@ impl Reader {
         false
     }
 
-    /// Gives the names added since the last call. Ids count them from 1.
+    /// Returns the names added since the last call. Ids count them from 1.
     pub fn new_names(&mut self, mut take: impl FnMut(&[u8])) {
         let published = self.segment.header().name_words.load(Acquire) as usize;
         let table = &self.segment.name_table()[..published.min(NAME_TABLE_WORDS)];

@@ -32,7 +32,7 @@ pub(crate) struct Slot {
     pub epoch: Cell<u64>,
     pub writer: UnsafeCell<ThreadWriter>,
     /// Whether it is [`BUSY`] on purpose.
-    pub is_muted: Cell<bool>,
+    pub is_suppressed: Cell<bool>,
 }
 
 impl Slot {
@@ -41,11 +41,11 @@ impl Slot {
             gate: Cell::new(SLOW),
             epoch: Cell::new(UNBOUND),
             writer: UnsafeCell::new(ThreadWriter::UNBOUND),
-            is_muted: Cell::new(false),
+            is_suppressed: Cell::new(false),
         }
     }
 
-    /// Only for this thread's slot, and not while it is [`BUSY`]. `work` also gives the next gate.
+    /// Only for this thread's slot, and not while it is [`BUSY`]. `work` also returns the next gate.
     #[inline(always)]
     pub fn lend<R>(&self, work: impl FnOnce(&mut ThreadWriter) -> (R, u64)) -> R {
         self.gate.set(BUSY);

@@ -1,5 +1,5 @@
-//! ITT tasks and NVTX ranges that were begun but not recorded. Their ends name no frame, so they
-//! must be remembered, or each would end the frame around it.
+//! ITT tasks and NVTX ranges that were begun but not recorded, as in a disabled domain. Their end
+//! calls carry no id, so without this stack each would end the recorded frame around it.
 
 use super::stack::{Frame, Identity, Stack};
 

@@ -139,13 +139,13 @@ impl<T: Copy> Stack<T> {
     #[inline(always)]
     pub fn remove(&mut self, above: usize) {
         if above > 0 {
-            self.close_up(above);
+            self.shift_down(above);
         }
         self.depth = self.depth.saturating_sub(1);
     }
 
     #[cold]
-    fn close_up(&mut self, above: usize) {
+    fn shift_down(&mut self, above: usize) {
         let first_kept = self.depth - above;
         self.frames_mut().copy_within(first_kept.., first_kept - 1);
     }

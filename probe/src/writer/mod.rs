@@ -18,7 +18,7 @@ pub use crate::thread_state::stack::Kind;
 use crate::thread_state::stack::{Identity, Origin};
 use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Value, process};
 pub use open::{OpenSpan, annotate_opened, close, open, untie};
-pub use slot::muted;
+pub use slot::suppressed;
 use slot::{begin_with_writer, with_fast_writer, with_writer};
 
 /// A span to begin.
@@ -67,9 +67,9 @@ impl Token {
     const REFUSED: Self = Self(u64::MAX);
 }
 
-/// Picks a frame of the calling thread.
+/// Selects a frame of the calling thread.
 #[derive(Clone, Copy, Debug)]
-pub enum Pick {
+pub enum Selector {
     /// The one that gave this token.
     Token(Token),
     /// The innermost ITT task of the domain with this id.
@@ -80,7 +80,7 @@ pub enum Pick {
     Itt(u64),
 }
 
-impl Pick {
+impl Selector {
     #[inline(always)]
     fn matches(self, frame: &Identity) -> bool {
         match self {
@@ -94,7 +94,8 @@ impl Pick {
         }
     }
 
-    /// Refused frames keep no identity, so only a token can tell that it means a recorded one.
+    /// Refused frames have no identity. While there are any, every selector but a token is taken to
+    /// mean one of them.
     #[inline(always)]
     fn means_refused(self, writer: &ThreadWriter) -> bool {
         match self {
@@ -126,7 +127,7 @@ pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
     )
 }
 
-/// Begins a span and makes it current on this thread. `key` is for [`Pick`].
+/// Begins a span and makes it current on this thread. `key` is for [`Selector`].
 pub fn begin(marker: &Marker<'_>, kind: Kind, key: u64) -> Token {
     begin_with_writer(|writer| writer.begin(marker, kind, key, None)).unwrap_or(Token::NONE)
 }
@@ -173,8 +174,8 @@ pub fn name_thread(name: &[u8]) {
 /// Takes a frame off this thread's stack, and ends its span if [`begin`] made it. False if there is
 /// no such frame.
 #[inline(always)]
-pub fn end(pick: Pick) -> bool {
-    try_end(pick) || end_slowly(pick)
+pub fn end(selector: Selector) -> bool {
+    try_end(selector) || end_slowly(selector)
 }
 
 /// [`end`] for a token. The slow path gets it in a register, so the fast one needs no stack.
@@ -182,27 +183,27 @@ pub fn end(pick: Pick) -> bool {
 pub fn end_token(token: Token) {
     #[inline(never)]
     fn slowly(token: Token) {
-        end_slowly(Pick::Token(token));
+        end_slowly(Selector::Token(token));
     }
-    if !try_end(Pick::Token(token)) {
+    if !try_end(Selector::Token(token)) {
         slowly(token);
     }
 }
 
 /// The fast path of [`end`]. On false it has done nothing, and the caller goes there.
 #[inline(always)]
-pub fn try_end(pick: Pick) -> bool {
-    with_fast_writer(|writer| writer.end_innermost(pick)).is_some()
+pub fn try_end(selector: Selector) -> bool {
+    with_fast_writer(|writer| writer.end_innermost(selector)).is_some()
 }
 
 #[inline(never)]
-fn end_slowly(pick: Pick) -> bool {
+fn end_slowly(selector: Selector) -> bool {
     let end = |writer: &mut ThreadWriter| {
-        if pick.means_refused(writer) {
+        if selector.means_refused(writer) {
             writer.end_refused_frame();
             return true;
         }
-        match writer.find(pick) {
+        match writer.find(selector) {
             Ok((above, frame)) => writer.end(above, frame.identity.kind),
             Err(Some(skipped)) => writer.skipped.remove(skipped),
             Err(None) => return false,
@@ -213,12 +214,12 @@ fn end_slowly(pick: Pick) -> bool {
 }
 
 /// Adds to the span of a frame. False if there is no such frame.
-pub fn annotate(pick: Pick, annotation: Annotation<'_>) -> bool {
+pub fn annotate(selector: Selector, annotation: Annotation<'_>) -> bool {
     let annotate = |writer: &mut ThreadWriter| {
-        if pick.means_refused(writer) {
+        if selector.means_refused(writer) {
             return true;
         }
-        let (above, frame) = match writer.find(pick) {
+        let (above, frame) = match writer.find(selector) {
             Ok(found) => found,
             Err(skipped) => return skipped.is_some(),
         };
@@ -259,18 +260,18 @@ pub fn context(token: Token) -> Option<SpanContext> {
     with_writer(|writer| match token {
         // What follows from a refused span belongs under its nearest recorded ancestor.
         Token::REFUSED => writer.current(None),
-        _ => Some(writer.find(Pick::Token(token)).ok()?.1.context),
+        _ => Some(writer.find(Selector::Token(token)).ok()?.1.context),
     })?
 }
 
-/// Whether `pick` means a task or range that was skipped.
-pub fn is_skipped(pick: Pick) -> bool {
-    with_writer(|writer| matches!(writer.find(pick), Err(Some(_)))).unwrap_or(true)
+/// Whether `selector` means a task or range that was skipped.
+pub fn is_skipped(selector: Selector) -> bool {
+    with_writer(|writer| matches!(writer.find(selector), Err(Some(_)))).unwrap_or(true)
 }
 
-/// The context of the span that `pick` means.
-pub fn context_of(pick: Pick) -> Option<SpanContext> {
-    with_writer(|writer| Some(writer.find(pick).ok()?.1.context))?
+/// The context of the span that `selector` means.
+pub fn context_of(selector: Selector) -> Option<SpanContext> {
+    with_writer(|writer| Some(writer.find(selector).ok()?.1.context))?
 }
 
 /// The parent that a span begun now on this thread would get.
@@ -310,7 +311,7 @@ pub fn count_loss(loss: Loss, count: usize) {
     (count > 0).then(|| with_writer(|writer| writer.stream.count_loss(loss, count)));
 }
 
-/// A time and a parent, taken for a span that may be opened later.
+/// A timestamp and a parent, captured for a span that may be opened later.
 #[derive(Clone, Copy, Debug)]
 pub struct Start {
     ticks: u64,

@@ -118,7 +118,7 @@ impl Engine {
         loop {
             match self.reader.advance(&mut run) {
                 Progress::Run => self.take(&run),
-                Progress::CompleteUpTo(ticks) => on_slice(self, ticks),
+                Progress::Watermark(ticks) => on_slice(self, ticks),
                 Progress::Done => return,
             }
         }

@@ -2,7 +2,7 @@
 
 use super::slot::{begin_with_writer, with_writer};
 use super::thread::Target;
-use super::{Annotation, Marker, Pick, Start, Token};
+use super::{Annotation, Marker, Selector, Start, Token};
 use crate::thread_state::ThreadWriter;
 use crate::thread_state::stack::Origin;
 use crate::{SpanContext, process};
@@ -39,7 +39,7 @@ pub fn untie(token: Token) -> Option<OpenSpan> {
             writer.end_refused_frame();
             return Some(OpenSpan { context: writer.current(None), epoch: None });
         }
-        let (above, &frame) = writer.find(Pick::Token(token)).ok()?;
+        let (above, &frame) = writer.find(Selector::Token(token)).ok()?;
         writer.untie(above);
         let epoch = if frame.origin == Origin::Here { process::epoch() } else { NO_EPOCH };
         Some(OpenSpan { context: Some(frame.context), epoch: Some(epoch) })
@@ -85,7 +85,7 @@ impl OpenSpan {
         with_writer(enter).unwrap_or(Token::NONE)
     }
 
-    /// Leaves it open, and gives what [`close`] takes: zero if it was not recorded.
+    /// Leaves it open, and returns what [`close`] takes: zero if it was not recorded.
     pub fn into_id(self) -> u64 {
         std::mem::ManuallyDrop::new(self).recorded_here().unwrap_or(0)
     }

@@ -1,4 +1,5 @@
-//! The way to the calling thread's writer, which all copies of the probe share.
+//! Access to the calling thread's writer, which all copies of the probe share. A thread's *slot*
+//! holds its writer, behind the gate that admits the fast path.
 
 use std::cell::Cell;
 
@@ -54,27 +55,27 @@ pub(super) fn with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Optio
 #[inline(always)]
 pub(super) fn begin_with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Option<R> {
     let result = with_writer(work);
-    if result.is_none() && !slot().is_muted.get() {
+    if result.is_none() && !slot().is_suppressed.get() {
         process::count_loss(Loss::Interrupted, 1);
     }
     result
 }
 
 /// Runs `work`, and records nothing that it does on this thread.
-pub fn muted<R>(work: impl Fn() -> R) -> R {
-    let mute = |_: &mut ThreadWriter| {
-        slot().is_muted.set(true);
+pub fn suppressed<R>(work: impl Fn() -> R) -> R {
+    let suppress = |_: &mut ThreadWriter| {
+        slot().is_suppressed.set(true);
         let result = work();
-        slot().is_muted.set(false);
+        slot().is_suppressed.set(false);
         result
     };
-    with_writer(mute).unwrap_or_else(&work)
+    with_writer(suppress).unwrap_or_else(&work)
 }
 
 #[cold]
 fn bind<'a>() -> Option<&'a Slot> {
     let owner = process::owner();
-    // SAFETY: the owner gives null, or this thread's slot.
+    // SAFETY: the owner returns null, or this thread's slot.
     let slot = unsafe { (owner.slot)().as_ref() }?;
     SLOT.set(slot);
     // Another copy may have bound the slot, or be in the middle of using it.

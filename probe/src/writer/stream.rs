@@ -1,4 +1,4 @@
-//! One thread's chain of chunks, and the encoding of what goes into it.
+//! A thread's stream, which is its chain of chunks, and the encoding of records into it.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -80,7 +80,7 @@ impl Stream {
     }
 
     /// Writes a group of records and commits it. The caller has made room; with none, records
-    /// would be garbled, but no other memory.
+    /// would be corrupted, but no other memory.
     #[inline(always)]
     pub fn write(&mut self, fill: impl FnOnce(&mut Group<'_>)) {
         // SAFETY: it is null or inside the segment.

@@ -1,11 +1,14 @@
 //! Turns one thread's markers into records, and keeps them consistent when the pool is full.
 //!
-//! The chunk always has room for one `END` for each frame and for one `GAP`, so what was begun can
-//! be ended. A refused marker refuses all that is nested in it, so refused frames are always the
-//! innermost ones and a count is enough to track them.
+//! A marker that finds no room is *refused*: it is dropped and counted, as is everything nested in
+//! it. So refused frames are always the innermost ones, and a count is enough to track them. The
+//! time until recording resumes is a *gap*.
+//!
+//! The chunk always has room for one `END` for each frame and for one `GAP`, so a span that was
+//! begun can always be ended.
 
 use super::stream::{CONTEXT_RECORDS, Group, field_records, name_records};
-use super::{Annotation, Kind, Marker, Nested, Pick, Token};
+use super::{Annotation, Kind, Marker, Nested, Selector, Token};
 use crate::record::{CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::table::Binding;
@@ -302,10 +305,10 @@ impl ThreadWriter {
 
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
     #[inline(always)]
-    pub fn end_innermost(&mut self, pick: Pick) -> Option<()> {
+    pub fn end_innermost(&mut self, selector: Selector) -> Option<()> {
         let top = self.stack.top()?;
-        let is_token = matches!(pick, Pick::Token(_));
-        if !(pick.matches(&top.identity) && (is_token || self.skipped.has_none_inside(top))) {
+        let is_token = matches!(selector, Selector::Token(_));
+        if !(selector.matches(&top.identity) && (is_token || self.skipped.has_none_inside(top))) {
             return None;
         }
         self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));
@@ -345,11 +348,11 @@ impl ThreadWriter {
         self.stack.remove(above);
     }
 
-    /// The frame that `pick` means, or else the place of the skipped one.
+    /// The frame that `selector` means, or else the place of the skipped one.
     #[inline(always)]
-    pub fn find(&self, pick: Pick) -> Result<(usize, &Frame), Option<usize>> {
-        let found = self.stack.find(|frame| pick.matches(&frame.identity));
-        match self.skipped.find(|it| pick.matches(it), found.map(|(_, frame)| frame)) {
+    pub fn find(&self, selector: Selector) -> Result<(usize, &Frame), Option<usize>> {
+        let found = self.stack.find(|frame| selector.matches(&frame.identity));
+        match self.skipped.find(|it| selector.matches(it), found.map(|(_, frame)| frame)) {
             Some(skipped) => Err(Some(skipped)),
             None => found.ok_or(None),
         }

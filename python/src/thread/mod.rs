@@ -4,7 +4,7 @@
 //! Writing a context variable costs more than all the rest of a task. So the innermost task is
 //! kept here, and is *published* to the variable only where the context is left or copied.
 
-mod now;
+mod view;
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,24 +14,24 @@ use kernspan_probe::SpanContext;
 use pyo3::prelude::*;
 
 use crate::call::with_pyo3;
-use crate::chain::{self, Viewpoint, address};
-use crate::task::{Link, Standing, TaskRef};
+use crate::chain::{self, RunningContext, address};
+use crate::task::{Link, TaskRef, Visibility};
 use crate::{contexts, generators, thread_end, variables};
-pub use now::Now;
+pub use view::ThreadView;
 
 /// For schedulers that we have no hooks in.
 pub static PUBLISHES_ALWAYS: AtomicBool = AtomicBool::new(false);
 
-/// What we know of a context.
+/// The tasks of one context.
 #[derive(Clone, Default)]
-pub struct Place {
+pub struct ContextState {
     /// Its innermost task.
     pub current: Link,
     /// What its variable holds.
     pub stored: Link,
 }
 
-impl PartialEq for Place {
+impl PartialEq for ContextState {
     fn eq(&self, other: &Self) -> bool {
         [&self.current, &self.stored].map(address) == [&other.current, &other.stored].map(address)
     }
@@ -73,13 +73,13 @@ struct Frame {
     /// That of its [`Target`].
     key: u64,
     task: Link,
-    hold: Hold,
+    hold: FrameGuard,
 }
 
-enum Hold {
+enum FrameGuard {
     /// The task began here. If that was in a context that we did not see entered, this also has
     /// the place to go back to.
-    Begun(kernspan::Task, Option<Box<Place>>),
+    Begun(kernspan::Task, Option<Box<ContextState>>),
     Entered {
         _guard: Option<kernspan::Entered<'static>>,
     },
@@ -97,10 +97,10 @@ pub enum Step {
 #[derive(Default)]
 pub struct Thread {
     frames: Vec<Frame>,
-    place: Place,
+    place: ContextState,
     /// In a pool's job: its parent, and what copies of its submitter's context hold.
-    job: Option<Place>,
-    viewpoint: Viewpoint,
+    job: Option<ContextState>,
+    running: RunningContext,
     step: Option<Step>,
     /// Whether we will hear of the thread's end.
     is_watched: bool,
@@ -133,7 +133,7 @@ impl Thread {
     #[inline(always)]
     fn is_settled(&self) -> bool {
         let key = match &self.place.current {
-            Some(task) if task.standing.get() != Standing::Usual => return false,
+            Some(task) if task.visibility.get() != Visibility::Usual => return false,
             Some(task) if self.ambient() == 0 || task.ambient.get() == self.ambient() => {
                 task.address() as u64
             }
@@ -154,23 +154,23 @@ impl Thread {
     /// The innermost task of a context whose variable holds `stored`, parent or not.
     #[inline(always)]
     fn innermost<'a>(&'a self, stored: &'a Link) -> &'a Link {
-        let holds = |place: &&Place| address(&place.stored) == address(stored);
+        let holds = |place: &&ContextState| address(&place.stored) == address(stored);
         let place = Some(&self.place).filter(holds).or(self.job.as_ref().filter(holds));
         place.map_or(stored, |place| &place.current)
     }
 
     #[inline(always)]
     fn leave_stale_frames(&mut self) {
-        let viewpoint = self.viewpoint;
-        let is_stale = |it: &TaskRef| it.standing.get() != Standing::Usual && viewpoint.skips(it);
+        let running = self.running;
+        let is_stale = |it: &TaskRef| it.visibility.get() != Visibility::Usual && running.skips(it);
         while let Some(frame) = self.frames.pop_if(|top| top.task.as_ref().is_some_and(is_stale)) {
             frame.leave();
         }
     }
 
     /// Outside steps and jobs, we know a context only by its thread.
-    fn own_viewpoint(&self) -> Viewpoint {
-        Viewpoint { context: std::ptr::from_ref(self).addr(), ..Viewpoint::default() }
+    fn thread_context(&self) -> RunningContext {
+        RunningContext { context: std::ptr::from_ref(self).addr(), ..RunningContext::default() }
     }
 }
 
@@ -195,12 +195,12 @@ pub fn begin(
         {
             let guard = begin(None);
             let previous = thread.place.current.replace(task.clone());
-            task.note_begun(&guard, previous, thread.ambient(), thread.viewpoint.context);
+            task.note_begun(&guard, previous, thread.ambient(), thread.running.context);
             thread.frames.push(Frame::begun(task, guard, None));
         }
         borrowed => {
             drop(borrowed);
-            with(py, |now| now.begin(task, named, begin));
+            with(py, |view| view.begin(task, named, begin));
         }
     });
 }
@@ -211,11 +211,11 @@ pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
     // A task that is current and was never published is known to no context.
     let end_unpublished = |cell: &RefCell<Thread>| {
         let thread = &mut *cell.try_borrow_mut().ok()?;
-        let Frame { key, hold: Hold::Begun(guard, None), .. } = thread.frames.last()? else {
+        let Frame { key, hold: FrameGuard::Begun(guard, None), .. } = thread.frames.last()? else {
             return None;
         };
         let is_published = |stored: &TaskRef| {
-            stored.address() == task.address() || stored.standing.get() != Standing::Usual
+            stored.address() == task.address() || stored.visibility.get() != Visibility::Usual
         };
         if *key != task.address() as u64
             || address(&thread.place.current) != task.address()
@@ -233,10 +233,10 @@ pub fn end(py: Python<'_>, task: &TaskRef) -> bool {
 
 #[inline(never)]
 fn end_slowly(py: Python<'_>, task: &TaskRef) -> bool {
-    let end = |now: &mut Now<'_>| {
-        let is_innermost = address(now.thread.innermost(&now.stored)) == task.address();
-        let inner = if is_innermost { Vec::new() } else { chain::inside(now.current(), task) };
-        (inner, now.end(task))
+    let end = |view: &mut ThreadView<'_>| {
+        let is_innermost = address(view.thread.innermost(&view.stored)) == task.address();
+        let inner = if is_innermost { Vec::new() } else { chain::inside(view.current(), task) };
+        (inner, view.end(task))
     };
     let (inner, has_ended) = with(py, end).unwrap_or_default();
     // What a request's block leaves open, a generator holds. It must not adopt the next request.
@@ -245,14 +245,14 @@ fn end_slowly(py: Python<'_>, task: &TaskRef) -> bool {
         && generators::is_block_ending(py)
     {
         outermost.previous.set(task.copy_of_previous());
-        with(py, |now| now.suspend_own(&inner));
+        with(py, |view| view.suspend_own(&inner));
     }
     has_ended
 }
 
 /// Runs `work`, which must run no Python code. `None` while the thread is ending.
 #[inline(never)]
-pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R> {
+pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut ThreadView<'_>) -> R) -> Option<R> {
     let run = |cell: &RefCell<Thread>| {
         let theirs = variables::opentelemetry_context(py);
         if !cell.try_borrow().ok()?.has_seen(&theirs) {
@@ -262,16 +262,16 @@ pub fn with<R>(py: Python<'_>, work: impl FnOnce(&mut Now<'_>) -> R) -> Option<R
             watch(py, cell);
         }
         let stored = variables::stored(py);
-        let is_suspended = |task: &TaskRef| task.standing.get() == Standing::Suspended;
+        let is_suspended = |task: &TaskRef| task.visibility.get() == Visibility::Suspended;
         let may_be_resumed = cell.borrow().innermost(&stored).as_ref().is_some_and(is_suspended);
         let in_generator = may_be_resumed && generators::is_any_running(py);
         let mut thread = cell.try_borrow_mut().ok()?;
-        thread.viewpoint.in_generator = in_generator;
+        thread.running.in_generator = in_generator;
         thread.leave_stale_frames();
-        let mut now = Now::new(&mut thread, stored);
-        let result = work(&mut now);
-        if now.must_store {
-            let Now { stored, withdrawn, .. } = now;
+        let mut view = ThreadView::new(&mut thread, stored);
+        let result = work(&mut view);
+        if view.must_store {
+            let ThreadView { stored, withdrawn, .. } = view;
             drop(thread);
             store(py, stored, withdrawn);
         }
@@ -287,14 +287,14 @@ fn store(py: Python<'_>, link: Link, withdrawn: Link) {
     unpublished.for_each(|task| task.published_in.set(context));
     // It has ended in a copy that was entered with no hook.
     if let Some(task) = withdrawn.filter(|task| task.published_in.get() != context) {
-        task.standing.set(Standing::Abandoned);
+        task.visibility.set(Visibility::Abandoned);
     }
 }
 
 #[cold]
 fn watch(py: Python<'_>, cell: &RefCell<Thread>) {
     let mut thread = cell.borrow_mut();
-    (thread.is_watched, thread.viewpoint) = (true, thread.own_viewpoint());
+    (thread.is_watched, thread.running) = (true, thread.thread_context());
     drop(thread);
     with_pyo3(py, || thread_end::watch(py, untie_all));
 }
@@ -305,9 +305,9 @@ fn untie_all(py: Python<'_>) {
         let Ok(mut thread) = cell.try_borrow_mut() else { return };
         thread.is_watched = false;
         if !thread.frames.is_empty() {
-            let mut now = Now::new(&mut thread, variables::stored(py));
-            now.leave_all_but(0);
-            now.follow();
+            let mut view = ThreadView::new(&mut thread, variables::stored(py));
+            view.leave_all_but(0);
+            view.follow();
         }
     });
 }
@@ -323,17 +323,17 @@ fn note_opentelemetry(cell: &RefCell<Thread>, context: Option<Bound<'_, PyAny>>)
 
 impl Frame {
     #[inline(always)]
-    fn begun(task: &TaskRef, guard: kernspan::Task, former: Option<Box<Place>>) -> Self {
+    fn begun(task: &TaskRef, guard: kernspan::Task, former: Option<Box<ContextState>>) -> Self {
         Self {
             key: task.address() as u64,
             task: Some(task.clone()),
-            hold: Hold::Begun(guard, former),
+            hold: FrameGuard::Begun(guard, former),
         }
     }
 
     /// Takes it off the probe's stack. A task that began in it stays open.
     fn leave(self) {
-        if let Self { task: Some(task), hold: Hold::Begun(guard, _), .. } = self {
+        if let Self { task: Some(task), hold: FrameGuard::Begun(guard, _), .. } = self {
             task.untie(guard);
         }
     }

@@ -1,7 +1,7 @@
 //! The `tracing` layer.
 
 mod fields;
-mod rival;
+mod otel_layer;
 
 use std::cell::RefCell;
 
@@ -16,7 +16,7 @@ use crate::domain::is_on;
 use crate::mirror::{self, Mirror};
 use crate::{Entered, ambient};
 use fields::Fields;
-use rival::{Exporter, Rival};
+use otel_layer::{Exporter, OtelLayer};
 
 /// Makes a layer that treats `tracing` spans as markers, with their targets as domains.
 ///
@@ -29,13 +29,13 @@ use rival::{Exporter, Rival};
 /// tracing_subscriber::registry().with(kernspan::layer()).init();
 /// ```
 pub fn layer() -> TracingLayer {
-    TracingLayer { rival: Rival::default() }
+    TracingLayer { otel_layer: OtelLayer::default() }
 }
 
 /// The layer that [`layer`] makes.
 #[derive(Debug)]
 pub struct TracingLayer {
-    rival: Rival,
+    otel_layer: OtelLayer,
 }
 
 /// What we keep with each `tracing` span.
@@ -81,19 +81,19 @@ impl TracingLayer {
         let Some(&Tracked { state: State::Undecided(start), .. }) = span.extensions().get() else {
             return;
         };
-        // The rival takes the span's lock, so we must not hold it.
-        let exporter = self.rival.exporter_of(&span.id(), closing);
+        // The OpenTelemetry layer takes the span's lock, so we must not hold it.
+        let exporter = self.otel_layer.exporter_of(&span.id(), closing);
         let mut extensions = span.extensions_mut();
         let Some(tracked @ Tracked { state: State::Undecided(_), .. }) = extensions.get_mut()
         else {
             return;
         };
         tracked.state = match exporter {
-            Exporter::Rival(context) => context.map_or(State::Unrecorded, State::Theirs),
-            Exporter::Us if !switch::is_on(span.metadata().target().as_bytes()) => {
+            Exporter::OtelLayer(context) => context.map_or(State::Unrecorded, State::Theirs),
+            Exporter::Kernspan if !switch::is_on(span.metadata().target().as_bytes()) => {
                 start.parent.map(OpenSpan::skipped).map_or(State::Unrecorded, State::Ours)
             }
-            Exporter::Us => {
+            Exporter::Kernspan => {
                 let ((domain, name), fields) = (names(span.metadata()), tracked.fields.borrowed());
                 let marker = Marker { fields: &fields, ..Marker::new(domain, name) };
                 writer::open(&marker, Some(start)).map_or(State::Unrecorded, State::Ours)
@@ -113,11 +113,11 @@ impl TracingLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_register_dispatch(&self, dispatch: &Dispatch) {
-        self.rival.set_dispatch(dispatch);
+        self.otel_layer.set_dispatch(dispatch);
     }
 
     fn on_layer(&mut self, _: &mut S) {
-        self.rival.look_in::<S>();
+        self.otel_layer.look_in::<S>();
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {

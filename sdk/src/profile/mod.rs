@@ -22,7 +22,7 @@ pub use kernspan_analysis::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Re
 
 use recording::Recording;
 
-/// Runs `work`, waits for the devices, and gives its result with a report of all that the process's
+/// Runs `work`, waits for the devices, and returns its result with a report of all that the process's
 /// threads recorded meanwhile.
 ///
 /// It needs no session and disturbs none, also under `kernspan run`. Under VTune, unitrace or Nsight
@@ -32,7 +32,7 @@ pub fn profile<R>(work: impl FnOnce() -> R) -> (R, Report) {
     Options::new().profile(work)
 }
 
-/// Like [`profile()`], but warms `work` up and then repeats it for a second. It gives the last result,
+/// Like [`profile()`], but warms `work` up and then repeats it for a second. It returns the last result,
 /// and [`Report::per_call`] has the spread of the calls' times, each with its wait for the devices.
 pub fn bench_profile<R>(work: impl FnMut() -> R) -> (R, Report) {
     Options::new().bench_profile(work)

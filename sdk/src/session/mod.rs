@@ -71,8 +71,9 @@ impl Builder {
         self
     }
 
-    /// Keeps all the detail only of requests that are slow, fail or are asked for with
-    /// [`keep`](crate::keep), and of a few others. The rest keep their roots and phases.
+    /// Turns tail sampling on. All spans are kept only for requests that are slow, fail or are
+    /// marked with [`keep`](crate::keep), and for a few others. The rest keep their root spans and
+    /// phases.
     pub fn keep_slow(self) -> Self {
         self.setting("KERNSPAN_KEEP", "slow")
     }
@@ -85,8 +86,8 @@ impl Builder {
         )
     }
 
-    /// Gives a value in place of the environment variable `name`. That works for the variables
-    /// about export; [`init`](Self::init) fails for any other.
+    /// Overrides the environment variable `name`. Only the variables that configure export can be
+    /// set this way; [`init`](Self::init) fails for any other.
     ///
     /// ```no_run
     /// # let key = "";
@@ -131,8 +132,8 @@ impl fmt::Debug for Builder {
 pub struct Session(Option<running::Handle>);
 
 impl Session {
-    /// Stops recording, delivers what is left within the shutdown timeout, and says what became of
-    /// every span. Afterwards another session may be started.
+    /// Stops recording, flushes the remaining spans within the shutdown timeout, and returns how
+    /// many were exported, folded and dropped. Afterwards another session may be started.
     ///
     /// Under `kernspan run` and in a forked child, the engine is another process's and goes on
     /// recording. The totals are then those of this whole process so far.

@@ -10,7 +10,8 @@ pub struct Totals {
     pub recorded: u64,
     /// Those delivered to every destination.
     pub exported: u64,
-    /// Those left out on purpose: unsampled, kept from the network, or rotated out of a file.
+    /// Those left out on purpose: by sampling, by the limits on what is sent over the network, or
+    /// by file rotation.
     pub folded: u64,
     /// Those lost.
     pub dropped: u64,

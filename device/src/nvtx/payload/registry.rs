@@ -13,14 +13,14 @@ use crate::nvtx::strings::narrow;
 struct Registered {
     layout: Layout,
     /// Two copies of a library share a domain. If they differ on an id, nothing tells whose a payload is.
-    is_disputed: AtomicBool,
+    has_conflict: AtomicBool,
 }
 
 static SCHEMAS: TextMap<Registered> = TextMap::new();
 
 pub(super) fn find(domain_key: u64, id: u64) -> Option<&'static Layout> {
     let found = SCHEMAS.get(&number_key([domain_key, id, 0]))?;
-    (!found.is_disputed.load(Ordering::Relaxed)).then_some(&found.layout)
+    (!found.has_conflict.load(Ordering::Relaxed)).then_some(&found.layout)
 }
 
 /// Schemas are kept for good, and a program may register one for each event.
@@ -41,7 +41,7 @@ macro_rules! field {
     };
 }
 
-/// Gives the schema's id.
+/// Returns the schema's id.
 ///
 /// # Safety
 ///
@@ -70,7 +70,7 @@ pub unsafe fn add_schema(domain_key: u64, attributes: *const SchemaAttr) -> Opti
     }
 }
 
-/// Gives the enumeration's id.
+/// Returns the enumeration's id.
 ///
 /// # Safety
 ///
@@ -115,10 +115,10 @@ fn add(domain_key: u64, chosen_id: Option<u64>, layout: Layout) -> Option<u64> {
     let mut unused = Some(layout);
     let registered = SCHEMAS.get_or_insert(&number_key([domain_key, id, 0]), |_| Registered {
         layout: unused.take().unwrap_or(Layout::opaque(None)),
-        is_disputed: AtomicBool::new(false),
+        has_conflict: AtomicBool::new(false),
     })?;
     if unused.is_some_and(|layout| layout != registered.layout) {
-        registered.is_disputed.store(true, Ordering::Relaxed);
+        registered.has_conflict.store(true, Ordering::Relaxed);
         is_understood = false;
     }
     static WARNED: AtomicBool = AtomicBool::new(false);

@@ -1,4 +1,8 @@
-//! The join: device work becomes a child of the span that was current where and when it was launched.
+//! The join, which finds the parent of device work: the span that was current on the launching
+//! thread at the time of the launch.
+//!
+//! Work is reported after it has finished, so it waits here until its launch is known and the
+//! watermark has passed that time.
 
 mod describe;
 mod kernel_name;
@@ -25,7 +29,7 @@ const SECOND_NS: u64 = 1_000_000_000;
 /// A device clock that is further off than this is taken to be broken.
 const MAX_CLOCK_ERROR_NS: u64 = SECOND_NS;
 /// How long work waits for the record of its launch, which may sit in a buffer beside a long kernel.
-const LAUNCH_PATIENCE_NS: u64 = 10 * SECOND_NS;
+const LAUNCH_TIMEOUT_NS: u64 = 10 * SECOND_NS;
 
 /// Looking for lost launches more often than this would slow an engine that is already behind.
 const SEARCH_INTERVAL_NS: u64 = SECOND_NS / 10;
@@ -43,7 +47,7 @@ impl Ids {
     }
 }
 
-struct HeldWork {
+struct PendingWork {
     work: DeviceWork,
     label: Label,
     arrived_ns: u64,
@@ -51,8 +55,8 @@ struct HeldWork {
 
 /// What the join reads of the rest of the engine.
 pub(super) struct View<'a> {
-    /// All threads have been read up to this time.
-    pub complete_ns: u64,
+    /// The records of all threads have arrived up to this time.
+    pub watermark_ns: u64,
     /// The serial of a recent record.
     pub serial: u64,
     pub threads: &'a Threads,
@@ -61,9 +65,9 @@ pub(super) struct View<'a> {
 }
 
 impl View<'_> {
-    /// `None` until the thread has been read up to `ns`.
+    /// `None` until the watermark has passed `ns`.
     fn origin(&self, thread: u32, ns: u64) -> Option<Origin> {
-        (ns < self.complete_ns).then(|| Origin { owner: self.threads.owner(thread, ns), ns })
+        (ns < self.watermark_ns).then(|| Origin { owner: self.threads.owner(thread, ns), ns })
     }
 }
 
@@ -71,9 +75,9 @@ pub(super) struct DeviceJoin {
     ids: Ids,
     /// When the run that is being read was copied.
     pub now_ns: u64,
-    work: Vec<HeldWork>,
-    /// Work that has been looked at once, and had no launch then.
-    unclaimed: Vec<HeldWork>,
+    work: Vec<PendingWork>,
+    /// Work whose launch was not known when it was first tried.
+    unmatched: Vec<PendingWork>,
     next_search_ns: u64,
     calls: Vec<(DeviceCall, Text)>,
     /// The thread, id and role of the last call that became a span.
@@ -91,7 +95,7 @@ impl DeviceJoin {
             ids: Ids { seed, last_serial: 1 << 63 },
             now_ns: 0,
             work: Vec::new(),
-            unclaimed: Vec::new(),
+            unmatched: Vec::new(),
             next_search_ns: 0,
             calls: Vec::new(),
             last_call: None,
@@ -102,8 +106,8 @@ impl DeviceJoin {
         }
     }
 
-    /// Keeps `work` until its launch is known, and its thread has been read up to then.
-    pub fn hold_work(
+    /// Buffers `work` until its launch is known and the watermark has passed it.
+    pub fn add_work(
         &mut self,
         work: DeviceWork,
         name: Name<'_>,
@@ -112,7 +116,7 @@ impl DeviceJoin {
     ) {
         let arrived_ns = self.now_ns;
         if is_possible(work.start_ns, work.end_ns, arrived_ns) {
-            self.work.push(HeldWork {
+            self.work.push(PendingWork {
                 work,
                 label: self.describer.label(&work, name, names),
                 arrived_ns,
@@ -122,7 +126,7 @@ impl DeviceJoin {
         }
     }
 
-    pub fn hold_call(&mut self, call: DeviceCall, name: Text, counts: &mut Counts) {
+    pub fn add_call(&mut self, call: DeviceCall, name: Text, counts: &mut Counts) {
         // A call that had not returned when its buffer was taken has a start only.
         let call = DeviceCall {
             end_ns: if call.end_ns == 0 { call.start_ns } else { call.end_ns },
@@ -136,7 +140,7 @@ impl DeviceJoin {
     }
 
     /// `full` is called whenever there is a batch of spans.
-    pub fn settle(
+    pub fn advance_watermark(
         &mut self,
         view: &View<'_>,
         output: &mut Output,
@@ -164,17 +168,17 @@ impl DeviceJoin {
             false
         });
         self.calls = calls;
-        for spin in self.spins.ended_before(view.complete_ns) {
+        for spin in self.spins.ended_before(view.watermark_ns) {
             self.finish_call(spin, view, output);
         }
 
         let mut work = std::mem::take(&mut self.work);
-        if view.complete_ns >= self.next_search_ns || self.unclaimed.len() > MAX_WAITING {
-            self.next_search_ns = view.complete_ns.saturating_add(SEARCH_INTERVAL_NS);
-            work.splice(..0, self.unclaimed.drain(..));
+        if view.watermark_ns >= self.next_search_ns || self.unmatched.len() > MAX_WAITING {
+            self.next_search_ns = view.watermark_ns.saturating_add(SEARCH_INTERVAL_NS);
+            work.splice(..0, self.unmatched.drain(..));
         }
         let mut excess = work.len().saturating_sub(MAX_WAITING / 2);
-        work.retain_mut(|HeldWork { work, label, arrived_ns }| {
+        work.retain_mut(|PendingWork { work, label, arrived_ns }| {
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
                 None if work.api.info().joins_by_correlation => self.launches.get(work.correlation),
@@ -182,7 +186,7 @@ impl DeviceJoin {
             };
             if origin.is_none()
                 && excess == 0
-                && view.complete_ns.saturating_sub(*arrived_ns) < LAUNCH_PATIENCE_NS
+                && view.watermark_ns.saturating_sub(*arrived_ns) < LAUNCH_TIMEOUT_NS
             {
                 return true;
             }
@@ -200,13 +204,14 @@ impl DeviceJoin {
             }
             false
         });
-        self.unclaimed.append(&mut work);
+        self.unmatched.append(&mut work);
         self.work = work;
-        self.unmarked.end_stale(view.complete_ns, output);
+        self.unmarked.end_stale(view.watermark_ns, output);
     }
 
-    /// CUDA's runtime call and the driver call inside it have one id, and make one span. Its work
-    /// names only that id, so the launch is remembered.
+    /// False for a duplicate. In an API that joins by correlation, such as CUDA, a runtime call and
+    /// the driver call inside it share an id, and make one span. Work names only that id, so the
+    /// launch is remembered too.
     fn is_new(&mut self, call: &DeviceCall, origin: Origin) -> bool {
         match call.role {
             _ if !call.api.info().joins_by_correlation => true,

@@ -1,4 +1,4 @@
-//! Makes one span of a thread's consecutive polls.
+//! Merges a spin-wait, which is a thread's consecutive polls of a device, into one span.
 
 use kernspan_probe::{CallRole, DeviceCall};
 
@@ -7,7 +7,7 @@ use super::launches::Origin;
 use kernspan_model::Text;
 
 /// A probe holds the newest polls of a spin back for less than this.
-const PATIENCE_NS: u64 = 10 * DeviceCall::MAX_POLL_GAP_NS;
+const IDLE_TIMEOUT_NS: u64 = 10 * DeviceCall::MAX_POLL_GAP_NS;
 
 /// A call whose parent is known.
 pub(super) struct Call {
@@ -45,7 +45,7 @@ impl Spins {
     }
 
     pub fn ended_before(&mut self, now_ns: u64) -> Vec<Call> {
-        let is_over = |spin: &mut Call| now_ns.saturating_sub(spin.call.end_ns) > PATIENCE_NS;
+        let is_over = |spin: &mut Call| now_ns.saturating_sub(spin.call.end_ns) > IDLE_TIMEOUT_NS;
         self.0.extract_if(.., is_over).collect()
     }
 }

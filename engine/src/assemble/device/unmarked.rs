@@ -1,4 +1,5 @@
-//! The roots of device work that has no marker: one for each second, never one for each kernel.
+//! Root spans for device work that was launched outside any marker. There is one for each second,
+//! so that each kernel does not become a trace of its own.
 
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
@@ -18,7 +19,7 @@ struct Root {
 pub(super) struct UnmarkedRoots(FxHashMap<u64, Root>);
 
 impl UnmarkedRoots {
-    /// Gives the root of the launch's second, stretched to hold the work.
+    /// Returns the root of the launch's second, stretched to hold the work.
     pub fn cover(
         &mut self,
         launch_ns: u64,
@@ -39,7 +40,7 @@ impl UnmarkedRoots {
         root.partial.start_ns = root.partial.start_ns.min(launch_ns).min(start_ns);
         root.partial.span.start = view.timeline.wall(root.partial.start_ns);
         root.end_ns = root.end_ns.max(end_ns);
-        root.last_used_ns = view.complete_ns;
+        root.last_used_ns = view.watermark_ns;
         root.partial.span.context
     }
 

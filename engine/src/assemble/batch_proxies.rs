@@ -1,4 +1,7 @@
-//! A batch step is a trace of its own. Each member's trace gets a span that stands in for it.
+//! Proxy spans for batch steps.
+//!
+//! A step serves many requests, so it is a trace of its own. Each request's trace gets a *proxy*: a
+//! span with the step's name and times, which links to the step.
 
 use std::hash::BuildHasher;
 
@@ -8,7 +11,7 @@ use rustc_hash::FxBuildHasher;
 use kernspan_model::keys::{BATCH_SCOPE, STEP_LINK};
 use kernspan_model::{Link, Parentage, Span};
 
-/// Makes `blank` the stand-in for `step` under `member`.
+/// Makes `blank` the proxy for `step` under `member`.
 pub(super) fn fill(blank: &mut Span, step: &Span, member: SpanContext) {
     // Distinct for each step of one member, and for each member of one step.
     let id = FxBuildHasher.hash_one((step.context.span, member.span)).max(1);

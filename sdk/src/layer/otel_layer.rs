@@ -1,4 +1,4 @@
-//! Tells whether tracing-opentelemetry exports a span, so that we do not.
+//! Detects whether tracing-opentelemetry's layer exports a span, so that it is not exported twice.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
@@ -11,20 +11,20 @@ use tracing::span::Id;
 use crate::ambient;
 
 pub(super) enum Exporter {
-    Us,
+    Kernspan,
     /// With the span's ids there, if we can see them.
-    Rival(Option<SpanContext>),
+    OtelLayer(Option<SpanContext>),
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Rival {
+pub(super) struct OtelLayer {
     dispatch: OnceLock<WeakDispatch>,
     /// Whether the subscriber's type shows such a layer that gets every span.
     named_in_type: bool,
     seen: AtomicBool,
 }
 
-impl Rival {
+impl OtelLayer {
     pub fn set_dispatch(&self, dispatch: &Dispatch) {
         self.dispatch.get_or_init(|| dispatch.downgrade());
     }
@@ -36,8 +36,8 @@ impl Rival {
             name.contains("Layered<tracing_opentelemetry::layer::OpenTelemetryLayer<");
     }
 
-    /// Asking makes the rival start the span, after which its parent cannot be set. So ask only
-    /// when the rival would start it anyway: as it is entered, becomes a parent, or closes.
+    /// Asking makes the OpenTelemetry layer start the span, after which its parent cannot be set. So ask only
+    /// when the OpenTelemetry layer would start it anyway: as it is entered, becomes a parent, or closes.
     pub fn exporter_of(&self, id: &Id, closing: bool) -> Exporter {
         let dispatch = self.dispatch.get().and_then(WeakDispatch::upgrade);
         if let Some(context) =
@@ -46,14 +46,14 @@ impl Rival {
             self.seen.store(true, Ordering::Relaxed);
             // With a tracer that does nothing, its spans have no ids and go nowhere.
             return ambient::span_of(&context)
-                .map_or(Exporter::Us, |ids| Exporter::Rival(Some(ids)));
+                .map_or(Exporter::Kernspan, |ids| Exporter::OtelLayer(Some(ids)));
         }
-        // A rival that saw the span close before us has already forgotten it.
+        // An OpenTelemetry layer that saw the span close before us has already forgotten it.
         if closing && (self.named_in_type || self.seen.load(Ordering::Relaxed)) {
-            return Exporter::Rival(None);
+            return Exporter::OtelLayer(None);
         }
         if !self.named_in_type {
-            return Exporter::Us;
+            return Exporter::Kernspan;
         }
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
@@ -62,6 +62,6 @@ impl Rival {
                  its traces; use that version, or give markers its traceparent as their parent",
             );
         });
-        Exporter::Rival(None)
+        Exporter::OtelLayer(None)
     }
 }

@@ -1,18 +1,19 @@
-//! The slow paths, which reconcile a thread's state with the context that is running.
+//! The slow paths, which bring a thread's stack in line with the `contextvars` context that is
+//! running.
 
 use kernspan::__private as sdk;
 use kernspan_probe::writer::Annotation;
 use kernspan_probe::{SpanContext, process};
 
-use super::{Frame, Hold, Place, Step, Target, Thread};
-use crate::chain::{self, Viewpoint, address};
-use crate::task::{Link, Standing, TaskRef};
+use super::{ContextState, Frame, FrameGuard, Step, Target, Thread};
+use crate::chain::{self, RunningContext, address};
+use crate::task::{Link, TaskRef, Visibility};
 
 /// With more frames, contexts are being switched behind our back. The probe takes 200.
 const MAX_FRAMES: usize = 150;
 
 /// The calling thread, with what the running context holds.
-pub struct Now<'a> {
+pub struct ThreadView<'a> {
     pub(super) thread: &'a mut Thread,
     pub(super) stored: Link,
     pub(super) must_store: bool,
@@ -20,7 +21,7 @@ pub struct Now<'a> {
     pub(super) withdrawn: Link,
 }
 
-impl<'a> Now<'a> {
+impl<'a> ThreadView<'a> {
     #[inline(always)]
     pub(super) fn new(thread: &'a mut Thread, stored: Link) -> Self {
         Self { thread, stored, must_store: false, withdrawn: None }
@@ -34,20 +35,20 @@ impl<'a> Now<'a> {
 
     #[inline(always)]
     pub fn current(&self) -> Link {
-        self.thread.viewpoint.resolve(self.thread.innermost(&self.stored).clone())
+        self.thread.running.resolve(self.thread.innermost(&self.stored).clone())
     }
 
-    pub fn place(&self) -> &Place {
+    pub fn place(&self) -> &ContextState {
         &self.thread.place
     }
 
     /// Tells the running context from others.
     pub fn context(&self) -> usize {
-        self.thread.viewpoint.context
+        self.thread.running.context
     }
 
     pub fn replace_context(&mut self, context: usize) -> usize {
-        std::mem::replace(&mut self.thread.viewpoint.context, context)
+        std::mem::replace(&mut self.thread.running.context, context)
     }
 
     /// The id of OpenTelemetry's current span, or zero.
@@ -78,33 +79,35 @@ impl<'a> Now<'a> {
 
     /// Writes the innermost task to the variable, for whoever copies or resumes the context.
     pub fn publish(&mut self) {
-        let viewpoint = self.thread.viewpoint;
+        let running = self.thread.running;
         if self.is_known() {
-            let current = viewpoint.prune(self.thread.place.current.take());
-            self.thread.place = Place { current: current.clone(), stored: current.clone() };
+            let current = running.prune(self.thread.place.current.take());
+            self.thread.place = ContextState { current: current.clone(), stored: current.clone() };
             self.store(current);
         } else {
-            self.store(viewpoint.prune(self.stored()));
+            self.store(running.prune(self.stored()));
         }
     }
 
     /// Takes ended tasks out of a context in which the event loop is about to react.
     pub fn forget_ended(&mut self) {
-        self.store(Viewpoint { is_reacting: true, ..self.thread.viewpoint }.prune(self.stored()));
+        self.store(
+            RunningContext { in_callback: true, ..self.thread.running }.prune(self.stored()),
+        );
     }
 
     /// Takes the running context for the one that we know.
     pub fn adopt(&mut self) {
-        self.store(self.thread.viewpoint.prune(self.stored()));
-        self.thread.place = Place { current: self.stored(), stored: self.stored() };
+        self.store(self.thread.running.prune(self.stored()));
+        self.thread.place = ContextState { current: self.stored(), stored: self.stored() };
         self.follow();
     }
 
     /// Of `tasks`, those that began here are from now on parents only inside a generator.
     pub fn suspend_own(&mut self, tasks: &[TaskRef]) {
         let own = tasks.iter().filter(|task| task.home.get() == self.context());
-        own.for_each(|task| task.standing.set(Standing::Suspended));
-        self.thread.viewpoint.in_generator = false;
+        own.for_each(|task| task.visibility.set(Visibility::Suspended));
+        self.thread.running.in_generator = false;
         self.follow();
     }
 
@@ -117,7 +120,7 @@ impl<'a> Now<'a> {
             None if target.key() == 0 || !process::is_recording() => self.leave_all_but(0),
             None => {
                 self.make_room();
-                let hold = Hold::Entered { _guard: target.enter() };
+                let hold = FrameGuard::Entered { _guard: target.enter() };
                 let key = target.key();
                 let task = if let Target::Task(task) = target { Some(task) } else { None };
                 self.thread.frames.push(Frame { key, task, hold });
@@ -137,38 +140,38 @@ impl<'a> Now<'a> {
     }
 
     /// `step` is that of the event loop in which the hooks were installed, if any.
-    pub fn begin_following(&mut self, step: Option<Viewpoint>) {
+    pub fn begin_following(&mut self, step: Option<RunningContext>) {
         if self.thread.job.is_none() {
-            self.thread.viewpoint = step.unwrap_or(self.thread.own_viewpoint());
+            self.thread.running = step.unwrap_or(self.thread.thread_context());
             self.thread.step = step.map(|_| Step::Unhooked);
         }
         self.follow();
     }
 
-    /// Gives what [`end_loop`](Self::end_loop) takes.
-    pub fn begin_loop(&mut self) -> (Viewpoint, Option<Step>) {
+    /// Returns what [`end_loop`](Self::end_loop) takes.
+    pub fn begin_loop(&mut self) -> (RunningContext, Option<Step>) {
         self.publish();
-        let outer = (self.thread.viewpoint, self.thread.step);
+        let outer = (self.thread.running, self.thread.step);
         // uvloop's callbacks for I/O run with no hook.
-        self.thread.viewpoint.is_reacting = true;
+        self.thread.running.in_callback = true;
         outer
     }
 
-    pub fn end_loop(&mut self, outer: (Viewpoint, Option<Step>)) {
-        (self.thread.viewpoint, self.thread.step) = outer;
+    pub fn end_loop(&mut self, outer: (RunningContext, Option<Step>)) {
+        (self.thread.running, self.thread.step) = outer;
         self.adopt();
     }
 
-    pub fn begin_step(&mut self, viewpoint: Viewpoint) {
-        (self.thread.viewpoint, self.thread.step) = (viewpoint, Some(Step::Hooked));
+    pub fn begin_step(&mut self, running: RunningContext) {
+        (self.thread.running, self.thread.step) = (running, Some(Step::Hooked));
         self.adopt();
     }
 
     pub fn end_step(&mut self) {
         self.publish();
         self.leave_all_but(0);
-        self.thread.viewpoint = Viewpoint { is_reacting: true, ..self.thread.own_viewpoint() };
-        (self.thread.place, self.thread.step) = (Place::default(), None);
+        self.thread.running = RunningContext { in_callback: true, ..self.thread.thread_context() };
+        (self.thread.place, self.thread.step) = (ContextState::default(), None);
     }
 
     pub fn stored(&self) -> Link {
@@ -176,26 +179,26 @@ impl<'a> Now<'a> {
     }
 
     /// `id` tells it from other jobs.
-    pub fn begin_job(&mut self, job: Place, id: usize) {
-        self.thread.viewpoint = Viewpoint { context: id, ..Viewpoint::default() };
-        self.thread.place = Place { current: job.current.clone(), stored: self.stored() };
+    pub fn begin_job(&mut self, job: ContextState, id: usize) {
+        self.thread.running = RunningContext { context: id, ..RunningContext::default() };
+        self.thread.place = ContextState { current: job.current.clone(), stored: self.stored() };
         self.thread.job = Some(job);
         self.follow();
     }
 
-    /// `stored` is what the worker's own context held before. Gives the tasks that the job began
+    /// `stored` is what the worker's own context held before. Returns the tasks that the job began
     /// and left open, innermost first.
     pub fn end_job(&mut self, stored: Link) -> Vec<TaskRef> {
         let is_left = |task: &TaskRef| task.is_open() && task.home.get() == self.context();
         let left = chain::outwards(self.current()).take_while(is_left).collect();
         self.store(stored);
         self.leave_all_but(0);
-        self.thread.viewpoint = self.thread.own_viewpoint();
-        (self.thread.place, self.thread.job) = (Place::default(), None);
+        self.thread.running = self.thread.thread_context();
+        (self.thread.place, self.thread.job) = (ContextState::default(), None);
         left
     }
 
-    /// Makes `link` the innermost task, and gives the one that was.
+    /// Makes `link` the innermost task, and returns the one that was.
     pub fn switch(&mut self, link: Link) -> Link {
         let former = self.current();
         if self.is_known() {
@@ -232,7 +235,7 @@ impl<'a> Now<'a> {
         task.note_begun(&guard, self.current(), self.ambient(), self.context());
 
         let is_known = self.is_known();
-        let place = Place { current: Some(task.clone()), stored: self.stored() };
+        let place = ContextState { current: Some(task.clone()), stored: self.stored() };
         let former = std::mem::replace(&mut self.thread.place, place);
         let is_request = named.is_some() || matches!(target, Target::Nobody);
         if !is_known || self.thread.must_publish(is_request) {
@@ -243,30 +246,29 @@ impl<'a> Now<'a> {
 
     /// Takes `task` out of the running context, or else leaves word for the contexts that hold it.
     fn withdraw(&mut self, task: &TaskRef) {
-        let (viewpoint, previous) = (self.thread.viewpoint, task.copy_of_previous());
-        let is_current = viewpoint.leads_to(self.thread.innermost(&self.stored), task);
+        let (running, previous) = (self.thread.running, task.copy_of_previous());
+        let is_current = running.leads_to(self.thread.innermost(&self.stored), task);
         if is_current && self.is_known() {
             self.thread.place.current = previous.clone();
-            if viewpoint.leads_to(&self.stored, task) {
+            if running.leads_to(&self.stored, task) {
                 self.publish();
             }
         } else if is_current {
             self.store(previous.clone());
         }
-        if let Some(job) =
-            self.thread.job.as_mut().filter(|it| viewpoint.leads_to(&it.current, task))
+        if let Some(job) = self.thread.job.as_mut().filter(|it| running.leads_to(&it.current, task))
         {
             job.current = previous.clone();
         }
-        let is_at_home = is_current && task.home.get() == viewpoint.context;
-        match task.standing.get() {
-            Standing::Usual if is_at_home => self.withdrawn = Some(task.clone()),
-            Standing::Usual => task.standing.set(Standing::Abandoned),
+        let is_at_home = is_current && task.home.get() == running.context;
+        match task.visibility.get() {
+            Visibility::Usual if is_at_home => self.withdrawn = Some(task.clone()),
+            Visibility::Usual => task.visibility.set(Visibility::Abandoned),
             _ => {}
         }
         // Else asyncio tasks that each start the next would keep all their forebears alive.
-        let is_reacting = task.standing.get() == Standing::Usual;
-        let home = Viewpoint { context: task.home.get(), is_reacting, in_generator: false };
+        let in_callback = task.visibility.get() == Visibility::Usual;
+        let home = RunningContext { context: task.home.get(), in_callback, in_generator: false };
         task.previous.set(home.prune(previous));
     }
 
@@ -274,8 +276,9 @@ impl<'a> Now<'a> {
     pub(super) fn end(&mut self, task: &TaskRef) -> bool {
         self.withdraw(task);
         let key = task.address() as u64;
-        let is_its_own = |top: &mut Frame| top.key == key && matches!(top.hold, Hold::Begun(..));
-        if let Some(Frame { hold: Hold::Begun(guard, former), .. }) =
+        let is_its_own =
+            |top: &mut Frame| top.key == key && matches!(top.hold, FrameGuard::Begun(..));
+        if let Some(Frame { hold: FrameGuard::Begun(guard, former), .. }) =
             self.thread.frames.pop_if(is_its_own)
         {
             task.add_late(&guard);
@@ -286,7 +289,7 @@ impl<'a> Now<'a> {
         }
         let mut was_tied = false;
         for frame in self.thread.frames.extract_if(.., |frame| frame.key == key) {
-            if let Hold::Begun(guard, _) = frame.hold {
+            if let FrameGuard::Begun(guard, _) = frame.hold {
                 task.add_late(&guard);
                 was_tied = true;
             }
@@ -298,7 +301,7 @@ impl<'a> Now<'a> {
     /// False if the task is not tied to this thread.
     pub fn annotate(&self, task: &TaskRef, annotation: Annotation<'_>) -> bool {
         let guard = self.thread.frames.iter().rev().find_map(|frame| match &frame.hold {
-            Hold::Begun(guard, _) if address(&frame.task) == task.address() => Some(guard),
+            FrameGuard::Begun(guard, _) if address(&frame.task) == task.address() => Some(guard),
             _ => None,
         });
         guard.map(|guard| sdk::annotate_task(guard, annotation)).is_some()

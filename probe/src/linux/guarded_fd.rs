@@ -1,18 +1,19 @@
-//! Descriptors that the program may close behind our back, as a daemon does with all that it has.
+//! File descriptors that are checked before each use.
 //!
-//! The number may then be given to a file of the program's, which we must neither use nor close.
+//! The traced program may close our descriptors, as a daemon closes all that it has. The number may
+//! then be reused for a file of the program's, which we must neither write to nor close.
 
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use crate::sys::checked;
 
-/// Above what a program opens soonest, and inside the first 64: to grow the table of a process that
-/// has threads takes milliseconds.
-const ASIDE: RawFd = 40;
+/// Above the numbers that a program uses first, but below 64: growing the descriptor table of a
+/// process that has threads takes milliseconds.
+const LOWEST_NUMBER: RawFd = 40;
 
-/// A file or a socket that is used, and closed, only while its number still means it.
-pub struct Held<T: AsRawFd> {
+/// A file or a socket that is used, and closed, only while its descriptor still refers to it.
+pub struct GuardedFd<T: AsRawFd> {
     inner: ManuallyDrop<T>,
     identity: Option<Identity>,
 }
@@ -28,19 +29,21 @@ pub(super) fn identity(fd: RawFd) -> Option<Identity> {
     }
 }
 
-impl<T: AsRawFd> Held<T> {
+impl<T: AsRawFd> GuardedFd<T> {
     /// Keeps the number that it has.
     pub fn in_place(inner: T) -> Self {
         Self { identity: identity(inner.as_raw_fd()), inner: ManuallyDrop::new(inner) }
     }
 
     /// Moves it to a higher number, which also keeps it from standing in for a closed stderr.
-    pub fn aside(inner: T) -> Self
+    pub fn renumbered(inner: T) -> Self
     where
         T: From<OwnedFd>,
     {
         // SAFETY: `fcntl` on a descriptor that we own.
-        match checked(unsafe { libc::fcntl(inner.as_raw_fd(), libc::F_DUPFD_CLOEXEC, ASIDE) }) {
+        match checked(unsafe {
+            libc::fcntl(inner.as_raw_fd(), libc::F_DUPFD_CLOEXEC, LOWEST_NUMBER)
+        }) {
             // SAFETY: the descriptor is new, so nothing else owns it.
             Ok(moved) => Self::in_place(unsafe { OwnedFd::from_raw_fd(moved) }.into()),
             Err(_) => Self::in_place(inner),
@@ -58,7 +61,7 @@ impl<T: AsRawFd> Held<T> {
     }
 }
 
-impl<T: AsRawFd> Drop for Held<T> {
+impl<T: AsRawFd> Drop for GuardedFd<T> {
     fn drop(&mut self) {
         if self.get().is_some() {
             // SAFETY: it is not used again.
