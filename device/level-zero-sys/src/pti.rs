@@ -17,10 +17,6 @@ pub type ViewKind = u32;
 pub type MemoryType = u32;
 /// `pti_view_memcpy_type`
 pub type MemcpyType = u32;
-/// `pti_api_group_id`
-pub type ApiGroup = u32;
-/// `pti_api_class`
-pub type ApiClass = u32;
 
 c_constants! { "PTI_", Status:
     SUCCESS = 0,
@@ -46,42 +42,12 @@ c_constants! { "PTI_", ViewKind:
     VIEW_DEVICE_GPU_MEM_COPY_P2P = 10,
 }
 
-// MEMORY, and M below, is memory that the driver did not allocate.
+// MEMORY is memory that the driver did not allocate.
 c_constants! { "PTI_VIEW_", MemoryType:
     MEMORY_TYPE_MEMORY = 0,
     MEMORY_TYPE_HOST = 1,
     MEMORY_TYPE_DEVICE = 2,
     MEMORY_TYPE_SHARED = 3,
-}
-
-c_constants! { "PTI_VIEW_", MemcpyType:
-    MEMCPY_TYPE_M2M = 0,
-    MEMCPY_TYPE_M2H = 1,
-    MEMCPY_TYPE_M2D = 2,
-    MEMCPY_TYPE_M2S = 3,
-    MEMCPY_TYPE_H2M = 4,
-    MEMCPY_TYPE_H2H = 5,
-    MEMCPY_TYPE_H2D = 6,
-    MEMCPY_TYPE_H2S = 7,
-    MEMCPY_TYPE_D2M = 8,
-    MEMCPY_TYPE_D2H = 9,
-    MEMCPY_TYPE_D2D = 10,
-    MEMCPY_TYPE_D2S = 11,
-    MEMCPY_TYPE_S2M = 12,
-    MEMCPY_TYPE_S2H = 13,
-    MEMCPY_TYPE_S2D = 14,
-    MEMCPY_TYPE_S2S = 15,
-}
-
-c_constants! { "PTI_", ApiGroup:
-    API_GROUP_LEVELZERO = 1,
-    API_GROUP_OPENCL = 2,
-    API_GROUP_SYCL = 3,
-}
-
-c_constants! { "PTI_", ApiClass:
-    API_CLASS_GPU_OPERATION_CORE = 1,
-    API_CLASS_HOST_OPERATION_SYNCHRONIZATION = 2,
 }
 
 c_struct! {
@@ -194,19 +160,6 @@ c_struct! {
         minor: u32 = 4,
         patch: u32 = 8,
     }
-
-    /// `pti_view_record_api`, of kind [`VIEW_DRIVER_API`] or [`VIEW_RUNTIME_API`].
-    struct RecordApi, size 48 {
-        view_kind: ViewKind = 0,
-        start_timestamp: u64 = 8,
-        end_timestamp: u64 = 16,
-        api_group: ApiGroup = 24,
-        api_id: u32 = 28,
-        process_id: u32 = 32,
-        thread_id: u32 = 36,
-        correlation_id: u32 = 40,
-        return_code: u32 = 44,
-    }
 }
 
 /// `pti_fptr_buffer_requested`: lends PTI an empty buffer, aligned to 8 bytes.
@@ -224,11 +177,8 @@ c_functions! { "pti", Status:
     ViewSetTimestampCallback(clock: GetTimestamp);
     ViewEnable(kind: ViewKind);
     ViewDisable(kind: ViewKind);
-    /// Narrows [`VIEW_DRIVER_API`], once it is enabled, to classes of calls.
-    ViewEnableDriverApiClass(enable: u32, class: ApiClass, group: ApiGroup);
     /// Start with a null `*record`, and call until the result is not [`SUCCESS`].
     ViewGetNextRecord(buffer: *mut u8, used: usize, record: *mut *mut RecordBase);
-    ViewGetApiIdName(group: ApiGroup, api_id: u32, name: *mut *const c_char);
     /// Not safe while another thread is in a Level Zero call that yields records.
     FlushAllViews();
 }
