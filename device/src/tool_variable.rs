@@ -35,7 +35,9 @@ impl ToolVariable {
         let Self::Single { name, subject, conflict } = self else {
             return Ok(with_ours_last(self.name(), b":", ours));
         };
-        let other = env::var_os(name).filter(|tool| !tool.is_empty() && !is_our_collector(tool));
+        // Only the launcher, which passes a program, takes an empty value for an unset one.
+        let is_free = |tool: &OsStr| is_our_collector(tool) || tool.is_empty() && program.is_some();
+        let other = env::var_os(name).filter(|tool| !is_free(tool));
         let other = other.map(|tool| format!("{name} names another tool, \"{}\"", tool.display()));
         let reason = other.as_deref().or(conflict(program));
         reason.map_or_else(|| Ok(ours.into()), |it| Err(format!("{subject} not traced: {it}")))

@@ -41,3 +41,15 @@ device_apis! {
     Cuda { name: "cuda", title: "CUDA", perfetto_id: 4, joins_by_correlation: true, reports_resources: true }
     OpenCl { name: "opencl", title: "OpenCL", perfetto_id: 3, joins_by_correlation: false, reports_resources: false }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A released probe may write the records that a later engine reads.
+    #[test]
+    fn released_apis_keep_their_numbers_and_names() {
+        let rows = DeviceApi::ALL.iter().map(|api| (*api as u32, api.info().name));
+        assert_eq!(Vec::from_iter(rows.take(3)), [(0, "level_zero"), (1, "cuda"), (2, "opencl")]);
+    }
+}
