@@ -73,7 +73,7 @@ impl ControlServer {
     /// Corrects the switches of a new process, which may have attached just as the state changed.
     pub fn attach(&self, control: &Control) {
         let has_resumed_itself = control.has_paused() && !control.is_paused();
-        if control.is_held() || self.state != State::Recording && !has_resumed_itself {
+        if control.is_paused_by_engine() || self.state != State::Recording && !has_resumed_itself {
             self.apply(control);
         }
     }
@@ -81,9 +81,9 @@ impl ControlServer {
     fn apply(&self, control: &Control) {
         match self.state {
             State::Recording => control.resume(),
-            State::Paused => control.hold(),
+            State::Paused => control.pause_by_engine(),
             State::ResumingAt(_) => {
-                control.hold();
+                control.pause_by_engine();
                 control.wake_vendors();
             }
         }

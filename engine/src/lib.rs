@@ -17,6 +17,7 @@ mod process;
 mod resource;
 mod shutdown;
 mod sink_set;
+#[cfg(feature = "fuzzing")]
 mod stepping;
 mod summary;
 mod timeline;
@@ -24,5 +25,6 @@ mod timeline;
 pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST};
 pub use engine::{Engine, Options};
 pub use resource::parse_attributes;
+#[cfg(feature = "fuzzing")]
 pub use stepping::step_through;
 pub use summary::Summary;

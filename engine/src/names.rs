@@ -1,7 +1,7 @@
 //! The engine's copy of a process's name table.
 
 use kernspan_model::{Attribute, Text, Value, intern, value_of};
-use kernspan_probe::reader::{Garbled, Records};
+use kernspan_probe::reader::{Malformed, Records};
 use kernspan_probe::{Name, Value as Raw};
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Names {
         &self,
         records: &mut Records<'_>,
         attributes: &mut Vec<Attribute>,
-    ) -> Result<bool, Garbled> {
+    ) -> Result<bool, Malformed> {
         let (key, value) = records.field()?;
         let place = match self.by_id(key.id) {
             Some(Text::Borrowed(key)) => value_of(attributes, Text::Borrowed(key)),

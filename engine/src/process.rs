@@ -95,8 +95,8 @@ impl Process {
                     let export = |output: &mut Output| output.export(&resource, sinks);
                     self.assembler.read(run, self.reader.devices_active(), timeline, export);
                 }
-                Progress::CompleteUpTo(u64::MAX) => {}
-                Progress::CompleteUpTo(ticks) => {
+                Progress::Watermark(u64::MAX) => {}
+                Progress::Watermark(ticks) => {
                     let watermark_ns = timeline.scale(self.reader.uses_tsc()).ns(ticks);
                     self.settle(watermark_ns.min(began_ns), timeline, sinks);
                 }
@@ -114,7 +114,7 @@ impl Process {
     /// Advances the watermark: all records from before `watermark_ns` have arrived.
     fn settle(&mut self, watermark_ns: u64, timeline: &Timeline, sinks: &SinkSet) {
         let resource = self.resource();
-        self.assembler.settle(watermark_ns, timeline, |output| output.export(&resource, sinks));
+        self.assembler.advance_watermark(watermark_ns, timeline, |output| output.export(&resource, sinks));
         self.export(sinks);
     }
 

@@ -1,34 +1,34 @@
-//! The switches of a process: whether it is paused, and which domains it records.
+//! The runtime switches of a process: whether it is paused, and which domains it records.
 //!
-//! They lie in the segment's header, so the engine can set them as well as the process. One word
-//! sums them up. A domain remembers its answer for the word that it last saw, so a marker pays for
-//! one comparison.
+//! They are in the segment's header, so that the engine can set them as well as the process. One
+//! *control word* holds the pause flags and a hash of the domain patterns, so any change shows in
+//! it.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use crate::{TextMap, clock, domains, process, text_map};
+use crate::{clock, domains, text};
 
-/// What follows the engine's address in that of a socket which it has only while it is paused. So a
-/// new process knows before its first record, and without waiting for an answer.
+/// While the engine is paused it listens at its address plus this suffix. A new process can thus
+/// find out before its first record, with no round trip.
 pub const PAUSE_SIGN_SUFFIX: &str = "/paused";
 
-const PAUSED: u64 = 1;
-/// Paused for good.
+pub(crate) const PAUSED: u64 = 1;
+/// Paused permanently.
 const DETACHED: u64 = 2;
 /// The bits of the word that hold a hash of the patterns, which is zero for none.
-const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
-/// Only in a [`Switch`].
-const SWITCHED_OFF: u64 = 4;
+pub(crate) const PATTERNS: u64 = !(PAUSED | DETACHED | SWITCHED_OFF);
+/// Only in a [`Switch`](crate::switch::Switch).
+pub(crate) const SWITCHED_OFF: u64 = 4;
 const KNOWN_PAUSES: usize = 32;
 
 /// One process's switches.
 #[repr(C, align(64))]
 pub struct Control {
-    word: AtomicU64,
+    pub(crate) word: AtomicU64,
     pause_count: AtomicU32,
-    /// 1 in a pause of the engine's, 2 when that is about to end, or else 0.
-    held: AtomicU32,
+    /// 1 while the engine has paused the process, 2 when it is about to resume it, or else 0.
+    engine_pause: AtomicU32,
     /// When the latest pauses began and ended, for device records, which come late.
     pauses: [[AtomicU64; 2]; KNOWN_PAUSES],
     /// Ends at its first NUL.
@@ -40,7 +40,7 @@ impl Control {
         Self {
             word: AtomicU64::new(0),
             pause_count: AtomicU32::new(0),
-            held: AtomicU32::new(0),
+            engine_pause: AtomicU32::new(0),
             pauses: [const { [AtomicU64::new(0), AtomicU64::new(0)] }; KNOWN_PAUSES],
             patterns: [const { AtomicU8::new(0) }; domains::MAX_BYTES],
         }
@@ -58,7 +58,7 @@ impl Control {
 
     /// Ends a pause. Pauses do not nest.
     pub fn resume(&self) {
-        self.held.store(0, Relaxed);
+        self.engine_pause.store(0, Relaxed);
         let resumed = |word| (word & (PAUSED | DETACHED) == PAUSED).then_some(word & !PAUSED);
         if self.word.fetch_update(AcqRel, Acquire, resumed).is_ok() {
             let now = clock::monotonic_ns();
@@ -68,7 +68,7 @@ impl Control {
         }
     }
 
-    /// Pauses for good.
+    /// Pauses permanently.
     pub fn detach(&self) {
         self.word.fetch_or(DETACHED, AcqRel);
         self.pause();
@@ -81,24 +81,24 @@ impl Control {
 
     /// Pauses on the engine's behalf. Only such a pause switches vendor libraries off, since they
     /// take a while to come back.
-    pub fn hold(&self) {
+    pub fn pause_by_engine(&self) {
         self.pause();
-        self.held.store(1, Relaxed);
+        self.engine_pause.store(1, Relaxed);
     }
 
-    /// Has vendor libraries switched on again, ahead of a [`resume`](Self::resume).
+    /// Tells vendor libraries to switch on again, ahead of a [`resume`](Self::resume).
     pub fn wake_vendors(&self) {
-        let _ = self.held.compare_exchange(1, 2, Relaxed, Relaxed);
+        let _ = self.engine_pause.compare_exchange(1, 2, Relaxed, Relaxed);
     }
 
-    /// Whether it is paused by [`hold`](Self::hold).
-    pub fn is_held(&self) -> bool {
-        self.held.load(Relaxed) != 0
+    /// Whether it is paused by [`pause_by_engine`](Self::pause_by_engine).
+    pub fn is_paused_by_engine(&self) -> bool {
+        self.engine_pause.load(Relaxed) != 0
     }
 
     /// Whether vendor libraries are to be off.
     pub fn are_vendors_idle(&self) -> bool {
-        self.held.load(Relaxed) == 1
+        self.engine_pause.load(Relaxed) == 1
     }
 
     /// Whether it has ever been paused.
@@ -121,7 +121,7 @@ impl Control {
         let _ = self.word.fetch_update(AcqRel, Acquire, |word| Some(word & !PATTERNS | hash));
     }
 
-    fn with_patterns<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
+    pub(crate) fn with_patterns<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
         let (mut copy, mut len) = ([0; domains::MAX_BYTES], 0);
         let bytes = self.patterns.iter().map(|byte| byte.load(Relaxed));
         for (place, byte) in copy.iter_mut().zip(bytes.take_while(|byte| *byte != 0)) {
@@ -147,7 +147,7 @@ impl Control {
         self.word.fetch_and(!DETACHED, Relaxed);
         match word {
             _ if word & DETACHED != 0 => self.detach(),
-            _ if word & PAUSED != 0 && !other.is_held() => self.pause(),
+            _ if word & PAUSED != 0 && !other.is_paused_by_engine() => self.pause(),
             _ => self.resume(),
         }
     }
@@ -159,58 +159,6 @@ impl Default for Control {
     }
 }
 
-fn hash(list: &[u8]) -> u64 {
-    if list.is_empty() { 0 } else { (text_map::hash(list) | 1 << 63) & PATTERNS }
-}
-
-/// What one domain remembers of the switches. Zero is its valid start.
-#[repr(transparent)]
-#[derive(Debug, Default)]
-pub struct Switch(AtomicU64);
-
-impl Switch {
-    /// One that has seen nothing.
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    /// True if the domain is on, and false if only [`is_on`](Self::is_on) can tell.
-    #[inline(always)]
-    pub fn is_known_on(&self) -> bool {
-        self.0.load(Relaxed) == process::control().word.load(Relaxed)
-    }
-
-    /// Whether a marker of `domain` that begins now is to be recorded.
-    #[inline]
-    pub fn is_on<'a>(&self, domain: impl FnOnce() -> &'a [u8]) -> bool {
-        let word = process::control().word.load(Acquire);
-        match self.0.load(Relaxed) ^ word {
-            0 => true,
-            SWITCHED_OFF => false,
-            _ => word & PAUSED == 0 && self.decide(word, domain()),
-        }
-    }
-
-    #[cold]
-    fn decide(&self, word: u64, domain: &[u8]) -> bool {
-        process::control().with_patterns(|list| {
-            let on = domains::selects(list, domain);
-            // Patterns that are being replaced do not go with the word yet.
-            if hash(list) == word & PATTERNS {
-                self.0.store(if on { word } else { word | SWITCHED_OFF }, Relaxed);
-            }
-            on
-        })
-    }
-}
-
-/// [`Switch::is_on`] for callers with nowhere to keep a switch.
-#[inline]
-pub fn is_on(domain: &[u8]) -> bool {
-    static SWITCHES: TextMap<Switch> = TextMap::new();
-    Switch::new().is_known_on()
-        || match SWITCHES.get_or_insert(domain, |_| Switch::new()) {
-            Some(switch) => switch.is_on(|| domain),
-            None => Switch::new().is_on(|| domain),
-        }
+pub(crate) fn hash(list: &[u8]) -> u64 {
+    if list.is_empty() { 0 } else { (text::hash(list) | 1 << 63) & PATTERNS }
 }

@@ -1,5 +1,21 @@
-//! Both ends of kernspan's shared memory: the writer that runs on traced threads, and the reader
-//! that the engine drains.
+//! The probe: the code that runs on traced threads and writes records into shared memory, and the
+//! reader with which the engine drains them.
+//!
+//! - A **record** is 16 bytes that describe one event, such as the start of a span.
+//! - A **chunk** is a buffer of 1,024 records, which one thread at a time writes to.
+//! - The **pool** is all the chunks of a process. When it is full, spans are dropped and counted; a
+//!   traced thread never waits.
+//! - A **segment** is the shared memory of one process: a header, the table of interned names, and
+//!   the pool.
+//! - A **run** is the reader's private copy of consecutive records of one thread.
+//! - A **copy** of the probe is one linked instance of this crate. A process may have several, of
+//!   which one is the **owner**; see [`process`].
+//! - The **epoch** is a number that changes whenever the process gets another segment, as in a new
+//!   session or after a fork.
+//! - A thread's **gate** equals the epoch while the thread may take the fast path, so that one
+//!   comparison rules out every special case.
+//! - A **frame** is an entry in a thread's stack of current spans.
+//! - The **ambient** span is the current span of another SDK, such as OpenTelemetry's.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
@@ -9,22 +25,32 @@
 pub mod clock;
 mod context;
 mod context_cache;
+mod context_state;
 pub mod control;
 mod device;
+mod device_api;
 pub mod domains;
 pub mod handoff;
 mod ids;
 pub mod listing;
 mod loss;
 mod names;
+mod offers;
 pub mod process;
 mod record;
 pub mod resource;
 mod sampler;
 mod segment;
 pub mod setting;
+pub mod switch;
+#[cfg_attr(not(target_os = "linux"), path = "sys_unsupported.rs")]
+mod sys;
+mod table;
+mod text;
 mod text_map;
+mod thread_state;
 mod trace_state;
+mod truncation;
 mod value;
 pub mod writer;
 
@@ -43,13 +69,16 @@ mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
 pub use context_cache::ContextCache;
-pub use device::{CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
-pub use host::{keeping_errno, thread_is_ending, warn};
+pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
+pub use device_api::{ApiInfo, DeviceApi};
+pub use host::thread_is_ending;
 pub use ids::Seed;
 pub use loss::{FlushReport, Loss};
 pub use names::{Name, NameSite};
 pub use sampler::Sampler;
-pub use text_map::TextMap;
+pub use sys::{keeping_errno, warn};
+pub use text::{printable, with_nul};
+pub use text_map::{TextMap, number_key};
 pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment, the state that copies of the probe share, and the engine's
@@ -64,26 +93,6 @@ pub const MAX_DEPTH: usize = 200;
 
 /// Where this crate's source lies, for the build of the injected library.
 pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));
-
-/// Makes control characters visible, so that a name cannot drive a terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
-/// Lends `text` as a C string, cut at its first NUL and at [`MAX_TEXT`], with no allocation.
-pub fn with_nul<R>(text: &[u8], borrow: impl FnOnce(&std::ffi::CStr) -> R) -> R {
-    let (mut copy, text) = ([0; MAX_TEXT + 1], record::clip(text));
-    copy[..text.len()].copy_from_slice(text);
-    borrow(std::ffi::CStr::from_bytes_until_nul(&copy).unwrap_or_default())
-}
 
 /// Runs the body of a C callback. A panic ends it with the default value, and goes no further.
 #[inline(always)]

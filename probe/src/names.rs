@@ -1,4 +1,5 @@
-//! Names: interned once where they repeat, written out where they do not.
+//! Names in records. A name that repeats is interned, and written as an id; any other is written
+//! out in full.
 
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
@@ -34,7 +35,7 @@ impl<'a> Name<'a> {
     }
 }
 
-/// What one place in the source remembers of its name.
+/// A call site's cache of its name's id.
 #[derive(Default)]
 pub struct NameSite {
     id: AtomicU32,
@@ -92,7 +93,7 @@ impl NameSite {
     #[cold]
     fn register_first<'a>(&self, text: &'a [u8]) -> Name<'a> {
         let name = Name::intern(text);
-        let first = Box::new((name.id, crate::record::clip(text).into()));
+        let first = Box::new((name.id, crate::text::clip(text).into()));
         // Threads that race here each leak one entry, and any of them is right.
         self.first.store(Box::into_raw(first), Ordering::Release);
         name

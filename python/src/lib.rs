@@ -3,8 +3,8 @@
 mod arguments;
 mod batch;
 mod call;
-mod carry;
 mod chain;
+mod class;
 mod contexts;
 mod domain;
 mod event_loop;
@@ -12,9 +12,10 @@ mod fields;
 mod generators;
 mod gil;
 mod hook;
+mod lifecycle;
 mod names;
-mod object;
 mod parent;
+mod propagation;
 mod service;
 mod session;
 mod task;
@@ -32,8 +33,6 @@ mod _core {
     #[pymodule_export]
     use crate::batch::Member;
     #[pymodule_export]
-    use crate::carry::{carry, follow, innermost, publish_always, rejoin, switch};
-    #[pymodule_export]
     use crate::domain::Domain;
     #[pymodule_export]
     use crate::event_loop::{
@@ -43,15 +42,17 @@ mod _core {
     #[pymodule_export]
     use crate::hook::Hook;
     #[pymodule_export]
+    use crate::lifecycle::{fail, record, traceparent_of};
+    #[pymodule_export]
     use crate::parent::{keep, traceparent, tracestate};
+    #[pymodule_export]
+    use crate::propagation::{carry, follow, innermost, publish_always, rejoin, switch};
     #[pymodule_export]
     use crate::service::set_resource;
     #[pymodule_export]
     use crate::session::{
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
     };
-    #[pymodule_export]
-    use crate::task::{fail, record, traceparent_of};
     #[pymodule_export]
     use crate::template::{Template, arguments_of};
     #[pymodule_export]
@@ -60,7 +61,7 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        module.add("Task", crate::object::task_class(module.py())?)?;
+        module.add("Task", crate::class::task_class(module.py())?)?;
         crate::variables::create(module.py())?;
         crate::domain::add_task_method(module.py())
     }

@@ -9,12 +9,15 @@ use pyo3::types::PyString;
 
 use crate::batch::Member;
 use crate::call::call;
-use crate::object::TaskRef;
+use crate::task::TaskRef;
 use crate::{thread, variables};
+
+/// The keyword that names a parent.
+pub const PARENT: &str = "parent";
 
 /// The parent that a marker begun here would get.
 pub fn current(py: Python<'_>) -> Option<SpanContext> {
-    let ours = thread::with(py, |now| now.target().context())?;
+    let ours = thread::with(py, |view| view.target().context())?;
     ours.or_else(|| process::is_recording().then(|| writer::current(None))?)
 }
 
@@ -35,6 +38,14 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
         variables::from_ids(&call(&crate::support(py, "ids_of")?, (parent,), None)?)
     };
     Ok(context.unwrap_or(SpanContext::NONE))
+}
+
+/// Reads a member of a batch. Any other kind of parent is a member whose wait is not marked here.
+pub fn read_member(request: &Bound<'_, PyAny>) -> PyResult<Py<Member>> {
+    if let Ok(member) = request.cast::<Member>() {
+        return Ok(member.clone().unbind());
+    }
+    Py::new(request.py(), Member(sdk::unqueued_member(sdk::context_from(read(request)?))))
 }
 
 /// A traceparent, if there is one, and a tracestate.
@@ -68,8 +79,8 @@ pub fn traceparent(py: Python<'_>) -> Option<String> {
     current(py).map(|context| context.to_string())
 }
 
-/// Under `--keep slow`, has the current request kept whole, however fast it is.
+/// Tells the tail sampler (`--keep slow`) to keep all spans of this request.
 #[pyfunction]
 pub fn keep(py: Python<'_>) {
-    thread::with(py, |now| now.under_target(kernspan::keep));
+    thread::with(py, |view| view.under_target(kernspan::keep));
 }

@@ -7,9 +7,10 @@ use std::str::FromStr;
 use kernspan_probe::writer::{self, Token};
 use kernspan_probe::{self as probe, process};
 
-use crate::{Span, Task, ambient};
+use crate::ambient;
 
-/// What a child needs to know of its parent. It parses from, and displays as, a W3C `traceparent`.
+/// Identifies a span, so that it can be a parent in another thread or process. It parses from, and
+/// displays as, a W3C `traceparent`.
 ///
 /// ```
 /// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
@@ -43,8 +44,8 @@ impl SpanContext {
         self.0.sampled
     }
 
-    /// The same span with the W3C `tracestate` that came with its `traceparent`. All that descends
-    /// from it has that too. Members that W3C does not allow are left out.
+    /// Attaches the W3C `tracestate` that came with the `traceparent`. All descendants inherit it.
+    /// List members that W3C does not allow are left out.
     ///
     /// ```
     /// let header = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
@@ -57,8 +58,8 @@ impl SpanContext {
         Self(self.0.with_tracestate(tracestate.as_bytes()))
     }
 
-    /// Its W3C `tracestate`, to pass on with the `traceparent`. `None` if it has none, or if the
-    /// process has since taken in about 4 MiB of other ones.
+    /// Its W3C `tracestate`, to propagate with the `traceparent`. `None` if it has none, or if it
+    /// has been evicted by about 4 MiB of newer ones.
     pub fn tracestate(&self) -> Option<String> {
         self.0.tracestate()
     }
@@ -107,7 +108,7 @@ impl std::error::Error for InvalidTraceparent {}
 #[must_use = "the span is current only until this is dropped"]
 pub struct Entered<'a> {
     token: Token,
-    span_and_thread: PhantomData<(&'a Span, *const ())>,
+    span_and_thread: PhantomData<(&'a (), *const ())>,
 }
 
 impl Entered<'_> {
@@ -128,8 +129,8 @@ impl Drop for Entered<'_> {
     }
 }
 
-/// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`], a [`Task`], or an
-/// `Option` of one. `None` starts a new trace, whatever is current.
+/// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`](crate::Span), a
+/// [`Task`](crate::Task), or an `Option` of one. `None` starts a new trace, whatever is current.
 ///
 /// It cannot be implemented outside this crate.
 pub trait Parent: Sealed {}
@@ -153,18 +154,6 @@ pub fn context_from(context: probe::SpanContext) -> Option<SpanContext> {
 impl Sealed for SpanContext {
     fn parent_context(&self) -> Option<SpanContext> {
         Some(*self)
-    }
-}
-
-impl Sealed for Span {
-    fn parent_context(&self) -> Option<SpanContext> {
-        self.context()
-    }
-}
-
-impl Sealed for Task {
-    fn parent_context(&self) -> Option<SpanContext> {
-        self.context()
     }
 }
 

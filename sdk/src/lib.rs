@@ -1,5 +1,9 @@
-//! Markers for inference code. Each goes to Intel ITT, for VTune, and becomes an OpenTelemetry
-//! span, with the GPU kernels and copies that it launched as its children.
+//! Low-overhead tracing for inference code.
+//!
+//! A *marker* is a named region of your code. Each becomes an OpenTelemetry span, with the GPU
+//! kernels and copies that it launched as its children. Markers also reach VTune, through Intel
+//! ITT, and Nsight, through NVTX. They are grouped in *domains*, which become OpenTelemetry's
+//! instrumentation scopes, and their *fields* become attributes.
 //!
 //! ```no_run
 //! use kernspan::names;
@@ -96,7 +100,7 @@ pub mod __private {
     pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
     pub use crate::counter::sample;
-    pub use crate::domain::{is_wanted, new_domain};
+    pub use crate::domain::{is_on, is_wanted, new_domain};
     pub use crate::field::{field_value, unraw};
     pub use crate::span::{
         OFF as SPAN_OFF, begin as begin_span, begin_handoff, skip as skip_span, skip_handoff,
@@ -119,11 +123,5 @@ pub mod __private {
     #[inline(always)]
     pub fn call_once<R>(body: impl FnOnce() -> R) -> R {
         body()
-    }
-
-    /// Whether a marker would go anywhere.
-    #[inline(always)]
-    pub fn is_on() -> bool {
-        kernspan_probe::process::is_recording() || crate::mirror::is_active()
     }
 }

@@ -9,7 +9,7 @@ use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::dynamic::Library;
 
 use super::buffers;
-use super::calls::Calls;
+use super::calls::{Api, Calls};
 
 /// What CUDA 12.0 reports. Older records have other layouts.
 const OLDEST_VERSION: u32 = 18;
@@ -20,13 +20,6 @@ const WORK_KINDS: [u32; 4] = [
     sys::ACTIVITY_KIND_MEMCPY2,
     sys::ACTIVITY_KIND_MEMSET,
 ];
-
-/// The driver's or the runtime's API.
-pub(super) struct Api {
-    pub kind: u32,
-    pub calls: Calls,
-    enable_one: Option<sys::ActivityEnableApi>,
-}
 
 pub(super) struct Cupti {
     pub library: Library,
@@ -50,7 +43,7 @@ pub(super) struct Cupti {
 static OURS: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn now() -> u64 {
-    if OURS.load(Ordering::Relaxed) { monotonic_ns() } else { crate::wall_clock_ns() }
+    if OURS.load(Ordering::Relaxed) { monotonic_ns() } else { crate::common::wall_clock_ns() }
 }
 
 impl Cupti {
@@ -166,7 +159,7 @@ impl Cupti {
         }
     }
 
-    /// Gives the last failure, if any.
+    /// Returns the last failure, if any.
     fn switch_calls(&self, on: bool) -> Status {
         // SAFETY: these take no pointers.
         let switch = |api: &Api| unsafe {
@@ -210,8 +203,6 @@ impl Cupti {
             (self.flush_all)(if forced { sys::ACTIVITY_FLAG_FLUSH_FORCED } else { 0 });
             (self.dropped)(ptr::null_mut(), 0, &mut dropped);
         }
-        if dropped > 0 {
-            kernspan_probe::writer::count_loss(kernspan_probe::Loss::Vendor, dropped);
-        }
+        kernspan_probe::writer::count_loss(kernspan_probe::Loss::Vendor, dropped);
     }
 }

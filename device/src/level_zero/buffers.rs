@@ -1,4 +1,4 @@
-//! The buffers that we lend to PTI.
+//! The buffers into which PTI writes its records.
 //!
 //! `ptiFlushAllViews` races with launches, and can crash. So a buffer holds one record, which makes
 //! PTI hand it back at once, and we never flush.
@@ -21,7 +21,7 @@ const LONGEST_SILENCE: Duration = Duration::from_millis(500);
 static LENT: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 fn lent() -> MutexGuard<'static, BTreeSet<usize>> {
-    crate::lock(&LENT)
+    crate::common::lock(&LENT)
 }
 
 pub(super) fn lend() -> *mut u8 {

@@ -1,8 +1,8 @@
-//! What we know of the program's handles: which are foreign, and which lists are empty.
+//! Tracks the program's Level Zero handles: which are foreign, and which command lists are empty.
 //!
-//! A device is foreign unless it is a GPU that PTI has been told of, and so is all that is made on
-//! it. PTI aborts when it meets a device that it does not know, and adds commands for a GPU to the
-//! lists of one that it does.
+//! A *foreign* device is any but a GPU that PTI knows, such as an NPU. All that is created on it is
+//! foreign too. PTI must not see those: it aborts on a device that it does not know, and adds GPU
+//! commands to the lists of one that it does.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use level_zero_sys::ze;
 
 use super::loader::Loader;
 use super::unfinished;
-use crate::lock;
+use crate::common::lock;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -51,12 +51,13 @@ impl Arguments {
     /// The function must take a queue or a list, a count, and so many lists.
     pub unsafe fn executed_lists<'a>(self) -> &'a [usize] {
         // SAFETY: the caller vouches for it.
-        unsafe { crate::list(self.get(2), self.get::<u32>(1) as usize) }
+        unsafe { crate::common::list(self.get(2), self.get::<u32>(1) as usize) }
     }
 }
 
-/// The callbacks that keep the table, each with its function and its time.
-pub(super) const CALLBACKS: [(&str, u32, Callback); 21] = [
+/// The callbacks that keep the table, each with its function and its time. Each prologue is paired
+/// with [`destroyed`].
+pub(super) const CALLBACKS: [(&str, u32, Callback); 15] = [
     ("zeContextCreate", REGISTER_EPILOGUE, context_created::<2>),
     ("zeContextCreateEx", REGISTER_EPILOGUE, context_created::<4>),
     ("zeCommandQueueCreate", REGISTER_EPILOGUE, created_on_device),
@@ -67,24 +68,18 @@ pub(super) const CALLBACKS: [(&str, u32, Callback); 21] = [
     ("zeFenceCreate", REGISTER_EPILOGUE, child_created::<2>),
     ("zeCommandListReset", REGISTER_EPILOGUE, reset),
     ("zeContextDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeContextDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeCommandQueueDestroy", REGISTER_PROLOGUE, destroying::<true>),
-    ("zeCommandQueueDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeCommandListDestroy", REGISTER_PROLOGUE, destroying::<true>),
-    ("zeCommandListDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeEventPoolDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeEventPoolDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeEventDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeEventDestroy", REGISTER_EPILOGUE, destroyed),
     ("zeFenceDestroy", REGISTER_PROLOGUE, destroying::<false>),
-    ("zeFenceDestroy", REGISTER_EPILOGUE, destroyed),
 ];
 
 pub(super) fn set_gpus(devices: Vec<usize>) {
     GPUS.get_or_init(|| devices);
 }
 
-/// Says so, the first time that one is.
+/// Warns about the first foreign device.
 pub(super) fn is_foreign_device(device: usize) -> bool {
     if GPUS.get().is_some_and(|gpus| gpus.contains(&device)) {
         return false;
@@ -211,10 +206,10 @@ unsafe fn created<const OUT: usize>(
     });
 }
 
-/// Defines callbacks, each of which the table above gives only functions that it suits.
+/// Defines callbacks, each of which must be registered only for functions that it suits.
 macro_rules! callbacks {
     ($(fn $name:ident $(<$constant:ident: $type:ty>)? ($params:ident, $result:ident) $body:block)*) => {$(
-        unsafe extern "C" fn $name $(<const $constant: $type>)? (
+        pub(super) unsafe extern "C" fn $name $(<const $constant: $type>)? (
             $params: *mut c_void,
             $result: ze::Status,
             _: *mut c_void,
@@ -222,6 +217,7 @@ macro_rules! callbacks {
         ) $body
     )*};
 }
+pub(super) use callbacks;
 
 callbacks! {
     fn context_created<OUT: usize>(params, result) {

@@ -1,4 +1,5 @@
-//! The lists and queues that may have work running. Level Zero has no older way to wait for them all.
+//! The command lists and queues that may have work running. Older versions of Level Zero have no
+//! call that waits for a whole device.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, RwLock};
@@ -6,8 +7,8 @@ use std::sync::{Mutex, RwLock};
 use level_zero_sys::ze;
 
 use super::loader::Loader;
-use super::pti;
-use crate::lock;
+use super::status;
+use crate::common::lock;
 
 /// By handle: whether it is a queue, and not an immediate list.
 static USED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
@@ -20,15 +21,15 @@ pub(super) fn note_launch(handle: usize, is_queue: bool) {
 
 /// For a handle that is about to be destroyed.
 pub(super) fn forget(handle: usize) {
-    if pti::is_running() {
+    if status::is_running() {
         let _not_waiting = WAITING.read();
         lock(&USED).remove(&handle);
     }
 }
 
 /// Waits for all work that was launched since the last time. PTI reports none before such a wait.
-pub(crate) fn synchronize() {
-    let Some(loader) = pti::is_running().then(Loader::if_loaded).flatten() else { return };
+pub(super) fn synchronize() {
+    let Some(loader) = status::is_running().then(Loader::if_loaded).flatten() else { return };
     let _waiting = WAITING.write();
     let used = std::mem::take(&mut *lock(&USED));
     for (handle, is_queue) in used {

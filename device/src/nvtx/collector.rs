@@ -1,15 +1,18 @@
-//! NVTX in: ranges become spans, and marks events.
+//! Collects the program's NVTX calls: ranges become spans, and marks become events.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use kernspan_cuda_sys::nvtx::{self, EventAttributes, ExportTableCallbacks, GetExportTable};
 use kernspan_cuda_sys::nvtx_payload::{self as ext, Data, EnumAttr, ModuleInfo, SchemaAttr};
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Pick};
-use kernspan_probe::{Loss, Name, NameSite, TextMap, contain_panic, control, process};
+use kernspan_probe::writer::{self, Annotation, Kind, Marker, OpenSpan, Selector};
+use kernspan_probe::{
+    Loss, Name, NameSite, TextMap, contain_panic, dynamic, number_key, process, switch,
+};
 
-use super::message::{Handle, Message, narrow, wide};
-use super::payload::{Payloads, map_key, registry};
+use super::message::Message;
+use super::payload::{Payloads, registry};
+use super::strings::{Handle, narrow, wide};
 
 type Domain = Option<&'static Handle>;
 
@@ -41,10 +44,10 @@ pub unsafe extern "C" fn initialize_injection(get_table: Option<GetExportTable>)
         (nvtx::CBID_CORE2_DOMAIN_RANGE_END, end_in_domain as _),
         (nvtx::CBID_CORE2_DOMAIN_RANGE_PUSH_EX, in_domain::<Push> as _),
         (nvtx::CBID_CORE2_DOMAIN_RANGE_POP, pop_in_domain as _),
-        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_A, register_narrow as _),
-        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_W, register_wide as _),
-        (nvtx::CBID_CORE2_DOMAIN_CREATE_A, create_narrow as _),
-        (nvtx::CBID_CORE2_DOMAIN_CREATE_W, create_wide as _),
+        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_A, register::<false> as _),
+        (nvtx::CBID_CORE2_DOMAIN_REGISTER_STRING_W, register::<true> as _),
+        (nvtx::CBID_CORE2_DOMAIN_CREATE_A, create::<false> as _),
+        (nvtx::CBID_CORE2_DOMAIN_CREATE_W, create::<true> as _),
     ];
     // SAFETY: the tables are as NVTX defines them, and each function has the type of its slot.
     unsafe {
@@ -110,14 +113,8 @@ pub unsafe extern "C" fn initialize_extension(module: *const ModuleInfo) -> c_in
 }
 
 /// The same for all addresses in one library.
-fn library_key(address: *const c_void) -> [u8; 32] {
-    // SAFETY: the pointer is to a live local, for which zeros are valid. The address is not read.
-    let library = unsafe {
-        let mut library: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address, &mut library);
-        library
-    };
-    map_key(library.dli_fbase.addr() as u64, 0)
+fn library_key(address: *const c_void) -> [u8; 30] {
+    number_key([dynamic::describe_address(address).dli_fbase.addr() as u64, 0, 0])
 }
 
 /// A call that NVTX has in a form for each way of passing its text.
@@ -176,7 +173,7 @@ fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C
     static DEFAULT_DOMAIN: NameSite = NameSite::new();
     let record = || {
         let scope = domain.map_or_else(|| DEFAULT_DOMAIN.fixed("nvtx"), Handle::name);
-        if !(process::is_recording() && control::is_on(scope.text)) {
+        if !(process::is_recording() && switch::is_on(scope.text)) {
             C::skip(key(domain));
             return None;
         }
@@ -222,7 +219,7 @@ unsafe extern "C" fn with_payloads<C: Call>(
 }
 
 unsafe extern "C" fn pop_with_payloads(domain: Domain, data: *const Data, count: usize) -> c_int {
-    let range = Pick::Keyed(Kind::NvtxRange, key(domain));
+    let range = Selector::Keyed(Kind::NvtxRange, key(domain));
     contain_panic(|| {
         // SAFETY: NVTX takes such a list.
         let payloads = unsafe { Payloads::new(data, count) };
@@ -279,7 +276,7 @@ extern "C" fn pop() -> c_int {
 extern "C" fn pop_in_domain(domain: Domain) -> c_int {
     contain_panic(|| {
         // Also between sessions: a range that outlasts one must still leave the stack.
-        if !writer::end(Pick::Keyed(Kind::NvtxRange, key(domain))) {
+        if !writer::end(Selector::Keyed(Kind::NvtxRange, key(domain))) {
             writer::count_loss(Loss::Unmatched, 1);
         }
     });
@@ -294,22 +291,12 @@ extern "C" fn end_in_domain(_: Domain, range: u64) {
     end(range);
 }
 
-unsafe extern "C" fn create_narrow(text: *const c_char) -> Domain {
-    // SAFETY: NVTX takes a C string.
-    contain_panic(|| Handle::of(&unsafe { narrow(text) }))
+unsafe extern "C" fn create<const IS_WIDE: bool>(text: *const c_char) -> Domain {
+    // SAFETY: NVTX takes a string of this width.
+    contain_panic(|| Handle::of(&unsafe { if IS_WIDE { wide(text.cast()) } else { narrow(text) } }))
 }
 
-unsafe extern "C" fn create_wide(text: *const u32) -> Domain {
-    // SAFETY: NVTX takes a wide string.
-    contain_panic(|| Handle::of(&unsafe { wide(text) }))
-}
-
-unsafe extern "C" fn register_narrow(_: Domain, text: *const c_char) -> Option<&'static Handle> {
+unsafe extern "C" fn register<const IS_WIDE: bool>(_: Domain, text: *const c_char) -> Domain {
     // SAFETY: the caller's promise is the same.
-    unsafe { create_narrow(text) }
-}
-
-unsafe extern "C" fn register_wide(_: Domain, text: *const u32) -> Option<&'static Handle> {
-    // SAFETY: the caller's promise is the same.
-    unsafe { create_wide(text) }
+    unsafe { create::<IS_WIDE>(text) }
 }

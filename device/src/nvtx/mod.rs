@@ -4,6 +4,10 @@ pub mod collector;
 pub mod emit;
 mod message;
 mod payload;
+mod strings;
+
+pub use kernspan_cuda_sys::nvtx::GetExportTable;
+pub use kernspan_cuda_sys::nvtx_payload::ModuleInfo;
 
 /// Names the tool that NVTX loads.
 pub const TOOL_VARIABLE: &str = "NVTX_INJECTION64_PATH";

@@ -1,6 +1,6 @@
-//! Holds the events of commands, and records each once it is complete.
+//! Retains the event of each command, and records its times once it is complete.
 //!
-//! A thread asks for them. Callbacks would make some drivers flush at every command.
+//! A thread polls the events. Completion callbacks would make some drivers flush at every command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -17,13 +17,13 @@ use super::clock::Offset;
 use super::next;
 use super::registry::Queue;
 use super::work::Work;
+use crate::common::{exit_deadline, lock};
 use crate::fork::Process;
-use crate::lock;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A blocking call may return just before its event is marked complete.
 const GRACE: Duration = Duration::from_millis(20);
-const MAX_HELD: usize = 1 << 18;
+const MAX_RETAINED: usize = 1 << 18;
 /// A launch is dated this far into its call, well clear of the start of the marker around it.
 const INTO_CALL_NS: u64 = 1_000;
 
@@ -42,12 +42,12 @@ unsafe impl Send for Event {}
 
 impl Event {
     fn new(handle: Handle) -> Self {
-        HELD.fetch_add(1, Ordering::Relaxed);
+        RETAINED.fetch_add(1, Ordering::Relaxed);
         Self(handle)
     }
 
     /// Also if it has failed.
-    fn is_over(&self) -> bool {
+    fn is_finished(&self) -> bool {
         let key = cl::EVENT_COMMAND_EXECUTION_STATUS;
         // SAFETY: we hold the event, and the key has this type.
         unsafe { next::info::<i32>(slot::clGetEventInfo, self.0, key) }
@@ -68,7 +68,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        HELD.fetch_sub(1, Ordering::Relaxed);
+        RETAINED.fetch_sub(1, Ordering::Relaxed);
         // SAFETY: the slot has this type, and the reference is ours.
         unsafe { next::function::<cl::ChangeCount>(slot::clReleaseEvent)(self.0) };
     }
@@ -84,7 +84,7 @@ static COLLECTOR: Mutex<Collector> =
     Mutex::new(Collector { unfinished: Vec::new(), offsets: BTreeMap::new() });
 /// Apart from the rest, so that a launch never waits for a collection.
 static NEW: Mutex<Vec<Command>> = Mutex::new(Vec::new());
-static HELD: AtomicUsize = AtomicUsize::new(0);
+static RETAINED: AtomicUsize = AtomicUsize::new(0);
 /// The process that has the thread.
 static STARTED: OnceLock<Process> = OnceLock::new();
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -100,7 +100,7 @@ pub(super) fn is_open() -> bool {
 pub(super) unsafe fn add(event: Handle, queue: Arc<Queue>, call: DeviceCall, work: Work) {
     STARTED.get_or_init(start);
     let event = Event::new(event);
-    if HELD.load(Ordering::Relaxed) > MAX_HELD {
+    if RETAINED.load(Ordering::Relaxed) > MAX_RETAINED {
         return writer::count_loss(Loss::Vendor, 1);
     }
     lock(&NEW).push(Command { event, queue, call, work });
@@ -109,7 +109,7 @@ pub(super) unsafe fn add(event: Handle, queue: Arc<Queue>, call: DeviceCall, wor
 /// Takes the last records, and never calls the driver again.
 pub(super) extern "C" fn stop() {
     contain_panic(|| {
-        let deadline = Instant::now() + crate::EXIT_TIMEOUT;
+        let deadline = exit_deadline();
         drain(deadline);
         // Waits for a collection in progress, after which there is none.
         let _paused = pause(deadline);
@@ -156,11 +156,11 @@ pub(super) fn collect_if_idle() {
 
 /// Runs `work` while our reference to `event`, of which it is told, cannot be released.
 pub(super) fn while_paused<R>(event: Handle, work: impl FnOnce(bool) -> R) -> R {
-    let collector = pause(Instant::now() + crate::EXIT_TIMEOUT);
+    let collector = pause(exit_deadline());
     let has = |commands: &[Command]| commands.iter().any(|command| command.event.0 == event);
-    let is_held =
+    let is_retained =
         collector.as_ref().is_some_and(|collector| has(&collector.unfinished) || has(&lock(&NEW)));
-    work(is_held)
+    work(is_retained)
 }
 
 /// Records what is complete, and counts the rest as lost.
@@ -171,13 +171,13 @@ pub(super) fn drain(deadline: Instant) {
         sleep(GRACE.min(deadline.saturating_duration_since(Instant::now())));
         collector.collect();
     }
-    count_lost(std::mem::take(&mut collector.unfinished).len());
+    writer::count_loss(Loss::Vendor, std::mem::take(&mut collector.unfinished).len());
 }
 
 /// Waits for all commands so far, which also flushes their queues.
-pub(crate) fn synchronize() {
+pub(super) fn synchronize() {
     type Wait = unsafe extern "C" fn(u32, *const Handle) -> cl::Status;
-    let Some(mut collector) = pause(Instant::now() + crate::EXIT_TIMEOUT) else { return };
+    let Some(mut collector) = pause(exit_deadline()) else { return };
     collector.unfinished.append(&mut lock(&NEW));
     // One at a time, since they may be of several contexts.
     for Command { event, .. } in collector.unfinished.iter().rev() {
@@ -187,25 +187,19 @@ pub(crate) fn synchronize() {
     collector.collect();
 }
 
-fn count_lost(count: usize) {
-    if count > 0 {
-        writer::count_loss(Loss::Vendor, count);
-    }
-}
-
 impl Collector {
     fn collect(&mut self) {
         self.unfinished.append(&mut lock(&NEW));
         let mut busy_streams = BTreeSet::new();
-        let is_over = |Command { event, queue, .. }: &mut Command| {
-            let is_over = !busy_streams.contains(&queue.stream) && event.is_over();
-            if !is_over && queue.is_in_order {
+        let is_finished = |Command { event, queue, .. }: &mut Command| {
+            let is_finished = !busy_streams.contains(&queue.stream) && event.is_finished();
+            if !is_finished && queue.is_in_order {
                 busy_streams.insert(queue.stream);
             }
-            is_over
+            is_finished
         };
         let (mut timed, mut failed) = (Vec::new(), 0);
-        for command in self.unfinished.extract_if(.., is_over) {
+        for command in self.unfinished.extract_if(.., is_finished) {
             let Some([queued, start, end]) = command.event.times() else {
                 failed += 1;
                 continue;
@@ -216,7 +210,7 @@ impl Collector {
             }
             timed.push((command, [start, end]));
         }
-        count_lost(failed);
+        writer::count_loss(Loss::Vendor, failed);
         // One offset for all of these keeps a queue's commands in their order.
         for (command, times) in timed {
             let offset = self.offsets.get(&command.queue.device).copied().unwrap_or_default();

@@ -51,11 +51,8 @@ unsafe fn enqueue<R: Outcome>(
     let collects = contain_panic(collector::is_open);
     let outcome = call(if collects && wanted.is_null() { &raw mut own } else { wanted });
     contain_panic(|| {
-        let begun = if outcome.is_success() {
-            begun
-        } else {
-            DeviceCall { role: CallRole::Other, ..begun }
-        };
+        let role = if outcome.is_success() { role } else { CallRole::Other };
+        let begun = DeviceCall { role, ..begun };
         let call = DeviceCall { end_ns: function.end(begun), ..begun };
         if !collects || !outcome.is_success() {
             return;
@@ -76,7 +73,7 @@ unsafe fn enqueue<R: Outcome>(
 }
 
 /// Defines a hook. Its parameters are the queue, those that are listed, the events to wait for, the
-/// event to give, and any after the semicolon. `$below` gives the address that it passes them to.
+/// event to give, and any after the semicolon. `$below` returns the address that it passes them to.
 macro_rules! hook {
     (
         $name:ident($($argument:ident: $type:ty),* $(; $last:ident)?) -> $result:ty,

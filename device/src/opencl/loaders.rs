@@ -1,27 +1,28 @@
-//! Says so when an OpenCL loader runs without our layer.
+//! Warns when an OpenCL loader runs without our layer.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs, mem};
+use std::{env, fs};
 
-use kernspan_probe::dynamic::{Library, is_our_collector};
-use kernspan_probe::{got_patch, os, process, warn};
+use kernspan_probe::dynamic::{Library, describe_address, is_our_collector};
+use kernspan_probe::{DeviceApi, got_patch, os, process};
 
-use super::{LAYERS_VARIABLE, next};
+use super::next;
+use crate::common::warn_host_only;
 
-/// Whether the line has been said, or is another's to say.
-static SETTLED: AtomicBool = AtomicBool::new(false);
+/// Names the layers that a loader loads when it starts, with colons between them.
+pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
+
+/// Whether the warning has been printed.
+static WARNED: AtomicBool = AtomicBool::new(false);
 
 /// The path of the library that holds `address`.
 fn library_of(address: usize) -> Option<CString> {
-    // SAFETY: a zeroed `Dl_info` is valid, and its name is then null or a C string.
-    unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        libc::dladdr(address as _, &mut info);
-        info.dli_fname.as_ref().map(|name| CStr::from_ptr(name).to_owned())
-    }
+    let name = describe_address(address as _).dli_fname;
+    // SAFETY: the loader returns null or a C string.
+    unsafe { name.as_ref().map(|name| CStr::from_ptr(name).to_owned()) }
 }
 
 fn path(name: &CStr) -> &Path {
@@ -59,9 +60,9 @@ fn obstacle(loader: &CStr) -> Option<String> {
     lacks_layers(path(loader)).or_else(|| (!is_named).then(is_missing))
 }
 
-fn say(reason: &str) {
-    if !SETTLED.swap(true, Ordering::Relaxed) {
-        warn(format_args!("OpenCL work is not traced, only host spans: {reason}"));
+fn warn_once(reason: &str) {
+    if !WARNED.swap(true, Ordering::Relaxed) {
+        warn_host_only(DeviceApi::OpenCl, reason);
     }
 }
 
@@ -70,14 +71,14 @@ pub fn loader_starts(address: usize) {
     if process::is_recording()
         && let Some(reason) = library_of(address).and_then(|loader| obstacle(&loader))
     {
-        say(&reason);
+        warn_once(&reason);
     }
 }
 
 /// For `init()`, which cannot see a loader start, and so looks before and after.
-pub(crate) fn report_missed_start() {
+pub(super) fn report_missed_start() {
     if next::is_set()
-        || SETTLED.load(Ordering::Relaxed)
+        || WARNED.load(Ordering::Relaxed)
         || os::variable(process::ENGINE_VARIABLE).is_some()
     {
         return;
@@ -95,6 +96,6 @@ pub(crate) fn report_missed_start() {
     if let Some(loader) = all().next().filter(|_| got_patch::loaded_names().any(is_vendor)) {
         let too_early =
             "OpenCL started before kernspan::init(); call that first, or use `kernspan run`";
-        say(obstacle(&loader).as_deref().unwrap_or(too_early));
+        warn_once(obstacle(&loader).as_deref().unwrap_or(too_early));
     }
 }

@@ -1,31 +1,48 @@
 //! OpenCL, as a layer of its loader.
 //!
-//! Every queue gets profiling and every command an event, of which the program sees neither. A
-//! thread of ours reads the events' times once they are complete.
+//! The layer turns profiling on for every queue and requests an event for every command, and hides
+//! both from the program. A thread of ours reads each event's times once it is complete.
 
 mod clock;
 mod collector;
+mod doctor;
 mod enqueue;
 mod host_calls;
 mod loaders;
 mod next;
 mod queues;
 mod registry;
-mod survey;
 mod work;
 
 use std::ffi::{CStr, c_char, c_void};
 
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
+use kernspan_probe::dynamic::Library;
 use kernspan_probe::{contain_panic, process};
 
-pub(crate) use collector::synchronize;
+use crate::tool_variable::ToolVariable;
+use crate::vendor::{Check, Vendor};
 pub use loaders::loader_starts;
-pub(crate) use loaders::report_missed_start;
-pub use survey::survey;
 
-/// Names the layers that a loader loads when it starts, with colons between them.
-pub const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
+pub(crate) struct OpenCl;
+
+impl Vendor for OpenCl {
+    const TOOL_VARIABLES: &[ToolVariable] = &[ToolVariable::List(loaders::LAYERS_VARIABLE)];
+    const CHECKS: &[Check] = &[("OpenCL", doctor::loader)];
+
+    fn start() {
+        loaders::report_missed_start();
+    }
+
+    fn drain(deadline: std::time::Instant) {
+        collector::drain(deadline);
+        loaders::report_missed_start();
+    }
+
+    fn synchronize(_: bool) {
+        collector::synchronize();
+    }
+}
 
 /// A function's place in the loader's table, and the address of our own for it.
 type Hook = (usize, usize);
@@ -89,6 +106,8 @@ pub extern "C" fn deinit_layer() -> Status {
 
 fn make_table(below: &[usize]) -> &'static [usize] {
     next::set(below);
+    // We keep calling the loader and its drivers, so the program must not be able to unload them.
+    loaders::all().for_each(|loader| _ = Library::if_loaded(&loader));
     process::expect_device_work();
     let lookups = hooks![clGetExtensionFunctionAddress, clGetExtensionFunctionAddressForPlatform];
     let table = below.to_vec().leak();
@@ -153,9 +172,4 @@ unsafe fn answer<T>(items: &[T], room: usize, value: *mut c_void, size: *mut usi
         }
     }
     cl::SUCCESS
-}
-
-pub(crate) fn drain(deadline: std::time::Instant) {
-    collector::drain(deadline);
-    report_missed_start();
 }

@@ -9,8 +9,8 @@ use kernspan_opencl_sys::{self as cl, Handle, slot};
 use kernspan_probe::Name;
 
 use super::next;
+use crate::common::{Memory, lock};
 use crate::numbering::Numbering;
-use crate::{Memory, lock};
 
 /// A queue is not forgotten when it is released, because its events may live on. Its address is
 /// usually used again.
@@ -24,7 +24,7 @@ pub(super) struct Queue {
     pub device_names: [u32; 2],
     pub is_in_order: bool,
     /// If profiling is on only for us, the list of properties that the program gave.
-    pub disguise: Option<Vec<u64>>,
+    pub original_properties: Option<Vec<u64>>,
     platform: usize,
     context_handle: usize,
     extensions: Mutex<Vec<(&'static CStr, usize)>>,
@@ -60,7 +60,7 @@ impl Queue {
     /// # Safety
     ///
     /// As for [`of`](Self::of).
-    pub unsafe fn add(handle: Handle, disguise: Option<Vec<u64>>) -> Option<Arc<Self>> {
+    pub unsafe fn add(handle: Handle, original_properties: Option<Vec<u64>>) -> Option<Arc<Self>> {
         // SAFETY: the keys have these types, and the device is the queue's.
         let (context, device, properties, platform) = unsafe {
             let device =
@@ -85,7 +85,7 @@ impl Queue {
             device: registry.devices.number(device.addr()),
             device_names,
             is_in_order: properties & cl::QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE == 0,
-            disguise,
+            original_properties,
             platform: platform.expose_provenance(),
             context_handle: context.expose_provenance(),
             extensions: Mutex::default(),
@@ -165,5 +165,6 @@ unsafe fn names_of(device: Handle) -> [u32; 2] {
             next::info::<[u8; 16]>(slot::clGetDeviceInfo, device, cl::DEVICE_UUID_KHR),
         )
     };
-    [name, uuid.map(|uuid| id(crate::uuid_text(uuid).as_bytes()))].map(Option::unwrap_or_default)
+    [name, uuid.map(|uuid| id(crate::common::uuid_text(uuid).as_bytes()))]
+        .map(Option::unwrap_or_default)
 }

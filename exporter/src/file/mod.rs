@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use kernspan_formats::{FileFormat, FileOptions, Message};
 use kernspan_model::{Destination, Sink};
-use kernspan_probe::os::Held;
+use kernspan_probe::os::GuardedFd;
 
 use crate::delivery::{self, Failure, Transport};
 use crate::queue::{QueuePolicy, Removed};
@@ -75,7 +75,7 @@ impl Opened {
         options.message_bytes = MESSAGE_BYTES;
         let queue = match target {
             Target::Stream(file) => {
-                delivery::start(name.clone(), vec![Stream(Held::aside(file), format)], policy)?
+                delivery::start(name.clone(), vec![Stream(GuardedFd::renumbered(file), format)], policy)?
             }
             Target::Recording(recording) => {
                 let cap = cap.unwrap_or(u64::MAX);
@@ -120,7 +120,7 @@ pub fn conversion(
     options: FileOptions,
 ) -> io::Result<Box<dyn Sink>> {
     let policy = QueuePolicy { is_upload: true, ..QueuePolicy::of_mib(QUEUE_MIB) };
-    let streams = vec![Stream(Held::aside(file), format)];
+    let streams = vec![Stream(GuardedFd::renumbered(file), format)];
     let queue = delivery::start(path.display().to_string(), streams, policy)?;
     let options = FileOptions { message_bytes: MESSAGE_BYTES, is_conversion: true, ..options };
     Ok((format.sink)(queue, options))
@@ -133,7 +133,7 @@ pub fn identity(path: &Path) -> (u32, PathBuf) {
 
 /// A file that is only appended to, and never renamed or capped: a pipe, a device, what the program's
 /// output is redirected to, or a conversion's temporary file.
-struct Stream(Held<File>, FileFormat);
+struct Stream(GuardedFd<File>, FileFormat);
 
 impl Transport for Stream {
     const GRACE: Duration = WRITE_GRACE;

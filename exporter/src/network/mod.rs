@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kernspan_formats::MessageQueue;
-use kernspan_probe::os::{self, Held};
+use kernspan_probe::os::{self, GuardedFd};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::delivery::{self, Failure, Transport};
@@ -77,7 +77,7 @@ struct Client {
     runtime: Option<Runtime>,
     connection: Option<Connection>,
     /// Opened with the runtime. A program that closes all descriptors closes this one too.
-    canary: Option<Held<File>>,
+    canary: Option<GuardedFd<File>>,
 }
 
 impl Client {
@@ -88,7 +88,7 @@ impl Client {
     fn exchange(&mut self, request: &Bytes) -> Exchange {
         self.forget_if_closed();
         if self.runtime.is_none() {
-            self.canary = os::memory_file(c"kernspan-canary", 0).ok().map(Held::in_place);
+            self.canary = os::memory_file(c"kernspan-canary", 0).ok().map(GuardedFd::in_place);
         }
         let runtime = match &mut self.runtime {
             Some(runtime) => runtime,

@@ -1,4 +1,5 @@
-//! ITT in: other libraries' calls become records.
+//! The ITT collector: turns the ITT calls of other libraries, such as OpenVINO and oneDNN, into
+//! records.
 
 mod api;
 pub(crate) mod chain;
@@ -14,7 +15,9 @@ mod metadata;
 mod overlapped;
 mod registry;
 mod rules;
+mod spans;
 mod tasks;
+mod translate;
 
 use std::ffi::{CStr, c_char, c_long, c_ulong, c_void};
 use std::sync::atomic::Ordering;

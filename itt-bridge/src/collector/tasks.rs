@@ -1,82 +1,16 @@
 //! Tasks and regions, which nest on their thread, and markers.
 
 use std::ffi::c_void;
-use std::num::NonZeroU32;
 
-use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Pick, Token};
-use kernspan_probe::{Loss, Name, SpanContext, process};
+use kernspan_probe::writer::{self, Kind, Selector};
+use kernspan_probe::{dynamic, process};
 
 use super::handles::{Domain, StringHandle, c_text};
 use super::ids::Id;
+use super::inference;
 use super::registry::ByHandle;
 use super::rules::Role;
-use super::{inference, metadata};
-
-/// Counts a call that made no sense.
-#[cold]
-pub(super) fn unmatched() {
-    if process::is_recording() {
-        writer::count_loss(Loss::Unmatched, 1);
-    }
-}
-
-/// The domain, unless its calls are to be passed over.
-#[inline(always)]
-pub(super) fn heard(domain: Option<&Domain>) -> Option<&Domain> {
-    if domain.is_none() {
-        unmatched();
-    }
-    domain.filter(|domain| domain.role() != Role::Noise)
-}
-
-/// Like [`heard`], for calls that need no end.
-pub(super) fn recorded(domain: Option<&Domain>) -> Option<&Domain> {
-    heard(domain).filter(|domain| domain.is_on())
-}
-
-/// Lends a marker under `parent`, or else under the current span.
-pub(super) fn with_marker<R>(
-    domain: Name<'_>,
-    name: Name<'_>,
-    parent: Option<SpanContext>,
-    record: impl FnOnce(&Marker<'_>) -> R,
-) -> R {
-    let ambient = process::ambient();
-    record(&Marker {
-        parent: parent.as_ref(),
-        ambient: ambient.as_ref(),
-        ..Marker::new(domain, name)
-    })
-}
-
-/// Begins a task or a region. False if it is skipped.
-#[inline(always)]
-pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) -> bool {
-    if !domain.is_on() {
-        writer::skip(domain.id(), kind, id.key());
-        return false;
-    }
-    let ids = NonZeroU32::new(domain.id()).zip(NonZeroU32::new(name.id));
-    let ids = ids.filter(|_| id.is_null() && parent.is_null());
-    if ids.and_then(|(domain, name)| try_begin(domain, name, kind)).is_none() {
-        begin_slowly(domain, [id, parent], name, kind);
-    }
-    true
-}
-
-#[inline(always)]
-fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
-    let ambient = process::ambient_id();
-    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
-}
-
-#[inline(never)]
-fn begin_slowly(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kind: Kind) {
-    with_marker(domain.name(), name, parent.span(), |marker| writer::begin(marker, kind, id.key()));
-    if !id.is_null() {
-        id.stand_for(writer::current(None));
-    }
-}
+use super::spans::{begin, if_recorded, try_begin, unless_ignored, unmatched, with_marker};
 
 #[inline(always)]
 pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Option<&StringHandle>) {
@@ -95,7 +29,7 @@ pub(super) fn task_begin(domain: Option<&Domain>, id: Id, parent: Id, name: Opti
 fn begin_by_role(domain: Option<&Domain>, ids: [&Id; 2], name: Option<&StringHandle>) {
     let Some(domain) = domain else { return unmatched() };
     match domain.role() {
-        Role::Noise => {}
+        Role::Ignored => {}
         Role::Plain | Role::Stage => {
             _ = begin(domain, ids, StringHandle::name(name), Kind::IttTask)
         }
@@ -108,8 +42,8 @@ fn begin_by_role(domain: Option<&Domain>, ids: [&Id; 2], name: Option<&StringHan
 pub(super) fn task_end(domain: Option<&Domain>) {
     #[inline(never)]
     fn slowly(domain: Option<&Domain>) {
-        let Some(domain) = heard(domain) else { return };
-        if !writer::end(Pick::IttTask(domain.id())) {
+        let Some(domain) = unless_ignored(domain) else { return };
+        if !writer::end(Selector::IttTask(domain.id())) {
             unmatched();
         }
         if matches!(domain.role(), Role::Work | Role::Operator) {
@@ -117,7 +51,7 @@ pub(super) fn task_end(domain: Option<&Domain>) {
         }
     }
     let plain = domain.and_then(Domain::id_if_plain);
-    if !plain.is_some_and(|id| writer::try_end(Pick::IttTask(id.get()))) {
+    if !plain.is_some_and(|id| writer::try_end(Selector::IttTask(id.get()))) {
         slowly(domain);
     }
 }
@@ -126,20 +60,12 @@ pub(super) fn task_end(domain: Option<&Domain>) {
 pub(super) fn function_name(function: *const c_void) -> Option<&'static StringHandle> {
     static NAMES: ByHandle<StringHandle> = ByHandle::new();
     NAMES.get(function.addr()).or_else(|| {
-        // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` leaves it so or stores a C string.
-        let symbol = unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            libc::dladdr(function, &mut info);
-            c_text(info.dli_sname)
-        };
+        // SAFETY: the loader returns null or a C string.
+        let symbol = unsafe { c_text(dynamic::describe_address(function).dli_sname) };
         let name = StringHandle::create(symbol.unwrap_or(format!("{function:p}").as_bytes()));
         NAMES.set(function.addr(), name);
         Some(name)
     })
-}
-
-pub(super) fn task_begin_fn(domain: Option<&Domain>, id: Id, parent: Id, function: *const c_void) {
-    task_begin(domain, id, parent, function_name(function));
 }
 
 pub(super) fn region_begin(
@@ -148,7 +74,7 @@ pub(super) fn region_begin(
     parent: Id,
     name: Option<&StringHandle>,
 ) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     let name = StringHandle::name(name);
     if domain.role() == Role::Stage {
         inference::begin_stage(domain, id, name);
@@ -158,10 +84,10 @@ pub(super) fn region_begin(
 }
 
 pub(super) fn region_end(domain: Option<&Domain>, id: Id) {
-    let Some(domain) = heard(domain) else { return };
+    let Some(domain) = unless_ignored(domain) else { return };
     if domain.role() == Role::Stage {
         inference::end_stage(id);
-    } else if !writer::end(Pick::Keyed(Kind::IttRegion, id.key())) {
+    } else if !writer::end(Selector::Keyed(Kind::IttRegion, id.key())) {
         unmatched();
     }
 }
@@ -169,42 +95,20 @@ pub(super) fn region_end(domain: Option<&Domain>, id: Id) {
 /// A group has no times, so it is no span. Its tasks go to its own parent.
 #[inline(always)]
 pub(super) fn task_group(domain: Option<&Domain>, id: Id, parent: Id, _: Option<&StringHandle>) {
-    if recorded(domain).is_some() {
-        id.stand_for(parent.span().or_else(|| writer::current(process::ambient().as_ref())));
+    if if_recorded(domain).is_some() {
+        id.map_to(parent.span().or_else(|| writer::current(process::ambient().as_ref())));
     }
 }
 
 pub(super) fn id_destroy(domain: Option<&Domain>, id: Id) {
     // oneDNN destroys an id for each primitive, and each would miss the cache.
-    if domain.is_some_and(|domain| !matches!(domain.role(), Role::Primitive | Role::Noise)) {
-        id.stand_for(None);
+    if domain.is_some_and(|domain| !matches!(domain.role(), Role::Primitive | Role::Ignored)) {
+        id.map_to(None);
     }
 }
 
 pub(super) fn marker(domain: Option<&Domain>, _: Id, name: Option<&StringHandle>, _scope: u32) {
-    if let Some(domain) = recorded(domain) {
+    if let Some(domain) = if_recorded(domain) {
         with_marker(domain.name(), StringHandle::name(name), None, writer::instant);
     }
-}
-
-/// A relation becomes a link from `head`, or from the innermost task if that is null.
-pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tail: Id) {
-    const RELATIONS: [&str; 8] = [
-        "related to",
-        "dependent on",
-        "sibling of",
-        "parent of",
-        "continuation of",
-        "child of",
-        "continued by",
-        "predecessor to",
-    ];
-    let Some(domain) = recorded(domain) else { return };
-    let Some(tail) = tail.span() else { return unmatched() };
-    let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
-    metadata::annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
-}
-
-pub(super) fn relation_add_to_current(domain: Option<&Domain>, relation: u32, tail: Id) {
-    relation_add(domain, Id::NULL, relation, tail);
 }

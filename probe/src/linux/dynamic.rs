@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::os;
+use crate::sys;
 
 /// An open library.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +31,7 @@ impl Library {
     /// The executable, and all that is linked to it or was made global.
     pub const GLOBAL: Self = Self(libc::RTLD_DEFAULT);
 
-    /// Loads a library, or gives the loader's reason.
+    /// Loads a library, or returns the loader's reason.
     pub fn open(name: &CStr) -> Result<Self, String> {
         Self::with_flags(name, libc::RTLD_LOCAL)
     }
@@ -39,7 +39,7 @@ impl Library {
     /// Loads a library that has no file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, String> {
         static LOADED: AtomicUsize = AtomicUsize::new(0);
-        let mut file = os::memory_file(c"kernspan-library", bytes.len() as u64)
+        let mut file = sys::memory_file(c"kernspan-library", bytes.len() as u64)
             .map_err(|error| error.to_string())?;
         file.write_all(bytes).map_err(|error| error.to_string())?;
         // The loader knows a library by its path, and the descriptor will be reused. So each gets a
@@ -108,7 +108,7 @@ impl Library {
         Some(OsStr::from_bytes(self.name()?.to_bytes()).into())
     }
 
-    /// Looks up a symbol, or gives the loader's reason.
+    /// Looks up a symbol, or returns the loader's reason.
     ///
     /// # Safety
     ///
@@ -125,6 +125,16 @@ impl Library {
     }
 }
 
+/// What `dladdr` knows of an address. Its pointers are null where it knows nothing.
+pub fn describe_address(address: *const c_void) -> libc::Dl_info {
+    // SAFETY: zeros are valid for the local, and the address is not read.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        info
+    }
+}
+
 /// Whether the value of a tool's variable was set by kernspan, of any version. It goes by the
 /// name, because another tool's library may start work as it is loaded.
 pub fn is_our_collector(path: &OsStr) -> bool {
@@ -135,7 +145,7 @@ pub fn is_our_collector(path: &OsStr) -> bool {
 
 /// Taking the error also keeps it from the program's next `dlerror`.
 fn last_error() -> String {
-    // SAFETY: `dlerror` gives null, or a C string that lasts until this thread's next call.
+    // SAFETY: `dlerror` returns null, or a C string that lasts until this thread's next call.
     unsafe {
         libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
     }

@@ -1,4 +1,4 @@
-//! Finds the copy of the probe that owns the process.
+//! Elects the owner: the copy of the probe that holds the state of the process.
 //!
 //! Executables export no symbols, so each copy leaves an ELF note that points at its table. The
 //! owner is the first loaded object with a note of our wire version. Objects are listed in load
@@ -6,9 +6,9 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use super::TABLE;
+use super::owner::TABLE;
 use crate::WIRE_VERSION;
-use crate::process::Table;
+use crate::table::Table;
 
 const NOTE_NAME: &[u8] = b"kernspan\0";
 
@@ -40,11 +40,9 @@ pub(crate) fn elect() -> &'static Table {
     let Some(Found { table, object }) = found else { return &TABLE };
     // Other copies, the fork handlers, thread destructors and vendor libraries keep pointers into
     // the owner and into this copy.
-    // SAFETY: the pointers are to live values, and a zeroed `Dl_info` is valid. The names are C
-    // strings, and `RTLD_NOLOAD` runs no code.
+    // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no code.
     unsafe {
-        let mut this: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr((&raw const TABLE).cast(), &mut this);
+        let this = super::dynamic::describe_address((&raw const TABLE).cast());
         for name in [object.as_ptr(), this.dli_fname].into_iter().filter(|name| !name.is_null()) {
             if libc::dlopen(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
                 .is_null()

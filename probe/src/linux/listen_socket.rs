@@ -8,20 +8,21 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::held::{self, Held};
+use super::guarded_fd::{self, GuardedFd};
 use super::peer::Peer;
-use super::{os, owner, socket};
+use super::socket;
+use crate::sys;
 
 /// The [`label`] of each open socket, or zero.
 static OPEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
 /// A socket's number and inode.
 fn label(fd: RawFd) -> u64 {
-    held::identity(fd).map_or(0, |(_, inode)| (fd as u64) << 32 | u64::from(inode as u32))
+    guarded_fd::identity(fd).map_or(0, |(_, inode)| (fd as u64) << 32 | u64::from(inode as u32))
 }
 
 /// For a forked child, which would else take connections that nobody serves.
-pub(super) fn close_inherited() {
+extern "C" fn close_inherited() {
     for open in OPEN.iter().map(|open| open.swap(0, Relaxed)).filter(|open| *open != 0) {
         let fd = (open >> 32) as RawFd;
         if label(fd) == open {
@@ -47,20 +48,23 @@ pub struct ListenSocket {
     name: String,
     /// Our user when it was opened. Callers see that one, even if we have since become another.
     user: u32,
-    socket: Held<UnixListener>,
+    socket: GuardedFd<UnixListener>,
     label: u64,
 }
 
 impl ListenSocket {
     /// Listens under this name.
     pub fn open(name: &str) -> io::Result<Self> {
-        owner::watch_forks();
+        static WATCHING: std::sync::Once = std::sync::Once::new();
+        // SAFETY: the handler only closes our own descriptors.
+        WATCHING
+            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_inherited)) });
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
-        let socket = Held::aside(socket);
+        let socket = GuardedFd::renumbered(socket);
         let label = socket.get().map_or(0, |socket| label(socket.as_raw_fd()));
         OPEN.iter().find(|open| open.compare_exchange(0, label, Relaxed, Relaxed).is_ok());
-        Ok(Self { name: name.to_owned(), user: os::user_id(), socket, label })
+        Ok(Self { name: name.to_owned(), user: sys::user_id(), socket, label })
     }
 
     /// The next connection, or why it was refused. `None` if nobody waits.

@@ -1,13 +1,13 @@
 //! Who is at the other end of a socket, and whether it is trusted.
 //!
-//! The kernel gives the peer's user and process id, and `/proc` its ancestors. Nothing that the
-//! peer says counts, so a copy of a traced process's environment lets no stranger in.
+//! The kernel reports the peer's user and process id, and `/proc` its ancestors. Nothing that the
+//! peer sends is trusted, so knowing the engine's address is not enough to connect.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::{fs, io};
 
-use super::{checked, os};
+use crate::sys::{self, checked};
 
 const ROOT: u32 = 0;
 /// Ends a walk that reused process ids have turned into a circle.
@@ -33,7 +33,7 @@ impl Peer {
     }
 
     fn is_same_user(self) -> bool {
-        self.user == os::user_id()
+        self.user == sys::user_id()
     }
 
     pub fn is_admitted(self) -> bool {
@@ -51,7 +51,7 @@ pub fn is_same_user(socket: &UnixStream) -> bool {
     Peer::of(socket).is_ok_and(Peer::is_same_user)
 }
 
-/// Gives the process id of the engine at the other end, if it is our user's, root's or an
+/// Returns the process id of the engine at the other end, if it is our user's, root's or an
 /// ancestor's. Anyone may listen under the name of an engine that has ended.
 pub fn trusted_engine(socket: &UnixStream) -> io::Result<u32> {
     let engine = Peer::of(socket)?;

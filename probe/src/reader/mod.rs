@@ -1,9 +1,16 @@
-//! The engine's end of a segment. It trusts nothing in it: the process may have scribbled there.
+//! The reader: the engine's end of a segment.
+//!
+//! It works in *passes*. A pass copies the new records of each thread in turn, as [`Run`]s. A large
+//! pass is divided into *slices*, and each slice advances a *watermark*: a time before which all
+//! records have been read. The engine relies on that to match records of different threads.
+//!
+//! The reader trusts nothing in the segment, because a bug in the traced program may have corrupted
+//! it.
 
 mod decode;
+#[cfg(all(feature = "fuzzing", not(test)))]
+mod fuzz_writer;
 mod listener;
-#[cfg(not(test))]
-mod scribbler;
 
 use std::fs::File;
 use std::io;
@@ -12,31 +19,32 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
-use crate::linux::os::{self, Held};
+use crate::linux::os::{self, GuardedFd};
 use crate::linux::socket::{self, Hello};
 use crate::record::Words;
 use crate::resource::Source;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
-pub use decode::{Beginning, Garbled, Key, Leaf, Record, Records, Subject};
+pub use decode::{Key, Leaf, Malformed, Record, Records, SpanStart, Subject};
+#[cfg(all(feature = "fuzzing", not(test)))]
+pub use fuzz_writer::FuzzWriter;
 pub use listener::Listener;
-#[cfg(not(test))]
-pub use scribbler::Scribbler;
 
 /// How many chunks beyond those in use are kept faulted in, at most. A process that writes little
 /// gets fewer, since there may be thousands of them.
 const PREFAULT_CHUNKS: u32 = 64;
 
-/// How many chunks a slice of a pass has at most. It bounds what the engine must hold back.
-const SLICE_CHUNKS: u64 = if cfg!(test) { 1 } else { 64 };
+/// The most chunks in a slice. It bounds what the engine must buffer until the next watermark.
+const SLICE_CHUNKS: u64 = 64;
 
 /// What [`Reader::advance`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     /// It filled the run.
     Run,
-    /// All that was committed before these ticks, and before the pass began, has been given.
-    CompleteUpTo(u64),
+    /// The watermark has advanced: every record that was committed before these ticks, and before
+    /// the pass began, has been read.
+    Watermark(u64),
     /// The pass is complete.
     Done,
 }
@@ -78,7 +86,7 @@ pub struct Reader {
     /// False if the mapping is the one that this process's own threads write to.
     owns_mapping: bool,
     pid: u32,
-    pidfd: Option<Held<File>>,
+    pidfd: Option<GuardedFd<File>>,
     program: String,
     /// Oldest first, so that a reused thread id is seen in order.
     cursors: Vec<Cursor>,
@@ -91,6 +99,7 @@ pub struct Reader {
     pass_limit: u64,
     /// The same, for the next slice.
     slice_limit: u64,
+    slice_chunks: u64,
     /// When the earliest chunk that waits was taken.
     waiting_since: u64,
     name_words_read: usize,
@@ -113,15 +122,15 @@ impl Reader {
             unsafe { Segment::from_raw(hello.address as *mut u8, hello.chunks) }
         };
         let program = hello.program.split(|byte| *byte == 0).next().unwrap_or_default();
-        let mut reader = Self::over(segment);
+        let mut reader = Self::over(segment, SLICE_CHUNKS);
         (reader.owns_mapping, reader.pid) = (owns_mapping, pid);
-        reader.pidfd = files.next().filter(|_| owns_mapping).map(Held::aside);
+        reader.pidfd = files.next().filter(|_| owns_mapping).map(GuardedFd::renumbered);
         reader.program = String::from_utf8_lossy(program).into_owned();
         Ok(reader)
     }
 
-    /// Reads a segment of this process.
-    pub(crate) fn over(segment: Segment) -> Self {
+    /// Reads a segment of this process, and advances the watermark after every `slice_chunks` chunks.
+    pub(crate) fn over(segment: Segment, slice_chunks: u64) -> Self {
         Self {
             segment,
             owns_mapping: false,
@@ -134,6 +143,7 @@ impl Reader {
             broken_chains: 0,
             pass_limit: 0,
             slice_limit: 0,
+            slice_chunks,
             waiting_since: u64::MAX,
             name_words_read: 0,
             prefaulted: 0,
@@ -200,7 +210,7 @@ impl Reader {
         if !self.owns_mapping {
             return true;
         }
-        match self.pidfd.as_ref().and_then(Held::get) {
+        match self.pidfd.as_ref().and_then(GuardedFd::get) {
             Some(pidfd) => !socket::is_readable(pidfd),
             None => os::exists(self.pid),
         }
@@ -211,7 +221,7 @@ impl Reader {
         self.broken_chains
     }
 
-    /// Starts a pass, which will give at least all that was committed before this call.
+    /// Starts a pass, which will read at least all that was committed before this call.
     pub fn begin_pass(&mut self) {
         let header = self.segment.header();
         let chunks = self.segment.chunks() as usize;
@@ -237,13 +247,13 @@ impl Reader {
     }
 
     fn begin_slice(&mut self) {
-        self.slice_limit = self.slice_limit.saturating_add(SLICE_CHUNKS).min(self.pass_limit);
+        self.slice_limit = self.slice_limit.saturating_add(self.slice_chunks).min(self.pass_limit);
         self.waiting_since = u64::MAX;
         self.next_cursor = 0;
         self.cursors.retain(|cursor| cursor.chunk != CLOSED);
     }
 
-    /// Goes on with the pass.
+    /// Reads the next run of the pass.
     pub fn advance(&mut self, run: &mut Run) -> Progress {
         if self.next_run(run) {
             return Progress::Run;
@@ -251,7 +261,7 @@ impl Reader {
         if self.slice_limit == self.pass_limit {
             return Progress::Done;
         }
-        let complete = Progress::CompleteUpTo(self.waiting_since);
+        let complete = Progress::Watermark(self.waiting_since);
         self.begin_slice();
         complete
     }
@@ -307,7 +317,7 @@ impl Reader {
         false
     }
 
-    /// Gives the names added since the last call. Ids count them from 1.
+    /// Returns the names added since the last call. Ids count them from 1.
     pub fn new_names(&mut self, mut take: impl FnMut(&[u8])) {
         let published = self.segment.header().name_words.load(Acquire) as usize;
         let table = &self.segment.name_table()[..published.min(NAME_TABLE_WORDS)];

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex};
 
 use loom::thread;
 
-use super::stream::Stream;
 use crate::clock::monotonic_ns;
 use crate::linux::{memory, os};
-use crate::process::Binding;
 use crate::reader::{Progress, Reader, Record, Run};
 use crate::record::{Head, tag};
 use crate::segment::{AtomicU64, Chunk, Descriptor, Header, Priority, Segment};
+use crate::table::Binding;
+use crate::thread_state::Stream;
 
 /// The models use only so many records of each chunk, and words of the name table.
 const USED: usize = 4;
@@ -104,7 +104,7 @@ struct Engine {
 
 impl Engine {
     fn new(segment: Segment) -> Self {
-        Self { reader: Reader::over(segment), read: BTreeMap::new(), ended: Vec::new() }
+        Self { reader: Reader::over(segment, 1), read: BTreeMap::new(), ended: Vec::new() }
     }
 
     fn count(&self, thread: u32) -> usize {
@@ -118,7 +118,7 @@ impl Engine {
         loop {
             match self.reader.advance(&mut run) {
                 Progress::Run => self.take(&run),
-                Progress::CompleteUpTo(ticks) => on_slice(self, ticks),
+                Progress::Watermark(ticks) => on_slice(self, ticks),
                 Progress::Done => return,
             }
         }

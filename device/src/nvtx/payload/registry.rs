@@ -3,25 +3,24 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use kernspan_cuda_sys::nvtx_payload::{self as ext, EnumAttr, SchemaAttr};
-use kernspan_probe::{Loss, TextMap, warn, writer};
+use kernspan_probe::{Loss, TextMap, number_key, warn, writer};
 
 use super::element::{Class, Element, Variant};
 use super::layout::Layout;
-use super::map_key;
-use crate::list;
-use crate::nvtx::message::narrow;
+use crate::common::list;
+use crate::nvtx::strings::narrow;
 
 struct Registered {
     layout: Layout,
     /// Two copies of a library share a domain. If they differ on an id, nothing tells whose a payload is.
-    is_disputed: AtomicBool,
+    has_conflict: AtomicBool,
 }
 
 static SCHEMAS: TextMap<Registered> = TextMap::new();
 
 pub(super) fn find(domain_key: u64, id: u64) -> Option<&'static Layout> {
-    let found = SCHEMAS.get(&map_key(domain_key, id))?;
-    (!found.is_disputed.load(Ordering::Relaxed)).then_some(&found.layout)
+    let found = SCHEMAS.get(&number_key([domain_key, id, 0]))?;
+    (!found.has_conflict.load(Ordering::Relaxed)).then_some(&found.layout)
 }
 
 /// Schemas are kept for good, and a program may register one for each event.
@@ -42,7 +41,7 @@ macro_rules! field {
     };
 }
 
-/// Gives the schema's id.
+/// Returns the schema's id.
 ///
 /// # Safety
 ///
@@ -71,7 +70,7 @@ pub unsafe fn add_schema(domain_key: u64, attributes: *const SchemaAttr) -> Opti
     }
 }
 
-/// Gives the enumeration's id.
+/// Returns the enumeration's id.
 ///
 /// # Safety
 ///
@@ -114,12 +113,12 @@ fn add(domain_key: u64, chosen_id: Option<u64>, layout: Layout) -> Option<u64> {
     };
     let mut is_understood = layout.is_understood;
     let mut unused = Some(layout);
-    let registered = SCHEMAS.get_or_insert(&map_key(domain_key, id), |_| Registered {
+    let registered = SCHEMAS.get_or_insert(&number_key([domain_key, id, 0]), |_| Registered {
         layout: unused.take().unwrap_or(Layout::opaque(None)),
-        is_disputed: AtomicBool::new(false),
+        has_conflict: AtomicBool::new(false),
     })?;
     if unused.is_some_and(|layout| layout != registered.layout) {
-        registered.is_disputed.store(true, Ordering::Relaxed);
+        registered.has_conflict.store(true, Ordering::Relaxed);
         is_understood = false;
     }
     static WARNED: AtomicBool = AtomicBool::new(false);

@@ -1,44 +1,14 @@
-//! Hand-offs: which request an inference belongs to, when a runtime starts it on a thread of its own.
+//! Hand-offs: finding the parent of an inference that a runtime, such as OpenVINO, starts on a
+//! thread of its own, where no context is propagated.
 //!
-//! The caller offers its span before it submits, and each inference claims an offer as it begins.
-//! That is decided in the probe, so that the inference has its request's trace id and sampling flag
-//! from its first record on.
-
-mod offers;
+//! Before it submits the work, the caller registers its span as an *offer*. Each inference *claims*
+//! an offer as it begins. The match is made in the probe, so that the inference has its request's
+//! trace id and sampling flag from its first record on.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-pub(crate) use offers::Offers;
-
+pub use crate::offers::{Certainty, MAX_CANDIDATES, Match};
 use crate::{SpanContext, process};
-
-/// How many candidates an inference links at most: the oldest, which are first in any queue.
-pub const MAX_CANDIDATES: usize = 16;
-
-/// How sure a [`Match`] is.
-#[repr(u8)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Certainty {
-    /// Nothing was on offer.
-    #[default]
-    NoOffer,
-    /// The inference runs where the offer was made.
-    SameThread,
-    /// No other offer can be meant.
-    Inferred,
-    /// It is one of the candidates, if any.
-    Ambiguous,
-}
-
-/// What an inference finds on offer.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Match {
-    /// How sure it is.
-    pub certainty: Certainty,
-    /// The spans. The rest, and offers that had none, are [`SpanContext::NONE`].
-    pub candidates: [SpanContext; MAX_CANDIDATES],
-}
 
 /// An offer, which is closed when dropped.
 #[derive(Debug)]
