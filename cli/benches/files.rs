@@ -1,6 +1,6 @@
 //! Measures the commands that read a file, beside decoding it with `opentelemetry-proto`.
 //!
-//! `cargo bench -p kernspan-cli`. docs/performance.md has the method.
+//! `cargo bench -p kernspan-cli`. docs/reference/performance.md has the method.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};

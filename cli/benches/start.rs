@@ -1,6 +1,6 @@
 //! Measures what the launcher adds to a program that does nothing.
 //!
-//! `cargo bench -p kernspan-cli --bench start`. docs/performance.md has the method.
+//! `cargo bench -p kernspan-cli --bench start`. docs/reference/performance.md has the method.
 
 use std::path::Path;
 use std::process::{Command, Stdio};

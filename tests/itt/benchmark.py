@@ -1,4 +1,4 @@
-"""Measure what ITT costs under `kernspan run`. docs/performance.md has the method.
+"""Measure what ITT costs under `kernspan run`. docs/reference/performance.md has the method.
 
 benchmark.py KERNSPAN COMPONENTS [ROW...]
 """

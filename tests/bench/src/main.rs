@@ -1,6 +1,6 @@
 //! Measures kernspan beside fastrace, the OpenTelemetry SDK and tracing-opentelemetry.
 //!
-//! `cargo run --release -p kernspan-bench`. docs/performance.md has the method.
+//! `cargo run --release -p kernspan-bench`. docs/reference/performance.md has the method.
 
 mod count;
 mod delivery;
