@@ -60,7 +60,7 @@ impl Events {
     /// Takes spans of one process.
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let pid = self.processes.of(resource).pid;
-        for span in spans.into_iter().filter(|span| span.start > 0) {
+        for span in spans.into_iter().filter(|span| span.has_possible_times()) {
             let (kind, work) = match Role::of(span) {
                 Role::Call(CallKind::Poll) if !self.shows_polls => continue,
                 Role::Counter | Role::Unmarked => continue,

@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use kernspan_exporter::Settings;
-use kernspan_formats::read::TraceFile;
+use kernspan_formats::read::{Input, Purpose, uncompressed_name};
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::{printable, warn};
 
 use crate::draft::Draft;
+use crate::feed::feed;
 use crate::{Failure, terminal};
 
 /// Write a trace file in another format
 ///
-/// It reads OTLP as JSON or protobuf, also gzipped, whoever wrote it.
+/// It reads OTLP as JSON or protobuf, and what Tempo and Jaeger answer, also in gzip or zstd.
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   kernspan convert trace.otlp trace.pftrace")]
@@ -49,13 +50,17 @@ impl Convert {
     pub fn execute(self) -> Result<u8, Failure> {
         let mut settings = Settings::default();
         self.perfetto.apply(&mut settings);
-        let spans = convert(&self.input, &self.output, &settings)?;
+        let name = uncompressed_name(&self.output);
+        let is_drawn = has_extension(&name, "html") || has_extension(&name, "pftrace");
+        let purpose = if is_drawn { Purpose::Analysis } else { Purpose::Copy };
+        let mut input = Input::open(&[self.input], purpose, terminal::progress)?;
+        let spans = input.run(|input| convert(input, &self.output, &settings))?;
         warn(format_args!("{}: {spans} spans written", self.output.display()));
         Ok(0)
     }
 }
 
-/// Make a web page of a trace file, and print its path
+/// Make a web page of trace files, and print its path
 ///
 /// The page needs no other file and no network. It has the requests' latencies, waterfalls of the
 /// slowest ones, and the profile.
@@ -63,10 +68,11 @@ impl Convert {
 #[command(after_help = "Example:
   xdg-open \"$(kernspan view trace.otlp)\"")]
 pub struct View {
-    /// The trace file
-    file: PathBuf,
+    /// The trace files, which are read as one
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
 
-    /// The page to write; the default is the file's name with .html
+    /// The page to write; the default is the first file's name with .html
     #[arg(short, long, value_name = "PAGE")]
     output: Option<PathBuf>,
 }
@@ -74,44 +80,41 @@ pub struct View {
 impl View {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let has = |path: &Path, extension| {
-            path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
-        };
-        let unzipped =
-            if has(&self.file, "gz") { self.file.with_extension("") } else { self.file.clone() };
-        let page = self.output.unwrap_or_else(|| unzipped.with_extension("html"));
-        if !has(&page, "html") {
+        let mut input = Input::open(&self.files, Purpose::Analysis, terminal::progress)?;
+        let first = uncompressed_name(input.first_path().unwrap_or(&self.files[0]));
+        let page = self.output.unwrap_or_else(|| first.with_extension("html"));
+        if !has_extension(&page, "html") {
             return Err(format!(
                 "cannot write {}: a page's name must end in .html",
                 page.display()
             )
             .into());
         }
-        convert(&self.file, &page, &Settings::default())?;
+        input.run(|input| convert(input, &page, &Settings::default()))?;
         terminal::print(|out| writeln!(out, "{}", printable(&page.to_string_lossy())))?;
         Ok(0)
     }
 }
 
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+}
+
 /// Gives how many spans were written. An earlier `output` stays until the new one is whole.
-fn convert(input: &Path, output: &Path, settings: &Settings) -> Result<u64, Failure> {
+fn convert(input: &mut Input, output: &Path, settings: &Settings) -> Result<u64, Failure> {
     let cannot = |why: &dyn std::fmt::Display| format!("cannot write {}: {why}", output.display());
-    let file = TraceFile::open(input)?;
-    let target = output.canonicalize().ok();
-    if target.is_some() && file.paths().any(|path| path.canonicalize().ok() == target) {
+    if input.contains(output) {
         return Err(cannot(&"it is the file that is being read").into());
     }
     let draft = Draft::of(output).map_err(|error| cannot(&error))?;
     let handle = draft.file().try_clone().map_err(|error| cannot(&error))?;
     let mut sink = settings.open_conversion(output, handle)?;
 
-    let progress = terminal::progress(file.size());
-    let contents = file
-        .feed(std::slice::from_mut(&mut sink), move |position| progress.set_position(position))?;
+    let spans = feed(input, &mut *sink)?;
     sink.close(Instant::now() + FOREVER);
     if sink.lost() > 0 {
         return Err(cannot(&"not all spans could be written").into());
     }
     draft.finish().map_err(|error| cannot(&error))?;
-    Ok(contents.counts.exported - sink.folded())
+    Ok(spans - sink.folded())
 }

@@ -5,9 +5,9 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use kernspan_analysis::{Run, Style};
+use kernspan_formats::read::{Input, Purpose};
 use kernspan_probe::warn;
 
-use crate::reread::Reread;
 use crate::{Failure, terminal};
 
 /// Show what changed between two trace files, by marker and kernel
@@ -44,9 +44,9 @@ pub struct Diff {
 impl Diff {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let ((a, a_loss), (b, b_loss)) = (read(&self.a)?, read(&self.b)?);
+        let ((a, a_notes), (b, b_notes)) = (read(&self.a)?, read(&self.b)?);
         let mut diff = kernspan_analysis::Diff::new(&a, &b);
-        diff.notes.extend(a_loss.into_iter().chain(b_loss));
+        diff.notes.extend(a_notes.into_iter().chain(b_notes));
         let style = Style { rows: self.top.get(), ..terminal::style(io::stdout()) };
         terminal::print(|out| match self.json {
             true => terminal::write_json(out, &diff),
@@ -73,12 +73,12 @@ impl Diff {
     }
 }
 
-fn read(path: &Path) -> Result<(Run, Option<String>), String> {
-    let mut file = Reread::open(path)?;
-    let run = Run::read(&mut |visit| file.read(visit))?;
+fn read(path: &Path) -> Result<(Run, Vec<String>), String> {
+    let mut input = Input::open(&[path.to_owned()], Purpose::Analysis, terminal::progress)?;
+    let run = input.run(|input| Run::read(&mut |visit| Ok(input.read(visit).map(drop)?)))?;
     match run.is_empty() {
         true => Err(format!("{} has no markers and no device work", path.display())),
-        false => Ok((run, file.loss())),
+        false => Ok((run, input.notes())),
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use kernspan_analysis::{Explanation, Moment, Question, explain};
+use kernspan_formats::read::{Input, Purpose};
 use kernspan_probe::warn;
 use serde::Serialize;
 
-use crate::reread::Reread;
 use crate::{Failure, terminal};
 
 /// Say why a request was slow
@@ -16,17 +16,16 @@ use crate::{Failure, terminal};
 /// It sets the request against the typical one of its name, and splits the extra time along the
 /// critical path.
 #[derive(clap::Args)]
+#[command(override_usage = "kernspan explain [OPTIONS] <FILE>... [TRACE_ID]")]
 #[command(after_help = "Examples:
   kernspan explain trace.otlp
-  kernspan explain trace.otlp 4bf92f35 --json
+  kernspan explain rank-*.otlp 4bf92f35 --json
   kernspan explain trace.otlp --from 12.5s --to 13s")]
 pub struct Explain {
-    /// The trace file
-    file: PathBuf,
-
-    /// The request's trace id, the start of it, or a traceparent; the default is the slowest request
-    #[arg(value_parser = trace_id)]
-    trace_id: Option<String>,
+    /// The trace files, which are read as one. Then perhaps the request's trace id, the start of it,
+    /// or a traceparent; the default is the slowest request
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
 
     /// Take the markers of this name as the requests, rather than the outermost ones
     #[arg(long)]
@@ -39,7 +38,7 @@ pub struct Explain {
     /// Explain the time from here, and no request: 1.5s into the file, Unix time, or
     /// 2026-01-31T12:00:00.25Z
     #[arg(long, value_name = "TIME", value_parser = moment, requires = "to")]
-    #[arg(conflicts_with_all = ["trace_id", "name", "size_field"])]
+    #[arg(conflicts_with_all = ["name", "size_field"])]
     from: Option<Moment>,
 
     /// The end of that time
@@ -58,12 +57,21 @@ pub struct Explain {
 impl Explain {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let Self { file, trace_id: trace, name, size_field, from, to, pid, json } = self;
-        let question =
+        let Self { mut files, name, size_field, from, to, pid, json } = self;
+        let misuse = |message| Failure { message, status: 2 };
+        let trace = take_trace_id(&mut files).map_err(misuse)?;
+        if trace.is_some() && from.is_some() {
+            return Err(misuse("a trace id cannot be used with --from".into()));
+        }
+        let mut question =
             Question { trace, name, size_field, range: from.zip(to).map(Into::into), pid };
-        let mut file = Reread::open(&file)?;
-        let mut explanation = explain(&question, &mut |visit| file.read(visit))?;
-        explanation.notes.extend(file.loss());
+        let mut input = Input::open(&files, Purpose::Analysis, terminal::progress)?;
+        let mut explanation = input.run(|input| {
+            question.trace =
+                question.trace.take().map(|id| input.origin_of_part(&id).unwrap_or(id));
+            explain(&question, &mut |visit| Ok(input.read(visit).map(drop)?))
+        })?;
+        explanation.notes.extend(input.notes());
         if json {
             let verdict = (!explanation.unusual).then(|| explanation.verdict());
             verdict.iter().chain(&explanation.notes).for_each(warn);
@@ -106,6 +114,29 @@ impl<'a> Json<'a> {
             causes: causes.collect(),
         }
     }
+}
+
+/// Takes the last word off `words` if it is a trace id rather than a file.
+fn take_trace_id(words: &mut Vec<PathBuf>) -> Result<Option<String>, String> {
+    let [_, .., last] = &words[..] else { return Ok(None) };
+    let Some(word) = last.to_str().filter(|word| !word.contains(['.', '/'])) else {
+        return Ok(None);
+    };
+    let is_file = last.exists() && !last.is_dir();
+    let id = match trace_id(word) {
+        Err(why) if !last.exists() => return Err(format!("there is no file {word}, and {why}")),
+        Ok(id) if !is_file => id,
+        // `explain FILE ID` means the same whatever files lie around.
+        Ok(id)
+            if words.len() == 2 && word.chars().all(|it| it.is_ascii_hexdigit() || it == '-') =>
+        {
+            warn(format_args!("{word} is taken as a trace id; write ./{word} for the file"));
+            id
+        }
+        _ => return Ok(None),
+    };
+    words.pop();
+    Ok(Some(id))
 }
 
 fn trace_id(text: &str) -> Result<String, &'static str> {

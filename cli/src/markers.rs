@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use kernspan_formats::read::TraceFile;
+use kernspan_formats::read::{Input, Purpose};
 use kernspan_names::{Names, binary, lock, trace};
 use kernspan_probe::warn;
 
@@ -83,17 +83,14 @@ fn add_names_of(path: &Path, names: &mut Names) -> Result<(), Failure> {
             return Ok(());
         }
     }
-    let file = TraceFile::open(path)?;
-    let progress = terminal::progress(file.size());
     let mut added = Ok(());
-    let contents = file.read(|_, spans, position| {
-        if added.is_ok() {
-            added = spans.iter().try_for_each(|span| trace::add(span, names));
-        }
-        progress.set_position(position);
+    Input::open(&[path.to_owned()], Purpose::Analysis, terminal::progress)?.run(|input| {
+        input.read(&mut |_, spans| {
+            if added.is_ok() {
+                added = spans.iter().try_for_each(|span| trace::add(span, names));
+            }
+        })
     })?;
-    drop(progress);
-    contents.warn_if_cut_short(path);
     added.map_err(|why| cannot_read(path, why))
 }
 

@@ -1,26 +1,28 @@
-//! `kernspan report`: a file's profile, as tables or as JSON.
+//! `kernspan report`: the profile of trace files, as tables or as JSON.
 
 use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 
 use kernspan_analysis::{EventList, Events, Profiler, Style, Window};
-use kernspan_formats::read::TraceFile;
+use kernspan_formats::read::{Input, Purpose, ReadError};
 use serde::Serialize;
 
 use crate::{Failure, terminal};
 
-/// Show where the time went in a trace file
+/// Show where the time went in trace files
 ///
-/// It reads OTLP as JSON or protobuf, also gzipped, whoever wrote it.
+/// It reads OTLP as JSON or protobuf, and what Tempo and Jaeger answer, also in gzip or zstd.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kernspan report trace.otlp
+  kernspan report rank-*.otlp.zst
   kernspan report --trace trace.otlp | less
   kernspan report --json trace.jsonl | jq '.devices[0].busy_ns'")]
 pub struct Report {
-    /// The trace file
-    file: PathBuf,
+    /// The trace files, which are read as one
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
 
     /// List the events in time order, with their correlation ids, in place of the tables
     #[arg(long)]
@@ -50,29 +52,22 @@ struct Findings {
 impl Report {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let findings = self.read()?;
+        let mut input = Input::open(&self.files, Purpose::Analysis, terminal::progress)?;
+        let findings = input.run(|input| self.read(input))?;
         terminal::print(|out| self.write(out, findings))?;
         Ok(0)
     }
 
-    fn read(&self) -> Result<Findings, Failure> {
-        let file = TraceFile::open(&self.file)?;
-        let progress = terminal::progress(file.size());
+    fn read(&self, input: &mut Input) -> Result<Findings, ReadError> {
         let mut profiler = Profiler::new(Window::FILE);
         let mut events = self.trace.then(|| Events::new(self.raw));
-        let contents = file.read(|resource, spans, position| {
+        let counts = input.read(&mut |resource, spans| {
             let spans = || spans.iter().map(|span| &**span);
             profiler.add(resource, spans());
             events.iter_mut().for_each(|events| events.add(resource, spans()));
-            progress.set_position(position);
         })?;
-        let findings = {
-            profiler.set_counts(&contents.counts);
-            Findings { report: profiler.finish(self.raw), events: events.map(Events::finish) }
-        };
-        drop(progress);
-        contents.warn_if_cut_short(&self.file);
-        Ok(findings)
+        profiler.set_counts(&counts);
+        Ok(Findings { report: profiler.finish(self.raw), events: events.map(Events::finish) })
     }
 
     fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {

@@ -1,16 +1,17 @@
-//! `kernspan send`: a recorded file goes to a receiver.
+//! `kernspan send`: recorded files go to a receiver.
 
 use std::path::PathBuf;
 use std::time::Instant;
 
 use kernspan_exporter::Settings;
-use kernspan_formats::read::TraceFile;
+use kernspan_formats::read::{Input, Purpose};
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::warn;
 
-use crate::Failure;
+use crate::feed::feed;
+use crate::{Failure, terminal};
 
-/// Upload a trace file to an OTLP receiver
+/// Upload trace files to an OTLP receiver
 ///
 /// The OTEL_EXPORTER_OTLP_* variables give the protocol, headers and certificates. The status is 1
 /// if any span did not arrive.
@@ -18,8 +19,9 @@ use crate::Failure;
 #[command(after_help = "Example:
   kernspan send trace.otlp --endpoint http://localhost:4318")]
 pub struct Send {
-    /// The trace file
-    file: PathBuf,
+    /// The trace files, which are read as one
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
 
     /// The receiver; port 4317 means gRPC [env: OTEL_EXPORTER_OTLP_ENDPOINT]
     #[arg(long, value_name = "URL")]
@@ -29,16 +31,16 @@ pub struct Send {
 impl Send {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let file = TraceFile::open(&self.file)?;
+        let mut input = Input::open(&self.files, Purpose::Copy, terminal::progress)?;
         let upload = Settings { endpoint: self.endpoint, ..Settings::default() }.open_upload()?;
         let (name, mut sink) =
             upload.ok_or("name a receiver with --endpoint or OTEL_EXPORTER_OTLP_ENDPOINT")?;
-        let progress = crate::terminal::progress(file.size());
-        let contents =
-            file.feed(std::slice::from_mut(&mut sink), move |it| progress.set_position(it));
+        // What has been sent cannot be taken back.
+        input.prepare();
+        let read = feed(&mut input, &mut *sink);
         // What came before a fault in the file is delivered whole.
         sink.close(Instant::now() + FOREVER);
-        let (read, left_out, lost) = (contents?.counts.exported, sink.folded(), sink.lost());
+        let (read, left_out, lost) = (read?, sink.folded(), sink.lost());
         let why = "API calls or counter samples left out (KERNSPAN_API_CALLS=true sends the calls)";
         let rest = if left_out > 0 { format!("; {left_out} {why}") } else { String::new() };
         warn(format_args!("{name}: {} of {read} spans sent{rest}", read - left_out - lost));

@@ -27,14 +27,15 @@ pub fn style(stream: impl AsFd + IsTerminal) -> Style {
 }
 
 /// A bar on stderr, if that is a terminal, which goes when it is dropped. A pipe's size is zero.
-pub fn progress(bytes: u64) -> ProgressBar {
+pub fn progress(bytes: u64) -> Box<dyn FnMut(u64)> {
     let (bar, template) = match bytes {
         0 => (ProgressBar::no_length(), "reading {decimal_bytes}"),
-        1..LONG_WORK_BYTES => return ProgressBar::hidden(),
+        1..LONG_WORK_BYTES => return Box::new(drop),
         _ => (ProgressBar::new(bytes), "reading {wide_bar} {percent}% of {decimal_total_bytes}"),
     };
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    Box::new(move |position| bar.set_position(position))
 }
 
 /// Writes to stdout. A reader that has seen enough, such as `head`, is no failure.

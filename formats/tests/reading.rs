@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kernspan_formats::read::{Contents, TraceFile};
-use kernspan_model::{Cause, Resource, Span, Value};
+use kernspan_model::{Cause, Event, Extras, Link, Resource, Span, Value};
+use kernspan_probe::SpanContext;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use proptest::prelude::*;
 use prost::Message;
@@ -15,7 +16,7 @@ type Spans = Vec<(Arc<Resource>, Span)>;
 
 fn read_path(path: &Path) -> Result<(Spans, Contents), String> {
     let mut all = Vec::new();
-    let contents = TraceFile::open(path).and_then(|file| {
+    let contents = TraceFile::open(path).and_then(|mut file| {
         file.read(|resource, spans, _| {
             all.extend(spans.iter().map(|span| (Arc::clone(resource), Span::clone(span))));
         })
@@ -55,6 +56,17 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(bytes).unwrap();
     encoder.finish().unwrap()
+}
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    zstd::encode_all(bytes, 1).unwrap()
+}
+
+/// An answer of Tempo's API v2 in protobuf: the trace, and metrics.
+fn tempo(request: &[u8]) -> Vec<u8> {
+    let mut answer = vec![b'\n'];
+    prost::encode_length_delimiter(request.len(), &mut answer).unwrap();
+    [&answer, request, b"\x12\x02\x08\x01"].concat()
 }
 
 /// Four spans in each layout.
@@ -97,11 +109,28 @@ fn every_spelling_gives_the_same_spans() {
         lines.replace("\"code\":2", "\"code\":\"STATUS_CODE_ERROR\""),
         lines.replace("\"kind\":2", "\"kind\":\"2\",\"parentSpanId\":\"\""),
         lines.replace("resourceSpans", "resource_spans").replace("spanId", "span_id"),
+        lines.replace("resourceSpans", "batches"),
+        json!({"trace": one, "metrics": {"inspectedBytes": "1"}, "status": "COMPLETE"}).to_string(),
+        format!("{}\n{}", json!({"result": request(0..1)}), json!({"result": request(1..4)})),
+        json!([{"result": request(0..1)}, {"result": request(1..4)}]).to_string(),
     ];
     let unknown_field = [protobuf(&one), vec![0x78, 1]].concat();
-    for bytes in texts.map(Vec::from).into_iter().chain(layouts()).chain([framed(&unknown_field)]) {
+    let others = [
+        framed(&unknown_field),
+        tempo(&protobuf(&one)),
+        [0..3, 3..4].map(|ids| tempo(&protobuf(&request(ids)))).concat(),
+        [0..3, 3..4].map(|ids| framed(request(ids).to_string().as_bytes())).concat(),
+    ];
+    for bytes in texts.map(Vec::from).into_iter().chain(layouts()).chain(others) {
         let (first, second) = bytes.split_at(bytes.len() / 2);
-        for bytes in [gzip(&bytes), [gzip(first), gzip(second)].concat(), bytes.clone()] {
+        let skippable_frame = b"\x50\x2a\x4d\x18\x01\0\0\0!".to_vec();
+        for bytes in [
+            gzip(&bytes),
+            [gzip(first), gzip(second)].concat(),
+            zstd(&bytes),
+            [skippable_frame, zstd(first), zstd(second)].concat(),
+            bytes.clone(),
+        ] {
             let (spans, contents) = read(&bytes).unwrap();
             assert_eq!(spans, expected, "{}", String::from_utf8_lossy(&bytes));
             assert!(!contents.is_cut_short && contents.counts.exported == 4);
@@ -126,6 +155,156 @@ fn a_file_cut_anywhere_gives_its_whole_spans() {
         assert!(is_gzipped || (0..4).all(|count| counts.contains(&count)), "{counts:?}");
         // Only a cut between two messages cannot be seen.
         assert!(unwarned <= if is_gzipped { 0 } else { 3 }, "{unwarned}");
+    }
+}
+
+#[test]
+fn zstd_frames_and_tempos_protobuf_cut_anywhere_give_their_whole_spans() {
+    let (expected, _) = read(&layouts()[0]).unwrap();
+    let requests = [request(0..2), request(2..4)];
+    let lines = requests.each_ref().map(|it| zstd(it.to_string().as_bytes()));
+    let messages = requests.each_ref().map(|it| zstd(&protobuf(it)));
+    for pieces in [
+        lines.clone(),
+        requests.each_ref().map(|it| zstd(&framed(&protobuf(it)))),
+        // As the Collector's file exporter compresses.
+        lines.map(|it| framed(&it)),
+        messages.map(|it| framed(&it)),
+        requests.each_ref().map(|it| tempo(&protobuf(it))),
+    ] {
+        let bytes = pieces.concat();
+        let (spans, contents) = read(&bytes).unwrap();
+        assert_eq!((spans, contents.is_cut_short), (expected.clone(), false));
+        for len in 24..bytes.len() {
+            let (spans, contents) = read(&bytes[..len]).unwrap_or_else(|why| panic!("{len} {why}"));
+            assert_eq!(spans, expected[..spans.len()]);
+            assert!(len < pieces[0].len() || spans.len() >= 2, "{len}");
+            let is_between =
+                len == pieces[0].len() || bytes[len..].starts_with(b"\x12\x02\x08\x01");
+            assert_eq!(contents.is_cut_short, !is_between, "{len}");
+        }
+    }
+}
+
+fn jaeger_trace() -> serde_json::Value {
+    let tag = |key: &str, kind: &str, value| json!({"key": key, "type": kind, "value": value});
+    let text = |key, value: &str| tag(key, "string", json!(value));
+    let reference = |kind, trace, span| json!({"refType": kind, "traceID": trace, "spanID": span});
+    json!({
+        "traceID": "a1",
+        "spans": [{
+            "traceID": "00000000000000a1", "spanID": "b2", "operationName": "gemm", "processID": "p2",
+            "startTime": 1_700_000_000_000_001_u64, "duration": 9, "warnings": null,
+            "references": [reference("FOLLOWS_FROM", "a1", "c3"), reference("CHILD_OF", "a1", "1")],
+            "tags": [
+                text("otel.scope.name", "kernspan.gpu"), text("otel.scope.version", "2"),
+                text("span.kind", "client"), tag("error", "bool", json!(true)),
+                text("otel.status_description", "no"), text("w3c.tracestate", "a=1"),
+                text("internal.span.format", "otlp"), tag("thread.id", "int64", json!(7)),
+                text("gpu.grid", "[128,1,1]"), text("gpu.stream.id", "7"), text("gpu.device.name", "7"),
+                text("mine", "[1]"), tag("big", "int64", json!("9223372036854775807")),
+                tag("ratio", "float64", json!(2)), tag("data", "binary", json!("AQI=")),
+            ],
+            "logs": [{"timestamp": 1_700_000_000_000_002_u64, "fields": [text("event", "hit"), text("by", "x")]}],
+        }, {
+            "traceID": "a1", "spanID": "1", "operationName": "request", "processID": "p1",
+            "startTime": 1_700_000_000_000_000_u64, "duration": u64::MAX, "tags": null,
+            "references": [reference("CHILD_OF", "ff", "5")],
+        }],
+        "processes": {
+            "p1": {"serviceName": "front"},
+            "p2": {"serviceName": "back", "tags": [tag("process.pid", "int64", json!(9))]},
+        },
+    })
+}
+
+#[test]
+fn jaegers_tags_references_and_logs_become_otlps_fields_again() {
+    let download = json!({"data": [jaeger_trace()], "total": 0, "errors": null});
+    let (spans, contents) = read(format!("{download:#}")).unwrap();
+    assert!(contents.counts.is_clean());
+    assert_eq!(read(jaeger_trace().to_string()).unwrap().0, spans);
+    let [(front, request), (back, kernel)] = &spans[..] else { panic!("{spans:?}") };
+    let text = |key: &'static str, value: &'static str| (key.into(), Value::Text(value.into()));
+    assert_eq!(front.attributes, [text("service.name", "front")]);
+    assert_eq!(
+        back.attributes,
+        [text("service.name", "back"), ("process.pid".into(), Value::Int(9))]
+    );
+    assert_eq!((request.parent, request.links[0].context.trace), (0, [0, 0xff]));
+    assert!(!request.has_possible_times(), "a negative duration");
+
+    let (start, extras) =
+        (1_700_000_000_000_001_000, Extras { kind: 3, scope_version: "2".into(), ..Extras::USUAL });
+    let event = Event {
+        name: "hit".into(),
+        time: start + 1000,
+        attributes: vec![text("by", "x")],
+        ..Event::default()
+    };
+    let expected = Span {
+        context: SpanContext::new(0xa1, 0xb2, true),
+        trace_state: b"a=1"[..].into(),
+        parent: 1,
+        scope: "kernspan.gpu".into(),
+        name: "gemm".into(),
+        start,
+        end: start + 9000,
+        thread: 7,
+        attributes: vec![
+            ("gpu.grid".into(), Value::Triple([128, 1, 1])),
+            ("gpu.stream.id".into(), Value::Int(7)),
+            text("gpu.device.name", "7"),
+            text("mine", "[1]"),
+            ("big".into(), Value::Int(i64::MAX)),
+            ("ratio".into(), Value::Float(2.0)),
+            ("data".into(), Value::Bytes(vec![1, 2])),
+        ],
+        events: vec![event],
+        error: Some("no".into()),
+        links: vec![Link { context: SpanContext::new(0xa1, 0xc3, true), ..Link::default() }],
+        extras: Some(extras.into()),
+        ..Span::default()
+    };
+    assert_eq!(*kernel, expected);
+}
+
+#[test]
+fn a_backends_error_is_quoted_and_a_partial_answer_is_incomplete() {
+    let v3_error = r#"{"error":{"httpCode":404,"message":"no such trace"}}"#;
+    let bad_id = json!({"data": [jaeger_trace()]}).to_string().replace("b2", "bx");
+    let cases: [(&[u8], _); 10] = [
+        (
+            br#"{"data":null,"errors":[{"code":404,"msg":"gone\u001b"}]}"#,
+            r#"error answer, and no trace: the server said "gone\u{1b}""#,
+        ),
+        (v3_error.as_bytes(), "the server said \"no such trace\""),
+        (br#"{"message":"Unauthorized"}"#, "the server said \"Unauthorized\""),
+        (b"no org id\n", "error answer: \"no org id\""),
+        (b"<html><head><title>502 Bad Gateway", "web page"),
+        (br#"{"trace":{},"metrics":{}}"#, "found no trace"),
+        (br#"{"data":[],"errors":null}"#, "found no trace"),
+        (&tempo(b""), "found no trace"),
+        (br#"{"traces":[{"traceID":"a1"}],"metrics":{}}"#, "a search in Tempo"),
+        (bad_id.as_bytes(), "not Jaeger's JSON at line 1"),
+    ];
+    for (bytes, part) in cases {
+        let why = read(bytes).unwrap_err();
+        assert!(why.contains(part), "{part}: {why}");
+    }
+    for (bytes, reason) in [
+        (
+            json!({"trace": request(0..2), "status": "PARTIAL", "message": "big"})
+                .to_string()
+                .into(),
+            "big",
+        ),
+        ([tempo(&protobuf(&request(0..2))), b"\x18\x01\x22\x03big".into()].concat(), "big"),
+        (format!("{}\n{v3_error}", json!({"result": request(0..2)})).into(), "no such trace"),
+    ] {
+        let (spans, contents) = read(bytes).unwrap();
+        assert_eq!((spans.len(), contents.counts.damage()), (2, 1));
+        assert_eq!(contents.partial, Some(format!("the server said \"{reason}\"")));
     }
 }
 
@@ -162,7 +341,10 @@ fn a_refusal_has_the_place_and_the_cause() {
         (after_one(&framed(b"\x0a\x05ab")), &[&at(8), "past the end"]),
         (br#"{"traceEvents": []}"#.into(), &["no \"resourceSpans\""]),
         (b"\xff\xfe{\0}\0".into(), &["UTF-16"]),
-        (framed(b"\x28\xb5\x2f\xfd\0"), &["zstd"]),
+        (
+            framed(b"\x28\xb5\x2f\xfd\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"),
+            &["zstd"],
+        ),
         (b"\x7fELF\x02\x01\x01\0".into(), &["neither"]),
     ];
     for (bytes, parts) in cases {
@@ -180,9 +362,10 @@ fn the_rotated_part_is_read_first_and_noted_losses_add_up() {
     for (name, ids) in [("a.b.rotated.jsonl", 0..2), ("a.b.jsonl", 2..3)] {
         let text = format!("{}\n{lost}\n", request(ids));
         std::fs::write(folder.path().join(format!("{name}.gz")), gzip(text.as_bytes())).unwrap();
+        std::fs::write(folder.path().join(format!("{name}.zst")), zstd(text.as_bytes())).unwrap();
         std::fs::write(folder.path().join(name), text).unwrap();
     }
-    for name in ["a.b.jsonl", "a.b.jsonl.gz"] {
+    for name in ["a.b.jsonl", "a.b.jsonl.gz", "a.b.jsonl.zst"] {
         let (spans, contents) = read_path(&folder.path().join(name)).unwrap();
         let ids: Vec<_> = spans.iter().map(|(_, span)| span.context.span).collect();
         assert_eq!((ids, contents.counts[Cause::PoolFull]), (vec![0xab00, 0xab01, 0xab02], 6));

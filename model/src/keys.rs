@@ -99,6 +99,12 @@ pub const UNFINISHED: &str = "kernspan.unfinished";
 pub const TRACE_ORIGIN: &str = "kernspan.trace.origin";
 /// In a part of a split trace: its number.
 pub const TRACE_PART: &str = "kernspan.trace.part";
+/// The name of the root of each part of a split trace but the first.
+pub const PART_ROOT: &str = "continuation";
+/// The name of the span that links a part to the next.
+pub const PART_SIGNPOST: &str = "continued in the linked trace";
+/// The name of a span that stands in for an ancestor whose name is unknown.
+pub const PART_PLACEHOLDER: &str = "parent";
 
 /// On a resource: its host.
 pub const HOST_NAME: &str = "host.name";

@@ -14,6 +14,7 @@ pub mod keys;
 mod role;
 mod span;
 mod text;
+mod times;
 mod token_bucket;
 
 pub use bounded_map::BoundedMap;
@@ -26,4 +27,5 @@ pub use span::{
     TraceState, Value, set_attribute, value_of,
 };
 pub use text::{Text, intern};
+pub use times::{PossibleTimes, TimeSurvey};
 pub use token_bucket::TokenBucket;

@@ -226,6 +226,13 @@ impl Span {
         self.end.saturating_sub(self.start)
     }
 
+    /// False if it has no start, or ends before it starts. Analyses leave such a span out. A reader
+    /// also marks so the spans that are outside its input's [`PossibleTimes`](crate::PossibleTimes).
+    #[inline]
+    pub fn has_possible_times(&self) -> bool {
+        self.start != 0 && self.start <= self.end
+    }
+
     /// Whether it has no attributes but `thread.id`, and no events, links or error, like most.
     #[inline(always)]
     pub fn is_bare(&self) -> bool {

@@ -84,7 +84,7 @@ impl Profiler {
         let process = self.processes.of(resource);
         for span in spans {
             self.spans += 1;
-            if span.start == 0 || span.end < span.start {
+            if !span.has_possible_times() {
                 self.flaws.impossible_times += 1;
                 continue;
             }

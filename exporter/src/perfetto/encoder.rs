@@ -85,7 +85,7 @@ impl Encoder {
 
     /// False if its times are impossible, and it is left out.
     pub fn push(&mut self, resource: &Arc<Resource>, span: &Span) -> bool {
-        if span.start == 0 || span.end < span.start || span.end > i64::MAX as u64 {
+        if !span.has_possible_times() || span.end > i64::MAX as u64 {
             return false;
         }
         let key = self.keys.of(resource);

@@ -21,7 +21,6 @@ const CLOSE_AFTER: Duration = Duration::from_secs(10);
 const MAX_OPEN_PARTS: usize = 32;
 /// The size of a generation of [`Sent`]. It just fills a hash table.
 const REMEMBERED_SPANS: usize = if cfg!(test) { 500 } else { 57_000 };
-const PLACEHOLDER: &str = "parent";
 
 /// A span that has been sent, as far as a copy of it needs.
 #[derive(Clone)]
@@ -273,7 +272,7 @@ impl Parts {
             trace_state: span.trace_state.clone(),
             parent: hook.span,
             scope: MADE_UP_SCOPE.into(),
-            name: "continued in the linked trace".into(),
+            name: keys::PART_SIGNPOST.into(),
             start: span.start,
             end: span.start,
             links: vec![part.link("next", root)],
@@ -315,8 +314,11 @@ impl Parts {
             if sent.part.0 == part.number {
                 return;
             }
-            let (name, start, end) =
-                sent.look.clone().unwrap_or((PLACEHOLDER.into(), below.start, below.end));
+            let (name, start, end) = sent.look.clone().unwrap_or((
+                keys::PART_PLACEHOLDER.into(),
+                below.start,
+                below.end,
+            ));
             let parent = if sent.parent == 0 { part.root.span } else { sent.parent };
             let mut copy = part.made_up(id, parent, name, [start, end]);
             let real = SpanContext { trace: [sent.part.1, part.root.trace[1]], ..copy.context };
@@ -342,12 +344,13 @@ impl Parts {
         self.lacking.retain(|id, parts| {
             if parts.contains(&part.number) {
                 parts.retain(|number| *number != part.number);
-                let placeholder = part.made_up(*id, part.root.span, PLACEHOLDER.into(), part.times);
+                let placeholder =
+                    part.made_up(*id, part.root.span, keys::PART_PLACEHOLDER.into(), part.times);
                 next.put(&self.resource, &placeholder, Origin::MadeUp);
             }
             !parts.is_empty()
         });
-        let mut root = part.made_up(part.root.span, 0, "continuation".into(), part.times);
+        let mut root = part.made_up(part.root.span, 0, keys::PART_ROOT.into(), part.times);
         let origin = format!("{:032x}", self.open[0].root.trace_id());
         root.attributes.push((keys::TRACE_ORIGIN.into(), Value::Text(origin.into())));
         root.attributes.push((keys::TRACE_PART.into(), Value::Int(part.number.into())));

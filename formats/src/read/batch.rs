@@ -1,4 +1,4 @@
-//! What both formats share: the rules that make a span of OTLP's fields, and the spans on their way out.
+//! What all formats share: the rules that make a span of OTLP's fields, and the spans on their way out.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use kernspan_model::{
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
-use super::MAX_ITEMS;
+use super::limits::MAX_ITEMS;
 use crate::otlp::losses::NoteReader;
 
 const BATCH_SPANS: usize = 256;
@@ -17,7 +17,7 @@ const MAX_RESOURCE_BYTES: usize = 16 << 20;
 /// Longer texts are unlikely to repeat.
 const MAX_INTERNED_LEN: usize = 2048;
 
-type Export<'a> = &'a mut dyn FnMut(&Arc<Resource>, &[Box<Span>]);
+type Export<'a> = &'a mut dyn FnMut(&Arc<Resource>, &mut [Box<Span>]);
 
 pub(super) struct Batch<'a> {
     export: Export<'a>,
@@ -48,9 +48,14 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// How many spans it has taken.
+    pub fn count(&self) -> u64 {
+        self.counts.exported + self.used as u64
+    }
+
     /// Says whose the next spans are.
     pub fn set_resource(&mut self, attributes: Vec<Attribute>) {
-        self.notes.read(&attributes, self.counts.exported + self.used as u64, &mut self.counts);
+        self.notes.read(&attributes, self.count(), &mut self.counts);
         if self.resource.attributes == attributes {
             return;
         }

@@ -5,9 +5,10 @@ use std::io::{BufReader, Read};
 use kernspan_model::{Attribute, Event, Link, Span, Text, Value};
 
 use super::batch::{self, Batch, Loose, Names, owned};
+use super::error::Stop;
+use super::limits::{MAX_ITEMS, MAX_MESSAGE_BYTES, MAX_NESTING, TOO_DEEP, TOO_MANY};
 use super::wire::Field::{Bytes, Fixed32, Fixed64, Varint};
 use super::wire::{self, Fault, each_message, fault};
-use super::{MAX_ITEMS, MAX_MESSAGE_BYTES, MAX_NESTING, Stop};
 
 /// Reads requests that each follow their length.
 pub(super) fn read_framed(input: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
@@ -24,25 +25,60 @@ pub(super) fn read_framed(input: impl Read, batch: &mut Batch<'_>) -> Result<(),
     }
 }
 
-/// Reads one request, a resource at a time.
+/// Reads one request, a resource at a time, or answers of Tempo. That of its API v1 is laid out like
+/// a request. That of v2 has such a message as field 1, and then metrics, a status and its reason.
 pub(super) fn read_bare(input: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
     let (mut input, mut decoder) = (Input::new(input), Decoder::default());
-    loop {
-        match input.take(1)? {
-            [] => return input.end(),
-            b"\n" => {}
-            _ => return Err(invalid(input.offset - 1, "a resource's spans are expected")),
+    let (spans_before, mut may_be_v2, mut is_v2) = (batch.count(), false, false);
+    let (mut is_partial, mut reason) = (false, "a part of the trace is missing".into());
+    while let Some(&tag) = input.take(1)?.first() {
+        if tag != b'\n' && !(may_be_v2 && [0x12, 0x18, 0x22].contains(&tag)) {
+            return Err(invalid(input.offset - 1, "a resource's spans are expected"));
         }
-        let mut len = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = *input.take(1)?.first().ok_or(Stop::CutShort)?;
-            len |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                break;
+        is_v2 |= tag != b'\n';
+        let number = input.varint()?;
+        if tag == 0x18 {
+            is_partial |= number == 1;
+            continue;
+        }
+        input.message(number, |message, is_cut| {
+            match tag {
+                b'\n' if is_request(message, is_cut) => {
+                    may_be_v2 = true;
+                    each_message(message, is_cut, 1, |it, is_cut| {
+                        decoder.resource_spans(it, is_cut, batch)
+                    })?;
+                }
+                b'\n' => {
+                    may_be_v2 = message.is_empty();
+                    decoder.resource_spans(message, is_cut, batch)?;
+                }
+                0x22 => reason = owned(message),
+                _ => {}
             }
-        }
-        input.message(len, |message, is_cut| decoder.resource_spans(message, is_cut, batch))?;
+            Ok(())
+        })?;
     }
+    input.end()?;
+    match is_partial {
+        true => Err(Stop::Partial(format!("the server said \"{reason:.200}\""))),
+        false if is_v2 && batch.count() == spans_before => Err(Stop::empty_answer()),
+        false => Ok(()),
+    }
+}
+
+/// Whether it is a request rather than one resource's spans. In the one, field 1 has a message as
+/// its field 2: a scope's spans. In the other, field 1 is a resource, whose field 2 is a number.
+fn is_request(message: &[u8], is_cut: bool) -> bool {
+    let mut has_scope = false;
+    // The decoder will meet any fault again, and report it.
+    let _ = each_message(message, is_cut, 1, |first, is_cut| {
+        each_message(first, is_cut, 2, |_, _| {
+            has_scope = true;
+            Ok(())
+        })
+    });
+    has_scope
 }
 
 fn invalid(offset: u64, cause: &str) -> Stop {
@@ -53,7 +89,7 @@ struct Input<R> {
     reader: BufReader<R>,
     buffer: Vec<u8>,
     offset: u64,
-    /// Whether the gzip stream around it is cut short.
+    /// Whether the compressed stream around it is cut short.
     is_cut: bool,
 }
 
@@ -72,6 +108,18 @@ impl<R: Read> Input<R> {
         }
         self.offset += self.buffer.len() as u64;
         Ok(&self.buffer)
+    }
+
+    fn varint(&mut self) -> Result<u64, Stop> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.take(1)?.first().ok_or(Stop::CutShort)?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        Ok(value)
     }
 
     fn end(&self) -> Result<(), Stop> {
@@ -233,7 +281,7 @@ impl Decoder {
         self.items += 1;
         match self.items {
             0..=MAX_ITEMS => Ok(()),
-            _ => Err(fault(at, super::TOO_MANY)),
+            _ => Err(fault(at, TOO_MANY)),
         }
     }
 
@@ -289,7 +337,7 @@ impl Decoder {
 fn deeper(at: &[u8], depth: usize) -> Result<usize, Fault> {
     match depth {
         0..MAX_NESTING => Ok(depth + 1),
-        _ => Err(fault(at, super::TOO_DEEP)),
+        _ => Err(fault(at, TOO_DEEP)),
     }
 }
 

@@ -47,8 +47,10 @@ pub fn path_of(file: &File) -> PathBuf {
 
 pub fn read(path: &Path) -> Result<(Vec<Batch>, Counts), String> {
     let mut batches = Vec::new();
-    let keep = |resource: &_, spans: &[_], _| batches.push((Arc::clone(resource), spans.to_vec()));
-    let contents = TraceFile::open(path).and_then(|file| file.read(keep));
+    let keep = |resource: &_, spans: &mut [Box<Span>], _| {
+        batches.push((Arc::clone(resource), spans.to_vec()))
+    };
+    let contents = TraceFile::open(path).and_then(|mut file| file.read(keep));
     Ok((batches, contents.map_err(|error| error.to_string())?.counts))
 }
 

@@ -3,7 +3,11 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use kernspan_model::{Attribute, Counts, Event, Link, Resource, Span, Text, Value, set_attribute};
+use kernspan_formats::otlp::{MessageBuilder, Protobuf};
+use kernspan_formats::read::{Input, Purpose, ReadError};
+use kernspan_model::{
+    Attribute, Counts, Event, Link, Resource, Span, Text, Value, keys, set_attribute,
+};
 use kernspan_probe::SpanContext;
 
 use crate::consumers::{self, path_of, read};
@@ -14,9 +18,37 @@ pub fn trace_file(input: &[u8]) {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input).unwrap();
     match read(&path_of(&file)) {
-        Ok((batches, counts)) => consumers::check(&batches, &counts, input.len()),
+        Ok((batches, counts)) => {
+            consumers::check(&batches, &counts, input.len());
+            check_corrections(input);
+        }
         Err(message) => assert!(!message.contains(char::is_control), "{message:?}"),
     }
+}
+
+/// Every pass gives the same spans, and so does the file together with a copy of itself.
+fn check_corrections(bytes: &[u8]) {
+    let files = [0, 1].map(|_| tempfile::tempfile().unwrap());
+    files.iter().for_each(|mut file| file.write_all(bytes).unwrap());
+    let paths = files.each_ref().map(path_of);
+    for purpose in [Purpose::Analysis, Purpose::Copy] {
+        let [one, both] = [&paths[..1], &paths].map(|paths| {
+            let mut input = Input::open(paths, purpose, |_| Box::new(drop)).unwrap();
+            let passes = [0, 1].map(|_| input.run(corrected).unwrap());
+            assert_eq!(passes[0], passes[1]);
+            passes
+        });
+        assert_eq!(one, both);
+    }
+}
+
+/// As text, since a NaN is not equal to itself.
+fn corrected(input: &mut Input) -> Result<Vec<String>, ReadError> {
+    let mut all = Vec::new();
+    let counts =
+        input.read(&mut |_, spans| all.extend(spans.iter().map(|it| format!("{it:?}"))))?;
+    assert_eq!(counts.exported, all.len() as u64);
+    Ok(all)
 }
 
 /// The same for spans that are well formed but make no sense, which bytes alone seldom reach.
@@ -29,6 +61,32 @@ pub fn spans(input: &[u8]) {
         counts.exported += 1;
     }
     consumers::check(&batches, &counts, input.len());
+
+    let (mut dice, mut builder) = (Dice(input), MessageBuilder::<Protobuf>::default());
+    while !dice.is_empty() {
+        builder.push(&span_of_a_part(&mut dice));
+    }
+    check_corrections(&builder.finish(&resources[0], Vec::new()).bytes);
+}
+
+/// Like those of a split trace, but with parts and ancestors that may form cycles.
+fn span_of_a_part(dice: &mut Dice<'_>) -> Span {
+    let [context, link, origin] = [0; 3].map(|_| {
+        SpanContext::new((dice.below(4) as u128) << 64 | 1, 1 + dice.below(6) as u64, true)
+    });
+    let origin = Value::Text(format!("{:032x}", origin.trace_id()).into());
+    Span {
+        context,
+        parent: dice.below(7) as u64,
+        name: dice
+            .pick(&[keys::PART_ROOT, keys::PART_SIGNPOST, keys::PART_PLACEHOLDER, "a"])
+            .into(),
+        start: dice.number(NOW),
+        end: dice.number(NOW),
+        attributes: vec![(keys::TRACE_ORIGIN.into(), origin)],
+        links: vec![Link { context: link, ..Link::default() }; dice.below(2)],
+        ..Span::default()
+    }
 }
 
 const NOW: u64 = 1_700_000_000_000_000_000;

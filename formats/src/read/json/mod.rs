@@ -1,5 +1,8 @@
-//! OTLP JSON, a span at a time, so that one document may be of any size.
+//! JSON, a span at a time, so that one document may be of any size. It is OTLP, OTLP inside an answer
+//! of Tempo or Jaeger, or Jaeger's own format.
 
+mod answer;
+mod jaeger;
 mod model;
 mod scalars;
 
@@ -13,11 +16,13 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::error::Category;
 
 use super::batch::{Batch, Names};
-use super::{MAX_JSON_BYTES, Stop};
+use super::error::Stop;
+use super::limits::{MAX_JSON_BYTES, TOO_DEEP};
+use answer::Answer;
 use model::{JsonResource, JsonScope, JsonSpan};
 
-pub(super) fn read(input: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
-    let unsettled = Cell::new(0);
+pub(super) fn read(input: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
+    let (unsettled, spans_before) = (Cell::new(0), batch.count());
     let input = BufReader::with_capacity(1 << 16, Limited { inner: input, unsettled: &unsettled });
     let mut parser = serde_json::Deserializer::from_reader(input);
     let mut state = State {
@@ -28,8 +33,9 @@ pub(super) fn read(input: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> 
         scope: None,
         held: Vec::new(),
         scoped: 0,
-        has_traces: false,
-        has_others: false,
+        jaeger: jaeger::Trace::default(),
+        is_jaeger: false,
+        answer: Answer::default(),
     };
     // `end` fails for as long as more than white space follows.
     while let Err(error) = parser.end() {
@@ -38,15 +44,14 @@ pub(super) fn read(input: impl Read, batch: &mut Batch<'_>) -> Result<(), Stop> 
             _ => Part(Level::Request, &mut state).deserialize(&mut parser),
         };
         state.release();
-        outcome.map_err(stop)?;
+        state.jaeger.release(state.batch);
+        let format = if std::mem::take(&mut state.is_jaeger) { "Jaeger's" } else { "OTLP" };
+        outcome.map_err(|error| stop(error, format))?;
     }
-    if state.has_others && !state.has_traces {
-        return Err(Stop::Invalid("it is JSON, but not OTLP traces: no \"resourceSpans\"".into()));
-    }
-    Ok(())
+    state.answer.verdict(state.batch.count() > spans_before)
 }
 
-fn stop(error: serde_json::Error) -> Stop {
+fn stop(error: serde_json::Error, format: &str) -> Stop {
     match error.classify() {
         Category::Eof => Stop::CutShort,
         Category::Io if error.io_error_kind() == Some(io::ErrorKind::UnexpectedEof) => {
@@ -57,10 +62,10 @@ fn stop(error: serde_json::Error) -> Stop {
             let place = format!(" at line {} column {}", error.line(), error.column());
             let cause = error.to_string();
             let cause = match cause.strip_suffix(&place).unwrap_or(&cause) {
-                "recursion limit exceeded" => super::TOO_DEEP,
+                "recursion limit exceeded" => TOO_DEEP,
                 cause => cause,
             };
-            Stop::Invalid(format!("not OTLP JSON{place}: {cause:.200}"))
+            Stop::Invalid(format!("not {format} JSON{place}: {cause:.200}"))
         }
     }
 }
@@ -94,8 +99,10 @@ struct State<'a, 'b> {
     held: Vec<(Span, usize)>,
     /// How many of those have their scope.
     scoped: usize,
-    has_traces: bool,
-    has_others: bool,
+    jaeger: jaeger::Trace,
+    /// Whether the document has had spans in Jaeger's format.
+    is_jaeger: bool,
+    answer: Answer,
 }
 
 impl State<'_, '_> {
@@ -132,7 +139,7 @@ enum Level {
     ScopeSpans,
 }
 
-/// The names of the specification, of protobuf's own JSON, and of OTLP before 1.0.
+/// The names of the specification, of protobuf's own JSON, of OTLP before 1.0, and of backends.
 #[derive(Deserialize)]
 #[serde(field_identifier, rename_all = "camelCase")]
 enum Key {
@@ -144,6 +151,15 @@ enum Key {
     #[serde(alias = "instrumentationLibrary")]
     Scope,
     Spans,
+    /// Around the spans in Tempo's API v2, Jaeger's API v3, and the API of Jaeger's UI.
+    #[serde(rename = "trace", alias = "result", alias = "data")]
+    Envelope,
+    Processes,
+    Traces,
+    #[serde(alias = "errors")]
+    Error,
+    Status,
+    Message,
     #[serde(other)]
     Other,
 }
@@ -196,9 +212,26 @@ impl<'de> Visitor<'de> for Part<'_, '_, '_> {
         while let Some(key) = map.next_key()? {
             match (level, key) {
                 (Level::Request, Key::ResourceSpans) => {
-                    state.has_traces = true;
+                    state.answer.has_otlp = true;
                     map.next_value_seed(Part(Level::ResourceSpans, state))?;
                 }
+                (Level::Request, Key::Envelope) => {
+                    state.answer.has_envelope = true;
+                    map.next_value_seed(Part(Level::Request, state))?;
+                }
+                (Level::Request, Key::Spans) => {
+                    (state.is_jaeger, state.answer.has_others) = (true, true);
+                    map.next_value_seed(Spans(level, state))?;
+                }
+                (Level::Request, Key::Processes) => {
+                    state.answer.has_others = true;
+                    let processes = map.next_value::<Option<_>>()?.unwrap_or_default();
+                    let added = state.jaeger.add_processes(processes, &mut state.names);
+                    added.map_err(de::Error::custom)?;
+                }
+                (Level::Request, Key::Error) => state.answer.set_error(&map.next_value()?),
+                (Level::Request, Key::Status) => state.answer.set_status(&map.next_value()?),
+                (Level::Request, Key::Message) => state.answer.set_message(&map.next_value()?),
                 (Level::ResourceSpans, Key::Resource) => {
                     let resource = map.next_value::<Option<JsonResource>>()?.unwrap_or_default();
                     let attributes = resource.convert(&mut state.names);
@@ -212,9 +245,10 @@ impl<'de> Visitor<'de> for Part<'_, '_, '_> {
                     let scope = map.next_value::<Option<JsonScope>>()?.unwrap_or_default();
                     state.scope = Some(scope.convert(&mut state.names));
                 }
-                (Level::ScopeSpans, Key::Spans) => map.next_value_seed(Spans(state))?,
-                _ => {
-                    state.has_others = true;
+                (Level::ScopeSpans, Key::Spans) => map.next_value_seed(Spans(level, state))?,
+                (_, key) => {
+                    state.answer.has_others = true;
+                    state.answer.has_search_results |= matches!(key, Key::Traces);
                     map.next_value::<IgnoredAny>()?;
                 }
             }
@@ -223,11 +257,15 @@ impl<'de> Visitor<'de> for Part<'_, '_, '_> {
             Level::ScopeSpans if !state.has_resource => state.give_scope(),
             _ => state.release(),
         }
+        if level == Level::Request {
+            state.jaeger.release(state.batch);
+        }
         Ok(())
     }
 }
 
-struct Spans<'s, 'a, 'b>(&'s mut State<'a, 'b>);
+/// The spans of a scope, or at the top level those of a trace in Jaeger's format.
+struct Spans<'s, 'a, 'b>(Level, &'s mut State<'a, 'b>);
 
 impl<'de> Visitor<'de> for Spans<'_, '_, '_> {
     type Value = ();
@@ -241,7 +279,14 @@ impl<'de> Visitor<'de> for Spans<'_, '_, '_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let Self(state) = self;
+        let Self(level, state) = self;
+        if level == Level::Request {
+            while let Some(span) = list.next_element()? {
+                state.jaeger.add_span(span, &mut state.names).map_err(de::Error::custom)?;
+                state.unsettled.set(0);
+            }
+            return Ok(());
+        }
         while let Some(span) = list.next_element::<JsonSpan>()? {
             state.held.push(span.convert(&mut state.names).map_err(de::Error::custom)?);
             if state.has_resource && state.scope.is_some() {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::scalars::{Any, Base64, Bytes, Code, Id};
 use crate::read::batch::{self, Loose, Names, owned};
-use crate::read::{MAX_ITEMS, MAX_NESTING, TOO_DEEP, TOO_MANY};
+use crate::read::limits::{MAX_ITEMS, MAX_NESTING, TOO_DEEP, TOO_MANY};
 
 type List<T> = Option<Vec<T>>;
 

@@ -34,6 +34,7 @@ mod parents;
 mod perfetto;
 mod processes;
 mod profile;
+mod reading;
 mod report;
 mod session;
 mod stable_names;
