@@ -18,6 +18,7 @@ mod sink;
 mod span;
 mod tail_sampling;
 mod text;
+mod times;
 mod token_bucket;
 pub mod tree;
 
@@ -34,4 +35,5 @@ pub use span::{
 };
 pub use tail_sampling::{Departures, Release, TailSampling, Traced, Urgency};
 pub use text::{Text, intern};
+pub use times::{PossibleTimes, TimeSurvey};
 pub use token_bucket::TokenBucket;

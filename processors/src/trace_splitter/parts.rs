@@ -19,7 +19,6 @@ use crate::processor::{Origin, SpanProcessor};
 
 const CLOSE_AFTER: Duration = Duration::from_secs(10);
 const MAX_OPEN_PARTS: usize = 32;
-const PLACEHOLDER: &str = "parent";
 
 /// A span that has been sent, as far as a copy of it needs.
 #[derive(Clone)]
@@ -267,7 +266,7 @@ impl Parts {
         };
         let previous = SpanContext { span: shared.ids.u64(1..), ..hook };
         let part = Part::new(number, root, previous, span, shared.now);
-        let (name, links) = ("continued in the linked trace".into(), vec![part.link("next", root)]);
+        let (name, links) = (keys::PART_FORWARD_LINK.into(), vec![part.link("next", root)]);
         let forward_link = part.synthetic(0, hook.span, name, [span.start; 2]);
         let forward_link = Span { context: previous, links, ..forward_link };
         next.process(&self.resource, &forward_link, Origin::Synthetic);
@@ -307,7 +306,7 @@ impl Parts {
                 return;
             }
             let (name, start, end) =
-                sent.name_and_times.clone().unwrap_or((PLACEHOLDER.into(), below.start, below.end));
+                sent.name_and_times.clone().unwrap_or((keys::PART_PLACEHOLDER.into(), below.start, below.end));
             let parent = if sent.parent == 0 { part.root.span } else { sent.parent };
             let mut copy = part.synthetic(id, parent, name, [start, end]);
             let real = SpanContext { trace: [sent.part.1, part.root.trace[1]], ..copy.context };
@@ -334,12 +333,12 @@ impl Parts {
             if parts.contains(&part.number) {
                 parts.retain(|number| *number != part.number);
                 let placeholder =
-                    part.synthetic(*id, part.root.span, PLACEHOLDER.into(), part.times);
+                    part.synthetic(*id, part.root.span, keys::PART_PLACEHOLDER.into(), part.times);
                 next.process(&self.resource, &placeholder, Origin::Synthetic);
             }
             !parts.is_empty()
         });
-        let mut root = part.synthetic(part.root.span, 0, "continuation".into(), part.times);
+        let mut root = part.synthetic(part.root.span, 0, keys::PART_ROOT.into(), part.times);
         let origin = format!("{:032x}", self.open[0].root.trace_id());
         root.attributes.push((keys::TRACE_ORIGIN.into(), Value::Text(origin.into())));
         root.attributes.push((keys::TRACE_PART.into(), Value::Int(part.number.into())));
