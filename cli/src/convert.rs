@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use kernspan_formats::read::{Input, Purpose, uncompressed_name};
+use kernspan_formats::read::{Input, Purpose};
+use kernspan_formats::uncompressed_name;
 use kernspan_pipeline::Settings;
 use kernspan_probe::setting::FOREVER;
 use kernspan_probe::{printable, warn};
@@ -23,7 +24,7 @@ pub struct Convert {
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// The file to write: .pftrace, .html, .otlp or .jsonl
+    /// The file to write: .pftrace, .html, .otlp or .jsonl, perhaps with .gz or .zst
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
@@ -50,8 +51,7 @@ impl Convert {
     pub fn execute(self) -> Result<u8, Failure> {
         let mut settings = Settings::default();
         self.perfetto.apply(&mut settings);
-        let name = uncompressed_name(&self.output);
-        let is_drawn = has_extension(&name, "html") || has_extension(&name, "pftrace");
+        let is_drawn = ["html", "pftrace"].iter().any(|it| has_extension(&self.output, it));
         let purpose = if is_drawn { Purpose::Analysis } else { Purpose::Copy };
         let mut input = Input::open(&[self.input], purpose, terminal::progress)?;
         let spans = input.run(|input| convert(input, &self.output, &settings))?;
@@ -97,7 +97,7 @@ impl View {
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
+    uncompressed_name(path).extension().is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 
 /// Gives how many spans were written. An earlier `output` stays until the new one is whole.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
 use kernspan_analysis::{Explanation, Moment, Question, explain};
-use kernspan_model::request::SizeFields;
 use kernspan_formats::read::{Input, Purpose};
+use kernspan_model::request::SizeFields;
 use kernspan_probe::warn;
 use serde::Serialize;
 

@@ -27,7 +27,8 @@ use crate::signals::Forwarder;
   kernspan run -o trace.html -o trace.jsonl -- python infer.py
   kernspan run --endpoint http://localhost:4318 -- ./server")]
 pub struct Run {
-    /// Write a trace file, .otlp, .jsonl, .pftrace or .html; may be repeated [env: KERNSPAN_OUTPUT]
+    /// Write a trace file, .otlp, .jsonl, .pftrace or .html, perhaps with .gz or .zst; may be
+    /// repeated [env: KERNSPAN_OUTPUT]
     #[arg(short, long, value_name = "FILE")]
     output: Vec<PathBuf>,
 

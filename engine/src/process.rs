@@ -114,7 +114,8 @@ impl Process {
     /// Advances the watermark: all records from before `watermark_ns` have arrived.
     fn settle(&mut self, watermark_ns: u64, timeline: &Timeline, sinks: &SinkSet) {
         let resource = self.resource();
-        self.assembler.advance_watermark(watermark_ns, timeline, |output| output.export(&resource, sinks));
+        self.assembler
+            .advance_watermark(watermark_ns, timeline, |output| output.export(&resource, sinks));
         self.export(sinks);
     }
 

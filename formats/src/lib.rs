@@ -7,6 +7,8 @@
 
 #![forbid(unsafe_code)]
 
+mod compression;
+mod file_name;
 pub mod otlp;
 mod page;
 mod perfetto;
@@ -15,6 +17,7 @@ mod queue;
 pub mod read;
 mod table;
 
+pub use file_name::{rotated_part, uncompressed_name, with_infix};
 pub use perfetto::DeviceLayout;
 pub use queue::{Message, MessageQueue};
-pub use table::{FileFormat, FileOptions};
+pub use table::{FileFormat, FileOptions, Format};

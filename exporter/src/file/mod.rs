@@ -74,9 +74,11 @@ impl Opened {
         let (name, policy) = (path.display().to_string(), QueuePolicy::of_mib(QUEUE_MIB));
         options.message_bytes = MESSAGE_BYTES;
         let queue = match target {
-            Target::Stream(file) => {
-                delivery::start(name.clone(), vec![Stream(GuardedFd::renumbered(file), format)], policy)?
-            }
+            Target::Stream(file) => delivery::start(
+                name.clone(),
+                vec![Stream(GuardedFd::renumbered(file), format)],
+                policy,
+            )?,
             Target::Recording(recording) => {
                 let cap = cap.unwrap_or(u64::MAX);
                 options.message_bytes = MESSAGE_BYTES.min((cap / 32) as usize);

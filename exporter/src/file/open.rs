@@ -1,11 +1,11 @@
 //! Opens trace files, without changing what they hold. A lock tells that a process writes one.
 
-use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use kernspan_formats::with_infix;
 use kernspan_probe::warn;
 
 /// The kernel's limit on the links in a path.
@@ -22,14 +22,6 @@ pub(super) fn is_stream(path: &Path) -> bool {
     };
     path.metadata().is_ok_and(|it| !it.is_file())
         || std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS).any(is_descriptor)
-}
-
-/// `NAME{infix}.EXT` for `NAME.EXT`.
-pub(super) fn with_infix(path: &Path, infix: &str) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(infix);
-    name.extend(path.extension().into_iter().flat_map(|it| [OsStr::new("."), it]));
-    path.with_file_name(name)
 }
 
 /// What this process writes while another has `path`.

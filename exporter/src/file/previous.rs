@@ -8,11 +8,11 @@ use std::io::{self, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use kernspan_formats::read::rotated_part;
+use kernspan_formats::{rotated_part, uncompressed_name, with_infix};
 use kernspan_probe::{os, warn};
 use rustc_hash::FxBuildHasher;
 
-use super::open::{for_appending, with_infix};
+use super::open::for_appending;
 
 const INFIX: &str = ".previous-";
 const MAX_RECORDINGS: u32 = 1_000;
@@ -34,7 +34,8 @@ pub(super) struct Previous {
 impl Previous {
     /// Those that lie beside `path`.
     pub fn of(path: &Path) -> Self {
-        let prefix = format!("{}{INFIX}", path.file_stem().unwrap_or_default().display());
+        let plain = uncompressed_name(path);
+        let prefix = format!("{}{INFIX}", plain.file_stem().unwrap_or_default().display());
         let part = |entry: fs::DirEntry| {
             let name = entry.file_name();
             let number =

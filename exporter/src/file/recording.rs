@@ -2,14 +2,13 @@
 //! its cap by rotation, and goes on in a valid file whatever other programs do to its own.
 
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use kernspan_formats::FileFormat;
 use kernspan_formats::otlp::losses;
-use kernspan_formats::read::rotated_part;
+use kernspan_formats::{FileFormat, rotated_part};
 use kernspan_model::Resource;
 use kernspan_probe::os::GuardedFd;
 use kernspan_probe::warn;
@@ -31,7 +30,7 @@ struct Part {
 }
 
 pub(super) struct Recording {
-    held: GuardedFd<File>,
+    fd: GuardedFd<File>,
     /// Where the file belongs, with no links in it.
     path: PathBuf,
     format: FileFormat,
@@ -49,8 +48,8 @@ impl Recording {
     /// `file` is locked.
     pub fn new(path: &Path, file: File, format: FileFormat) -> io::Result<Self> {
         let (previous, current, rotated, removed) = Default::default();
-        let (held, path) = (GuardedFd::renumbered(file), path.canonicalize()?);
-        Ok(Self { held, path, format, previous, current, rotated, spans: 0, removed })
+        let (fd, path) = (GuardedFd::renumbered(file), path.canonicalize()?);
+        Ok(Self { fd, path, format, previous, current, rotated, spans: 0, removed })
     }
 
     /// Makes it ready for a later session of the process, which adds to it, unless it is a page or
@@ -102,15 +101,15 @@ impl Recording {
 
     /// The file, opened again if the program has closed it.
     fn file(&mut self) -> io::Result<&File> {
-        if self.held.get().is_none() {
+        if self.fd.get().is_none() {
             let file = open::for_appending(&self.path, false)?;
             // A forked child may still have the descriptor that holds the lock.
-            if self.held.was(&file) {
+            if self.fd.was(&file) {
                 let _ = file.try_lock();
-                self.held = GuardedFd::renumbered(file);
+                self.fd = GuardedFd::renumbered(file);
             }
         }
-        self.held.get().ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.fd.get().ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
     fn metadata(&mut self) -> io::Result<Metadata> {
@@ -176,7 +175,7 @@ impl Recording {
         }
         let (path, file) = open::locked(&self.path)?;
         let _ = like.map(|old| file.set_permissions(old.permissions()));
-        (self.held, self.path) = (GuardedFd::renumbered(file), path);
+        (self.fd, self.path) = (GuardedFd::renumbered(file), path);
         Ok(())
     }
 
@@ -265,8 +264,10 @@ impl Recording {
         if let Ok(file) = File::options().read(true).append(true).create_new(true).open(&draft) {
             let _ = (file.try_lock(), file.set_permissions(old.permissions()));
             let written = self.format.append(&file, page);
-            if written.is_ok() && fs::rename(&draft, &self.path).is_ok() {
-                (self.held, self.current.bytes) = (GuardedFd::renumbered(file), page.len() as u64);
+            if let Ok(bytes) = written
+                && fs::rename(&draft, &self.path).is_ok()
+            {
+                (self.fd, self.current.bytes) = (GuardedFd::renumbered(file), bytes);
                 return Ok(());
             }
             let _ = fs::remove_file(&draft);
@@ -280,8 +281,7 @@ impl Recording {
 }
 
 /// Whether the file is what a run with no spans leaves.
-fn is_blank(format: FileFormat, file: &File) -> bool {
-    let mut head = [0; 512];
+fn is_blank(format: FileFormat, mut file: &File) -> bool {
     file.metadata().is_ok_and(|it| it.len() == 0)
-        || file.read_at(&mut head, 0).is_ok_and(|length| (format.is_blank)(&head[..length]))
+        || file.rewind().and_then(|()| format.is_blank(file)).unwrap_or(false)
 }

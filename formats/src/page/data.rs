@@ -1,7 +1,7 @@
 //! What the page's script draws, as JSON.
 
 use kernspan_analysis::{Explanation, Group, Member, Report, ShownRequest, Table, Times};
-use kernspan_model::{Attribute};
+use kernspan_model::Attribute;
 use kernspan_model::{Role, keys};
 use kernspan_probe::printable;
 use rustc_hash::FxHashMap;

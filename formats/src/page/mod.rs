@@ -61,9 +61,7 @@ impl Page {
     }
 
     fn poll_snapshots(&mut self) {
-        let Self {
-            snapshots: Some(snapshots), gathered: Some((profiler, requests)), ..
-        } = self
+        let Self { snapshots: Some(snapshots), gathered: Some((profiler, requests)), .. } = self
         else {
             return;
         };

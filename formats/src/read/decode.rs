@@ -3,13 +3,13 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use flate2::read::MultiGzDecoder;
 use kernspan_model::{Resource, Span};
 
 use super::batch::Batch;
 use super::error::Stop;
-use super::sniff::{self, Compression, Layout};
+use super::sniff::{self, Layout};
 use super::{json, protobuf};
+use crate::compression::Compression;
 
 /// Reads one protobuf request.
 pub fn read_request(
@@ -29,27 +29,16 @@ pub fn read_request(
 /// Reads a file in any format.
 pub(super) fn read_file(file: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
     let (head, rest) = sniff::head(file)?;
-    let mut file = head.chain(rest);
-    match sniff::compression(&head) {
-        None => read_plain(&mut file, batch),
-        Some(Compression::Gzip) => read_plain(&mut MultiGzDecoder::new(file), batch),
-        Some(Compression::Zstd) => read_zstd(&mut file, batch),
-        // Requests in a row are valid JSON lines, or one valid protobuf request.
-        Some(Compression::ZstdMessages) => read_zstd(&mut Unframed(file.take(0)), batch),
-    }
-}
-
-#[cfg(feature = "zstd")]
-fn read_zstd(file: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
-    read_plain(&mut zstd::Decoder::new(file)?, batch).map_err(|stop| match stop {
-        Stop::Invalid(why) => Stop::Invalid(format!("{why} (inside zstd)")),
-        other => other,
-    })
-}
-
-#[cfg(not(feature = "zstd"))]
-fn read_zstd(_: &mut dyn Read, _: &mut Batch<'_>) -> Result<(), Stop> {
-    Err(Stop::Invalid("it is compressed with zstd, which this build does not read".into()))
+    let file = head.chain(rest);
+    // The Collector's file exporter compresses each request by itself, and puts its length first.
+    // Requests in a row are valid JSON lines, or one valid protobuf request.
+    let after_length = sniff::compression(head.get(4..).unwrap_or_default());
+    let mut plain = match (sniff::compression(&head), after_length) {
+        (Some(compression), _) => compression.decoder(file)?,
+        (None, Some(Compression::Zstd)) => Compression::Zstd.decoder(Unframed(file.take(0)))?,
+        _ => Box::new(file),
+    };
+    read_plain(&mut plain, batch)
 }
 
 fn read_plain(input: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {

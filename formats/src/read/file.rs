@@ -1,7 +1,7 @@
 //! One recording: a trace file, and the part that was rotated out of it.
 
 use std::cell::Cell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use kernspan_model::{Counts, Resource, Span};
@@ -10,6 +10,7 @@ use super::batch::Batch;
 use super::decode;
 use super::error::{ReadError, Stop};
 use super::source::Source;
+use crate::file_name::{rotated_part, uncompressed_name};
 
 /// What a file held.
 #[derive(Clone, Debug, Default)]
@@ -78,22 +79,4 @@ impl TraceFile {
         batch.notes.finish(&mut batch.counts);
         Ok(Contents { counts: batch.counts, ..contents })
     }
-}
-
-/// `path` without its `.gz` or `.zst`.
-pub fn uncompressed_name(path: &Path) -> PathBuf {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    if extension == "gz" || extension == "zst" { path.with_extension("") } else { path.to_owned() }
-}
-
-/// `NAME.rotated.EXT` for `NAME.EXT`, and `NAME.rotated.EXT.gz` for `NAME.EXT.gz`.
-pub fn rotated_part(path: &Path) -> PathBuf {
-    let Some(extension) = path.extension() else { return path.with_extension("rotated") };
-    let mut rotated = match uncompressed_name(path) {
-        plain if plain != path => rotated_part(&plain),
-        _ => path.with_extension("rotated"),
-    }
-    .into_os_string();
-    rotated.extend([".".as_ref(), extension]);
-    rotated.into()
 }

@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use kernspan_model::keys::{PART_PLACEHOLDER, PART_ROOT, PART_FORWARD_LINK, TRACE_ORIGIN};
+use kernspan_model::keys::{PART_FORWARD_LINK, PART_PLACEHOLDER, PART_ROOT, TRACE_ORIGIN};
 use kernspan_model::{MADE_UP_SCOPE, Resource, Span, SpanKey, Text, TraceId};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};

@@ -21,5 +21,5 @@ mod wire;
 
 pub use decode::read_request;
 pub use error::ReadError;
-pub use file::{Contents, TraceFile, rotated_part, uncompressed_name};
+pub use file::{Contents, TraceFile};
 pub use input::{Input, Progress, Purpose};

@@ -2,15 +2,9 @@
 
 use std::io::{self, Read};
 
-const HEAD_BYTES: u64 = 256;
+use crate::compression::Compression;
 
-pub(super) enum Compression {
-    Gzip,
-    Zstd,
-    /// Messages that each follow their length and are compressed by themselves, as the Collector's
-    /// file exporter writes them.
-    ZstdMessages,
-}
+const HEAD_BYTES: u64 = 256;
 
 pub(super) enum Layout {
     /// Any number of JSON requests, however they are spread over lines.
@@ -39,7 +33,6 @@ pub(super) fn compression(head: &[u8]) -> Option<Compression> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Some(Compression::Zstd)
         }
-        [_, _, _, _, 0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Compression::ZstdMessages),
         _ => None,
     }
 }

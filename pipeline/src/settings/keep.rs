@@ -1,7 +1,7 @@
 //! The settings of `--keep slow`.
 
-use kernspan_model::request::SizeFields;
 use kernspan_exporter::SettingsError;
+use kernspan_model::request::SizeFields;
 use kernspan_probe::setting;
 use kernspan_processors::SamplingPolicy;
 

@@ -19,7 +19,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_model::tree::TreeNode;
-use kernspan_model::{Departures, Release, Resource, Span, SpanKind, TailSampling, TraceId, Traced, Urgency};
+use kernspan_model::{
+    Departures, Release, Resource, Span, SpanKind, TailSampling, TraceId, Traced, Urgency,
+};
 use kernspan_probe::warn;
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -305,8 +305,11 @@ impl Parts {
             if sent.part.0 == part.number {
                 return;
             }
-            let (name, start, end) =
-                sent.name_and_times.clone().unwrap_or((keys::PART_PLACEHOLDER.into(), below.start, below.end));
+            let (name, start, end) = sent.name_and_times.clone().unwrap_or((
+                keys::PART_PLACEHOLDER.into(),
+                below.start,
+                below.end,
+            ));
             let parent = if sent.parent == 0 { part.root.span } else { sent.parent };
             let mut copy = part.synthetic(id, parent, name, [start, end]);
             let real = SpanContext { trace: [sent.part.1, part.root.trace[1]], ..copy.context };

@@ -50,6 +50,7 @@ pub struct Builder(running::Settings);
 
 impl Builder {
     /// Adds a trace file. Its extension, `.otlp`, `.jsonl`, `.pftrace` or `.html`, gives the format.
+    /// With `.gz` after that, it is compressed.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.outputs.push(path.into());
         self
