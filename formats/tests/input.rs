@@ -182,10 +182,11 @@ fn the_links_of_a_batch_step_get_their_reasons_back() {
     let step = linked(span(2, [5, 0], "step"), context(1, 1));
     let spans =
         [step, linked(stand_in, context(2, 5)), linked(span(3, [6, 0], "other"), context(1, 1))];
-    let found = read(&[file(&spans)], Purpose::Analysis);
+    let mut found = read(&[file(&spans)], Purpose::Analysis);
+    found.sort_by_key(|span| span.context.span);
     assert!(
-        found[0].links[0].is_because(keys::MEMBER_LINK)
-            && found[1].links[0].is_because(keys::STEP_LINK)
+        found[1].links[0].is_because(keys::MEMBER_LINK)
+            && found[0].links[0].is_because(keys::STEP_LINK)
     );
     assert_eq!(found[2], spans[2]);
 }

@@ -29,16 +29,20 @@ pub fn read_request(
 /// Reads a file in any format.
 pub(super) fn read_file(file: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
     let (head, rest) = sniff::head(file)?;
-    let file = head.chain(rest);
+    let mut file = head.chain(rest);
     // The Collector's file exporter compresses each request by itself, and puts its length first.
     // Requests in a row are valid JSON lines, or one valid protobuf request.
     let after_length = sniff::compression(head.get(4..).unwrap_or_default());
-    let mut plain = match (sniff::compression(&head), after_length) {
-        (Some(compression), _) => compression.decoder(file)?,
-        (None, Some(Compression::Zstd)) => Compression::Zstd.decoder(Unframed(file.take(0)))?,
-        _ => Box::new(file),
+    let (name, mut plain) = match (sniff::compression(&head), after_length) {
+        (Some(Compression::Gzip), _) => ("gzip", Compression::Gzip.decoder(file)?),
+        (Some(Compression::Zstd), _) => ("zstd", Compression::Zstd.decoder(file)?),
+        (_, Some(Compression::Zstd)) => ("zstd", Compression::Zstd.decoder(Unframed(file.take(0)))?),
+        _ => return read_plain(&mut file, batch),
     };
-    read_plain(&mut plain, batch)
+    read_plain(&mut plain, batch).map_err(|stop| match stop {
+        Stop::Invalid(why) => Stop::Invalid(format!("{why} (inside {name})")),
+        other => other,
+    })
 }
 
 fn read_plain(input: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {

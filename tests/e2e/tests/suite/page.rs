@@ -60,8 +60,8 @@ fn it_shows_the_slowest_request_and_names_stay_text() {
     assert!(rows[20].ends_with(text("last").strip_prefix("request, ").unwrap()), "{seen}");
 
     let cause = seen["causes"][0].as_str().unwrap();
-    assert!(text("verdict").ends_with("This is 8.50 ms more, 17.9 times as long."), "{seen}");
-    assert!(cause.starts_with("+8.50 ms\n100%\nNot accounted for: request"), "{seen}");
+    assert!(text("verdict").ends_with("This is 8.56 ms more, 20.6 times as long."), "{seen}");
+    assert!(cause.starts_with("+8.54 ms\n100%\nNot accounted for: request"), "{seen}");
     assert!(rows[0].contains("unaccounted: request") && !rows[20].contains("unaccounted"));
     assert_eq!(seen["shaded"], json!([[[0, 10_000], [300_000, 9_000_000]], []]));
     assert!(

@@ -21,7 +21,8 @@ const SLOW: &str = "0000000000000000000000000000a007";
 fn requests(operators: u64) -> Vec<String> {
     let (mut lines, mut now) = (Vec::new(), 0);
     for trace in 0xa000..0xa00a {
-        let mut add = |[id, parent]: [u64; 2], names, time| {
+        let mut add = |ids: [u64; 2], names, time| {
+            let [id, parent] = ids.map(|id| if id == 0 { 0 } else { trace << 16 | id });
             lines.push(line(
                 ("host", 9),
                 [trace, id, parent],
@@ -248,7 +249,8 @@ fn a_trace_that_was_split_for_a_backend_comes_back_as_one_request() {
     for files in [&files[..], &reversed, &["jaeger.json"], &["jaeger.json", "in.jsonl"]] {
         let found = findings(folder, files);
         assert_eq!(found[..2], expected[..2], "{files:?}");
-        assert!(found[2].contains(SLOW) && !found[2].contains("continu"), "{files:?}");
+        let has_links = ["continuation", "continued in"].iter().any(|it| found[2].contains(it));
+        assert!(found[2].contains(SLOW) && !has_links, "{files:?}");
     }
     let diff = |b| kernspan(folder, &["diff", "--json", "in.jsonl", b]).succeeded().stdout.clone();
     assert_eq!(diff("jaeger.json"), diff("in.jsonl"));
