@@ -3,13 +3,12 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
-use kernspan_model::{Resource, Span, Text, keys};
+use kernspan_model::{CallKind, Processes, Resource, Role, Span, Text, keys};
 use kernspan_probe::printable;
 use serde::{Serialize, Serializer};
 
 use crate::duration;
 use crate::text::count;
-use kernspan_model::{CallKind, Processes, Role};
 
 /// Of more, the earliest are listed.
 const MAX_EVENTS: usize = 1_000_000;

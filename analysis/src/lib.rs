@@ -20,8 +20,7 @@ pub use diff::{Calls, Change, Diff, Run, Verdict};
 pub use durations::Durations;
 pub use events::{EventList, Events, TimedEvent};
 pub use explain::{
-    Behind, Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, Track, Visitor,
-    explain,
+    Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, Track, Visitor, explain,
 };
 pub use profile::{Profiler, Window};
 pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times};

@@ -68,7 +68,7 @@ fn profiler(spans: &[Span], window: Window) -> Profiler {
 }
 
 fn report(spans: &[Span]) -> Report {
-    profiler(spans, Window::FILE).finish(false)
+    profiler(spans, Window::FILE).report(false)
 }
 
 #[test]
@@ -107,7 +107,7 @@ Longest idle gaps  Of gap  Length      At        On
     assert_eq!(words(&text), words(expected), "\n{text}");
     assert!(text.ends_with(expected.rsplit("\n\n").next().unwrap()), "\n{text}");
 
-    let raw = profiler(&request(), Window::FILE).finish(true);
+    let raw = profiler(&request(), Window::FILE).report(true);
     let polls = &raw.api_calls[1];
     assert_eq!((&*polls.kind, polls.times.calls, polls.times.p50_ns), ("poll", 4, 2000));
 }
@@ -124,7 +124,7 @@ proptest! {
         let mut profiler = profiler(&spans[..at], Window::FILE);
         prop_assert_eq!(profiler.report(false), report(&spans[..at]));
         profiler.add(&Arc::default(), &spans[at..]);
-        prop_assert_eq!(profiler.finish(false), report(&spans));
+        prop_assert_eq!(profiler.report(false), report(&spans));
     }
 
     #[test]
@@ -134,7 +134,7 @@ proptest! {
             let kinds = [span(ids, "d", "m", [0; 2]), work(ids, "copy", [0; 2], 0), call(id + 1, "c", "poll", [0; 2], 1)];
             Span { start, end, ..kinds[usize::from(kind)].clone() }
         }).collect();
-        let report = profiler(&spans, Window(8)).finish(true);
+        let report = profiler(&spans, Window(8)).report(true);
         prop_assert_eq!(report.incomplete, spans.iter().any(|span| span.start == 0 || span.end < span.start));
         prop_assert!(report.devices.iter().all(|device| device.busy_ns <= report.wall_ns));
         prop_assert!(report.to_string().starts_with("Wall time"));
@@ -173,7 +173,7 @@ fn a_small_window_loses_nothing_of_a_long_run() {
     assert_eq!(whole.devices[0].busy_ns, 1_000_000_000);
     let gap = &whole.idle_gaps[0];
     assert_eq!((gap.duration_ns, gap.host.as_deref()), (5_050_000, Some("collect garbage")));
-    assert_eq!(profiler(&spans, Window(64)).finish(false), whole);
+    assert_eq!(profiler(&spans, Window(64)).report(false), whole);
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn unmarked_device_work_is_listed_after_all_requests() {
 fn spans_further_apart_than_the_window_are_told_of() {
     let mut spans = long_run(1000);
     spans.sort_by_key(|span| (span.is_device_work(), span.context.span % 7));
-    let notes = profiler(&spans, Window(64)).finish(false).notes.join("\n");
+    let notes = profiler(&spans, Window(64)).report(false).notes.join("\n");
     assert!(notes.contains("not within 64 spans") && notes.contains("estimates"), "{notes}");
 }
 
@@ -218,7 +218,7 @@ fn missing_records_are_never_called_idle() {
     let mut spans = request();
     spans.push(call(22, "cudaLaunchKernel", "launch", [50, 60], 99));
     for (report, cause) in
-        [(with_losses.finish(false), "library: 1,200"), (report(&spans), "work: 1")]
+        [(with_losses.report(false), "library: 1,200"), (report(&spans), "work: 1")]
     {
         let text = report.to_string();
         assert!(report.incomplete && text.contains("spans, incomplete\n"), "{text}");
@@ -239,7 +239,7 @@ fn processes_share_a_device_only_if_its_uuid_says_so() {
             let kernel = with(work([pid, 1, 0], "k", time, 0), &[("gpu.device.uuid", uuid)], &[]);
             profiler.add(&process(pid as i64), [&kernel]);
         }
-        let devices = profiler.finish(false).devices;
+        let devices = profiler.report(false).devices;
         assert_eq!(devices.iter().map(|it| it.busy_ns / 1000).collect::<Vec<_>>(), busy_us);
     }
 }

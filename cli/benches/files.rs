@@ -17,6 +17,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 
 const SPANS: usize = 5_000_000;
+const REQUESTS: usize = 3_000_000;
 const ROUNDS: usize = 3;
 const NAMES: [&str; 6] = ["matmul", "softmax", "layer_norm", "gelu", "add", "attention"];
 
@@ -87,14 +88,13 @@ fn request(has_device: bool) -> Vec<Span> {
 }
 
 /// Gives `take` so many spans, a request at a time.
-fn generate(count: usize, has_device: bool, mut take: impl FnMut(&[Span])) {
-    let template = request(has_device);
-    let mut spans = template.clone();
+fn generate(count: usize, template: &[Span], mut take: impl FnMut(&[Span])) {
+    let mut spans = template.to_vec();
     for number in 0..count.div_ceil(spans.len()) as u64 {
         let (start, stretch) =
             (1_700_000_000_000_000_000 + number * 3_000_000, 100 + random(number) % 30);
         let id = |id: u64| if id == 0 { 0 } else { random(number << 12 | id) };
-        for (span, template) in spans.iter_mut().zip(&template) {
+        for (span, template) in spans.iter_mut().zip(template) {
             span.context =
                 SpanContext::new(random(!number).into(), id(template.context.span), true);
             span.parent = id(template.parent);
@@ -108,14 +108,14 @@ fn generate(count: usize, has_device: bool, mut take: impl FnMut(&[Span])) {
     }
 }
 
-fn write(path: &Path, count: usize, has_device: bool) {
+fn write(path: &Path, count: usize, template: &[Span]) {
     let (mut file, mut builder) =
         (File::create(path).unwrap(), MessageBuilder::<Protobuf>::default());
     let mut send = |builder: &mut MessageBuilder<Protobuf>| {
         let bytes = builder.finish(&Resource::default(), Vec::new()).bytes;
         file.write_all(&(bytes.len() as u32).to_be_bytes()).and(file.write_all(&bytes)).unwrap();
     };
-    generate(count, has_device, |spans| {
+    generate(count, template, |spans| {
         for span in spans {
             builder.push(span);
             if builder.has_reached(1 << 20, u64::MAX) {
@@ -157,14 +157,21 @@ fn decode_with_prost(path: &Path) -> f64 {
 fn live_cost(has_device: bool) -> (f64, f64) {
     let (mut profiler, resource) = (Profiler::new(Window::LIVE), Arc::default());
     let (mut total, mut longest) = (Duration::ZERO, Duration::ZERO);
-    generate(4 * SPANS, has_device, |spans| {
+    generate(4 * SPANS, &request(has_device), |spans| {
         let began = Instant::now();
         profiler.add(&resource, spans);
         (total, longest) = (total + began.elapsed(), longest.max(began.elapsed()));
     });
-    let report = profiler.finish(false);
+    let report = profiler.report(false);
     assert_eq!(report.spans, 4 * SPANS as u64);
     (total.as_nanos() as f64 / report.spans as f64, longest.as_secs_f64() * 1e3)
+}
+
+fn explain_and_diff(folder: &Path) {
+    for arguments in [&["explain", "large.otlp"][..], &["diff", "large.otlp", "large.otlp"]] {
+        let (seconds, peak) = run(folder, arguments);
+        println!("  {}: {seconds:.2} s, {peak} MiB", arguments[0]);
+    }
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -176,8 +183,8 @@ fn main() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let (folder, large) = (folder.path(), folder.path().join("large.otlp"));
     for (title, has_device) in [("markers", false), ("markers, launches and kernels", true)] {
-        write(&large, SPANS, has_device);
-        write(&folder.join("small.otlp"), SPANS / 10, has_device);
+        write(&large, SPANS, &request(has_device));
+        write(&folder.join("small.otlp"), SPANS / 10, &request(has_device));
         println!("{SPANS} {title}, {} MB", large.metadata().unwrap().len() / 1_000_000);
         let round =
             |_| (run(folder, &["report", "large.otlp"]), run(folder, &["report", "small.otlp"]).0);
@@ -200,7 +207,12 @@ fn main() {
                 "  convert to {output}: {seconds:.2} s, {peak} MiB, {megabytes:.1} MB written"
             );
         }
+        explain_and_diff(folder);
         let (ns, stall) = live_cost(has_device);
         println!("  the launcher's report: {ns:.0} ns a span, and at most {stall:.0} ms at once");
     }
+    let small_request = request(false).split_off(203);
+    write(&large, REQUESTS * small_request.len(), &small_request);
+    println!("{REQUESTS} requests of {} spans", small_request.len());
+    explain_and_diff(folder);
 }

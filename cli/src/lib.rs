@@ -29,7 +29,6 @@ mod witness;
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
-
 pub use program::note_inherited_state;
 
 /// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans

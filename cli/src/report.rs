@@ -67,7 +67,7 @@ impl Report {
             events.iter_mut().for_each(|events| events.add(resource, spans()));
         })?;
         profiler.set_counts(&counts);
-        Ok(Findings { report: profiler.finish(self.raw), events: events.map(Events::finish) })
+        Ok(Findings { report: profiler.report(self.raw), events: events.map(Events::finish) })
     }
 
     fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {
@@ -88,8 +88,8 @@ impl Report {
 }
 
 /// Ends `kernspan run`, on stderr. A program that recorded nothing has no profile.
-pub fn print_at_end(profiler: Profiler) {
-    let report = profiler.finish(false);
+pub fn print_at_end(mut profiler: Profiler) {
+    let report = profiler.report(false);
     if report.spans > 0 {
         let text = format!("\n{}\n", report.render(&terminal::style(io::stderr())));
         // The program's exit status matters more than a closed stderr.

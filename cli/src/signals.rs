@@ -16,8 +16,10 @@ use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 use kernspan_probe::sudden_exit;
-use libc::{SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGSYS};
-use libc::{SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGXCPU, c_int, siginfo_t};
+use libc::{
+    SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP,
+    SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, SIGXCPU, c_int, siginfo_t,
+};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior, wait};
 use signal_hook::iterator::backend::SignalDelivery;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use kernspan_probe::{DeviceApi, warn};
 
@@ -42,7 +42,7 @@ pub(crate) unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
 
 /// The default clock of CUPTI and PTI.
 pub(crate) extern "C" fn wall_clock_ns() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+    kernspan_probe::clock::wall_ns()
 }
 
 pub(crate) fn uuid_text(uuid: [u8; 16]) -> String {

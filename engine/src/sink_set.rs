@@ -9,13 +9,13 @@
 //! if the engine is stuck.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use kernspan_model::{
     Cause, Counts, Departures, Destination, Release, Resource, SinkInput, Span, TailSampling,
     Traced, Urgency,
 };
-use kernspan_probe::warn;
+use kernspan_probe::{clock, warn};
 
 use crate::guarded_sink::GuardedSink;
 use crate::shutdown::{GRACE, Job, Shutdown};
@@ -143,9 +143,10 @@ impl SinkSet {
 
     /// Has the tail sampler keep everything from now on, for `length`.
     pub fn capture(&self, length: Duration) {
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        let window = now.as_nanos() as u64..(now + length).as_nanos() as u64;
-        self.with_sampler(|sampler, _| sampler.capture(window));
+        let now = clock::wall_ns();
+        self.with_sampler(|sampler, _| {
+            sampler.capture(now..now.saturating_add(length.as_nanos() as u64))
+        });
     }
 
     /// `counts` is as [`settle`](Self::settle) takes it.

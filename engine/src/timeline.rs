@@ -1,7 +1,6 @@
 //! Ticks to monotonic nanoseconds, on which the join is done, and those to wall time.
 
 use std::collections::VecDeque;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use kernspan_probe::clock::{self, monotonic_ns};
 
@@ -33,9 +32,7 @@ impl Reading {
     }
 
     fn wall() -> Self {
-        Self::of(|| {
-            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
-        })
+        Self::of(clock::wall_ns)
     }
 }
 

@@ -8,7 +8,8 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{
     AnyValue, ArrayValue, InstrumentationScope, KeyValue, KeyValueList, any_value,
 };
-use opentelemetry_proto::tonic::{resource, trace::v1 as otlp};
+use opentelemetry_proto::tonic::resource;
+use opentelemetry_proto::tonic::trace::v1 as otlp;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use prost::Message;

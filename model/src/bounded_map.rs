@@ -1,23 +1,31 @@
 //! A hash map with generational eviction, which takes constant time for each entry.
 
-use std::hash::Hash;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 /// Entries are inserted into the young generation. When that is full, the old generation is evicted
 /// and the young one takes its place. So it holds the latest `generation` entries at least, and twice
 /// as many at most.
 #[derive(Clone)]
-pub struct BoundedMap<K, V> {
-    young: FxHashMap<K, V>,
-    old: FxHashMap<K, V>,
+pub struct BoundedMap<K, V, S = FxBuildHasher> {
+    young: HashMap<K, V, S>,
+    old: HashMap<K, V, S>,
     generation: usize,
 }
 
-impl<K: Hash + Eq, V> BoundedMap<K, V> {
-    /// With `usize::MAX`, only [`evict`](Self::evict) ends a generation.
+/// One in which only [`evict`](Self::evict) ends a generation.
+impl<K: Hash + Eq, V> Default for BoundedMap<K, V> {
+    fn default() -> Self {
+        Self::new(usize::MAX)
+    }
+}
+
+impl<K: Hash + Eq, V, S: BuildHasher + Default> BoundedMap<K, V, S> {
+    /// An empty one.
     pub fn new(generation: usize) -> Self {
-        Self { young: FxHashMap::default(), old: FxHashMap::default(), generation }
+        Self { young: HashMap::default(), old: HashMap::default(), generation }
     }
 
     /// The value of `key` in either generation.
@@ -37,19 +45,19 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.young.get_mut(key).or_else(|| self.old.get_mut(key))
     }
 
-    /// Adds an entry.
+    /// Adds an entry. False if the young generation had the key.
     #[inline]
-    pub fn insert(&mut self, key: K, value: V) {
-        self.insert_evicting(key, value, drop);
+    pub fn insert(&mut self, key: K, value: V) -> bool {
+        self.insert_evicting(key, value, drop)
     }
 
     /// Adds an entry, and gives `evicted` the values that go to make room.
     #[inline]
-    pub fn insert_evicting(&mut self, key: K, value: V, evicted: impl FnMut(V)) {
-        self.young.insert(key, value);
+    pub fn insert_evicting(&mut self, key: K, value: V, evicted: impl FnMut(V)) -> bool {
         if self.young.len() >= self.generation {
             self.evict(evicted);
         }
+        self.young.insert(key, value).is_none()
     }
 
     /// The value of `key`, or a new one. It moves to the young generation, so entries in use stay.
@@ -63,10 +71,16 @@ impl<K: Hash + Eq, V> BoundedMap<K, V> {
         self.young.entry(key).or_insert_with_key(|key| self.old.remove(key).unwrap_or_else(new))
     }
 
+    /// Removes `key` from the old generation.
+    #[inline(always)]
+    pub fn take_old(&mut self, key: &K) -> Option<V> {
+        if self.old.is_empty() { None } else { self.old.remove(key) }
+    }
+
     /// Removes `key` from both generations.
     #[inline(always)]
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let old = if self.old.is_empty() { None } else { self.old.remove(key) };
+        let old = self.take_old(key);
         if self.young.is_empty() { old } else { self.young.remove(key).or(old) }
     }
 

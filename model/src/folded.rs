@@ -11,8 +11,7 @@ const TOP_KERNELS: usize = 3;
 
 /// The scope of spans that kernspan makes up, to stand for others.
 pub const MADE_UP_SCOPE: &str = "kernspan";
-/// The name of one that holds sums for a parent that could not take them.
-pub const FOLDED_NAME: &str = "folded";
+const CARRIER_NAME: &str = "folded";
 
 /// Sums over folded spans.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +44,14 @@ impl Folded {
         Self { spans, kernels, device_ns, bytes }
     }
 
+    /// A span for sums that `parent` cannot take, in the trace of `child`. It has yet to get its id.
+    pub fn carrier(child: &Span, parent: u64, (start, end): Interval) -> Span {
+        let Span { context, parentage, .. } = *child;
+        let (scope, name) = (MADE_UP_SCOPE.into(), CARRIER_NAME.into());
+        let trace_state = child.trace_state.clone();
+        Span { context, trace_state, parent, parentage, scope, name, start, end, ..Span::default() }
+    }
+
     /// Adds `other`.
     #[inline]
     pub fn add(&mut self, other: Self) {
@@ -61,13 +68,6 @@ impl Folded {
         for (key, sum) in sums.filter(|(_, sum)| *sum > 0) {
             set_attribute(&mut span.attributes, (key.into(), sum.into()));
         }
-    }
-
-    /// Those that are not zero, as `kernspan.folded.*`.
-    pub fn attributes(self) -> impl Iterator<Item = crate::Attribute> {
-        let mut span = Span::default();
-        self.write_on(&mut span);
-        span.attributes.into_iter()
     }
 }
 

@@ -1,6 +1,9 @@
 //! Which resources are one process, and which numbers in two processes are one device.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::{BoundedMap, DeviceWork, Resource, Value, keys};
 
@@ -25,6 +28,15 @@ impl ProcessKey {
     pub fn title(&self) -> String {
         let service = if self.service.is_empty() { "process" } else { &self.service };
         self.pid.map_or_else(|| service.to_owned(), |pid| format!("{service} {pid}"))
+    }
+
+    /// A hash that stands for the physical device that did `work` for this process. Processes share
+    /// it if the device has a UUID, which some drivers leave zero.
+    pub fn device(&self, work: &DeviceWork<'_>) -> u64 {
+        match work.device_uuid.trim_start_matches(['0', '-']) {
+            "" => FxBuildHasher.hash_one((self.number, work.api, work.device_index)),
+            uuid => FxBuildHasher.hash_one((&self.host, uuid)),
+        }
     }
 }
 
@@ -64,25 +76,5 @@ impl Processes {
         });
         let key = Arc::new(ProcessKey { number, pid, host, service });
         Arc::clone(&self.last.insert((Arc::clone(resource), key)).1)
-    }
-}
-
-/// One physical device.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum DeviceKey {
-    /// By its host and UUID, which all processes that use it share.
-    Shared(String, String),
-    /// By its process, API and index, for lack of a UUID.
-    Private(u32, String, u64),
-}
-
-impl DeviceKey {
-    /// The device that did `work` for `process`.
-    pub fn of(process: &ProcessKey, work: &DeviceWork<'_>) -> Self {
-        // Some drivers leave the UUID zero.
-        match work.device_uuid.trim_start_matches(['0', '-']) {
-            "" => Self::Private(process.number, work.api.to_owned(), work.device_index),
-            _ => Self::Shared(process.host.clone(), work.device_uuid.to_owned()),
-        }
     }
 }

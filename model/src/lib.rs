@@ -24,14 +24,14 @@ pub mod tree;
 
 pub use bounded_map::BoundedMap;
 pub use counts::{Anomaly, Cause, Counts};
-pub use folded::{FOLDED_NAME, Folded, FoldedSpans, MADE_UP_SCOPE};
-pub use identity::{DeviceKey, ProcessKey, Processes};
+pub use folded::{Folded, FoldedSpans, MADE_UP_SCOPE};
+pub use identity::{ProcessKey, Processes};
 pub use packed::{PackedSpan, Payload, SpanTemplates};
 pub use role::{CallKind, DeviceWork, Role, SpanKind};
 pub use sink::{Destination, Sink, SinkInput, SinkStatus};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,
-    TraceState, Value, set_attribute, value_of,
+    TraceState, Value, from_hex, hex, set_attribute, value_of,
 };
 pub use tail_sampling::{Departures, Release, TailSampling, Traced, Urgency};
 pub use text::{Text, intern};

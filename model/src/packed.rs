@@ -68,18 +68,8 @@ pub struct PackedSpan {
 
 impl TreeNode for PackedSpan {
     #[inline]
-    fn id(&self) -> u64 {
-        self.id
-    }
-
-    #[inline]
-    fn parent(&self) -> u64 {
-        self.parent
-    }
-
-    #[inline]
-    fn is_marker(&self) -> bool {
-        self.kind.is_marker()
+    fn place(&self) -> (u64, u64, SpanKind) {
+        (self.id, self.parent, self.kind)
     }
 }
 

@@ -13,6 +13,16 @@ pub type TraceId = [u64; 2];
 /// A span's trace id and its own id.
 pub type SpanKey = (TraceId, u64);
 
+/// A trace id as 32 hexadecimal digits.
+pub fn hex([high, low]: TraceId) -> String {
+    format!("{high:016x}{low:016x}")
+}
+
+/// The trace id of up to 32 hexadecimal digits.
+pub fn from_hex(digits: &str) -> Option<TraceId> {
+    u128::from_str_radix(digits, 16).ok().map(|id| [(id >> 64) as u64, id as u64])
+}
+
 /// An attribute's value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {

@@ -4,7 +4,8 @@
 //! impossible if it is far from the time at which most spans are.
 
 use std::ops::RangeInclusive;
-use std::time::SystemTime;
+
+use kernspan_probe::clock::wall_ns;
 
 use crate::Span;
 
@@ -48,9 +49,8 @@ impl TimeSurvey {
         let weight = |time| if REAL_DATES.contains(&time) { REAL_DATE_WEIGHT } else { 1 };
         let weighted = self.counts.iter().zip(periods).map(|(count, at)| (count * weight(at), at));
         let (_, usual) = weighted.max_by_key(|(weight, at)| (*weight, !at))?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_nanos() as u64);
         let after = |years: u64| usual.saturating_add(years * YEAR);
-        let latest = now.saturating_add(YEAR / 12).clamp(after(1), after(10));
+        let latest = wall_ns().saturating_add(YEAR / 12).clamp(after(1), after(10));
         let earliest = usual.saturating_sub(10 * YEAR);
         (self.first < earliest || self.last > latest).then_some(PossibleTimes { earliest, latest })
     }

@@ -3,43 +3,28 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::SpanKind;
+
 /// What places a span in its trace.
 pub trait TreeNode {
-    /// Its span id.
-    fn id(&self) -> u64;
-    /// Its parent's span id, or zero.
-    fn parent(&self) -> u64;
-    /// Whether it can have children, as device work and API calls cannot.
-    fn is_marker(&self) -> bool;
-}
-
-impl<T: TreeNode> TreeNode for &T {
-    fn id(&self) -> u64 {
-        T::id(self)
-    }
-
-    fn parent(&self) -> u64 {
-        T::parent(self)
-    }
-
-    fn is_marker(&self) -> bool {
-        T::is_marker(self)
-    }
+    /// Its span id, its parent's or zero, and its kind.
+    fn place(&self) -> (u64, u64, SpanKind);
 }
 
 /// The index of each span's parent, or its own where the parent is not in `spans`.
 pub fn parents(spans: &[impl TreeNode]) -> Vec<usize> {
     // Most spans are no parent, and need not be in the table.
     let mut indices: FxHashMap<u64, Option<usize>> = FxHashMap::default();
-    for siblings in spans.chunk_by(|a, b| a.parent() == b.parent()) {
-        indices.insert(siblings[0].parent(), None);
+    for siblings in spans.chunk_by(|a, b| a.place().1 == b.place().1) {
+        indices.insert(siblings[0].place().1, None);
     }
-    for (index, span) in spans.iter().enumerate().filter(|(_, span)| span.is_marker()) {
-        if let Some(place) = indices.get_mut(&span.id()) {
+    let places = spans.iter().map(TreeNode::place).enumerate();
+    for (index, (id, ..)) in places.clone().filter(|(_, (.., kind))| kind.is_marker()) {
+        if let Some(place) = indices.get_mut(&id) {
             *place = Some(index);
         }
     }
-    spans.iter().enumerate().map(|(index, span)| indices[&span.parent()].unwrap_or(index)).collect()
+    places.map(|(index, (_, parent, _))| indices[&parent].unwrap_or(index)).collect()
 }
 
 /// For each span, the nearest of itself and its ancestors at which `stops` holds, or else the topmost.
@@ -71,7 +56,7 @@ pub fn request_roots<T: TreeNode>(
     is_root: impl Fn(&T) -> bool,
     adopts: impl Fn(&T, &T) -> bool,
 ) -> Vec<Option<usize>> {
-    let trace_root = spans.iter().position(|span| span.parent() == 0 && is_root(span));
+    let trace_root = spans.iter().position(|span| span.place().1 == 0 && is_root(span));
     let root_of = |top: usize| {
         let adopter = trace_root.filter(|root| *root == top || adopts(&spans[*root], &spans[top]));
         adopter.or(is_root(&spans[top]).then_some(top))

@@ -14,6 +14,11 @@ pub fn ticks(tsc: bool) -> u64 {
     monotonic_ns()
 }
 
+/// Nanoseconds since the Unix epoch.
+pub fn wall_ns() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}
+
 /// Whether markers may use the TSC.
 ///
 /// When it is the kernel's clock source it is synchronised between cores, and

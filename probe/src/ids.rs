@@ -60,8 +60,9 @@ fn scatter(value: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use std::collections::HashSet;
+
+    use super::*;
 
     #[test]
     fn ids_are_distinct_and_evenly_spread() {

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, Question, RequestLog, Window, explain};
-use kernspan_model::{Parentage, Resource, Span, Value};
-use kernspan_model::{TailSampling, Traced, Urgency};
+use kernspan_model::{Parentage, Resource, Span, TailSampling, Traced, Urgency, Value};
 use kernspan_probe::SpanContext;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
@@ -113,7 +112,7 @@ const ANALYSES: [(&str, Analysis); 4] = [
     ("the profile", |resource, spans| {
         let mut profiler = Profiler::new(Window::LIVE);
         profiler.add(resource, spans.iter().map(|span| &**span));
-        profiler.finish(false);
+        profiler.report(false);
     }),
 ];
 

@@ -9,9 +9,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kernspan_model::keys::{BATCH_SCOPE, is_operator, is_phase};
-use kernspan_model::{
-    BoundedMap, FOLDED_NAME, Folded, MADE_UP_SCOPE, Parentage, Resource, Span, TokenBucket, keys,
-};
+use kernspan_model::{BoundedMap, Folded, Parentage, Resource, Span, TokenBucket, keys};
 use kernspan_probe::{os, warn};
 use rustc_hash::FxHashMap;
 
@@ -122,7 +120,8 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
         // A message holds the spans of one process.
         due.sort_unstable_by_key(|waiting| Arc::as_ptr(&waiting.resource));
         for Waiting { sums, mut span, resource, .. } in due {
-            (span.context.span, span.attributes) = (self.ids.u64(1..), sums.attributes().collect());
+            span.context.span = self.ids.u64(1..);
+            sums.write_on(&mut span);
             self.send(&resource, &span, Origin::Synthetic);
         }
     }
@@ -181,17 +180,7 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
         }
         let waiting = self.waiting.entry(parent).or_insert_with(|| Waiting {
             sums: Folded::default(),
-            span: Span {
-                context: span.context,
-                trace_state: span.trace_state.clone(),
-                parent,
-                parentage: span.parentage,
-                scope: MADE_UP_SCOPE.into(),
-                name: FOLDED_NAME.into(),
-                start: span.start,
-                end: span.end,
-                ..Span::default()
-            },
+            span: Folded::carrier(span, parent, (span.start, span.end)),
             resource: Arc::clone(resource),
             since: self.now,
             is_doubtful,
@@ -240,7 +229,7 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
             return self.send(resource, span, origin);
         }
         let mut span = Span { parent, ..span.clone() };
-        span.attributes.extend(below.into_iter().flat_map(Folded::attributes));
+        below.inspect(|sums| sums.write_on(&mut span));
         self.send(resource, &span, origin);
     }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_model::request::SizeFields;
-use kernspan_model::{Link, Parentage, Resource, Span, Value};
-use kernspan_model::{TailSampling, Traced, Urgency};
+use kernspan_model::{Link, Parentage, Resource, Span, TailSampling, Traced, Urgency, Value};
 use kernspan_probe::SpanContext;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 use proptest::prelude::*;

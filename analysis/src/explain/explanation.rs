@@ -44,27 +44,10 @@ pub struct Cause {
     pub name: String,
     /// Its part.
     pub extra_ns: u64,
-    /// The evidence, in words.
-    pub detail: String,
-    /// The one occurrence of a repeated span that took most of it, such as "the 4th decode".
-    pub occurrence: Option<String>,
-    /// The other work that was most in the way.
-    pub behind: Option<Behind>,
+    /// What sets it apart from the typical request, and whose work was in the way.
+    pub evidence: String,
     /// When it took its time, from the request's start.
     pub times: Vec<(u64, u64)>,
-}
-
-/// Device work of someone else.
-#[derive(Clone, Debug)]
-pub struct Behind {
-    /// The kernel, copy or graph.
-    pub work: String,
-    /// The name of its trace's outermost span, if that is known.
-    pub owner: Option<String>,
-    /// Its trace.
-    pub trace_id: String,
-    /// Its service and process id, if it is of another process than the request.
-    pub process: Option<String>,
 }
 
 /// A row of the waterfall.

@@ -30,7 +30,7 @@ mod tree;
 mod typical;
 
 pub use activity::Kind;
-pub use explanation::{Behind, Cause, Explanation, Track};
+pub use explanation::{Cause, Explanation, Track};
 pub use online::OnlineExplainer;
 pub use question::{Moment, Question, explain};
 pub(crate) use requests::explain_all;

@@ -6,7 +6,7 @@ use kernspan_model::intervals::Interval;
 use kernspan_model::keys::{self, BATCH_SCOPE, BATCH_STEPS, OTHER_WORK, STEP_LINK, is_phase};
 use kernspan_model::{
     Attribute, CallKind, DeviceWork, Event, Folded, ProcessKey, Role, Span, SpanKey, Text, TraceId,
-    Value,
+    Value, from_hex, hex,
 };
 use rustc_hash::FxBuildHasher;
 
@@ -53,7 +53,7 @@ pub(crate) struct Notes {
     pub others: Vec<Node>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Work {
     /// A copy or a fill, and not a kernel or a graph.
     pub is_copy: bool,
@@ -70,11 +70,7 @@ pub(crate) struct Work {
 
 impl Work {
     pub fn of(process: &ProcessKey, span: &Span, work: &DeviceWork<'_>) -> Self {
-        // As `DeviceKey`, with no allocation.
-        let device = match work.device_uuid.trim_start_matches(['0', '-']) {
-            "" => FxBuildHasher.hash_one((process.number, work.api, work.device_index)),
-            uuid => FxBuildHasher.hash_one((&process.host, uuid)),
-        };
+        let device = process.device(work);
         let stream = (process.number, device, work.context, work.stream.or(work.queue));
         Self {
             is_copy: work.is_copy(),
@@ -213,18 +209,9 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
         return None;
     }
     let value = |key| event.attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
-    let trace = u128::from_str_radix(value("trace_id")?.as_text()?, 16).ok()?;
-    let work = Work {
-        is_copy: false,
-        device: ANY_DEVICE,
-        stream: 0,
-        launch: event.time,
-        correlation: None,
-        size: 0,
-        folded: Folded::default(),
-    };
+    let work = Work { device: ANY_DEVICE, launch: event.time, ..Work::default() };
     Some(Node {
-        trace: halves(trace),
+        trace: from_hex(value("trace_id")?.as_text()?)?,
         start: event.time,
         end: event.time.checked_add(value("duration_ns")?.as_int()?.try_into().ok()?)?,
         name: value("name")?.as_text()?.clone(),
@@ -232,12 +219,4 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
         part: Part::Work(work),
         ..Node::default()
     })
-}
-
-pub(crate) fn halves(trace: u128) -> TraceId {
-    [(trace >> 64) as u64, trace as u64]
-}
-
-pub(crate) fn hex([high, low]: TraceId) -> String {
-    format!("{high:016x}{low:016x}")
 }

@@ -1,10 +1,10 @@
 //! When a device was doing work that is not the request's.
 
+use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::{Text, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::node::{ANY_DEVICE, Node, Part, Work};
-use kernspan_model::intervals::{Interval, overlap};
-use kernspan_model::{Text, TraceId};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Lane {

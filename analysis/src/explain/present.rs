@@ -1,14 +1,15 @@
 //! Turns findings into an [`Explanation`].
 
+use kernspan_model::hex;
 use kernspan_model::intervals::{Interval, IntervalUnion};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::activity::{Finding, culprit};
+use super::activity::{Blame, Finding, culprit};
 use super::breakdown::{Breakdown, Timeline};
 use super::compare::causes;
 use super::evidence::{Reference, Site, differences};
-use super::explanation::{Behind, Cause, Explanation, Track};
-use super::node::{Node, Part, hex};
+use super::explanation::{Cause, Explanation, Track};
+use super::node::{Node, Part};
 use super::source::Source;
 use super::typical::Typical;
 use crate::baseline::LEAST_EXTRA;
@@ -73,14 +74,20 @@ impl Subject<'_> {
 
     fn cause(&self, finding: &Finding, site: &Site<'_>) -> Cause {
         let Timeline { path, blames, .. } = &self.timeline;
-        let behind = culprit(finding.blames(blames)).map(|blame| Behind {
-            work: blame.name.to_string(),
-            owner: Some(blame.owner.to_string()).filter(|name| !name.is_empty()),
-            trace_id: hex(blame.trace),
-            process: Some(blame.process)
-                .filter(|process| *process != self.root().process)
-                .and_then(|process| Some(self.source.process(process)?.title())),
-        });
+        let (name, mut evidence) = (finding.title(blames), finding.detail.clone());
+        evidence.extend(site.occurrence.iter().map(|it| format!("; mostly in {it}")));
+        if let Some(Blame { name: work, owner, trace, process, .. }) =
+            culprit(finding.blames(blames))
+        {
+            evidence += &match &**owner {
+                _ if name.starts_with(&**work) => "; most in the way was".to_owned(),
+                "" => format!("; meanwhile the device ran {work},"),
+                _ => format!("; meanwhile the device ran {work} of {owner},"),
+            };
+            evidence += &format!(" trace {}", hex(*trace));
+            let other = self.source.process(*process).filter(|_| *process != self.root().process);
+            evidence.extend(other.map(|it| format!(", in {}", it.title())));
+        }
         let keys: FxHashSet<_> = finding.keys.iter().collect();
         let on_path = path.iter().filter(|(_, key, _)| keys.contains(key)).map(|it| it.0);
         let track = match finding.owner {
@@ -89,11 +96,9 @@ impl Subject<'_> {
         };
         Cause {
             kind: finding.kind,
-            name: finding.title(blames),
+            name,
             extra_ns: finding.extra as u64,
-            detail: finding.detail.clone(),
-            occurrence: site.occurrence.clone(),
-            behind,
+            evidence,
             times: track.times,
         }
     }

@@ -3,11 +3,10 @@
 use std::ops::RangeInclusive;
 
 use kernspan_model::request::{Class, RequestFinder, SizeFields};
-use kernspan_model::{Span, TraceId};
+use kernspan_model::{Span, TraceId, from_hex, hex};
 use rustc_hash::FxHashMap;
 
 use super::explanation::Explanation;
-use super::node::{halves, hex};
 use super::range;
 use super::requests::explain_all;
 use super::source::{Input, Reader};
@@ -116,7 +115,7 @@ enum Search {
 impl Search {
     fn new(question: &Question) -> Self {
         let Some(start) = &question.trace else { return Self::Slowest(Ranking::default()) };
-        let id = |digits: &str| halves(u128::from_str_radix(digits, 16).unwrap_or(0));
+        let id = |digits: &str| from_hex(digits).unwrap_or_default();
         let ids = id(&format!("{start:0<32}"))..=id(&format!("{start:f<32}"));
         Self::Trace { ids, whole: id(start), matches: FxHashMap::default() }
     }

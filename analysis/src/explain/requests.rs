@@ -1,13 +1,12 @@
 //! Explains requests, each against its peers.
 
-use kernspan_model::SpanKey;
+use kernspan_model::{SpanKey, hex};
 use rustc_hash::FxHashMap;
 
 use super::breakdown::{Breakdown, Timeline};
 use super::evidence::Reference;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
-use super::node::hex;
 use super::present::Subject;
 use super::source::Source;
 use super::typical::Typical;
@@ -21,10 +20,11 @@ pub(crate) fn explain_all(
     survey: &Survey,
     requests: &[&Chosen],
 ) -> Result<FxHashMap<SpanKey, Explanation>, String> {
+    let sampled = survey.if_tail_sampled();
     let peers_of = |Chosen { judged, peers }: &&Chosen| {
         let mut peers = peers.clone();
-        if survey.is_tail_sampled && !peers.iter().any(|peer| peer.is_kept) {
-            survey.baseline().add_kept_peers(&judged.request, &judged.verdict, &mut peers);
+        if let Some(baseline) = sampled.filter(|_| !peers.iter().any(|peer| peer.is_kept)) {
+            baseline.add_kept_peers(&judged.request, &judged.verdict, &mut peers);
         }
         // Only a request that has causes needs its peers' spans.
         let has_causes = judged.extra_ns() > LEAST_EXTRA * judged.verdict.typical_ns;
@@ -40,7 +40,7 @@ pub(crate) fn explain_all(
     let of_peer = |peer: &Peer| Wanted {
         root: peer.key,
         time: peer.time,
-        with_steps: peer.is_kept || !survey.is_tail_sampled,
+        with_steps: peer.is_kept || sampled.is_none(),
     };
     let gathered = loop {
         let own = requests.iter().map(|request| of_request(&request.judged));

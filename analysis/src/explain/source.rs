@@ -53,7 +53,7 @@ impl<'a, 'b> Input<'a, 'b> {
             let process = self.numbering.of(resource);
             spans
                 .iter()
-                .filter(|span| span.start > 0 && span.end >= span.start)
+                .filter(|span| span.has_possible_times())
                 .for_each(|span| visit(&process, span));
             self.processes.insert(process.number, process);
         })

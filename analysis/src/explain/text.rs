@@ -1,13 +1,13 @@
 //! An explanation in words, and on a terminal.
 
 use anstyle::AnsiColor;
+use kernspan_model::intervals::overlap;
 use kernspan_probe::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::explanation::{Cause, Explanation};
 use crate::Style;
 use crate::text::{count, cut, duration};
-use kernspan_model::intervals::overlap;
 
 /// So many causes have a row in the waterfall.
 const DRAWN_CAUSES: usize = 3;
@@ -18,20 +18,6 @@ impl Cause {
     /// Its kind and name as a phrase.
     pub fn title(&self) -> String {
         format!("{}: {}", self.kind.title, self.name)
-    }
-
-    /// Its detail, and where to find the other work.
-    pub fn evidence(&self) -> String {
-        let occurrence = self.occurrence.as_ref().map(|it| format!("; mostly in {it}"));
-        let detail = format!("{}{}", self.detail, occurrence.unwrap_or_default());
-        let Some(behind) = &self.behind else { return detail };
-        let owner = behind.owner.as_ref().map_or(String::new(), |it| format!(" of {it}"));
-        let process = behind.process.as_ref().map_or(String::new(), |it| format!(", in {it}"));
-        let work = match self.name.starts_with(&behind.work) {
-            true => "most in the way was".to_owned(),
-            false => format!("meanwhile the device ran {}{owner},", behind.work),
-        };
-        format!("{detail}; {work} trace {}{process}", behind.trace_id)
     }
 }
 
@@ -99,7 +85,7 @@ impl Explanation {
             };
             let mut text = String::new();
             inner.paragraph(&mut text, look, &cause.title());
-            inner.paragraph(&mut text, plain.dimmed(), &cause.evidence());
+            inner.paragraph(&mut text, plain.dimmed(), &cause.evidence);
             out.push_str(if index == 0 { "\n" } else { "" });
             for (number, line) in text.lines().enumerate() {
                 let lead = if number == 0 { figures.clone() } else { " ".repeat(figures.width()) };

@@ -1,12 +1,11 @@
 //! A request's spans as a tree, and the host's critical path through it.
 
+use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::{CallKind, SpanKey};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::causes::queue::QUEUE_PHASE;
 use super::node::{Node, Part};
-use kernspan_model::CallKind;
-use kernspan_model::SpanKey;
-use kernspan_model::intervals::{Interval, overlap};
 
 const MAX_LISTENERS: usize = 4;
 

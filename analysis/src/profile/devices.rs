@@ -1,11 +1,11 @@
 //! When each device was busy.
 
+use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::{BoundedMap, DeviceWork, ProcessKey};
 use rustc_hash::FxHashMap;
 
 use super::gaps::{Activity, Gaps};
 use crate::DeviceRow;
-use kernspan_model::intervals::{Interval, IntervalUnion};
-use kernspan_model::{BoundedMap, DeviceKey, DeviceWork, ProcessKey};
 
 /// Later ones are not listed.
 const MAX_DEVICES: usize = 4096;
@@ -17,9 +17,10 @@ struct Device {
     busy: IntervalUnion,
 }
 
+#[derive(Default)]
 pub(super) struct Devices {
     all: Vec<Device>,
-    by_key: FxHashMap<DeviceKey, usize>,
+    by_key: FxHashMap<u64, usize>,
     /// For each device of a process: its index there, its API, and its place in `all`. OpenCL and
     /// Level Zero both count from zero.
     by_user: BoundedMap<u32, Vec<(u64, String, usize)>>,
@@ -32,8 +33,7 @@ pub(super) struct Devices {
 
 impl Devices {
     pub fn new(capacity: usize) -> Self {
-        let ((all, by_key, gaps), by_user) = (Default::default(), BoundedMap::new(MAX_USERS));
-        Self { all, by_key, by_user, capacity, gaps, is_estimate: false }
+        Self { by_user: BoundedMap::new(MAX_USERS), capacity, ..Self::default() }
     }
 
     #[inline]
@@ -56,7 +56,7 @@ impl Devices {
 
     #[cold]
     fn learn(&mut self, process: &ProcessKey, work: &DeviceWork<'_>) -> Option<usize> {
-        let key = DeviceKey::of(process, work);
+        let key = process.device(work);
         if !self.by_key.contains_key(&key) && self.all.len() < MAX_DEVICES {
             let row = DeviceRow {
                 api: work.api.to_owned(),
@@ -66,7 +66,7 @@ impl Devices {
                 process: process.title(),
                 ..DeviceRow::default()
             };
-            self.by_key.insert(key.clone(), self.all.len());
+            self.by_key.insert(key, self.all.len());
             self.all.push(Device { row, busy: IntervalUnion::default() });
         }
         let index = *self.by_key.get(&key)?;

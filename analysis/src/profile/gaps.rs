@@ -1,8 +1,7 @@
 //! The longest gaps between a device's operations, and what the host did during each.
 
-use rustc_hash::FxHashMap;
-
 use kernspan_model::intervals::{Interval, overlap};
+use rustc_hash::FxHashMap;
 
 pub(super) const MAX_GAPS: usize = 5;
 /// Of more devices than this, the time since the last operation is not watched.

@@ -4,9 +4,8 @@
 //! They are told by their place: a process's correlation ids rise in the order of its calls, whichever
 //! thread makes them.
 
-use rustc_hash::FxHashMap;
-
 use kernspan_model::CallKind;
+use rustc_hash::FxHashMap;
 
 /// With 64 correlation ids each. Past this, the older half is counted and evicted.
 const MAX_PAGES: usize = 100_000;

@@ -10,12 +10,12 @@ mod tree;
 
 use std::sync::Arc;
 
-use kernspan_model::{
-    CallKind, Counts, DeviceWork, ProcessKey, Processes, Resource, Role, Span, Text, Value, keys,
-};
-
 use devices::Devices;
 use gaps::Activity;
+use kernspan_model::{
+    CallKind, Counts, DeviceWork, Folded, ProcessKey, Processes, Resource, Role, Span, Text, Value,
+    keys,
+};
 pub(crate) use launches::Launches;
 use rows::Rows;
 use tree::Tree;
@@ -40,7 +40,8 @@ struct Flaws {
     folded: u64,
 }
 
-/// A profile in the making.
+/// A profile in the making. The default is only a placeholder.
+#[derive(Default)]
 pub struct Profiler {
     processes: Processes,
     markers: Rows,
@@ -62,22 +63,8 @@ pub struct Profiler {
 impl Profiler {
     /// One that has seen nothing, and holds no memory yet.
     pub fn new(Window(window): Window) -> Self {
-        Self {
-            processes: Processes::default(),
-            markers: Rows::default(),
-            calls: Rows::default(),
-            operations: Rows::default(),
-            tree: Tree::new(window),
-            recent_calls: Default::default(),
-            window,
-            devices: Devices::new(2 * window),
-            launches: Launches::default(),
-            first_start: u64::MAX,
-            last_end: 0,
-            spans: 0,
-            flaws: Flaws::default(),
-            counts: Counts::default(),
-        }
+        let (tree, devices) = (Tree::new(window), Devices::new(2 * window));
+        Self { tree, window, devices, first_start: u64::MAX, ..Self::default() }
     }
 
     /// Counts spans of one process.
@@ -120,16 +107,13 @@ impl Profiler {
         let rows = &mut self.markers.all;
         rows[row as usize].durations.add(span.duration());
         self.tree.add_marker(span, row, process, rows);
-        for (key, value) in &span.attributes {
-            match (&**key, value) {
-                (keys::UNFINISHED, Value::Bool(true)) => self.flaws.unfinished += 1,
-                (keys::FOLDED_SPANS, Value::Int(count @ 0..)) => {
-                    self.flaws.folded = self.flaws.folded.saturating_add(*count as u64);
-                }
-                (keys::FOLDED_GPU_TIME_NS, Value::Int(ns @ 0..)) => {
-                    self.tree.add_device_time(span, span.context.span, *ns as u64, rows);
-                }
-                _ => {}
+        if !span.attributes.is_empty() {
+            let Folded { spans, device_ns, .. } = Folded::read(span);
+            self.flaws.folded = self.flaws.folded.saturating_add(spans);
+            self.flaws.unfinished +=
+                u64::from(span.attribute(keys::UNFINISHED) == Some(&Value::Bool(true)));
+            if device_ns > 0 {
+                self.tree.add_device_time(span, span.context.span, device_ns, rows);
             }
         }
     }

@@ -8,7 +8,7 @@ use kernspan_model::{Counts, Destination, Resource, Sink, Span};
 use super::{Profiler, Window};
 
 struct ProfileSink {
-    profiler: Option<Profiler>,
+    profiler: Profiler,
     done: mpsc::Sender<Profiler>,
 }
 
@@ -16,7 +16,7 @@ impl Profiler {
     /// A sink, and where its profile arrives when it is shut down.
     pub fn sink(window: Window) -> (Destination, mpsc::Receiver<Self>) {
         let (done, profile) = mpsc::channel();
-        (Destination::observer(ProfileSink { profiler: Some(Self::new(window)), done }), profile)
+        (Destination::observer(ProfileSink { profiler: Self::new(window), done }), profile)
     }
 
     /// Like [`set_counts`](Self::set_counts), for one that is shown every span. What other
@@ -28,14 +28,12 @@ impl Profiler {
 
 impl Sink for ProfileSink {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
-        self.profiler.iter_mut().for_each(|it| it.add(resource, spans.iter().map(|span| &**span)));
+        self.profiler.add(resource, spans.iter().map(|span| &**span));
     }
 
     fn shutdown(&mut self, counts: &Counts, _: Instant) {
-        if let Some(mut profiler) = self.profiler.take() {
-            profiler.observe_counts(counts);
-            // The receiver may have been dropped.
-            let _ = self.done.send(profiler);
-        }
+        self.profiler.observe_counts(counts);
+        // The receiver may have been dropped.
+        let _ = self.done.send(std::mem::take(&mut self.profiler));
     }
 }

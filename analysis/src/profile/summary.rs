@@ -10,11 +10,6 @@ use crate::{CallRow, Gap, MarkerRow, OperationRow, Report};
 
 impl Profiler {
     /// The report of all that was added. Polls are left out of it unless `shows_polls`.
-    pub fn finish(mut self, shows_polls: bool) -> Report {
-        self.report(shows_polls)
-    }
-
-    /// The same, for a profile that goes on.
     pub fn report(&mut self, shows_polls: bool) -> Report {
         self.devices.update_gaps();
         let (mut markers, gaps) = (self.markers.clone(), self.devices.gaps.clone());

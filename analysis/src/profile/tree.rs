@@ -4,11 +4,11 @@
 //! gives children first, so few wait at a time, and a marker touches no memory that is out of the cache.
 
 use kernspan_model::Span;
+use kernspan_model::intervals::{Interval, IntervalUnion, overlap};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::gaps::Activity;
 use super::rows::Row;
-use kernspan_model::intervals::{Interval, IntervalUnion, overlap};
 
 /// A marker with more children than this keeps only the sum of the earlier half.
 const MAX_CHILDREN: usize = 8192;

@@ -38,7 +38,7 @@ impl RequestLog {
         let process = self.numbering.of(resource);
         let number = process.number;
         self.buffer.processes.insert(number, process);
-        for span in spans.into_iter().filter(|span| span.start > 0 && span.end >= span.start) {
+        for span in spans.into_iter().filter(|span| span.has_possible_times()) {
             self.buffer.push(number, span);
             self.survey.add(number, span, |judged, baseline| self.ranking.offer(judged, baseline));
             if self.buffer.is_full() {
@@ -86,13 +86,13 @@ impl RequestLog {
         let mut explanations =
             explain_all(&mut self.buffer, &self.survey, &comparable).unwrap_or_default();
 
-        let mut traces: FxHashMap<TraceId, Vec<&PackedSpan>> =
+        let mut traces: FxHashMap<TraceId, Vec<PackedSpan>> =
             new.keys().map(|key| (key.0, Vec::new())).collect();
         for (trace, span) in self.buffer.entries() {
-            traces.get_mut(trace).into_iter().for_each(|spans| spans.push(span));
+            traces.get_mut(trace).into_iter().for_each(|spans| spans.push(span.clone()));
         }
         for (trace, spans) in traces {
-            let is_chosen = |span: &&PackedSpan| new.contains_key(&(trace, span.id));
+            let is_chosen = |span: &PackedSpan| new.contains_key(&(trace, span.id));
             let roots = tree::request_roots(&spans, is_chosen, |_, orphan| !orphan.is_root);
             let mut requests = FxHashMap::<usize, Vec<Entry>>::default();
             for (index, root) in

@@ -34,10 +34,12 @@ struct Judge {
     baseline: Baseline,
     provisional: Vec<Judged>,
     count: u64,
+    is_tail_sampled: bool,
 }
 
 impl Judge {
     fn take(&mut self, request: Request, out: &mut impl FnMut(&Judged, &Baseline)) {
+        self.is_tail_sampled |= request.kept.is_some();
         let judged = Judged { verdict: self.baseline.judge(&request), request };
         match judged.verdict.is_provisional() {
             true => self.provisional.push(judged),
@@ -69,8 +71,6 @@ impl Judge {
 pub(crate) struct Survey {
     finder: RequestFinder,
     judge: Judge,
-    /// Whether the spans have been through a tail sampler.
-    pub is_tail_sampled: bool,
 }
 
 impl Survey {
@@ -80,22 +80,17 @@ impl Survey {
 
     #[inline]
     pub fn add(&mut self, process: u32, span: &Span, mut out: impl FnMut(&Judged, &Baseline)) {
-        self.finder.add(process, span, |request| {
-            self.is_tail_sampled |= request.kept.is_some();
-            self.judge.take(request, &mut out);
-        });
+        self.finder.add(process, span, |request| self.judge.take(request, &mut out));
     }
 
     pub fn finish(&mut self, mut out: impl FnMut(&Judged, &Baseline)) {
-        self.finder.finish(|request| {
-            self.is_tail_sampled |= request.kept.is_some();
-            self.judge.take(request, &mut out);
-        });
+        self.finder.finish(|request| self.judge.take(request, &mut out));
         self.judge.revise(usize::MAX, &mut out);
     }
 
-    pub fn baseline(&self) -> &Baseline {
-        &self.judge.baseline
+    /// The baseline, if the spans have been through a tail sampler.
+    pub fn if_tail_sampled(&self) -> Option<&Baseline> {
+        self.judge.is_tail_sampled.then_some(&self.judge.baseline)
     }
 
     /// The traces whose requests it has yet to give, and those that they may be compared with.

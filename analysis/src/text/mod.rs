@@ -8,12 +8,12 @@ use std::fmt;
 use anstyle::AnsiColor;
 use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 use kernspan_probe::printable;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
-
-use crate::Report;
 pub use tables::{Column, Row, Table};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 pub use units::duration;
 pub(crate) use units::{bytes, count};
+
+use crate::Report;
 
 /// Before a name is cut shorter than this, a column is left out.
 const NAME_WIDTH: usize = 20;

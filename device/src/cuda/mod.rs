@@ -13,6 +13,9 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Instant;
 
+use cupti::Cupti;
+pub use driver::set_profiling;
+use flusher::Order;
 use kernspan_probe::dynamic::{Library, is_our_collector};
 use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
 
@@ -21,9 +24,6 @@ use crate::nvtx::TOOL_VARIABLE as NVTX_VARIABLE;
 use crate::profiler_handover::{self, SingleClient};
 use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
-use cupti::Cupti;
-pub use driver::set_profiling;
-use flusher::Order;
 
 /// Names the library that the CUDA driver loads when it starts.
 const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";

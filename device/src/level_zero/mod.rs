@@ -25,11 +25,11 @@ use std::time::Instant;
 
 use kernspan_probe::dynamic::Library;
 use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
+use loader::Loader;
 
 use crate::common::{exit_deadline, lock};
 use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
-use loader::Loader;
 
 /// The loader reads it once, when it is initialised.
 const ENABLE_VARIABLE: &str = "ZE_ENABLE_TRACING_LAYER";

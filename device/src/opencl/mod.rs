@@ -19,10 +19,10 @@ use std::ffi::{CStr, c_char, c_void};
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
 use kernspan_probe::dynamic::Library;
 use kernspan_probe::{contain_panic, process};
+pub use loaders::loader_starts;
 
 use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
-pub use loaders::loader_starts;
 
 pub(crate) struct OpenCl;
 

@@ -1,12 +1,12 @@
 //! Counter samples. They are batched as the events of a span, so that every processor and sink can
 //! carry them.
 
+use kernspan_model::keys::{COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
+use kernspan_model::{Event, Parentage, Text, Value};
 use kernspan_probe::{Seed, SpanContext};
 use rustc_hash::FxHashMap;
 
 use super::partial::Output;
-use kernspan_model::keys::{COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
-use kernspan_model::{Event, Parentage, Text, Value};
 
 /// Below OpenTelemetry's default limit of events.
 const MAX_SAMPLES: usize = 100;

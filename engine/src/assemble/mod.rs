@@ -4,30 +4,29 @@
 //! Whatever involves two threads, such as finding the parent of a kernel, waits for the
 //! *watermark*: the time before which the records of all threads have arrived.
 
-mod batch_proxies;
 mod counters;
 mod device;
 mod history;
 mod opened;
 mod partial;
+mod stand_ins;
 mod thread;
 mod trace_states;
 
+use counters::Counters;
+use device::{DeviceJoin, View};
+use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
 use kernspan_probe::writer::Keyed;
 use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
-
-use crate::names::Names;
-use crate::timeline::{TickScale, Timeline};
-use counters::Counters;
-use device::{DeviceJoin, View};
-use kernspan_model::Anomaly;
-use kernspan_model::{Attribute, Link, Parentage, Text, Value, keys};
 use opened::{OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
+
+use crate::names::Names;
+use crate::timeline::{TickScale, Timeline};
 
 /// How many records of one kind may wait for the watermark.
 const MAX_WAITING: usize = 250_000;

@@ -3,6 +3,7 @@
 //! Any thread may add to such a span or end it, and threads are read in no particular order. So
 //! every record but the span's start waits for the watermark.
 
+use kernspan_model::Anomaly;
 use kernspan_probe::reader::Key;
 use kernspan_probe::writer::Keyed;
 use rustc_hash::FxHashMap;
@@ -10,7 +11,6 @@ use rustc_hash::FxHashMap;
 use super::partial::{Change, Output, Partial};
 use super::thread::Threads;
 use crate::timeline::Timeline;
-use kernspan_model::Anomaly;
 
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
 /// still have a parent.

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::batch_proxies;
+use kernspan_model::keys::MEMBER_LINK;
+use kernspan_model::{
+    Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Resource, Span, Text, TraceState, Value,
+    keys, set_attribute,
+};
+
+use super::stand_ins;
 use super::trace_states::TraceStates;
 use crate::sink_set::SinkSet;
-use kernspan_model::Anomaly;
-use kernspan_model::keys::MEMBER_LINK;
-use kernspan_model::{Attribute, Counts, Event, Link, Resource, Span, Text, TraceState, Value};
-use kernspan_model::{MAX_ITEMS, keys, set_attribute};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -169,16 +171,16 @@ impl Output {
         for link in &mut span.links {
             link.trace_state = self.trace_state(link.context.state_id);
         }
-        self.push_batch_proxies(span);
+        self.push_stand_ins(span);
     }
 
-    fn push_batch_proxies(&mut self, step: &Span) {
+    fn push_stand_ins(&mut self, step: &Span) {
         // One request may be in a batch twice, as with several samples for one prompt.
         let mut seen = rustc_hash::FxHashSet::default();
         for link in step.links.iter().filter(|link| link.is_because(MEMBER_LINK)) {
             if seen.insert(link.context) {
                 let mut span = self.blank();
-                batch_proxies::fill(&mut span, step, link.context);
+                stand_ins::fill(&mut span, step, link.context);
                 self.push(span);
             }
         }

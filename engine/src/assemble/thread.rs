@@ -1,11 +1,11 @@
 //! The engine's copy of each thread's stack of current spans.
 
+use kernspan_model::{Text, Value, keys};
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
 use super::history::{History, Owner};
 use super::partial::{Output, Partial};
-use kernspan_model::{Text, Value, keys};
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;

@@ -1,8 +1,6 @@
 //! The `tracestate`s of one process, by the ids that its contexts have for them.
 
-use rustc_hash::FxHashMap;
-
-use kernspan_model::TraceState;
+use kernspan_model::{BoundedMap, TraceState};
 
 /// After so many bytes have been added, the entries that were not used meanwhile are evicted.
 const GENERATION_BYTES: usize = 8 << 20;
@@ -11,8 +9,7 @@ const OVERHEAD_BYTES: usize = 96;
 
 #[derive(Default)]
 pub(super) struct TraceStates {
-    new: FxHashMap<u32, TraceState>,
-    old: FxHashMap<u32, TraceState>,
+    texts: BoundedMap<u32, TraceState>,
     new_bytes: usize,
 }
 
@@ -24,15 +21,15 @@ impl TraceStates {
     }
 
     pub fn get(&mut self, id: u32) -> Option<&TraceState> {
-        if let Some(state) = self.old.remove(&id) {
+        if let Some(state) = self.texts.take_old(&id) {
             self.insert(id, state);
         }
-        self.new.get(&id)
+        self.texts.get(&id)
     }
 
     fn insert(&mut self, id: u32, state: TraceState) {
         self.new_bytes += OVERHEAD_BYTES + state.len();
-        self.new.insert(id, state);
+        self.texts.insert(id, state);
     }
 
     pub fn is_full(&self) -> bool {
@@ -43,7 +40,7 @@ impl TraceStates {
     /// `still_open`.
     pub fn evict_unused(&mut self, still_open: impl Iterator<Item = u32>) {
         still_open.for_each(|id| _ = self.get(id));
-        self.old = std::mem::take(&mut self.new);
+        self.texts.evict(drop);
         self.new_bytes = 0;
     }
 }
@@ -64,6 +61,6 @@ mod tests {
         }
         let kept = [1, 2, 3, 18_000].map(|id| states.get(id).is_some());
         assert_eq!(kept, [true, true, false, true]);
-        assert!((states.new.len() + states.old.len()) * 4000 < 2 * GENERATION_BYTES);
+        assert!(states.texts.values().count() * 4000 < 2 * GENERATION_BYTES);
     }
 }

@@ -2,7 +2,8 @@
 //! return, so a shutdown that waited for them would never end.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use kernspan_engine::Summary;

@@ -11,16 +11,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use actor::{Actor, World};
 use kernspan_engine::{Engine, Options};
 use kernspan_model::keys::GPU_SCOPE;
-use kernspan_model::{Cause, Counts, Resource, Span};
 use kernspan_model::{
-    Departures, Destination, Release, Sink, SinkInput, TailSampling, Traced, Urgency,
+    Cause, Counts, Departures, Destination, Release, Resource, Sink, SinkInput, Span, TailSampling,
+    Traced, Urgency,
 };
 use kernspan_probe::writer::{self, Kind, Marker};
 use kernspan_probe::{Name, os, process};
-
-use actor::{Actor, World};
 use stepper::Stepper;
 
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -15,10 +15,10 @@ use bytes::Bytes;
 use kernspan_formats::{FileFormat, FileOptions, Message};
 use kernspan_model::{Destination, Sink};
 use kernspan_probe::os::GuardedFd;
+use recording::Recording;
 
 use crate::delivery::{self, Failure, Transport};
 use crate::queue::{QueuePolicy, Removed};
-use recording::Recording;
 
 const MESSAGE_BYTES: usize = 1 << 20;
 const QUEUE_MIB: usize = 32;

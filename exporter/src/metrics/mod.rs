@@ -5,15 +5,16 @@ mod series;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use kernspan_formats::{Message, MessageQueue};
 use kernspan_model::{Counts, Destination, Resource, Sink, SinkStatus, Span};
+use kernspan_probe::clock::wall_ns;
 use prost::Message as _;
+use series::Table;
 
 use crate::network::{Endpoint, Protocol};
 use crate::queue::QueuePolicy;
-use series::Table;
 
 /// When metrics are sent.
 #[derive(Clone, Copy)]
@@ -70,10 +71,6 @@ impl Metrics {
             self.queue.push(Message { bytes, spans: 0 });
         }
     }
-}
-
-fn wall_ns() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
 
 impl Sink for Metrics {

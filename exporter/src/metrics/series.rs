@@ -4,8 +4,9 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use kernspan_model::intervals::IntervalUnion;
-use kernspan_model::keys::{API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
-use kernspan_model::{Attribute, Cause, Counts, Resource, Span, Text, Value, keys};
+use kernspan_model::{
+    Attribute, Cause, Counts, DeviceWork, Resource, Role, Span, Text, Value, keys,
+};
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -119,10 +120,10 @@ impl Table {
     pub fn add(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         let service = self.service_of(resource);
         for span in spans {
-            if span.is_device_work() {
-                self.add_work(service, span);
-            } else if ![GPU_SCOPE, API_SCOPE, BATCH_SCOPE, COUNTER_SCOPE].contains(&&*span.scope) {
-                self.add_marker(service, span);
+            match Role::of(span) {
+                Role::Work(work) => self.add_work(service, span, &work),
+                Role::Marker if span.scope != keys::BATCH_SCOPE => self.add_marker(service, span),
+                Role::Marker | Role::Call(_) | Role::Unmarked | Role::Counter => {}
             }
         }
     }
@@ -162,27 +163,21 @@ impl Table {
         durations.extremes = Some([least.min(ns), most.max(ns)]);
     }
 
-    fn add_work(&mut self, service: usize, span: &Span) {
-        let text =
-            |key| span.attribute(key).and_then(Value::as_text).map_or("", |text| short(text));
-        let (op, name) = (text(keys::GPU_OP), short(&span.name));
+    fn add_work(&mut self, service: usize, span: &Span, work: &DeviceWork<'_>) {
+        let [op, name, api, uuid, device_name] =
+            [work.op, &*span.name, work.api, work.device_uuid, work.device_name].map(short);
         let attributes = || vec![label(keys::GPU_OP, op), label(keys::NAME, name)];
-        let work = self.work.find(service, (op, name), MAX_SERIES, attributes);
-        work.operations += 1;
-        work.time_ns += u128::from(span.duration());
-        work.bytes = work.bytes.saturating_add(span.count(keys::GPU_BYTES).unwrap_or(0));
+        let sums = self.work.find(service, (op, name), MAX_SERIES, attributes);
+        sums.operations += 1;
+        sums.time_ns += u128::from(span.duration());
+        sums.bytes = sums.bytes.saturating_add(work.bytes.unwrap_or(0));
 
         // Two processes may have different indices for one device.
-        let (api, uuid) = (text(keys::GPU_API), text(keys::GPU_DEVICE_UUID));
-        let index = span.count(keys::GPU_DEVICE_INDEX).filter(|_| uuid.is_empty());
+        let index = uuid.is_empty().then_some(work.device_index);
         let attributes = || {
             let own = index.map(|index| (Text::from(keys::GPU_DEVICE_INDEX), Value::from(index)));
             let device = own.unwrap_or_else(|| label(keys::GPU_DEVICE_UUID, uuid));
-            vec![
-                label(keys::GPU_API, api),
-                label(keys::GPU_DEVICE_NAME, text(keys::GPU_DEVICE_NAME)),
-                device,
-            ]
+            vec![label(keys::GPU_API, api), label(keys::GPU_DEVICE_NAME, device_name), device]
         };
         let (busy, _) = self.busy.find(service, (api, uuid, index), MAX_DEVICES, attributes);
         busy.add((span.start, span.end.max(span.start)));

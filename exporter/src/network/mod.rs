@@ -15,17 +15,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use answer::Exchange;
 use bytes::Bytes;
+pub use dial::Dialer;
+pub use endpoint::Endpoint;
 use kernspan_formats::MessageQueue;
 use kernspan_probe::os::{self, GuardedFd};
+pub use protocol::{Protocol, Signal, TlsFiles};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::delivery::{self, Failure, Transport};
 use crate::queue::QueuePolicy;
-use answer::Exchange;
-pub use dial::Dialer;
-pub use endpoint::Endpoint;
-pub use protocol::{Protocol, Signal, TlsFiles};
 
 /// How many requests with spans may be in flight.
 const CONNECTIONS: usize = 4;

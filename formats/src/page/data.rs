@@ -1,8 +1,7 @@
 //! What the page's script draws, as JSON.
 
 use kernspan_analysis::{Explanation, Group, Member, Report, ShownRequest, Table, Times};
-use kernspan_model::Attribute;
-use kernspan_model::{Role, keys};
+use kernspan_model::{Attribute, Role, keys};
 use kernspan_probe::printable;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -142,7 +141,7 @@ fn why(explanation: &Explanation, texts: &mut Texts) -> WhyData {
     let causes = explanation.visible_causes().map(|cause| CauseData {
         summary: texts.id(&format!("{}: {}", cause.kind.name(), cause.name)),
         title: texts.id(&cause.title()),
-        evidence: texts.id(&cause.evidence()),
+        evidence: texts.id(&cause.evidence),
         extra_ns: cause.extra_ns,
         times: cause.times.clone(),
     });

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use kernspan_analysis::{Profiler, Report, RequestLog, Window};
 use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, keys};
+use snapshots::Snapshots;
 
 use crate::queue::{Message, MessageQueue};
-use snapshots::Snapshots;
 
 /// With less time left than this, a page of so many spans goes without explanations.
 const EXPLAINING_TIME: Duration = Duration::from_secs(1);
@@ -18,7 +18,8 @@ const MANY_SPANS: u64 = 10_000;
 
 /// The sink of an `.html` file.
 pub(crate) struct Page {
-    gathered: Option<(Profiler, RequestLog)>,
+    profiler: Profiler,
+    requests: RequestLog,
     title: Option<String>,
     spans: u64,
     queue: Arc<dyn MessageQueue>,
@@ -26,26 +27,14 @@ pub(crate) struct Page {
     snapshots: Option<Snapshots>,
 }
 
-/// All that a page is made of.
-#[derive(Default)]
-struct Contents {
-    title: Option<String>,
-    report: Report,
-    requests: RequestLog,
-    explains: bool,
-}
-
-impl Contents {
-    fn render(self) -> String {
-        let title = self.title.as_deref().unwrap_or("trace");
-        let data = data::json(title, &self.report, self.requests.finish(self.explains));
-        html(&data, self.report.spans)
-    }
+fn render(title: Option<String>, report: &Report, requests: RequestLog, explains: bool) -> String {
+    let title = title.as_deref().unwrap_or("trace");
+    html(&data::json(title, report, requests.finish(explains)), report.spans)
 }
 
 /// The page of a run with no spans.
 pub(crate) fn blank() -> String {
-    Contents::default().render()
+    render(None, &Report::default(), RequestLog::default(), false)
 }
 
 /// Whether a page that starts with `head` has no spans.
@@ -55,27 +44,20 @@ pub(crate) fn is_blank(head: &[u8]) -> bool {
 
 impl Page {
     pub fn sink(window: Window, queue: Arc<dyn MessageQueue>, can_rewrite: bool) -> Box<dyn Sink> {
-        let gathered = Some((Profiler::new(window), RequestLog::default()));
+        let (profiler, requests) = (Profiler::new(window), RequestLog::default());
         let snapshots = can_rewrite.then(Snapshots::default);
-        Box::new(Self { gathered, title: None, spans: 0, queue, snapshots })
+        Box::new(Self { profiler, requests, title: None, spans: 0, queue, snapshots })
     }
 
     fn poll_snapshots(&mut self) {
-        let Self { snapshots: Some(snapshots), gathered: Some((profiler, requests)), .. } = self
-        else {
-            return;
-        };
+        let Some(snapshots) = &mut self.snapshots else { return };
         snapshots.poll(&*self.queue, || {
-            let mut contents = Contents {
-                title: self.title.clone(),
-                report: profiler.report(false),
-                requests: requests.clone(),
-                explains: true,
-            };
+            let (title, requests) = (self.title.clone(), self.requests.clone());
             let now = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
-            let note = format!("the recording had not ended when this was written, on {now}");
-            contents.report.note_loss(note);
-            move || contents.render()
+            let mut report = self.profiler.report(false);
+            report
+                .note_loss(format!("the recording had not ended when this was written, on {now}"));
+            move || render(title, &report, requests, true)
         });
     }
 }
@@ -83,10 +65,8 @@ impl Page {
 impl Sink for Page {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         self.spans += spans.len() as u64;
-        if let Some((profiler, requests)) = &mut self.gathered {
-            profiler.add(resource, spans.iter().map(|span| &**span));
-            requests.add(resource, spans.iter().map(|span| &**span));
-        }
+        self.profiler.add(resource, spans.iter().map(|span| &**span));
+        self.requests.add(resource, spans.iter().map(|span| &**span));
         if self.title.is_none() {
             let service = resource.attribute(keys::SERVICE_NAME);
             self.title = service.and_then(|name| Some(name.as_text()?.to_string()));
@@ -97,7 +77,7 @@ impl Sink for Page {
     }
 
     fn tick(&mut self, counts: &Counts, flush: bool) {
-        self.gathered.iter_mut().for_each(|(profiler, ..)| profiler.observe_counts(counts));
+        self.profiler.observe_counts(counts);
         // A flush mostly comes just before the end.
         if !flush {
             self.poll_snapshots();
@@ -111,12 +91,11 @@ impl Sink for Page {
 
     fn shutdown(&mut self, counts: &Counts, deadline: Instant) {
         self.tick(counts, true);
-        let Some((profiler, requests)) = self.gathered.take() else { return };
-        let (title, mut report) = (self.title.take(), profiler.finish(false));
+        let mut report = std::mem::take(&mut self.profiler).report(false);
         let has_time = report.spans < MANY_SPANS || Instant::now() + EXPLAINING_TIME < deadline;
         let excuse = "the shutdown left no time to explain the requests";
         report.notes.extend((!has_time).then(|| excuse.to_owned()));
-        let page = Contents { title, report, requests, explains: has_time }.render();
+        let page = render(self.title.take(), &report, std::mem::take(&mut self.requests), has_time);
         self.queue.push(Message { bytes: page.into(), spans: self.spans });
         self.queue.close(deadline);
     }

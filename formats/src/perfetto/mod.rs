@@ -13,12 +13,12 @@ mod streams;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use encoder::DeviceLayout;
+use encoder::Encoder;
 use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span};
 use kernspan_probe::warn;
 
 use crate::queue::{Message, MessageQueue};
-pub use encoder::DeviceLayout;
-use encoder::Encoder;
 
 /// How long a span may wait for those that it is sorted with.
 const MAX_DELAY: Duration = Duration::from_millis(500);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_model::{DeviceKey, DeviceWork, ProcessKey, Span, Value, keys};
+use kernspan_model::{DeviceWork, ProcessKey, Span, Value, keys};
 use rustc_hash::FxHashMap;
 
 use super::arguments::each_identifier;
@@ -29,7 +29,7 @@ pub(super) struct Stream {
 pub(super) struct Streams {
     all: Vec<Stream>,
     indices: FxHashMap<Numbers, Vec<usize>>,
-    gpus: FxHashMap<DeviceKey, (u64, String)>,
+    gpus: FxHashMap<u64, (u64, String)>,
     /// Counts the times that the streams were evicted, after which the groups are new ones.
     era: u32,
 }
@@ -48,7 +48,7 @@ impl Streams {
             path: (process.number, work.api_title().to_owned(), work.device_index, work.context),
             title: work.lane_title(),
             device_name: work.device_name.to_owned(),
-            gpu: self.gpus.entry(DeviceKey::of(process, work)).or_insert(next).0,
+            gpu: self.gpus.entry(process.device(work)).or_insert(next).0,
             lanes: Lanes::default(),
         });
         self.all.len() - 1

@@ -36,7 +36,9 @@ pub(super) fn read_file(file: &mut dyn Read, batch: &mut Batch<'_>) -> Result<()
     let (name, mut plain) = match (sniff::compression(&head), after_length) {
         (Some(Compression::Gzip), _) => ("gzip", Compression::Gzip.decoder(file)?),
         (Some(Compression::Zstd), _) => ("zstd", Compression::Zstd.decoder(file)?),
-        (_, Some(Compression::Zstd)) => ("zstd", Compression::Zstd.decoder(Unframed(file.take(0)))?),
+        (_, Some(Compression::Zstd)) => {
+            ("zstd", Compression::Zstd.decoder(Unframed(file.take(0)))?)
+        }
         _ => return read_plain(&mut file, batch),
     };
     read_plain(&mut plain, batch).map_err(|stop| match stop {

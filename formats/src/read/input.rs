@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernspan_model::{Counts, PossibleTimes, Resource, Span, TimeSurvey, TraceId};
+use kernspan_model::{Counts, PossibleTimes, Resource, Span, TimeSurvey, TraceId, hex};
 use kernspan_probe::warn;
 use rustc_hash::FxHashSet;
 
@@ -294,7 +294,6 @@ impl Input {
     /// If these hex digits begin the id of a part of exactly one split trace: that trace's id. A
     /// few digits could as well begin another trace's id, so it takes at least 8.
     pub fn origin_of_part(&self, digits: &str) -> Option<String> {
-        let hex = |[high, low]: TraceId| format!("{high:016x}{low:016x}");
         let origins = &self.corrections.as_ref().filter(|_| digits.len() >= 8)?.split.origins;
         // Jaeger and Tempo show ids without their leading zeros.
         let whole = format!("{digits:0>32}");

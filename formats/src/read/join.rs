@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kernspan_model::keys::{PART_FORWARD_LINK, PART_PLACEHOLDER, PART_ROOT, TRACE_ORIGIN};
-use kernspan_model::{MADE_UP_SCOPE, Resource, Span, SpanKey, Text, TraceId};
+use kernspan_model::{MADE_UP_SCOPE, Resource, Span, SpanKey, Text, TraceId, from_hex};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -50,9 +50,8 @@ impl Scaffolding {
             _ if link.span == id => Some(Self::Copy(link.trace)),
             PART_FORWARD_LINK => Some(Self::ForwardLink((link.trace, link.span))),
             PART_ROOT => {
-                let origin =
-                    u128::from_str_radix(span.attribute(TRACE_ORIGIN)?.as_text()?, 16).ok()?;
-                (origin as u64 == low).then_some(Self::Root([(origin >> 64) as u64, low]))
+                let origin = from_hex(span.attribute(TRACE_ORIGIN)?.as_text()?)?;
+                (origin[1] == low).then_some(Self::Root(origin))
             }
             _ => None,
         }

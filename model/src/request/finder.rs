@@ -42,16 +42,8 @@ impl Record {
 }
 
 impl TreeNode for Record {
-    fn id(&self) -> u64 {
-        self.id
-    }
-
-    fn parent(&self) -> u64 {
-        self.parent
-    }
-
-    fn is_marker(&self) -> bool {
-        self.descendant.kind.is_marker()
+    fn place(&self) -> (u64, u64, SpanKind) {
+        (self.id, self.parent, self.descendant.kind)
     }
 }
 
@@ -243,7 +235,9 @@ impl RequestFinder {
         }
         let mut roots = roots.iter();
         // Device work that is this late has no request to go to.
-        records.retain(|it| roots.next() == Some(&None) && (!is_idle || it.is_marker()));
+        records.retain(|it| {
+            roots.next() == Some(&None) && (!is_idle || it.descendant.kind.is_marker())
+        });
         trace.roots = records.iter().filter(|record| record.is_root).count();
         trace.bytes = records.iter().map(Record::bytes).sum();
         !records.is_empty()

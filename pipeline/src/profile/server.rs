@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, Window};
 use kernspan_model::{Cause, Counts, Resource, Role, Sink, Span, Value, keys};
@@ -42,7 +42,7 @@ impl Client {
             let mut losses = counts.losses_since(&self.before);
             losses[Cause::Export] = 0;
             profiler.set_counts(&losses);
-            self.answer = serde_json::to_vec(&profiler.finish(shows_polls))?;
+            self.answer = serde_json::to_vec(&profiler.report(shows_polls))?;
             self.answer.push(b'\n');
         }
         self.answer.drain(..self.connection.stream.write(&self.answer)?);
@@ -83,7 +83,7 @@ impl Sink for ProfileSink {
         self.clients.retain_mut(|client| client.step(counts).unwrap_or_else(goes_on));
         // These asked before the pass that has just ended, so their earlier records have been read.
         for mut connection in self.arrivals.try_iter().take(MAX_CLIENTS - self.clients.len()) {
-            let since = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+            let since = kernspan_probe::clock::wall_ns();
             let _ = connection.stream.write(b"\n");
             let (profiler, before, answer) =
                 (Some(Profiler::new(Window::LIVE)), *counts, Vec::new());

@@ -13,7 +13,6 @@ use std::time::Duration;
 use kernspan_exporter::{Adapter, Endpoint, Setting, SettingsError, Signal};
 use kernspan_model::keys;
 use kernspan_probe::setting;
-
 use variables::Variables;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);

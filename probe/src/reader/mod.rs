@@ -16,6 +16,11 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub use decode::{Key, Leaf, Malformed, Record, Records, SpanStart, Subject};
+#[cfg(all(feature = "fuzzing", not(test)))]
+pub use fuzz_writer::FuzzWriter;
+pub use listener::Listener;
+
 use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
 use crate::linux::memory;
@@ -25,10 +30,6 @@ use crate::record::Words;
 use crate::resource::Source;
 use crate::segment::{CHUNK_BYTES, CHUNK_RECORDS, CLOSED, NAME_TABLE_WORDS, Segment, load};
 use crate::{FlushReport, Loss, MAX_TEXT, Seed, SpanContext, WIRE_VERSION};
-pub use decode::{Key, Leaf, Malformed, Record, Records, SpanStart, Subject};
-#[cfg(all(feature = "fuzzing", not(test)))]
-pub use fuzz_writer::FuzzWriter;
-pub use listener::Listener;
 
 /// How many chunks beyond those in use are kept faulted in, at most. A process that writes little
 /// gets fewer, since there may be thousands of them.

@@ -11,10 +11,11 @@ use std::ptr;
 use std::sync::atomic::Ordering::{self, Release};
 use std::sync::atomic::compiler_fence;
 
-use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Segment};
-use crate::{Seed, SpanContext, clock};
 use skipped::Skipped;
 use stack::{Frame, Stack};
+
+use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Segment};
+use crate::{Seed, SpanContext, clock};
 
 /// In [`Slot::epoch`]: the writer has no stack yet, or no longer.
 pub(crate) const UNBOUND: u64 = u64::MAX;

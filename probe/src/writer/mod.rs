@@ -11,15 +11,16 @@ mod thread;
 
 use std::num::NonZeroU32;
 
+pub use open::{OpenSpan, annotate_opened, close, open, untie};
+pub use slot::suppressed;
+use slot::{begin_with_writer, with_fast_writer, with_writer};
+
 pub use crate::record::Keyed;
 use crate::record::tag;
 use crate::thread_state::ThreadWriter;
 pub use crate::thread_state::stack::Kind;
 use crate::thread_state::stack::{Identity, Origin};
 use crate::{DeviceCall, DeviceWork, Field, Loss, Name, NameSite, SpanContext, Value, process};
-pub use open::{OpenSpan, annotate_opened, close, open, untie};
-pub use slot::suppressed;
-use slot::{begin_with_writer, with_fast_writer, with_writer};
 
 /// A span to begin.
 #[derive(Clone, Copy)]

@@ -18,16 +18,14 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_model::tree::TreeNode;
 use kernspan_model::{
     Departures, Release, Resource, Span, SpanKind, TailSampling, TraceId, Traced, Urgency,
 };
 use kernspan_probe::warn;
-use rustc_hash::{FxHashMap, FxHashSet};
-
 use pending::PendingTrace;
 use policy::Reason;
 pub use policy::SamplingPolicy;
+use rustc_hash::{FxHashMap, FxHashSet};
 use state::Ended;
 pub use state::TailSampler;
 use unfinished::Unfinished;
@@ -97,7 +95,7 @@ impl TailSampler {
     fn hold(&mut self, resource: &Arc<Resource>, span: &Span, release: Release<'_>) {
         let trace = span.context.trace;
         let Some(packed) = self.templates.pack(span, true) else {
-            return self.output.pass(resource, span, release);
+            return self.output.put(resource, span.clone(), release);
         };
         match packed.kind {
             SpanKind::Work => self.explainer.see_work(resource, span),
@@ -110,16 +108,19 @@ impl TailSampler {
             let open = self.open.remove(&trace);
             self.open_bytes -= open.as_ref().map_or(0, PendingTrace::bytes);
             let mut open = open.unwrap_or_else(|| {
-                PendingTrace::new(self.passes[0], self.decided.get(&trace).is_some())
+                PendingTrace::new(trace, self.passes[0], self.decided.get(&trace).is_some())
             });
             open.last_used = self.passes[0];
             self.open_bytes += open.bytes();
             self.current = Some((trace, open));
         }
         let Some((_, open)) = &mut self.current else { return };
-        if !packed.is_marker() && !packed.is_root && self.kept_markers.get(&span.parent).is_some() {
+        if !packed.kind.is_marker()
+            && !packed.is_root
+            && self.kept_markers.get(&span.parent).is_some()
+        {
             self.steps.settle(&packed, true);
-            return self.output.pass(resource, span, release);
+            return self.output.put(resource, span.clone(), release);
         }
         // Spans that may be late for a request are looked at together, after a while.
         let is_first_late = || open.is_after_decision && !open.expects_late_check;
@@ -180,8 +181,8 @@ impl TailSampler {
         order.sort_by_cached_key(|(_, root, end)| (!self.steps.has_members(*root), *end));
         for (trace, ..) in order {
             self.with_open(trace, |sampler, open| {
-                sampler.decide_in((trace, open), &by_trace[&trace], unfinished, release);
-                open.rests_until = sampler.passes[0] + REST_PER_SPAN * open.spans.len() as u32;
+                sampler.decide_in(open, &by_trace[&trace], unfinished, release);
+                open.rests_until = sampler.passes[0] + REST_PER_SPAN * open.rest.spans.len() as u32;
             });
         }
     }
@@ -189,13 +190,13 @@ impl TailSampler {
     /// `due` has the [`Ended::span`]s that have waited long enough.
     fn decide_in(
         &mut self,
-        (trace, open): (TraceId, &mut PendingTrace),
+        open: &mut PendingTrace,
         due: &FxHashSet<u64>,
         unfinished: Option<&Unfinished<'_>>,
         release: Release<'_>,
     ) {
         open.expects_late_check &= !due.contains(&0);
-        for mut request in open.take_requests(trace, due, unfinished) {
+        for mut request in open.take_requests(due, unfinished) {
             let decision = self.decide(&request);
             if decision.reason.is_none() {
                 self.decide_outliving(&mut request, release);
@@ -207,7 +208,7 @@ impl TailSampler {
                 _ => self.finish(request, decision, release),
             }
         }
-        self.settle_late((trace, open), due, unfinished, release);
+        self.settle_late(open, due, unfinished, release);
     }
 
     fn finish_steps(&mut self, release: Release<'_>) {
@@ -233,10 +234,9 @@ impl TailSampler {
             self.with_open(trace, |sampler, open| {
                 if open.has_roots() || unfinished.is_some() {
                     let due = open.tops().collect();
-                    sampler.decide_in((trace, open), &due, unfinished, release);
+                    sampler.decide_in(open, &due, unfinished, release);
                 }
-                open.spans.iter().for_each(|packed| sampler.steps.settle(packed, false));
-                fold::early(trace, open, &sampler.templates, &mut sampler.output, release);
+                sampler.fold_early(open, release);
                 open.since = now;
             });
         }

@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use kernspan_model::tree::{TreeNode, nearest, parents};
-use kernspan_model::{PackedSpan, Release, SpanKind, TraceId};
+use kernspan_model::tree::{nearest, parents};
+use kernspan_model::{PackedSpan, Release, SpanKind};
 use rustc_hash::FxHashSet;
 
-use super::fold;
 use super::pending::{PendingRequest, PendingTrace};
 use super::policy::Decision;
 use super::state::{Decided, Ended, Extent, TailSampler};
@@ -17,7 +16,7 @@ impl TailSampler {
     /// Takes out of an ordinary request the work that ended after it, and is to be kept.
     pub(super) fn decide_outliving(&mut self, request: &mut PendingRequest, release: Release<'_>) {
         let (root, end) = (request.root().id, request.root().end);
-        let outlives = |span: &PackedSpan| span.is_marker() && span.end > end;
+        let outlives = |span: &PackedSpan| span.kind.is_marker() && span.end > end;
         if !request.spans.iter().any(outlives) {
             return;
         }
@@ -52,27 +51,30 @@ impl TailSampler {
     /// device records.
     pub(super) fn settle_late(
         &mut self,
-        (trace, open): (TraceId, &mut PendingTrace),
+        open: &mut PendingTrace,
         due: &FxHashSet<u64>,
         unfinished: Option<&Unfinished<'_>>,
         release: Release<'_>,
     ) {
+        let trace = open.rest.trace;
         open.is_after_decision = self.decided.get(&trace).is_some();
-        if open.spans.is_empty() && open.needed.is_empty() {
+        if open.is_spent() {
             return;
         }
         let decided = self.decided.get(&trace).cloned();
         // Otherwise a missing parent may belong to a request that is still open.
-        let may_judge = unfinished.is_some() && (decided.is_some() || !open.is_partly_folded);
+        let may_judge = unfinished.is_some() && (decided.is_some() || !open.rest.is_partly_folded);
         let whole = decided.as_ref().filter(|decided| decided.extent == Extent::Whole);
         let is_open = |id| unfinished.is_some_and(|it| it.has_span(id));
-        let is_work = |top: &PackedSpan| may_judge && top.is_marker() && !top.is_root;
-        let tops = nearest(&parents(&open.spans), |_| false);
+        let is_work = |top: &PackedSpan| may_judge && top.kind.is_marker() && !top.is_root;
+        let tops = nearest(&parents(&open.rest.spans), |_| false);
         let mut is_late = Vec::with_capacity(tops.len());
-        for (span, top) in open.spans.iter().zip(&tops).map(|(it, top)| (it, &open.spans[*top])) {
+        for (span, top) in
+            open.rest.spans.iter().zip(&tops).map(|(it, top)| (it, &open.rest.spans[*top]))
+        {
             let follows = |whole: &Decided| {
                 span.kind == SpanKind::StandIn
-                    || Arc::ptr_eq(&open.resources[span.resource as usize], &whole.resource)
+                    || Arc::ptr_eq(&open.rest.resources[span.resource as usize], &whole.resource)
             };
             is_late.push(if top.is_root || is_open(top.parent) {
                 false
@@ -90,9 +92,10 @@ impl TailSampler {
                 due.contains(&top.id)
             });
         }
-        let mut late = open.take(trace, &is_late);
+        let mut is_late = is_late.into_iter();
+        let mut late = open.take(|| is_late.next() == Some(true));
         if whole.is_some() && !unfinished.is_some_and(|it| it.has_trace(trace)) {
-            open.needed.clear();
+            open.rest.needed.clear();
         }
         late.is_partly_folded |= decided.as_ref().is_some_and(|decided| decided.is_partly_folded);
 
@@ -113,16 +116,17 @@ impl TailSampler {
                     decided.as_ref().filter(moves).map_or(parent, |request| request.root);
                 self.finish_outliving(work, decision, release);
             } else if is_parent_kept && whole.is_none_or(|whole| !whole.is_kept) {
-                self.finish_outliving_as(work, true, release);
+                self.remember_markers(&work);
+                self.fold(&work, None, true, release);
             } else if decided.as_ref().is_some_and(|it| it.extent != Extent::OneOfSeveral) {
                 late.take_back(work);
             } else {
-                self.finish_outliving_as(work, false, release);
+                // Its request's root is not known, so its own parent stays as it is.
+                self.fold(&work, None, false, release);
             }
         }
         if let Some(Decided { root, is_kept, .. }) = decided {
-            late.spans.iter().for_each(|span| self.steps.settle(span, is_kept));
-            fold::finish_late(late, root, is_kept, &self.templates, &mut self.output, release);
+            self.fold_late(&late, root, is_kept, release);
         }
     }
 
@@ -134,14 +138,5 @@ impl TailSampler {
     ) {
         work.spans[work.root].is_root = true;
         self.export(work, decision, release);
-    }
-
-    /// For ordinary work whose request's root is not known. Its own parent stays as it is.
-    fn finish_outliving_as(&mut self, work: PendingRequest, is_kept: bool, release: Release<'_>) {
-        if is_kept {
-            self.remember_markers(&work);
-        }
-        work.spans.iter().for_each(|span| self.steps.settle(span, is_kept));
-        fold::finish_in_place(work, is_kept, &self.templates, &mut self.output, release);
     }
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_model::{Departures, Release};
-use kernspan_model::{Resource, Span};
+use kernspan_model::{Departures, Release, Resource, Span};
 
 const BATCH_SPANS: usize = 256;
 
@@ -32,11 +31,6 @@ impl Output {
             release(resource, batch);
             batch.clear();
         }
-    }
-
-    /// For a span that is not held at all.
-    pub fn pass(&mut self, resource: &Arc<Resource>, span: &Span, release: Release<'_>) {
-        self.put(resource, span.clone(), release);
     }
 
     pub fn flush(&mut self, release: Release<'_>) {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernspan_model::tree::{TreeNode, parents, request_roots};
-use kernspan_model::{PackedSpan, Payload, Resource, Span, SpanKind, SpanTemplates, TraceId};
+use kernspan_model::tree::{parents, request_roots};
+use kernspan_model::{PackedSpan, Resource, Span, SpanKind, SpanTemplates, TraceId};
 use rustc_hash::FxHashSet;
 
 use super::unfinished::Unfinished;
@@ -14,11 +14,8 @@ const OVERHEAD_BYTES: usize = 2 * size_of::<PendingTrace>() + 128;
 
 /// The spans of one trace that wait for a decision.
 pub(super) struct PendingTrace {
-    pub spans: Vec<PackedSpan>,
-    pub resources: Vec<Arc<Resource>>,
-    /// Spans that have not come, and have children that were exported.
-    pub needed: FxHashSet<u64>,
-    pub is_partly_folded: bool,
+    /// What has not been taken out as a request. It has no root.
+    pub rest: PendingRequest,
     /// When it was begun, last folded early, or last had a request decided.
     pub since: Instant,
     pub last_used: Instant,
@@ -33,13 +30,9 @@ pub(super) struct PendingTrace {
 }
 
 impl PendingTrace {
-    pub fn new(now: Instant, is_after_decision: bool) -> Self {
-        let (spans, resources, needed) = Default::default();
+    pub fn new(trace: TraceId, now: Instant, is_after_decision: bool) -> Self {
         Self {
-            spans,
-            resources,
-            needed,
-            is_partly_folded: false,
+            rest: PendingRequest { trace, ..PendingRequest::default() },
             since: now,
             last_used: now,
             rests_until: now,
@@ -53,32 +46,32 @@ impl PendingTrace {
     #[inline]
     pub fn bytes(&self) -> usize {
         OVERHEAD_BYTES
-            + self.spans.capacity() * size_of::<PackedSpan>()
+            + self.rest.spans.capacity() * size_of::<PackedSpan>()
             + self.heap_bytes
-            + 16 * self.needed.len()
+            + 16 * self.rest.needed.len()
     }
 
     #[inline]
     pub fn push(&mut self, resource: &Arc<Resource>, mut span: PackedSpan) {
-        let known = self.resources.iter().rposition(|known| Arc::ptr_eq(known, resource));
+        let known = self.rest.resources.iter().rposition(|known| Arc::ptr_eq(known, resource));
         span.resource = known.unwrap_or_else(|| {
-            self.resources.push(Arc::clone(resource));
-            self.resources.len() - 1
+            self.rest.resources.push(Arc::clone(resource));
+            self.rest.resources.len() - 1
         }) as u32;
-        if self.spans.len() == self.spans.capacity() && self.spans.len() >= 1 << 14 {
+        if self.rest.spans.len() == self.rest.spans.capacity() && self.rest.spans.len() >= 1 << 14 {
             // Doubling would take a large request far past the cap at one stroke.
-            self.spans.reserve_exact(self.spans.len() / 8);
+            self.rest.spans.reserve_exact(self.rest.spans.len() / 8);
         }
         self.heap_bytes += span.heap_bytes();
         self.roots += usize::from(span.is_root);
-        self.spans.push(span);
+        self.rest.spans.push(span);
     }
 
-    pub fn replace_spans(&mut self, mut spans: Vec<PackedSpan>) {
-        spans.shrink_to_fit();
-        self.heap_bytes = spans.iter().map(PackedSpan::heap_bytes).sum();
-        self.roots = spans.iter().filter(|span| span.is_root).count();
-        self.spans = spans;
+    /// Must follow each change to the spans but [`push`](Self::push).
+    pub fn recount(&mut self) {
+        self.rest.spans.shrink_to_fit();
+        self.heap_bytes = self.rest.spans.iter().map(PackedSpan::heap_bytes).sum();
+        self.roots = self.rest.spans.iter().filter(|span| span.is_root).count();
     }
 
     pub fn has_roots(&self) -> bool {
@@ -87,38 +80,23 @@ impl PendingTrace {
 
     /// The ids of its roots, and of the markers that may be the outermost of late work.
     pub fn tops(&self) -> impl Iterator<Item = u64> {
-        let parents = parents(&self.spans).into_iter().enumerate().zip(&self.spans);
+        let parents = parents(&self.rest.spans).into_iter().enumerate().zip(&self.rest.spans);
         let tops =
-            parents.filter(|((at, parent), it)| it.is_root || at == parent && it.is_marker());
+            parents.filter(|((at, parent), it)| it.is_root || at == parent && it.kind.is_marker());
         tops.map(|(_, top)| top.id)
     }
 
     pub fn has_only_stand_ins(&self) -> bool {
-        !self.spans.is_empty() && self.spans.iter().all(|span| span.kind == SpanKind::StandIn)
+        !self.rest.spans.is_empty()
+            && self.rest.spans.iter().all(|span| span.kind == SpanKind::StandIn)
     }
 
     pub fn has_only_sums(&self) -> bool {
-        self.spans.iter().all(|span| span.kind == SpanKind::Folded)
+        self.rest.spans.iter().all(|span| span.kind == SpanKind::Folded)
     }
 
     pub fn is_spent(&self) -> bool {
-        self.spans.is_empty() && self.needed.is_empty()
-    }
-
-    fn request(&mut self, trace: TraceId, spans: Vec<PackedSpan>) -> PendingRequest {
-        let needed = if self.needed.is_empty() {
-            Default::default()
-        } else {
-            spans.iter().filter_map(|span| self.needed.take(&span.id)).collect()
-        };
-        PendingRequest {
-            trace,
-            spans,
-            root: 0,
-            resources: self.resources.clone(),
-            needed,
-            is_partly_folded: self.is_partly_folded,
-        }
+        self.rest.spans.is_empty() && self.rest.needed.is_empty()
     }
 
     /// Takes out the requests of those `roots` that lie under no other span here.
@@ -127,31 +105,25 @@ impl PendingTrace {
     /// those are known to be `unfinished`.
     pub fn take_requests(
         &mut self,
-        trace: TraceId,
         roots: &FxHashSet<u64>,
         unfinished: Option<&Unfinished<'_>>,
     ) -> Vec<PendingRequest> {
         let is_due = |span: &PackedSpan| span.is_root && roots.contains(&span.id);
-        let unfinished = unfinished.filter(|it| it.has_trace(trace));
-        let is_all_of_it = self.roots == 1 && self.resources.len() == 1 && unfinished.is_none();
+        let unfinished = unfinished.filter(|it| it.has_trace(self.rest.trace));
+        let is_all_of_it =
+            self.roots == 1 && self.rest.resources.len() == 1 && unfinished.is_none();
         let requests = if is_all_of_it
-            && let Some(root) = self.spans.iter().rposition(|it| is_due(it) && it.parent == 0)
+            && let Some(root) = self.rest.spans.iter().rposition(|it| is_due(it) && it.parent == 0)
         {
-            let spans = std::mem::take(&mut self.spans);
-            self.replace_spans(Vec::new());
-            vec![PendingRequest { root, ..self.request(trace, spans) }]
+            vec![PendingRequest { root, ..self.take(|| true) }]
         } else if self.roots > 0 {
             let adopts = |root: &PackedSpan, orphan: &PackedSpan| {
                 !orphan.is_root
                     && orphan.resource == root.resource
                     && !unfinished.is_some_and(|it| it.has_span(orphan.parent))
             };
-            let places = request_roots(&self.spans, is_due, adopts);
-            let spans = std::mem::take(&mut self.spans);
-            let mut rest = self.request(trace, spans);
-            let requests = rest.split_off(&places);
-            self.needed.extend(rest.needed);
-            self.replace_spans(rest.spans);
+            let requests = self.rest.split_off(&request_roots(&self.rest.spans, is_due, adopts));
+            self.recount();
             requests
         } else {
             Vec::new()
@@ -162,17 +134,22 @@ impl PendingTrace {
         requests
     }
 
-    /// Takes out the spans for which `chosen` is true. The result has no root.
-    pub fn take(&mut self, trace: TraceId, chosen: &[bool]) -> PendingRequest {
-        let mut chosen = chosen.iter();
-        let taken = self.spans.extract_if(.., |_| chosen.next() == Some(&true)).collect();
-        let (taken, rest) = (self.request(trace, taken), std::mem::take(&mut self.spans));
-        self.replace_spans(rest);
+    /// Takes out the spans for which `is_chosen` holds, which is asked of each in turn. The result
+    /// has no root.
+    pub fn take(&mut self, mut is_chosen: impl FnMut() -> bool) -> PendingRequest {
+        let (mut taken, rest) = (self.rest.empty_like(), &mut self.rest);
+        taken.spans = std::mem::take(&mut rest.spans);
+        rest.spans = taken.spans.extract_if(.., |_| !is_chosen()).collect();
+        if !rest.needed.is_empty() {
+            taken.needed.extend(taken.spans.iter().filter_map(|span| rest.needed.take(&span.id)));
+        }
+        self.recount();
         taken
     }
 }
 
 /// Our outermost span, and all beneath it.
+#[derive(Default)]
 pub(super) struct PendingRequest {
     pub trace: TraceId,
     /// In the order in which they came.
@@ -190,17 +167,16 @@ impl PendingRequest {
         &self.spans[self.root]
     }
 
+    fn empty_like(&self) -> Self {
+        let (spans, needed) = Default::default();
+        Self { spans, needed, root: 0, resources: self.resources.clone(), ..*self }
+    }
+
     /// Takes out each span for which `roots` has the index of a root, into that root's request.
     /// [`root`](Self::root) is stale afterwards.
     pub fn split_off(&mut self, roots: &[Option<usize>]) -> Vec<Self> {
         let indices: Vec<_> = (0..roots.len()).filter(|at| roots[*at] == Some(*at)).collect();
-        let part = |_| Self {
-            spans: Vec::new(),
-            resources: self.resources.clone(),
-            needed: FxHashSet::default(),
-            ..*self
-        };
-        let mut parts: Vec<_> = indices.iter().map(part).collect();
+        let mut parts: Vec<_> = indices.iter().map(|_| self.empty_like()).collect();
         if parts.is_empty() {
             return parts;
         }
@@ -226,10 +202,6 @@ impl PendingRequest {
     pub fn take_back(&mut self, part: Self) {
         self.spans.extend(part.spans);
         self.needed.extend(part.needed);
-    }
-
-    pub fn replace_root(&mut self, root: Span) {
-        self.spans[self.root].payload = Payload::Whole(Box::new(root));
     }
 
     pub fn resource_of(&self, span: &PackedSpan) -> &Arc<Resource> {

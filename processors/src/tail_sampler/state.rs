@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::OnlineExplainer;
-use kernspan_model::Release;
-use kernspan_model::tree::TreeNode;
 use kernspan_model::{
-    BoundedMap, PackedSpan, Resource, SpanKind, SpanTemplates, TraceId, Value, keys, set_attribute,
+    BoundedMap, PackedSpan, Payload, Release, Resource, SpanKind, SpanTemplates, TraceId, Value,
+    keys, set_attribute,
 };
 use rustc_hash::FxHashMap;
 
-use super::fold;
 use super::output::Output;
 use super::pending::{PendingRequest, PendingTrace};
 use super::policy::{Decider, Decision, Reason, SamplingPolicy};
@@ -154,13 +152,12 @@ impl TailSampler {
             self.remember_markers(&request);
         }
         self.steps.forget(&request);
-        request.spans.iter().for_each(|span| self.steps.settle(span, is_kept));
-        request.replace_root(root);
-        fold::finish(request, is_kept, &self.templates, &mut self.output, release);
+        request.spans[request.root].payload = Payload::Whole(Box::new(root));
+        self.fold(&request, Some(request.root().id), is_kept, release);
     }
 
     pub(super) fn remember_markers(&mut self, kept: &PendingRequest) {
-        for marker in kept.spans.iter().filter(|span| span.is_marker()) {
+        for marker in kept.spans.iter().filter(|span| span.kind.is_marker()) {
             self.kept_markers.insert(marker.id, ());
         }
     }

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rustc_hash::FxHashMap;
-
 use kernspan_model::PackedSpan;
+use rustc_hash::FxHashMap;
 
 use super::pending::PendingRequest;
 use super::policy::Decision;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_model::{BoundedMap, Resource, Span, TraceId};
+use parts::{Parts, Shared};
 use rustc_hash::FxHashMap;
+use weight::weight;
 
 use crate::processor::{Origin, SpanProcessor};
-use parts::{Parts, Shared};
-use weight::weight;
 
 /// How many sent spans of large traces are remembered at least. It just fills a hash table.
 pub(crate) const SENT_SPANS: usize = 57_000;
@@ -73,7 +73,7 @@ impl<N: SpanProcessor> TraceSplitter<N> {
             next,
             shared: spans.map(|spans| Shared::new(spans, sent_spans)),
             current: None,
-            small: BoundedMap::new(usize::MAX),
+            small: BoundedMap::default(),
             generation: 1,
             generation_spans: 0,
             large: FxHashMap::default(),

@@ -31,7 +31,7 @@ fn the_occurrence_that_took_the_time_is_named_with_the_fields_and_events_that_di
     let trace = (0..30).map(|number| request(number, number == 2)).collect::<Vec<_>>().remove(2);
     let found = it.explain(&trace);
     assert_eq!(summary(&found), "kernel gemm 90.0");
-    assert!(found.causes[0].evidence().ends_with("; mostly in the 4th decode"), "{found:?}");
+    assert!(found.causes[0].evidence.ends_with("; mostly in the 4th decode"), "{found:?}");
     let expected = [
         "cache = miss, typically hit",
         "tokens = 903 in decode, typically 3",
@@ -48,7 +48,7 @@ fn no_occurrence_is_named_when_all_are_slower() {
         |us| it.root("request", |it| (0..8).for_each(|_| _ = it.op("decode", |it| it.now += us)));
     (0..10).for_each(|_| _ = request(100));
     let trace = request(500);
-    assert_eq!(it.explain(&trace).causes[0].occurrence, None);
+    assert!(!it.explain(&trace).causes[0].evidence.contains("mostly in"));
 }
 
 #[test]

@@ -230,7 +230,7 @@ fn a_member_is_followed_into_its_steps_and_its_waits_for_them() {
         found.each_ref().map(summary),
         ["queue queue 5.0", "queue between steps 5.0", "kernel gemm 5.0"]
     );
-    assert!(found[1].causes[0].evidence().contains("the device ran attention of prefill"));
+    assert!(found[1].causes[0].evidence.contains("the device ran attention of prefill"));
 }
 
 /// Leaves of all but the `kept` traces what `--keep slow` does.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_model::request::SizeFields;
-use kernspan_model::{Resource, Span};
-use kernspan_model::{TailSampling, Urgency};
+use kernspan_model::{Resource, Span, TailSampling, Urgency};
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
 use crate::explain::{Fault, run, summary};

@@ -4,8 +4,9 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use kernspan_probe::{CallRole, DeviceApi, DeviceCall, DeviceWork, KernelShape, Name};
-use kernspan_probe::{clock, os, process, writer};
+use kernspan_probe::{
+    CallRole, DeviceApi, DeviceCall, DeviceWork, KernelShape, Name, clock, os, process, writer,
+};
 
 use crate::subjects::{self, SPANS_PER_REQUEST};
 

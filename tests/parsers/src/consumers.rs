@@ -75,7 +75,7 @@ fn report(batches: &[Batch], counts: &Counts) {
         events.add(resource, spans.iter().map(|span| &**span));
     }
     profiler.set_counts(counts);
-    let (report, events) = (profiler.finish(true), events.finish());
+    let (report, events) = (profiler.report(true), events.finish());
     assert_is_text(&format!("{}{events}{events:40}", report.render(&style(batches))));
     serde_json::to_string(&(report, events)).unwrap();
 }

@@ -7,7 +7,9 @@ mod operations;
 mod waits;
 mod walk;
 
+use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
+use walk::{Launched, Walk};
 
 use super::activity::Place;
 use super::breakdown::{Breakdown, Timeline};
@@ -15,8 +17,6 @@ use super::causes::key_of;
 use super::node::{Node, Part};
 use super::others::{Others, Owners};
 use super::tree::{Item, Tree};
-use operations::{launches_without_work, operations};
-use walk::{Launched, Walk};
 
 /// `nodes` holds all beneath `root`, and `work` all device work of that time. Both may hold more.
 pub(super) fn follow<'a>(

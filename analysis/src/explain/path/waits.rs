@@ -1,5 +1,7 @@
 //! The steps of the walk: over a stretch of the host's time, and over whatever it waited for.
 
+use kernspan_model::intervals::overlap;
+
 use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
 use super::walk::Walk;
 use crate::explain::activity::Key;
@@ -9,7 +11,6 @@ use crate::explain::causes::unaccounted::{START_LATENCY, UNKNOWN};
 use crate::explain::node::{ANY_DEVICE, Work};
 use crate::explain::others::{Lane, Piece, covered};
 use crate::explain::tree::{Between, Stretch};
-use kernspan_model::intervals::overlap;
 
 /// Work that starts so soon after that of another stream is taken to have waited for it.
 const HANDOVER_NS: u64 = 200_000;

@@ -8,13 +8,13 @@ mod layout;
 pub(super) mod registry;
 mod scratch;
 
+use element::{Class, Element};
 use kernspan_cuda_sys::nvtx_payload::Data;
 use kernspan_probe::{Field, Loss, MAX_TEXT, Name, NameSite, Value, writer};
-
-use crate::common::list;
-use element::{Class, Element};
 use layout::{Count, Entry, Layout, MAX_ENTRIES, Storage};
 use scratch::Scratch;
+
+use crate::common::list;
 
 const KEY: &str = "nvtx.payload";
 /// For one call. They lie on its stack.

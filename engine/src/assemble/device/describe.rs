@@ -1,13 +1,12 @@
 //! The names and attributes of device spans.
 
+use kernspan_model::keys::{API_SCOPE, GPU_SCOPE};
+use kernspan_model::{Span, Text, Value, intern, keys};
 use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
 use crate::names::Names;
-use kernspan_model::intern;
-use kernspan_model::keys::{API_SCOPE, GPU_SCOPE};
-use kernspan_model::{Span, Text, Value, keys};
 
 #[derive(Default)]
 pub(super) struct Label {

@@ -10,7 +10,12 @@ mod launches;
 mod spins;
 mod unmarked;
 
+use describe::{Describer, Label};
+use kernspan_model::{Anomaly, Cause, Counts, Parentage, Span, Text, Value, keys};
 use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
+use launches::{Launches, Origin};
+use spins::{Call, Spins};
+use unmarked::UnmarkedRoots;
 
 use super::history::Owner;
 use super::partial::Output;
@@ -18,12 +23,6 @@ use super::thread::Threads;
 use super::{MAX_WAITING, parentage};
 use crate::names::Names;
 use crate::timeline::Timeline;
-use describe::{Describer, Label};
-use kernspan_model::Anomaly;
-use kernspan_model::{Cause, Counts, Parentage, Span, Text, Value, keys};
-use launches::{Launches, Origin};
-use spins::{Call, Spins};
-use unmarked::UnmarkedRoots;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// A device clock that is further off than this is taken to be broken.
@@ -100,7 +99,7 @@ impl DeviceJoin {
             calls: Vec::new(),
             last_call: None,
             spins: Spins::default(),
-            launches: Launches::default(),
+            launches: Launches::new(launches::GENERATION),
             describer: Describer::default(),
             unmarked: UnmarkedRoots::default(),
         }
@@ -181,7 +180,9 @@ impl DeviceJoin {
         work.retain_mut(|PendingWork { work, label, arrived_ns }| {
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
-                None if work.api.info().joins_by_correlation => self.launches.get(work.correlation),
+                None if work.api.info().joins_by_correlation => {
+                    self.launches.get(&work.correlation).copied()
+                }
                 None => Some(Origin { owner: Owner::Unknown, ns: work.start_ns }),
             };
             if origin.is_none()

@@ -1,10 +1,10 @@
 //! Merges a spin-wait, which is a thread's consecutive polls of a device, into one span.
 
+use kernspan_model::Text;
 use kernspan_probe::{CallRole, DeviceCall};
 
 use super::SECOND_NS;
 use super::launches::Origin;
-use kernspan_model::Text;
 
 /// A probe holds the newest polls of a spin back for less than this.
 const IDLE_TIMEOUT_NS: u64 = 10 * DeviceCall::MAX_POLL_GAP_NS;

@@ -1,13 +1,13 @@
 //! Root spans for device work that was launched outside any marker. There is one for each second,
 //! so that each kernel does not become a trace of its own.
 
+use kernspan_model::Span;
+use kernspan_model::keys::GPU_SCOPE;
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
 use super::{Ids, SECOND_NS, View};
 use crate::assemble::partial::{Output, Partial};
-use kernspan_model::Span;
-use kernspan_model::keys::GPU_SCOPE;
 
 struct Root {
     partial: Partial,

@@ -10,7 +10,9 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, BufReader, Read};
 
+use answer::Answer;
 use kernspan_model::{Span, Text};
+use model::{JsonResource, JsonScope, JsonSpan};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
@@ -18,8 +20,6 @@ use serde_json::error::Category;
 use super::batch::{Batch, Names};
 use super::error::Stop;
 use super::limits::{MAX_JSON_BYTES, TOO_DEEP};
-use answer::Answer;
-use model::{JsonResource, JsonScope, JsonSpan};
 
 pub(super) fn read(input: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
     let (unsettled, spans_before) = (Cell::new(0), batch.count());

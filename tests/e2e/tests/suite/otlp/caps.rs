@@ -55,8 +55,8 @@ fn a_huge_trace_goes_on_in_linked_traces_and_stays_whole_in_the_file() {
             spans.len() <= 5_000 && spans.iter().map(Span::encoded_len).sum::<usize>() < 5_000_000
         );
         assert!(spans.iter().any(|span| span.name == "request"));
-        let signpost = spans.iter().find(|span| span.name == "continued in the linked trace");
-        (next, visited) = (signpost.map(|span| span.links[0].trace_id.clone()), visited + 1);
+        let forward_link = spans.iter().find(|span| span.name == "continued in the linked trace");
+        (next, visited) = (forward_link.map(|span| span.links[0].trace_id.clone()), visited + 1);
     }
     assert!(visited == traces.len() && (5..10).contains(&visited), "{visited}");
 }

@@ -3,6 +3,7 @@
 mod adapter;
 mod caps;
 mod collector;
+mod compressed;
 mod delivery;
 mod files;
 mod malformed;
