@@ -14,7 +14,7 @@ use crate::{Failure, terminal};
 
 /// Say why a request was slow
 ///
-/// It sets the request against the typical one of its name, and splits the extra time along the
+/// It compares the request with the typical one of its kind, and splits the extra time along the
 /// critical path.
 #[derive(clap::Args)]
 #[command(override_usage = "kernspan explain [OPTIONS] <FILE>... [TRACE_ID]")]
