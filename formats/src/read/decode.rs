@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernspan_model::{Resource, Span};
 
 use super::batch::Batch;
-use super::error::Stop;
+use super::error::{EMPTY_ANSWER, Stop};
 use super::sniff::{self, Layout};
 use super::{json, protobuf};
 use crate::compression::Compression;
@@ -22,6 +22,7 @@ pub fn read_request(
     batch.flush();
     outcome.map_err(|stop| match stop {
         Stop::CutShort => "the request is cut short".to_owned(),
+        Stop::EmptyAnswer => EMPTY_ANSWER.to_owned(),
         Stop::Partial(why) | Stop::Invalid(why) => why,
     })
 }

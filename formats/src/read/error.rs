@@ -33,16 +33,13 @@ pub(super) enum Stop {
     CutShort,
     /// It is a backend's answer which says that spans are missing, with this reason.
     Partial(String),
+    /// It is a backend's answer that is well formed and has no spans.
+    EmptyAnswer,
     /// The place and the cause.
     Invalid(String),
 }
 
-impl Stop {
-    /// For a backend's answer that is well formed and has no spans.
-    pub fn empty_answer() -> Self {
-        Self::Invalid("it is an answer of Tempo or Jaeger that found no trace".into())
-    }
-}
+pub(super) const EMPTY_ANSWER: &str = "an answer of Tempo or Jaeger that found no trace";
 
 impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {

@@ -8,7 +8,7 @@ use kernspan_model::{Counts, Resource, Span};
 
 use super::batch::Batch;
 use super::decode;
-use super::error::{ReadError, Stop};
+use super::error::{EMPTY_ANSWER, ReadError, Stop};
 use super::source::Source;
 use crate::file_name::{rotated_part, uncompressed_name};
 
@@ -21,12 +21,16 @@ pub struct Contents {
     pub is_cut_short: bool,
     /// If it is a backend's answer which says that spans are missing: the reason that it gives.
     pub partial: Option<String>,
+    /// Whether it is the answer to a search that found nothing.
+    pub is_empty_answer: bool,
 }
 
 /// A trace file, with the part that was rotated out of it if that lies beside it.
 pub struct TraceFile {
     pub(super) rotated: Option<Source>,
     pub(super) main: Source,
+    /// If so, an answer with no spans is no error.
+    pub(super) is_one_of_several: bool,
 }
 
 impl TraceFile {
@@ -42,7 +46,8 @@ impl TraceFile {
         // It is the file behind a link that is rotated.
         let target = path.is_symlink().then(|| path.canonicalize().ok()).flatten();
         let earlier = rotated_part(target.as_deref().unwrap_or(path));
-        Ok(Self { rotated: earlier.is_file().then(|| open(&earlier)).transpose()?, main })
+        let rotated = earlier.is_file().then(|| open(&earlier)).transpose()?;
+        Ok(Self { rotated, main, is_one_of_several: false })
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = &Source> {
@@ -65,12 +70,20 @@ impl TraceFile {
         let position = Cell::new(0);
         let mut export = |resource: &_, spans: &mut [_]| export(resource, spans, position.get());
         let (mut batch, mut contents) = (Batch::new(&mut export), Contents::default());
+        let may_be_empty = self.is_one_of_several;
         for source in self.sources_mut() {
             let outcome = source.read(&position, |bytes| decode::read_file(bytes, &mut batch));
             batch.flush();
             match outcome.map_err(|why| ReadError::new(&source.path, why))? {
                 Ok(()) => continue,
                 Err(Stop::Invalid(why)) => return Err(ReadError::new(&source.path, why)),
+                Err(Stop::EmptyAnswer) if may_be_empty => {
+                    contents.is_empty_answer = true;
+                    continue;
+                }
+                Err(Stop::EmptyAnswer) => {
+                    return Err(ReadError::new(&source.path, format_args!("it is {EMPTY_ANSWER}")));
+                }
                 Err(Stop::CutShort) => contents.is_cut_short = true,
                 Err(Stop::Partial(why)) => contents.partial = Some(why),
             }

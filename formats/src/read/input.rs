@@ -12,7 +12,7 @@ use kernspan_probe::warn;
 use rustc_hash::FxHashSet;
 
 use super::duplicates::{BLOCK_LEN, Duplicates, Scan};
-use super::error::ReadError;
+use super::error::{EMPTY_ANSWER, ReadError};
 use super::file::{Contents, TraceFile};
 use super::fingerprint::Equality;
 use super::join::{self, Joiner, SplitTraces};
@@ -80,7 +80,8 @@ impl Input {
     ) -> Result<Self, ReadError> {
         let (mut files, mut named) = (Vec::new(), FxHashSet::default());
         for path in paths {
-            let mut file = TraceFile::open(path)?;
+            let mut file =
+                TraceFile { is_one_of_several: paths.len() > 1, ..TraceFile::open(path)? };
             if files.len() >= MAX_OPEN_FILES {
                 file.sources_mut().for_each(|source| source.close());
             }
@@ -251,6 +252,7 @@ impl Input {
             if contents.is_cut_short {
                 all.push(format!("{name} is cut short; the spans that are whole were read"));
             }
+            all.extend(contents.is_empty_answer.then(|| format!("{name} is {EMPTY_ANSWER}")));
             all.extend(contents.partial.iter().map(|why| format!("{name} is incomplete: {why}")));
         }
         let origins = FxHashSet::from_iter(tally.parts.iter().map(|part| self.origin(*part)));

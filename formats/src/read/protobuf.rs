@@ -62,7 +62,7 @@ pub(super) fn read_bare(input: impl Read, batch: &mut Batch<'_>) -> Result<(), S
     input.end()?;
     match is_partial {
         true => Err(Stop::Partial(format!("the server said \"{reason:.200}\""))),
-        false if is_v2 && batch.count() == spans_before => Err(Stop::empty_answer()),
+        false if is_v2 && batch.count() == spans_before => Err(Stop::EmptyAnswer),
         false => Ok(()),
     }
 }

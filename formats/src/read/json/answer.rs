@@ -50,7 +50,7 @@ impl Answer {
             }
             _ if has_spans || self.has_otlp && !self.has_envelope => Ok(()),
             Some(why) => invalid(&format!("it is an error answer, and no trace: {why}")),
-            None if self.has_envelope => Err(Stop::empty_answer()),
+            None if self.has_envelope => Err(Stop::EmptyAnswer),
             None if self.has_search_results => invalid(
                 "it is the answer to a search in Tempo; fetch each trace from /api/v2/traces/ID",
             ),

@@ -88,6 +88,10 @@ fn several_files_that_overlap_are_read_as_one() {
     let diff = |b| kernspan(folder, &["diff", "--json", "in.jsonl", b]).succeeded().stdout.clone();
     assert_eq!(diff("retried"), diff("in.jsonl"));
 
+    fs::write(folder.join("none.json"), r#"{"data":[],"errors":null}"#).unwrap();
+    assert_eq!(findings(folder, &["none.json", "in.jsonl"]), expected);
+    kernspan(folder, &["report", "none.json", "in.jsonl"]).said_once("none.json is an answer");
+
     let viewed = kernspan(folder, &[&["view"], &files[..]].concat());
     assert_eq!(
         (&*viewed.stdout, &*viewed.stderr),
