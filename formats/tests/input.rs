@@ -20,7 +20,7 @@ fn span(part: u128, [id, parent]: [u64; 2], name: &'static str) -> Span {
     Span { context, parent, scope, name, start: NOW + 1_100, end: NOW + 9_200, ..Span::default() }
 }
 
-fn made_up(part: u128, ids: [u64; 2], name: &'static str, link: Option<SpanContext>) -> Span {
+fn synthetic(part: u128, ids: [u64; 2], name: &'static str, link: Option<SpanContext>) -> Span {
     let links = link.map(|context| Link { context, ..Link::default() }).into_iter().collect();
     Span { scope: "kernspan".into(), links, ..span(part, ids, name) }
 }
@@ -28,7 +28,7 @@ fn made_up(part: u128, ids: [u64; 2], name: &'static str, link: Option<SpanConte
 /// The root of a part, whose id is 100 times the part's number.
 fn root(part: u128, origin: u128) -> Span {
     let id = Value::Text(format!("{:032x}", context(origin, 0).trace_id()).into());
-    let root = made_up(part, [100 * part as u64, 0], keys::PART_ROOT, Some(context(origin, 99)));
+    let root = synthetic(part, [100 * part as u64, 0], keys::PART_ROOT, Some(context(origin, 99)));
     Span { attributes: vec![(keys::TRACE_ORIGIN.into(), id)], ..root }
 }
 
@@ -132,7 +132,7 @@ fn a_copy_keeps_parts_and_impossible_times() {
 
 #[test]
 fn a_placeholder_stays_only_where_it_holds_a_trace_together() {
-    let placeholder = |id| made_up(2, [id, 200], keys::PART_PLACEHOLDER, None);
+    let placeholder = |id| synthetic(2, [id, 200], keys::PART_PLACEHOLDER, None);
     let part = [root(2, 1), placeholder(2), span(2, [3, 2], "a"), span(2, [4, 2], "b")];
     let with = |spans: &[Span]| joined(&[&part, spans].concat());
     let (request, step) = (span(1, [1, 0], "request"), span(1, [2, 1], "step"));
@@ -153,15 +153,21 @@ fn a_placeholder_stays_only_where_it_holds_a_trace_together() {
 
 #[test]
 fn a_part_is_joined_without_its_root_and_when_it_was_split_again() {
-    let copy = |part, parent| made_up(part, [1, parent], "request", Some(context(1, 1)));
-    let signpost = made_up(1, [99, 1], keys::PART_FORWARD_LINK, Some(context(2, 200)));
+    let copy = |part, parent| synthetic(part, [1, parent], "request", Some(context(1, 1)));
+    let forward_link = synthetic(1, [99, 1], keys::PART_FORWARD_LINK, Some(context(2, 200)));
     let expected = rows([(1, 0, "request"), (2, 1, "a"), (3, 1, "b")]);
     let (a, b) = (span(2, [2, 1], "a"), span(3, [3, 1], "b"));
-    let early =
-        [span(1, [1, 0], "request"), signpost, copy(2, 200), a.clone(), copy(3, 300), b.clone()];
+    let early = [
+        span(1, [1, 0], "request"),
+        forward_link,
+        copy(2, 200),
+        a.clone(),
+        copy(3, 300),
+        b.clone(),
+    ];
     assert_eq!(joined(&early), expected);
 
-    let root_copy = made_up(3, [200, 300], keys::PART_ROOT, Some(context(2, 200)));
+    let root_copy = synthetic(3, [200, 300], keys::PART_ROOT, Some(context(2, 200)));
     assert_eq!(
         joined(&[root(3, 2), root_copy, copy(3, 200), b, root(2, 1), copy(2, 200), a]),
         expected

@@ -9,8 +9,8 @@ const KEYS: [&str; 4] =
     [keys::FOLDED_SPANS, keys::FOLDED_KERNELS, keys::FOLDED_GPU_TIME_NS, keys::FOLDED_BYTES];
 const TOP_KERNELS: usize = 3;
 
-/// The scope of spans that kernspan makes up, to stand for others.
-pub const MADE_UP_SCOPE: &str = "kernspan";
+/// The scope of the spans that kernspan adds to stand for others.
+pub const SYNTHETIC_SCOPE: &str = "kernspan";
 const CARRIER_NAME: &str = "folded";
 
 /// Sums over folded spans.
@@ -47,7 +47,7 @@ impl Folded {
     /// A span for sums that `parent` cannot take, in the trace of `child`. It has yet to get its id.
     pub fn carrier(child: &Span, parent: u64, (start, end): Interval) -> Span {
         let Span { context, parentage, .. } = *child;
-        let (scope, name) = (MADE_UP_SCOPE.into(), CARRIER_NAME.into());
+        let (scope, name) = (SYNTHETIC_SCOPE.into(), CARRIER_NAME.into());
         let trace_state = child.trace_state.clone();
         Span { context, trace_state, parent, parentage, scope, name, start, end, ..Span::default() }
     }

@@ -24,7 +24,7 @@ pub mod tree;
 
 pub use bounded_map::BoundedMap;
 pub use counts::{Anomaly, Cause, Counts};
-pub use folded::{Folded, FoldedSpans, MADE_UP_SCOPE};
+pub use folded::{Folded, FoldedSpans, SYNTHETIC_SCOPE};
 pub use identity::{ProcessKey, Processes};
 pub use packed::{PackedSpan, Payload, SpanTemplates};
 pub use role::{CallKind, DeviceWork, Role, SpanKind};

@@ -193,7 +193,7 @@ impl Baseline {
     }
 
     /// Whether [`revise`](Self::revise) has as much to go by as it will get.
-    pub(crate) fn is_ripe(&self, verdict: &Verdict) -> bool {
+    pub(crate) fn can_revise(&self, verdict: &Verdict) -> bool {
         let later = self.names.get(&verdict.kinds[0]).zip(verdict.provisional);
         let narrowest = verdict.kinds.iter().rev().find_map(|key| self.kinds.get(key));
         later.is_none_or(|(name, number)| name.count.saturating_sub(number) > HORIZON)

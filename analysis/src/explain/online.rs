@@ -240,14 +240,14 @@ fn worth_noting<'a>(finding: &'a Finding, all: &'a [Blame]) -> Vec<&'a Blame> {
 /// gaps, and where long work gives way to another's.
 fn events(mut blames: Vec<&Blame>) -> Vec<Event> {
     blames.sort_by_key(|blame| blame.time);
-    let rift = |index: &usize| {
+    let gap = |index: &usize| {
         let (a, b) = (blames[index - 1], blames[*index]);
         let differs = (&a.name, a.trace) != (&b.name, b.trace);
         let longer = (a.time.1 - a.time.0).max(b.time.1 - b.time.0);
         b.time.0.saturating_sub(a.time.1).max(if differs { longer } else { 0 })
     };
-    let mut cuts: Vec<_> = (1..blames.len()).filter(|index| rift(index) > 0).collect();
-    cuts.sort_by_cached_key(|index| !rift(index));
+    let mut cuts: Vec<_> = (1..blames.len()).filter(|index| gap(index) > 0).collect();
+    cuts.sort_by_cached_key(|index| !gap(index));
     cuts.truncate(MAX_EVENTS - 1);
     cuts.extend([0, blames.len()]);
     cuts.sort_unstable();

@@ -33,7 +33,7 @@ impl Window {
 
 /// How many spans show each kind of defect in the recording.
 #[derive(Default)]
-struct Flaws {
+struct Defects {
     impossible_times: u64,
     unfinished: u64,
     orphans: u64,
@@ -56,7 +56,7 @@ pub struct Profiler {
     first_start: u64,
     last_end: u64,
     spans: u64,
-    flaws: Flaws,
+    defects: Defects,
     counts: Counts,
 }
 
@@ -73,7 +73,7 @@ impl Profiler {
         for span in spans {
             self.spans += 1;
             if !span.has_possible_times() {
-                self.flaws.impossible_times += 1;
+                self.defects.impossible_times += 1;
                 continue;
             }
             match Role::of(span) {
@@ -109,8 +109,8 @@ impl Profiler {
         self.tree.add_marker(span, row, process, rows);
         if !span.attributes.is_empty() {
             let Folded { spans, device_ns, .. } = Folded::read(span);
-            self.flaws.folded = self.flaws.folded.saturating_add(spans);
-            self.flaws.unfinished +=
+            self.defects.folded = self.defects.folded.saturating_add(spans);
+            self.defects.unfinished +=
                 u64::from(span.attribute(keys::UNFINISHED) == Some(&Value::Bool(true)));
             if device_ns > 0 {
                 self.tree.add_device_time(span, span.context.span, device_ns, rows);
@@ -139,7 +139,7 @@ impl Profiler {
         row.bytes = row.bytes.saturating_add(work.bytes.unwrap_or(0));
         self.tree.add_device_time(span, span.parent, span.duration(), &mut self.markers.all);
         self.devices.add(process, work, (span.start, span.end));
-        self.flaws.orphans += u64::from(work.is_orphan);
+        self.defects.orphans += u64::from(work.is_orphan);
         if let Some(correlation) = work.correlation {
             self.launches.note_work(process.number, correlation);
         }

@@ -4,7 +4,7 @@ use kernspan_model::{CallKind, Cause, Counts};
 use rustc_hash::FxHashMap;
 
 use super::rows::Rows;
-use super::{Flaws, Profiler};
+use super::{Defects, Profiler};
 use crate::text::count;
 use crate::{CallRow, Gap, MarkerRow, OperationRow, Report};
 
@@ -39,16 +39,16 @@ impl Profiler {
             api_calls.extract_if(.., |row| !shows_polls && row.kind == CallKind::Poll.name());
         let hidden_polls = polls.map(|row| row.times.calls).fold(0, u64::saturating_add);
 
-        let mut notes = losses(&self.counts, &self.flaws, self.launches.missing());
+        let mut notes = losses(&self.counts, &self.defects, self.launches.missing());
         let incomplete = !notes.is_empty();
-        let unfinished = format!("markers that never ended: {}", count(self.flaws.unfinished));
+        let unfinished = format!("markers that never ended: {}", count(self.defects.unfinished));
         let strays = format!(
             "some parents were not within {} spans of their children, so self and device times may be off",
             count(self.window as u64)
         );
         let estimate = "device work came far out of order, so busy times and gaps are estimates";
         let remarks = [
-            (self.flaws.unfinished > 0, &*unfinished),
+            (self.defects.unfinished > 0, &*unfinished),
             (has_strays, &strays),
             (self.devices.is_estimate, estimate),
         ];
@@ -70,16 +70,16 @@ impl Profiler {
     }
 }
 
-fn losses(counts: &Counts, flaws: &Flaws, missing_work: u64) -> Vec<String> {
+fn losses(counts: &Counts, defects: &Defects, missing_work: u64) -> Vec<String> {
     let dropped =
         Cause::ALL.map(|cause| (format!("spans that {}", cause.explanation()), counts[cause]));
     let seen = [
         ("places where the records are cut short or overwritten", counts.damage()),
         ("spans that rotation or another program took out of the file", counts.removed()),
         ("launches with no record of their device work", missing_work),
-        ("device operations whose marker is unknown", flaws.orphans),
-        ("spans left out for impossible times", flaws.impossible_times),
-        ("spans that were folded into their parents", flaws.folded),
+        ("device operations whose marker is unknown", defects.orphans),
+        ("spans left out for impossible times", defects.impossible_times),
+        ("spans that were folded into their parents", defects.folded),
     ];
     let all = dropped.into_iter().chain(seen.map(|(what, number)| (what.to_owned(), number)));
     all.filter(|(_, number)| *number > 0)

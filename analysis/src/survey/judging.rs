@@ -30,14 +30,14 @@ impl Judged {
 }
 
 #[derive(Clone, Default)]
-struct Judge {
+struct Classifier {
     baseline: Baseline,
     provisional: Vec<Judged>,
     count: u64,
     is_tail_sampled: bool,
 }
 
-impl Judge {
+impl Classifier {
     fn take(&mut self, request: Request, out: &mut impl FnMut(&Judged, &Baseline)) {
         self.is_tail_sampled |= request.kept.is_some();
         let judged = Judged { verdict: self.baseline.judge(&request), request };
@@ -54,11 +54,11 @@ impl Judge {
         }
     }
 
-    /// Settles those that are ripe, and the `oldest` in any case.
+    /// Settles those that can be revised, and the `oldest` in any case.
     fn revise(&mut self, oldest: usize, out: &mut impl FnMut(&Judged, &Baseline)) {
         let mut places = 0..;
         let is_due =
-            |it: &mut Judged| places.next() < Some(oldest) || self.baseline.is_ripe(&it.verdict);
+            |it: &mut Judged| places.next() < Some(oldest) || self.baseline.can_revise(&it.verdict);
         for mut judged in self.provisional.extract_if(.., is_due) {
             self.baseline.revise(&judged.request, &mut judged.verdict);
             out(&judged, &self.baseline);
@@ -70,7 +70,7 @@ impl Judge {
 #[derive(Clone, Default)]
 pub(crate) struct Survey {
     finder: RequestFinder,
-    judge: Judge,
+    classifier: Classifier,
 }
 
 impl Survey {
@@ -80,22 +80,22 @@ impl Survey {
 
     #[inline]
     pub fn add(&mut self, process: u32, span: &Span, mut out: impl FnMut(&Judged, &Baseline)) {
-        self.finder.add(process, span, |request| self.judge.take(request, &mut out));
+        self.finder.add(process, span, |request| self.classifier.take(request, &mut out));
     }
 
     pub fn finish(&mut self, mut out: impl FnMut(&Judged, &Baseline)) {
-        self.finder.finish(|request| self.judge.take(request, &mut out));
-        self.judge.revise(usize::MAX, &mut out);
+        self.finder.finish(|request| self.classifier.take(request, &mut out));
+        self.classifier.revise(usize::MAX, &mut out);
     }
 
     /// The baseline, if the spans have been through a tail sampler.
     pub fn if_tail_sampled(&self) -> Option<&Baseline> {
-        self.judge.is_tail_sampled.then_some(&self.judge.baseline)
+        self.classifier.is_tail_sampled.then_some(&self.classifier.baseline)
     }
 
     /// The traces whose requests it has yet to give, and those that they may be compared with.
     pub fn pending(&self) -> impl Iterator<Item = TraceId> {
-        let provisional = self.judge.provisional.iter().map(|it| it.request.key.0);
-        self.finder.pending().chain(provisional).chain(self.judge.baseline.latest())
+        let provisional = self.classifier.provisional.iter().map(|it| it.request.key.0);
+        self.finder.pending().chain(provisional).chain(self.classifier.baseline.latest())
     }
 }

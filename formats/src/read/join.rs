@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kernspan_model::keys::{PART_FORWARD_LINK, PART_PLACEHOLDER, PART_ROOT, TRACE_ORIGIN};
-use kernspan_model::{MADE_UP_SCOPE, Resource, Span, SpanKey, Text, TraceId, from_hex};
+use kernspan_model::{Resource, SYNTHETIC_SCOPE, Span, SpanKey, Text, TraceId, from_hex};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -35,7 +35,7 @@ impl Scaffolding {
     #[inline]
     fn of(span: &Span) -> Option<Self> {
         // Some ways into Jaeger drop the scope.
-        if !span.scope.is_empty() && span.scope != MADE_UP_SCOPE {
+        if !span.scope.is_empty() && span.scope != SYNTHETIC_SCOPE {
             return None;
         }
         let SpanContext { trace: [high, low], span: id, .. } = span.context;
@@ -232,7 +232,7 @@ impl<'a> Joiner<'a> {
             self.note_child((trace, id), parent);
             let Substitute { resource, name, start, end, .. } = substitute.clone();
             let context = SpanContext { trace, ..SpanContext::new(0, id, true) };
-            let scope = MADE_UP_SCOPE.into();
+            let scope = SYNTHETIC_SCOPE.into();
             spans.push((
                 resource,
                 Span { context, parent, scope, name, start, end, ..Span::default() },

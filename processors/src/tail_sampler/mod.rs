@@ -64,7 +64,7 @@ impl TailSampler {
             self.passes = [now, self.passes[0]];
         }
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.now, now));
-        self.decider.pass_time(elapsed);
+        self.evaluator.pass_time(elapsed);
         self.explainer.pass_time(elapsed);
         let linger = if traced.has_devices() { DEVICE_LINGER } else { LINGER };
         let unfinished = Unfinished::new(traced);
@@ -214,7 +214,7 @@ impl TailSampler {
     fn finish_steps(&mut self, release: Release<'_>) {
         while let Some((step, mut decision, is_wanted)) = self.steps.next_ready() {
             if is_wanted {
-                self.decider.admit(&mut decision, Reason::Batch, &step);
+                self.evaluator.admit(&mut decision, Reason::Batch, &step);
             }
             self.finish(step, decision, release);
         }
@@ -243,11 +243,11 @@ impl TailSampler {
     }
 
     fn tidy(&mut self, now: Instant, unfinished: Option<&Unfinished<'_>>, release: Release<'_>) {
-        let is_forsaken = |open: &PendingTrace| {
+        let is_abandoned = |open: &PendingTrace| {
             now - open.last_used >= STAND_IN_PATIENCE && open.has_only_stand_ins()
         };
         let is_old = |open: &PendingTrace| now - open.since >= MAX_AGE;
-        self.fold_early_where(|open| is_old(open) || is_forsaken(open), unfinished, release);
+        self.fold_early_where(|open| is_old(open) || is_abandoned(open), unfinished, release);
         self.drop_where(|open| now - open.last_used >= FORGET_AFTER);
     }
 
@@ -262,11 +262,11 @@ impl TailSampler {
     #[cold]
     fn make_room(&mut self, release: Release<'_>) {
         self.put_back_current();
-        let (target, hog) =
-            (self.decider.policy.memory_bytes / 4 * 3, self.decider.policy.memory_bytes / 2);
+        let (target, large) =
+            (self.evaluator.policy.memory_bytes / 4 * 3, self.evaluator.policy.memory_bytes / 2);
         let mut has_lost_detail =
-            self.open.values().any(|open| open.bytes() >= hog && !open.has_roots());
-        self.fold_early_where(|open| open.bytes() >= hog && !open.has_roots(), None, release);
+            self.open.values().any(|open| open.bytes() >= large && !open.has_roots());
+        self.fold_early_where(|open| open.bytes() >= large && !open.has_roots(), None, release);
         while self.held_bytes() > target && !self.ended.is_empty() {
             self.decide_first(self.ended.len().div_ceil(4), None, None, release);
             self.finish_steps(release);
@@ -275,7 +275,7 @@ impl TailSampler {
             has_lost_detail = true;
             self.finish_steps(release);
         }
-        let mut least = hog;
+        let mut least = large;
         while self.held_bytes() > target && least > 0 {
             has_lost_detail = true;
             least /= 4;
@@ -302,7 +302,7 @@ impl TailSampling for TailSampler {
         for span in spans {
             self.hold(resource, span, release);
         }
-        if self.held_bytes() > self.decider.policy.memory_bytes {
+        if self.held_bytes() > self.evaluator.policy.memory_bytes {
             self.make_room(release);
         }
     }
@@ -312,7 +312,7 @@ impl TailSampling for TailSampler {
     }
 
     fn capture(&mut self, window: Range<u64>) {
-        self.decider.capture(window);
+        self.evaluator.capture(window);
     }
 
     fn hurry_from(&mut self, time: Instant) {

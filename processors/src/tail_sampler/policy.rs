@@ -70,7 +70,7 @@ pub(super) struct Decision {
     pub verdict: Verdict,
 }
 
-pub(super) struct Decider {
+pub(super) struct PolicyEvaluator {
     pub policy: SamplingPolicy,
     /// Work that outlives its request has the second, so that it cannot evict the kinds of requests.
     baselines: [Baseline; 2],
@@ -82,7 +82,7 @@ pub(super) struct Decider {
     has_denied: bool,
 }
 
-impl Decider {
+impl PolicyEvaluator {
     pub fn new(policy: SamplingPolicy) -> Self {
         let rate_limit =
             policy.detail_rate.map(|rate| TokenBucket::new(rate as f64, BURST_SECONDS));

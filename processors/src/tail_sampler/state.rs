@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::output::Output;
 use super::pending::{PendingRequest, PendingTrace};
-use super::policy::{Decider, Decision, Reason, SamplingPolicy};
+use super::policy::{Decision, PolicyEvaluator, Reason, SamplingPolicy};
 use super::steps::Steps;
 
 /// The size of a generation of decisions. It just fills a hash table.
@@ -54,7 +54,7 @@ pub(super) struct Ended {
 
 /// The span processor of `--keep slow`.
 pub struct TailSampler {
-    pub(super) decider: Decider,
+    pub(super) evaluator: PolicyEvaluator,
     pub(super) templates: SpanTemplates,
     /// The trace of the last span, which is not in `open` meanwhile.
     pub(super) current: Option<(TraceId, PendingTrace)>,
@@ -84,7 +84,7 @@ impl TailSampler {
     pub fn new(policy: SamplingPolicy) -> Self {
         let now = Instant::now();
         Self {
-            decider: Decider::new(policy),
+            evaluator: PolicyEvaluator::new(policy),
             templates: SpanTemplates::default(),
             current: None,
             open: FxHashMap::default(),
@@ -105,7 +105,7 @@ impl TailSampler {
     }
 
     pub(super) fn decide(&mut self, request: &PendingRequest) -> Decision {
-        let decision = self.decider.decide(request, &self.templates);
+        let decision = self.evaluator.decide(request, &self.templates);
         if decision.is_ordinary && !request.is_partly_folded && self.has_time() {
             let spans = request.unpacked(&self.templates);
             self.explainer.sample(&decision.request, &decision.verdict, spans);
@@ -136,7 +136,7 @@ impl TailSampler {
     ) {
         let is_kept = decision.reason.is_some();
         let mut root = self.templates.unpack(request.trace, request.root());
-        decision.request.write_on(&mut root, &self.decider.policy.size_fields);
+        decision.request.write_on(&mut root, &self.evaluator.policy.size_fields);
         for (key, reason) in [(keys::KEPT, decision.reason), (keys::NOT_KEPT, decision.denied)] {
             let value = reason.map(|reason| Value::Text(reason.name().into()));
             value.map(|value| set_attribute(&mut root.attributes, (key.into(), value)));

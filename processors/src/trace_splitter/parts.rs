@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kernspan_model::{
-    BoundedMap, Link, MADE_UP_SCOPE, Parentage, Resource, Span, Text, TraceState, Value, keys,
+    BoundedMap, Link, Parentage, Resource, SYNTHETIC_SCOPE, Span, Text, TraceState, Value, keys,
 };
 use kernspan_probe::{SpanContext, os};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -98,7 +98,7 @@ impl Part {
 
     fn synthetic(&self, id: u64, parent: u64, name: Text, [start, end]: [u64; 2]) -> Span {
         let context = SpanContext { span: id, ..self.root };
-        let (trace_state, scope) = (self.trace_state.clone(), MADE_UP_SCOPE.into());
+        let (trace_state, scope) = (self.trace_state.clone(), SYNTHETIC_SCOPE.into());
         Span { context, trace_state, parent, scope, name, start, end, ..Span::default() }
     }
 
