@@ -1,4 +1,4 @@
-//! The analyses of made-up spans, against figures worked out by hand.
+//! The analyses of made-up spans, against known figures.
 
 use std::sync::Arc;
 

@@ -15,8 +15,13 @@ pub(super) fn quantile(sorted: &[f64], share: f64) -> f64 {
 
 pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
-    values.sort_unstable_by(f64::total_cmp);
-    quantile(&values, 0.5)
+    let count = values.len();
+    if count == 0 {
+        return 0.0;
+    }
+    let (below, middle, _) = values.select_nth_unstable_by(count / 2, f64::total_cmp);
+    let other = below.iter().copied().max_by(f64::total_cmp).filter(|_| count.is_multiple_of(2));
+    other.map_or(*middle, |other| other + (*middle - other) / 2.0)
 }
 
 /// A quantity as a fixed part plus a part for each unit of each size. None of them is negative.

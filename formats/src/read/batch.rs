@@ -100,16 +100,29 @@ impl<'a> Batch<'a> {
 }
 
 /// Names and keys that repeat, which are then static, as the engine's are.
-#[derive(Default)]
-pub(super) struct Names(FxHashMap<&'static [u8], &'static str>);
+pub(super) struct Names {
+    all: FxHashMap<&'static [u8], &'static str>,
+    /// A direct-mapped cache, by length and two bytes, which spares hashing the whole text.
+    recent: [&'static str; 256],
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self { all: FxHashMap::default(), recent: [""; 256] }
+    }
+}
 
 impl Names {
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, bytes: &[u8]) -> Text {
-        match self.0.get(bytes) {
-            Some(known) => Text::Borrowed(known),
-            None => self.learn(bytes),
+        let [.., last] = *bytes else { return Text::default() };
+        let mixed = bytes.len() * 31 + usize::from(last) * 7 + usize::from(bytes[bytes.len() / 2]);
+        let recent = &mut self.recent[mixed % 256];
+        if recent.as_bytes() != bytes {
+            let Some(known) = self.all.get(bytes) else { return self.learn(bytes) };
+            *recent = known;
         }
+        Text::Borrowed(recent)
     }
 
     #[cold]
@@ -119,7 +132,7 @@ impl Names {
         }
         let text = intern(&String::from_utf8_lossy(bytes));
         if let Text::Borrowed(text) = text {
-            self.0.insert(text.as_bytes(), text);
+            self.all.insert(text.as_bytes(), text);
         }
         text
     }

@@ -231,9 +231,12 @@ impl Decoder {
             (6, Varint(kind)) => loose.extras.kind = kind as u8,
             (7, Fixed64(time)) => span.start = time,
             (8, Fixed64(time)) => span.end = time,
-            (9, Bytes(pair)) => {
-                let (key, value) = self.attribute(pair, 0)?;
-                batch::add_attribute(span, key, value);
+            (9, Bytes(pair)) => match thread_id(pair) {
+                Some(thread) => span.thread = thread,
+                None => {
+                    let (key, value) = self.attribute(pair, 0)?;
+                    batch::add_attribute(span, key, value);
+                }
             },
             (10, Varint(count)) => loose.extras.dropped_attributes = count as u32,
             (11, Bytes(event)) => span.events.push(self.event(event)?),
@@ -339,6 +342,17 @@ fn deeper(at: &[u8], depth: usize) -> Result<usize, Fault> {
         0..MAX_NESTING => Ok(depth + 1),
         _ => Err(fault(at, TOO_DEEP)),
     }
+}
+
+/// Nearly every host span has this attribute, so its usual encoding is matched directly.
+#[inline(always)]
+fn thread_id(pair: &[u8]) -> Option<u32> {
+    let [len, 0x18, digits @ ..] = pair.strip_prefix(b"\x0a\x09thread.id\x12")? else {
+        return None;
+    };
+    let mut digits = Some(digits).filter(|it| usize::from(*len) == it.len() + 1)?;
+    let id = u32::try_from(wire::varint(&mut digits).ok()?).ok()?;
+    (id != 0 && digits.is_empty()).then_some(id)
 }
 
 /// Each kernel has two of these, which are read with no allocation.

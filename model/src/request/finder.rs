@@ -52,6 +52,8 @@ struct Trace {
     records: Vec<Record>,
     roots: usize,
     bytes: usize,
+    /// The weight of its generation when it last became current.
+    order: usize,
 }
 
 /// How long a marker may wait for a parent that has not come.
@@ -119,7 +121,7 @@ impl RequestFinder {
     fn record(&mut self, process: u32, span: &Span, kind: SpanKind) {
         let id = span.context.trace;
         if self.current.as_ref().is_none_or(|(current, _)| *current != id) {
-            let trace = self.traces.remove(&id).unwrap_or_default();
+            let trace = Trace { order: self.weight, ..self.traces.remove(&id).unwrap_or_default() };
             self.traces.extend(self.current.replace((id, trace)));
         }
         let Some((_, trace)) = &mut self.current else { return };
@@ -155,13 +157,17 @@ impl RequestFinder {
     #[cold]
     fn end_generation(&mut self, found: impl FnMut(Request)) {
         self.traces.extend(self.current.take());
-        let mut traces = std::mem::take(&mut self.traces);
+        // In the order of their allocation, which spares cache misses when requests are small.
+        let mut ordered: Vec<_> = self.traces.drain().collect();
+        ordered.sort_unstable_by_key(|(_, trace)| trace.order);
         // Whole requests come first, since they show which names are inner ones.
         for has_roots in [true, false] {
-            traces.retain(|_, trace| {
+            ordered.retain_mut(|(_, trace)| {
                 (trace.roots > 0) != has_roots || self.settle(trace, Patience::WhileTraceIsActive)
             });
         }
+        let mut traces = std::mem::take(&mut self.traces);
+        traces.extend(ordered);
         let bytes = |trace: &Trace| trace.bytes + TRACE_BYTES;
         let mut total: usize = traces.values().map(bytes).sum();
         if total > MAX_BYTES {

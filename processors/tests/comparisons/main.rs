@@ -1,4 +1,4 @@
-//! `explain` and `diff` on simulated programs, against figures worked out by hand.
+//! `explain` and `diff` on simulated programs, against known figures.
 
 mod agreement;
 mod any_spans;
