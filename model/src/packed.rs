@@ -354,7 +354,7 @@ impl SpanTemplates {
     }
 
     /// What it adds to its request.
-    #[inline]
+    #[inline(always)]
     pub fn descendant(&self, packed: &PackedSpan) -> Descendant {
         let PackedSpan { kind, end, .. } = *packed;
         let label = match kind {

@@ -18,6 +18,8 @@ const WINDOW: usize = 200;
 pub(super) const PEERS: usize = 25;
 /// Extra time of less than this share is never slow.
 pub(crate) const LEAST_EXTRA: f64 = 0.1;
+/// Nor is less than this, which cold caches or a thread's wake-up can cost.
+const LEAST_EXTRA_NS: f64 = 50_000.0;
 /// So many times the typical duration is slow however common it is, unless durations vary widely.
 const MUCH_LONGER: f64 = 1.5;
 /// So many requests in a row, or nearly, show that the level has changed.
@@ -100,8 +102,9 @@ impl Expectation {
         peers: impl Iterator<Item = &'a Peer>,
     ) -> (f64, f64) {
         let ns = self.line.at(&request.sizes);
-        if request.sizes == Sizes::default() || request.duration() as f64 <= self.limit * ns {
-            return (ns, self.limit);
+        let limit = self.limit.max(1.0 + LEAST_EXTRA_NS / ns.max(1.0));
+        if request.sizes == Sizes::default() || request.duration() as f64 <= limit * ns {
+            return (ns, limit);
         }
         let mut near: Vec<_> = peers.map(|it| (it.distance(&request.sizes), it)).collect();
         let largest = near.iter().map(|(_, it)| self.line.at(&it.sizes)).fold(1.0, f64::max);
@@ -109,7 +112,7 @@ impl Expectation {
         near.sort_by(|a, b| a.0.total_cmp(&b.0));
         let ratios = near.iter().take(9).map(|(_, it)| it.ns() / self.line.at(&it.sizes).max(1.0));
         let correction = if near.len() >= 3 { median(ratios).max(1.0) } else { 1.0 };
-        (ns * correction, self.limit * (ns / largest).max(1.0).powf(0.25))
+        (ns * correction, limit * (ns / largest).max(1.0).powf(0.25))
     }
 
     /// How many times the typical duration `peers` take.

@@ -89,7 +89,9 @@ impl Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        self.is(other.activity) && self.name == other.name && self.marker == other.marker
+        // `memcmp` is very slow on empty texts, whose pointers dangle.
+        let has_same_marker = || !self.activity.is_by_marker || self.marker == other.marker;
+        self.is(other.activity) && self.name == other.name && has_same_marker()
     }
 }
 

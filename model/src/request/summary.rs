@@ -172,7 +172,7 @@ impl Request {
     }
 
     /// Takes the spans beneath the root.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, descendants: impl IntoIterator<Item = Descendant>) {
         // A Bloom filter, since neither the order nor the number of the markers is to matter.
         let (mut names, mut device_end) = ([0u64; 4], 0);

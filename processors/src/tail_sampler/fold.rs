@@ -60,13 +60,15 @@ impl TailSampler {
         };
 
         let mut sums: FxHashMap<u64, (u32, FoldedSpans)> = FxHashMap::default();
-        for index in (0..spans.len()).filter(|index| !stays(*index)) {
-            let span = &spans[index];
-            let entry = sums
-                .entry(above(index).0)
-                .or_insert_with(|| (span.resource, FoldedSpans::default()));
-            templates.fold(span, &mut entry.1);
-            output.departures.folded += u64::from(span.is_sampled);
+        let folded: Vec<_> = (0..spans.len()).filter(|index| !stays(*index)).collect();
+        let place = |index: &usize| (spans[*index].parent, spans[*index].is_root);
+        for siblings in folded.chunk_by(|a, b| place(a) == place(b)) {
+            let new = || (spans[siblings[0]].resource, FoldedSpans::default());
+            let (_, sums) = sums.entry(above(siblings[0]).0).or_insert_with(new);
+            for span in siblings.iter().map(|index| &spans[*index]) {
+                templates.fold(span, sums);
+                output.departures.folded += u64::from(span.is_sampled);
+            }
         }
 
         // Under each parent, the stand-ins of one name in a row become one.

@@ -110,15 +110,14 @@ impl PolicyEvaluator {
         let process = self.processes.of(pending.resource_of(root)).number;
         let mut request = Request::new(&span, process, &self.policy.size_fields);
         let (mut has_failed, mut is_asked) = (false, false);
-        let beneath = pending.spans.iter().inspect(|packed| {
-            if let Some(span) = packed.whole() {
-                let is_outermost = packed.is_root || packed.id == root.id;
-                has_failed |= span.error.is_some()
-                    || is_outermost && span.attribute(keys::UNFINISHED).is_some();
-                is_asked |= span.asks_to_be_kept();
-            }
-        });
-        request.complete(beneath.filter(|it| it.id != root.id).map(|it| templates.descendant(it)));
+        for (packed, span) in pending.spans.iter().filter_map(|it| Some((it, it.whole()?))) {
+            let is_outermost = packed.is_root || packed.id == root.id;
+            has_failed |=
+                span.error.is_some() || is_outermost && span.attribute(keys::UNFINISHED).is_some();
+            is_asked |= span.asks_to_be_kept();
+        }
+        let beneath = pending.spans.iter().filter(|it| it.id != root.id);
+        request.complete(beneath.map(|it| templates.descendant(it)));
         let verdict = self.baselines[usize::from(!root.is_root)].judge(&request);
 
         let duration = request.duration() as f64;

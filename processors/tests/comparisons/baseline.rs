@@ -209,6 +209,17 @@ fn several_sizes_are_allowed_for_at_once() {
 }
 
 #[test]
+fn a_few_microseconds_make_no_request_slow() {
+    let mut traffic = Traffic::default();
+    for number in 0..500 {
+        let us = if number == 400 { 100 } else { [8, 8, 8, 8, 8, 8, 8, 8, 9, 30][number % 10] };
+        traffic.traces.push(traffic.it.root("request", |it| it.now += us));
+    }
+    assert_eq!(traffic.kept(), [400].into());
+    assert!(traffic.is_unusual(400) && !traffic.is_unusual(409));
+}
+
+#[test]
 fn few_ordinary_requests_are_slow_whatever_the_spread() {
     let uniform = |number: u64| (noise(number, 1_000_000) as f64 + 0.5) / 1e6;
     let normal = |it: u64| {
