@@ -82,7 +82,10 @@ impl Gathered {
         let steps = roots.flat_map(|(root, _)| steps(&gathered.beneath(root)));
         let steps: FxHashSet<_> = steps.filter(|step| !traces.contains(step)).collect();
         // A marker that does not wait for its work may have ended long before that ran.
-        let unowned = gathered.work.iter().map(|(node, _)| node.trace);
+        let noted = gathered.traces.values().flatten().filter_map(Node::notes);
+        let work =
+            gathered.work.iter().map(|(node, _)| node).chain(noted.flat_map(|it| &it.others));
+        let unowned = work.map(|node| node.trace);
         let unowned: FxHashSet<_> =
             unowned.filter(|it| !gathered.owners.contains_key(it)).collect();
         if !steps.is_empty() || !unowned.is_empty() {

@@ -74,6 +74,22 @@ fn a_slow_request_has_its_cause_and_explain_agrees_though_its_neighbour_is_folde
 }
 
 #[test]
+fn a_folded_neighbour_is_named_though_its_root_ended_before_the_request_began() {
+    let mut it = after_neighbours();
+    let request = |it: &mut Simulator| {
+        it.now += 500;
+        it.root("request", |it| (it.kernel("gemm", 1000), it.synchronize()).1)
+    };
+    (0..10).for_each(|_| _ = request(&mut it));
+    it.now += 500;
+    it.neighbour(0, 4000);
+    let trace = request(&mut it);
+    let kept = keep_slow(&it, None);
+    assert_eq!(cause(&kept, &trace), "queue: embed of indexing");
+    assert_eq!(summary(&kept.explain(&trace)), summary(&it.explain(&trace)));
+}
+
+#[test]
 fn a_neighbour_that_is_always_there_is_not_blamed_where_only_some_of_its_work_is_kept() {
     let mut it = after_neighbours();
     let mut request = |kernel: u64, neighbour: u64| {
