@@ -126,6 +126,7 @@ impl Library {
 }
 
 /// What `dladdr` knows of an address. Its pointers are null where it knows nothing.
+#[expect(clippy::not_unsafe_ptr_arg_deref, reason = "`dladdr` does not read the address")]
 pub fn describe_address(address: *const c_void) -> libc::Dl_info {
     // SAFETY: zeros are valid for the local, and the address is not read.
     unsafe {

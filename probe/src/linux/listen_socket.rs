@@ -56,9 +56,10 @@ impl ListenSocket {
     /// Listens under this name.
     pub fn open(name: &str) -> io::Result<Self> {
         static WATCHING: std::sync::Once = std::sync::Once::new();
-        // SAFETY: the handler only closes our own descriptors.
-        WATCHING
-            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(close_inherited)) });
+        WATCHING.call_once(|| {
+            // SAFETY: the handler only closes our own descriptors.
+            unsafe { libc::pthread_atfork(None, None, Some(close_inherited)) };
+        });
         let socket = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_nonblocking(true)?;
         let socket = GuardedFd::renumbered(socket);
