@@ -14,6 +14,8 @@ pub(super) const CLOCK_SLACK_NS: u64 = 30_000;
 pub(super) struct Operation<'a> {
     pub item: usize,
     pub node: &'a Node,
+    /// The node's, here so that a search by it follows no pointers.
+    pub end: u64,
     pub work: Work,
     /// The one before it in its stream.
     pub previous: Option<usize>,
@@ -35,9 +37,16 @@ pub(super) fn operations<'a>(tree: &Tree<'a>) -> Vec<Operation<'a>> {
         if let Some(call) = call.filter(|call| blocks(call, node)) {
             work.launch = work.launch.min(call.start);
         }
-        operations.push(Operation { item, node, work, previous: None, is_crossed: false });
+        operations.push(Operation {
+            item,
+            node,
+            end: node.end,
+            work,
+            previous: None,
+            is_crossed: false,
+        });
     }
-    operations.sort_by_key(|it| (it.node.end, it.node.start));
+    operations.sort_by_key(|it| (it.end, it.node.start));
     let mut last = FxHashMap::default();
     for (index, operation) in operations.iter_mut().enumerate() {
         operation.previous = last.insert(operation.work.stream, index);

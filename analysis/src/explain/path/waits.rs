@@ -39,7 +39,7 @@ impl Walk<'_, '_> {
             self.cross_end_of_wait(item, &key, awaited);
         }
         if let Some(last) = awaited {
-            self.spend(self.operations[last].node.end, item, key.clone());
+            self.spend(self.operations[last].end, item, key.clone());
             self.cross_device(last);
         }
         self.spend(time.0, item, key);
@@ -58,9 +58,9 @@ impl Walk<'_, '_> {
         let (start, end) = if node.is_marker() { stretch.time } else { node.time() };
         let earliest = if is_sure { start } else { end - (end - start) / 4 };
         let latest = end.saturating_add(CLOCK_SLACK_NS.min((end - start) / 2));
-        let ended = self.operations.partition_point(|it| it.node.end <= latest);
+        let ended = self.operations.partition_point(|it| it.end <= latest);
         let candidates = self.operations[..ended].iter().enumerate().rev();
-        let mut candidates = candidates.take_while(|(_, it)| it.node.end > earliest);
+        let mut candidates = candidates.take_while(|(_, it)| it.end > earliest);
         let (index, _) =
             candidates.find(|(_, it)| it.node.process == node.process && it.work.launch < end)?;
         Some(index)
@@ -75,7 +75,7 @@ impl Walk<'_, '_> {
             Some(own) if !is_for_all => Lane::Stream(own.work.stream),
             _ => Lane::Process(call.process),
         };
-        let start = own.map_or(call.start, |own| own.node.end);
+        let start = own.map_or(call.start, |own| own.end);
         let mut pieces = self.others.during(lane, (start, self.cursor));
         pieces.retain(|(_, other)| {
             let is_noted = other.work().is_some_and(|work| work.device == ANY_DEVICE);
@@ -97,7 +97,7 @@ impl Walk<'_, '_> {
             let Operation { item, node, work, .. } = self.operations[index];
             self.spend(node.start, item, self.keys[item].clone());
             next = self.predecessor(index);
-            let ready = next.map_or(work.launch, |previous| self.operations[previous].node.end);
+            let ready = next.map_or(work.launch, |previous| self.operations[previous].end);
             self.cross_delay(ready, item, &work);
         }
     }
@@ -105,11 +105,10 @@ impl Walk<'_, '_> {
     /// The request's own operation that this one had to wait for.
     fn predecessor(&self, index: usize) -> Option<usize> {
         let Operation { node, work, previous, .. } = self.operations[index];
-        let ended = self.operations[..index].partition_point(|it| it.node.end <= node.start);
+        let ended = self.operations[..index].partition_point(|it| it.end <= node.start);
         let handover = ended.checked_sub(1);
-        let handover =
-            handover.filter(|it| node.start - self.operations[*it].node.end <= HANDOVER_NS);
-        previous.max(handover).filter(|it| self.operations[*it].node.end > work.launch)
+        let handover = handover.filter(|it| node.start - self.operations[*it].end <= HANDOVER_NS);
+        previous.max(handover).filter(|it| self.operations[*it].end > work.launch)
     }
 
     /// From when work could have started to when it did.
