@@ -14,17 +14,19 @@ from . import _core
 
 _PREFIXES = ("service.", "deployment.")
 _LANGUAGE = "telemetry.sdk.language"
+_MAX_SEEN = 64
 
 _has_identity = False
 _watches_forks = False
-# The last resource that was looked at, and what the engine has been told.
-_seen: object = None
+# Resources that were looked at, by id. Holding them keeps their ids from being reused.
+_seen: dict[int, object] = {}
+# What the engine has been told.
 _reported: dict[str, str] = {}
 
 
 def begin(resource: Mapping[str, object], settings: Mapping[str, object]) -> None:
     """Takes the arguments of `init()`, which win over any SDK's, also in workers."""
-    global _has_identity, _seen, _reported
+    global _has_identity, _reported
     entries = str(settings.get("OTEL_RESOURCE_ATTRIBUTES", "")).split(",")
     pairs = (entry.split("=", 1) for entry in entries if "=" in entry)
     given = {unquote(key.strip()): unquote(value.strip()) for key, value in pairs}
@@ -34,7 +36,8 @@ def begin(resource: Mapping[str, object], settings: Mapping[str, object]) -> Non
     # Only identity is at stake, and the session has the rest already.
     identity = [it for it in given.items() if it[0].startswith(_PREFIXES)]
     _core.set_resource(identity, from_sdk=False)
-    _has_identity, _seen, _reported = False, None, {}
+    _has_identity, _reported = False, {}
+    _seen.clear()
     refresh()
 
 
@@ -51,13 +54,16 @@ def notice(span: object) -> None:
     """Takes the identity of a span's provider, unless there is one already."""
     if not _has_identity:
         resource = getattr(span, "resource", None)
-        if resource is not None and resource is not _seen and _core.is_on():
+        if resource is not None and id(resource) not in _seen and _core.is_on():
             _take(resource)
 
 
 def _take(resource: object) -> None:
-    global _has_identity, _seen, _reported, _watches_forks
-    _seen, identity = resource, {_LANGUAGE: "python"}
+    global _has_identity, _reported, _watches_forks
+    if len(_seen) >= _MAX_SEEN:
+        _seen.clear()
+    _seen[id(resource)] = resource
+    identity = {_LANGUAGE: "python"}
     with contextlib.suppress(Exception):  # The program comes first.
         for key, value in getattr(resource, "attributes", {}).items():
             text = str(value).encode(errors="replace").decode()
@@ -78,4 +84,5 @@ def _after_fork() -> None:
     """The SDK gives a forked process a `service.instance.id` of its own."""
     global _has_identity
     _has_identity = False
+    _seen.clear()
     refresh()

@@ -36,7 +36,7 @@ def _text(value: object) -> str:
 
 
 def plain(value: Any) -> object:
-    """GeneratorScope any value into an exact bool, str, float or int of 64 bits, or a list of
+    """Turns any value into an exact bool, str, float or int of 64 bits, or a list of
     those and None."""
     try:
         if isinstance(value, _COLLECTIONS) and not isinstance(value, enum.Enum):

@@ -118,3 +118,25 @@ def test_a_child_is_another_service_only_if_it_says_so(tmp_path, launcher):
         for span in Trace(tmp_path / "t.jsonl").spans
     }
     assert found == {"same": ("front", "shop"), "other": ("own", None)}
+
+
+def test_providers_that_name_no_service_are_read_once_each(tmp_path):
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+
+    reads = []
+
+    class Counted(Resource):
+        @property
+        def attributes(self):
+            if sys._getframe(1).f_globals["__name__"].startswith("kernspan"):
+                reads.append(id(self))
+            return super().attributes
+
+    resources = [Counted({}), Counted({})]
+    outer, inner = (TracerProvider(resource=it).get_tracer("test") for it in resources)
+    with kernspan.init(output=tmp_path / "t.jsonl"), outer.start_as_current_span("a"):
+        for _ in range(3):
+            with inner.start_as_current_span("b"), OPS.task("c"):
+                pass
+    assert reads == [id(it) for it in resources]
