@@ -100,6 +100,8 @@ struct JsonCause<'a> {
     kind: &'static str,
     name: &'a str,
     extra_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'a str>,
 }
 
 impl<'a> Json<'a> {
@@ -110,6 +112,7 @@ impl<'a> Json<'a> {
             kind: it.kind.name(),
             name: &it.name,
             extra_ns: it.extra_ns,
+            trace_id: it.trace_id.as_deref(),
         });
         Self {
             trace_id: explanation.trace_id.as_deref(),

@@ -14,6 +14,7 @@ mod explain;
 mod feed;
 mod foreground;
 mod install_c;
+mod integrations;
 mod library;
 mod markers;
 mod notify;

@@ -11,12 +11,12 @@ use kernspan_pipeline::Settings;
 use kernspan_probe::{contain_panic, domains, os, warn};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::Failure;
 use crate::convert::PerfettoOptions;
 use crate::library::Library;
 use crate::notify::Relay;
 use crate::program::{self, Program};
 use crate::signals::Forwarder;
+use crate::{Failure, integrations};
 
 /// Run a program, and trace it and its child processes
 ///
@@ -24,6 +24,7 @@ use crate::signals::Forwarder;
 /// to kernspan-PROGRAM-PID.otlp. At the end, the profile is printed on stderr.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  kernspan run --keep slow -o trace.otlp -- vllm serve MODEL
   kernspan run -o trace.html -o trace.jsonl -- python infer.py
   kernspan run --endpoint http://localhost:4318 -- ./server")]
 pub struct Run {
@@ -63,6 +64,12 @@ pub struct Run {
     /// after a - is left out [env: KERNSPAN_DOMAINS]
     #[arg(long, value_name = "PATTERNS", allow_hyphen_values = true)]
     domains: Option<String>,
+
+    /// Python's integrations to use, as in vllm or asgi,torch; a name after a - is left out; all also
+    /// applies them to a program with markers of its own; none patches nothing
+    /// [env: KERNSPAN_INTEGRATIONS]
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = integrations::parse)]
+    integrations: Option<String>,
 
     /// Give a CUDA graph a span for each kernel or, far cheaper, for each replay, which is the
     /// default with --keep slow [env: KERNSPAN_CUDA_GRAPHS]
@@ -128,8 +135,14 @@ impl Run {
         if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
-        if let Some(patterns) = self.domains {
-            command.env(domains::VARIABLE, patterns);
+        let mut choices = Vec::from_iter(self.paused.then_some("--paused"));
+        for (flag, variable, value) in [
+            ("--domains", domains::VARIABLE, self.domains),
+            ("--integrations", integrations::VARIABLE, self.integrations),
+        ] {
+            choices
+                .extend(value.as_ref().map(|_| flag).or(os::variable(variable).map(|_| variable)));
+            command.envs(value.map(|value| (variable, value)));
         }
         crate::tools::inject(&mut command, program, &library);
         let relay = Relay::bind(&mut command);
@@ -176,6 +189,9 @@ impl Run {
         drop(relay);
         if let Some(summary) = engine.stop(timeout) {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
+            if summary.counts.recorded() == 0 {
+                warn(integrations::advice(program, &choices, summary.has_python));
+            }
             warn(summary.line(&destinations.join(", ")));
         }
         let status =

@@ -118,7 +118,7 @@ fn unread(mut counts: Counts, processes: usize) -> Counts {
     counts
 }
 
-struct Processes<'a>(&'a [Process]);
+struct Processes<'a>(&'a [Process], &'a SinkSet);
 
 impl Traced for Processes<'_> {
     fn has_devices(&self) -> bool {
@@ -126,7 +126,8 @@ impl Traced for Processes<'_> {
     }
 
     fn open_spans(&self, visit: &mut dyn FnMut(&SpanContext)) {
-        self.0.iter().flat_map(Process::open_spans).for_each(visit);
+        self.0.iter().flat_map(Process::open_spans).for_each(&mut *visit);
+        self.1.generations().held().for_each(visit);
     }
 }
 
@@ -183,6 +184,7 @@ impl Worker {
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
+        self.sinks.release_generations(false, true);
         self.sinks.flow().counts = Some(self.departed);
         self.sinks.advance_sampler(&(), Urgency::End);
         self.sinks.tick(self.departed, true);
@@ -230,10 +232,12 @@ impl Worker {
         for process in &mut self.processes {
             runs += process.drain(began_ns, &mut self.run, &self.timeline, &self.sinks);
         }
-        self.sinks.advance_sampler(&Processes(&self.processes), Urgency::Routine);
+        let traced = Processes(&self.processes, &self.sinks);
         let flush = self.processes.iter().any(Process::needs_flush);
+        self.sinks.release_generations(traced.has_devices(), flush);
+        self.sinks.advance_sampler(&traced, Urgency::Routine);
         if flush {
-            self.sinks.advance_sampler(&Processes(&self.processes), Urgency::Flush);
+            self.sinks.advance_sampler(&traced, Urgency::Flush);
         }
         self.sinks.tick(self.counts(), flush);
         for process in &mut self.processes {

@@ -10,6 +10,7 @@
 mod assemble;
 mod control;
 mod engine;
+mod generations;
 mod guarded_sink;
 mod names;
 mod poll_interval;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_model::{Anomaly, Cause, Counts, Resource};
+use kernspan_model::{Anomaly, Cause, Counts, Resource, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run};
@@ -125,6 +125,9 @@ impl Process {
         self.drain(monotonic_ns(), run, timeline, sinks);
         self.assembler.finish(alive_at, timeline);
         self.export(sinks);
+        let resource = self.resource();
+        let language = resource.attribute(keys::SDK_LANGUAGE).and_then(Value::as_text);
+        sinks.flow().has_python |= language.is_some_and(|it| it == "python");
         self.counts()
     }
 

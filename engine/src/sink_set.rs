@@ -17,6 +17,7 @@ use kernspan_model::{
 };
 use kernspan_probe::{clock, warn};
 
+use crate::generations::Generations;
 use crate::guarded_sink::GuardedSink;
 use crate::shutdown::{GRACE, Job, Shutdown};
 use crate::summary::Summary;
@@ -33,6 +34,8 @@ pub(crate) struct Flow {
     /// Out of all processes.
     pub sampled: u64,
     pub unsampled: u64,
+    /// As in [`Summary`].
+    pub has_python: bool,
     /// Out of the tail sampler.
     released: u64,
     departures: Departures,
@@ -48,6 +51,7 @@ pub(crate) struct SinkSet {
     /// Set when the engine is told to stop.
     pub shutdown: OnceLock<Shutdown>,
     flow: Mutex<Flow>,
+    generations: Mutex<Generations>,
 }
 
 impl SinkSet {
@@ -55,7 +59,22 @@ impl SinkSet {
         let all = Vec::from_iter(destinations.into_iter().map(GuardedSink::new).map(Arc::new));
         let sampler = sampler.filter(|_| all.iter().any(|sink| sink.input == SinkInput::Sampled));
         let (has_sampler, sampler) = (sampler.is_some(), Mutex::new(sampler));
-        Self { all, has_sampler, sampler, shutdown: OnceLock::new(), flow: Mutex::default() }
+        let (shutdown, flow, generations) = Default::default();
+        Self { all, has_sampler, sampler, shutdown, flow, generations }
+    }
+
+    /// The stage before all sinks. Only the engine's thread locks it.
+    pub fn generations(&self) -> MutexGuard<'_, Generations> {
+        self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Exports the generations that have waited long enough, or with `flush` all of them.
+    pub fn release_generations(&self, has_devices: bool, flush: bool) {
+        let released = self.generations().release(has_devices, flush);
+        for (resource, span) in released {
+            let export = if span.context.sampled { Self::export } else { Self::observe_unsampled };
+            export(self, &resource, &[span]);
+        }
     }
 
     pub fn flow(&self) -> MutexGuard<'_, Flow> {
@@ -200,7 +219,9 @@ impl SinkSet {
         let named = self.all.iter().filter_map(|sink| {
             Some((sink.name.clone()?, self.settle_for(std::slice::from_ref(sink), counts)))
         });
-        Summary { destinations: named.collect(), counts: self.settle(counts) }
+        let has_python = self.flow().has_python;
+        let (destinations, counts) = (named.collect(), self.settle(counts));
+        Summary { counts, destinations, has_python }
     }
 
     /// The counts that `sink` is told. Spans that sampling keeps from it are no loss of its own.

@@ -11,6 +11,8 @@ pub struct Summary {
     pub counts: Counts,
     /// The same for each destination alone, after its name.
     pub destinations: Vec<(String, Counts)>,
+    /// Whether any process has loaded the Python package.
+    pub has_python: bool,
 }
 
 impl Summary {

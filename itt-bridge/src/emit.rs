@@ -143,7 +143,7 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
         match annotation {
             Annotation::Fields(fields) => self.add_metadata(fields),
             Annotation::Event(name, _) => mark_in(self.domain, name),
-            Annotation::Link(..) => {}
+            Annotation::Link(..) | Annotation::Amendment(_) => {}
             Annotation::Failure(message) => {
                 self.add_metadata(&[(Name::inline(b"error"), Value::Text(message))])
             }

@@ -36,10 +36,64 @@ pub const LINK: &str = "kernspan.link";
 pub const BATCH_SCOPE: &str = "kernspan.batch";
 /// On such a span: how many steps in a row it stands for, if more than one.
 pub const BATCH_STEPS: &str = "kernspan.batch.steps";
+/// On a step that counts tokens, and on its stand-ins: how many members it has.
+pub const BATCH_MEMBERS: &str = "kernspan.batch.members";
+/// On such a step: how many tokens it computes. On a link to a member, or a stand-in: that member's.
+pub const BATCH_TOKENS: &str = "kernspan.batch.tokens";
+/// On such a step: how many of its tokens are prefill. On a link to a member: the size of that
+/// member's whole prefill, of which the step may compute only a chunk.
+pub const PREFILL_TOKENS: &str = "kernspan.batch.prefill_tokens";
+/// On a link to a member: [`PREFILL`], [`RECOMPUTE`] or [`FINISHED`]. With none, it decodes.
+pub const BATCH_PHASE: &str = "kernspan.batch.phase";
+/// On a step that overlaps its neighbours: the start and the end of its turn, from its own start.
+pub const BATCH_TURN: &str = "kernspan.batch.turn_ns";
+/// On a stand-in: how much of its time went to the prefills of other requests.
+pub const MATE_NS: &str = "kernspan.batch.mate_ns";
+/// On a stand-in: the size of the largest of those prefills.
+pub const MATE_TOKENS: &str = "kernspan.batch.mate_tokens";
+/// The reason of a link to the request that is to blame for a delay.
+pub const CULPRIT_LINK: &str = "culprit";
 /// The reason of a step's link to a member.
 pub const MEMBER_LINK: &str = "member";
 /// The reason of a stand-in's link to its step.
 pub const STEP_LINK: &str = "step";
+
+/// The phase in which a request waits for its first step.
+pub const QUEUE: &str = "queue";
+/// The name of a stand-in for a step that computes the member's prompt.
+pub const PREFILL: &str = "prefill";
+/// The name of a stand-in for a step that makes the member's next token.
+pub const DECODE: &str = "decode";
+/// The phase in which a request has lost its place in the batch.
+pub const PREEMPTED: &str = "preempted";
+/// The name of a stand-in for a step that computes again what a preemption threw away.
+pub const RECOMPUTE: &str = "recompute";
+/// The name of a stand-in for a step that the request waited behind, and was no member of.
+pub const BEHIND_PREFILL: &str = "behind a prefill";
+/// The phase of a member that had ended before the step's turn. It gets no stand-in.
+pub const FINISHED: &str = "finished";
+
+/// On a span of one generation: what kind it is.
+pub const GEN_AI_OPERATION: &str = "gen_ai.operation.name";
+/// On such a span: how many of its input tokens came from a cache.
+pub const CACHED_TOKENS: &str = "gen_ai.usage.cache_read.input_tokens";
+/// On such a span: the seconds from its start to its first token.
+pub const TIME_TO_FIRST_TOKEN: &str = "gen_ai.response.time_to_first_chunk";
+/// On such a span: the longest time between two of its tokens.
+pub const LONGEST_GAP: &str = "kernspan.longest_gap_ns";
+/// On such a span: when that gap began, from the span's start.
+pub const LONGEST_GAP_OFFSET: &str = "kernspan.longest_gap_offset_ns";
+/// On such a span, if batch steps serve it: how often it was preempted.
+pub const PREEMPTIONS: &str = "kernspan.preemptions";
+/// On the same: its share of its steps' device time, by tokens.
+pub const GPU_SHARE: &str = "kernspan.gpu_share_ns";
+
+/// True, and the first attribute, on the copy of a span that another SDK exports itself.
+pub const IMPORTED: &str = "kernspan.imported";
+/// True on a span whose parent, or whose extent, was inferred.
+pub const INFERRED: &str = "kernspan.inferred";
+/// The name of the roots of device work that has no marker.
+pub const UNMARKED_ROOT: &str = "unmarked device work";
 
 /// As a field or an event: the code asks for this span's request to be kept whole.
 pub const KEEP: &str = "kernspan.keep";
@@ -155,10 +209,21 @@ pub fn is_operator(scope: &str) -> bool {
     scope.ends_with("::op") || scope.contains("::op::")
 }
 
-/// Whether markers of this domain are a compute library's own NVTX or ITT ranges, such as CUB's.
+/// Whether markers of this domain are a library's own ranges or spans, such as CUB's.
 pub fn is_library(scope: &str) -> bool {
-    const LIBRARIES: [&str; 10] =
-        ["CCCL", "CUB", "Thrust", "NCCL", "NVSHMEM", "cuBLAS", "cuDNN", "cuFFT", "dnnl", "oneCCL"];
+    const LIBRARIES: [&str; 11] = [
+        "CCCL",
+        "CUB",
+        "Thrust",
+        "NCCL",
+        "NVSHMEM",
+        "cuBLAS",
+        "cuDNN",
+        "cuFFT",
+        "dnnl",
+        "oneCCL",
+        "vllm.tracing",
+    ];
     LIBRARIES.iter().any(|name| {
         let (head, rest) = scope.split_at_checked(name.len()).unwrap_or_default();
         head.eq_ignore_ascii_case(name) && !rest.starts_with(|it: char| it.is_ascii_lowercase())

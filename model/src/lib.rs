@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod batch;
 mod bounded_map;
 mod counts;
 mod folded;

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::keys::{self, BATCH_SCOPE, STEP_LINK};
+use crate::batch::StandIn;
+use crate::keys;
 use crate::request::Descendant;
 use crate::tree::TreeNode;
 use crate::{
-    Attribute, Folded, FoldedSpans, Link, Parentage, Span, SpanKind, Text, TraceId, TraceState,
-    Value,
+    Attribute, Folded, FoldedSpans, Parentage, Span, SpanKind, Text, TraceId, TraceState, Value,
 };
 
 /// Templates are never freed. Past these limits, spans are held whole.
@@ -29,8 +29,8 @@ pub enum Payload {
     Inline([u8; INLINE_BYTES]),
     /// The same, when they do not fit inline.
     Numbers(Box<[u8]>),
-    /// The step that a stand-in stands for.
-    Step(Arc<SpanContext>),
+    /// All that a stand-in says. Most members of one step share it.
+    Step(Arc<StandIn>),
     /// A span that has no template.
     Whole(Box<Span>),
     /// That of [`SpanKind::Folded`].
@@ -111,8 +111,8 @@ impl PackedSpan {
         if let Payload::Whole(span) = &self.payload { Some(span) } else { None }
     }
 
-    /// The step that it stands in for.
-    pub fn step(&self) -> Option<&SpanContext> {
+    /// What it says of its step, if it is a stand-in.
+    pub fn stand_in(&self) -> Option<&StandIn> {
         if let Payload::Step(step) = self.payload.without_state() { Some(step) } else { None }
     }
 }
@@ -162,7 +162,7 @@ pub struct SpanTemplates {
     by_name: FxHashMap<u64, Vec<u32>>,
     bytes: usize,
     last: u32,
-    last_step: Arc<SpanContext>,
+    last_step: Arc<StandIn>,
     numbers: Vec<u8>,
 }
 
@@ -173,9 +173,9 @@ impl SpanTemplates {
     pub fn pack(&mut self, span: &Span, keeps_roots_whole: bool) -> Option<PackedSpan> {
         let is_outermost = span.is_outermost();
         let is_plain = span.events.is_empty() && span.error.is_none() && span.extras.is_none();
-        let step = span.links.first().filter(|_| span.scope == BATCH_SCOPE);
-        let fits = match step {
-            Some(_) => span.attributes.is_empty(),
+        let step = if span.links.is_empty() { None } else { StandIn::read(span) };
+        let fits = match &step {
+            Some(step) => step.is_all_of(span),
             None => span.links.is_empty() && !(is_outermost && keeps_roots_whole),
         };
         let template = (is_plain && fits).then(|| self.find(span)).flatten();
@@ -185,8 +185,8 @@ impl SpanTemplates {
         };
         let payload = match (template, step) {
             (Some(_), Some(step)) => {
-                if *self.last_step != step.context {
-                    self.last_step = Arc::new(step.context);
+                if *self.last_step != step {
+                    self.last_step = Arc::new(step);
                 }
                 Payload::Step(Arc::clone(&self.last_step))
             }
@@ -230,8 +230,9 @@ impl SpanTemplates {
             return Some(*template);
         }
         // The tail sampler looks for these only in whole spans.
-        let is_telling = span.asks_to_be_kept()
-            || span.attribute(keys::KEEP).or(span.attribute(keys::UNFINISHED)).is_some();
+        let telling = [keys::KEEP, keys::UNFINISHED, keys::GEN_AI_OPERATION];
+        let is_telling =
+            span.asks_to_be_kept() || telling.iter().any(|key| span.attribute(key).is_some());
         if known.len() >= TEMPLATES_OF_A_NAME || self.bytes >= MAX_TEMPLATE_BYTES || is_telling {
             return None;
         }
@@ -313,7 +314,7 @@ impl SpanTemplates {
             }
         }
         let context = SpanContext { trace, span: packed.id, ..SpanContext::NONE };
-        Span {
+        let mut span = Span {
             context: context.with_flags(template.other_flags | u8::from(packed.is_sampled)),
             trace_state: match &packed.payload {
                 Payload::WithState(both) => both.0.clone(),
@@ -327,9 +328,10 @@ impl SpanTemplates {
             end: packed.end,
             thread: packed.thread,
             attributes,
-            links: packed.step().map(|step| Link::because(STEP_LINK, *step)).into_iter().collect(),
             ..Span::default()
-        }
+        };
+        packed.stand_in().inspect(|stand_in| stand_in.write_on(&mut span));
+        span
     }
 
     /// Gives `of_span` a span that is whole, and else `of_template` its template.

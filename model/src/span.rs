@@ -160,19 +160,27 @@ impl Link {
         Self { context, attributes, ..Self::default() }
     }
 
+    /// The value of an attribute.
+    pub fn attribute(&self, key: &str) -> Option<&Value> {
+        self.attributes.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    /// An attribute that counts something.
+    pub fn count(&self, key: &str) -> Option<u64> {
+        self.attribute(key)?.as_int()?.try_into().ok()
+    }
+
     /// Whether [`because`](Self::because) would make it with this reason.
     pub fn is_because(&self, reason: &str) -> bool {
-        let is_it = |(key, value): &Attribute| {
-            key == keys::LINK && value.as_text().is_some_and(|text| text == reason)
-        };
-        self.attributes.iter().any(is_it)
+        self.attribute(keys::LINK).and_then(Value::as_text).is_some_and(|text| text == reason)
     }
 }
 
 /// Who made a span's parent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Parentage {
-    /// kernspan, in the same process, or there is no parent. In a file: anyone in that process.
+    /// kernspan, in the same process or request, or there is no parent. In a file: any parent that is
+    /// not marked as remote.
     #[default]
     Own,
     /// Another SDK, an earlier session, or the process that this one was forked from.
@@ -184,7 +192,7 @@ pub enum Parentage {
 /// The parts of an OTLP span that nearly none of ours has.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Extras {
-    /// OTLP's `SpanKind`. Ours is 1, internal.
+    /// OTLP's `SpanKind`. The usual one is 1, internal.
     pub kind: u8,
     /// Whether the status is OK, rather than unset.
     pub is_ok: bool,
@@ -273,6 +281,12 @@ impl Span {
     #[inline]
     pub fn is_outermost(&self) -> bool {
         self.parent == 0 || self.parentage != Parentage::Own
+    }
+
+    /// Whether it is the copy of a span that another SDK exports itself.
+    #[inline]
+    pub fn is_imported(&self) -> bool {
+        self.attributes.first().is_some_and(|(key, _)| key == keys::IMPORTED)
     }
 
     /// Whether the program has asked for its request to be kept.

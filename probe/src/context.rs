@@ -20,6 +20,9 @@ pub struct SpanContext {
     pub other_flags: u8,
     /// Whether it came from another process.
     pub remote: bool,
+    /// Whether it is a span of another process of the same server, so that its children are parts of
+    /// its request and not requests of their own.
+    pub continues_request: bool,
     /// Stands for its W3C `tracestate` within the traced process, or zero for none.
     pub state_id: u32,
 }
@@ -48,7 +51,8 @@ impl SpanContext {
     #[inline]
     pub const fn new(trace_id: u128, span: u64, sampled: bool) -> Self {
         let trace = [(trace_id >> 64) as u64, trace_id as u64];
-        Self { trace, span, sampled, other_flags: 0, remote: false, state_id: 0 }
+        let (remote, continues_request) = (false, false);
+        Self { trace, span, sampled, other_flags: 0, remote, continues_request, state_id: 0 }
     }
 
     /// All its W3C trace flags.
@@ -66,7 +70,9 @@ impl SpanContext {
     /// The form that it has in shared memory.
     #[inline(always)]
     pub(crate) fn pack(&self) -> [Words; 2] {
-        let flags = u64::from(self.flags()) | u64::from(self.remote) << 8;
+        let flags = u64::from(self.flags())
+            | u64::from(self.remote) << 8
+            | u64::from(self.continues_request) << 16;
         [self.trace, [self.span, flags | u64::from(self.state_id) << 32]]
     }
 
@@ -74,7 +80,8 @@ impl SpanContext {
     #[inline(always)]
     pub(crate) fn unpack([trace, [span, rest]]: [Words; 2]) -> Self {
         let (remote, state_id) = (rest & 1 << 8 != 0, (rest >> 32) as u32);
-        let context = Self { trace, span, remote, state_id, ..Self::NONE };
+        let continues_request = rest & 1 << 16 != 0;
+        let context = Self { trace, span, remote, continues_request, state_id, ..Self::NONE };
         context.with_flags(rest as u8).valid().unwrap_or(Self::NONE)
     }
 

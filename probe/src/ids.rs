@@ -28,7 +28,9 @@ impl Seed {
     pub fn context(&self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
         let span = self.span.wrapping_add(serial).wrapping_mul(ODD);
         match parent {
-            Some(parent) => SpanContext { span, remote: false, ..*parent },
+            Some(parent) => {
+                SpanContext { span, remote: false, continues_request: false, ..*parent }
+            }
             None => {
                 // Samplers read the low half as a random number, so it is mixed well.
                 let high = scatter(scatter(self.trace ^ serial));

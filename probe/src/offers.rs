@@ -103,6 +103,13 @@ impl Offers {
         Some(entry)
     }
 
+    /// Whether it makes no difference which one an inference takes: one request may submit several.
+    fn are_all_alike(&self) -> bool {
+        let is_like_first = |entry: &Entry| entry.span.valid() == Some(self.entries[0].span);
+        self.entries.iter().all(|entry| entry.ambiguous_since.is_none())
+            && self.entries.iter().skip(1).all(is_like_first)
+    }
+
     pub fn claim(&mut self, thread: usize, current: u64, finished: u32, now_ns: u64) -> Match {
         let is_stale = |entry: &Entry| {
             entry.closed_ns.is_some_and(|ns| now_ns.saturating_sub(ns) > TIMEOUT_NS)
@@ -120,9 +127,7 @@ impl Offers {
             Some(index) if current != 0 => Some((index, Certainty::SameThread)),
             // It has a parent already, so it is nobody else's.
             _ if current != 0 || self.entries.is_empty() => return found,
-            _ if self.entries.len() == 1 && self.entries[0].ambiguous_since.is_none() => {
-                Some((0, Certainty::Inferred))
-            }
+            _ if self.are_all_alike() => Some((0, Certainty::Inferred)),
             _ => None,
         };
         if let Some((index, certainty)) = sure {

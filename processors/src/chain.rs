@@ -13,6 +13,8 @@ pub struct ChainOptions {
     pub omits_api_calls: bool,
     /// Whether counter samples are left out. Only kernspan's own tools can draw them.
     pub omits_counters: bool,
+    /// Whether copies of another SDK's spans are left out. That SDK sends them itself.
+    pub omits_imported: bool,
     /// The limits on each span.
     pub limits: SpanLimits,
     /// The most detail spans a second.
@@ -27,10 +29,10 @@ pub fn chain<N: SpanProcessor>(
     destination: String,
     last: N,
 ) -> impl SpanProcessor {
-    let ChainOptions { omits_api_calls, omits_counters, limits, detail_rate, trace_spans } =
-        options;
+    let ChainOptions { omits_api_calls, omits_counters, omits_imported, .. } = options;
+    let ChainOptions { limits, detail_rate, trace_spans, .. } = options;
     let next = TraceSplitter::new(trace_spans, trace_splitter::SENT_SPANS, last);
     let next = DetailRateLimiter::new(detail_rate, rate_limiter::REMEMBERED_SPANS, next);
     let next = SpanLimiter { limits, warns_of: Some(destination), next };
-    ScopeFilter { omits_api_calls, omits_counters, omitted: 0, next }
+    ScopeFilter { omits_api_calls, omits_counters, omits_imported, omitted: 0, next }
 }

@@ -1,4 +1,4 @@
-//! Leaves out the spans of scopes that a backend has no use for.
+//! Leaves out the spans that a backend has no use for, or gets from another SDK.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,6 +11,7 @@ use crate::processor::{Origin, SpanProcessor};
 pub(crate) struct ScopeFilter<N> {
     pub omits_api_calls: bool,
     pub omits_counters: bool,
+    pub omits_imported: bool,
     pub omitted: u64,
     pub next: N,
 }
@@ -20,6 +21,7 @@ impl<N: SpanProcessor> SpanProcessor for ScopeFilter<N> {
     fn process(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin) {
         if self.omits_api_calls && span.scope == API_SCOPE
             || self.omits_counters && span.scope == COUNTER_SCOPE
+            || self.omits_imported && span.is_imported()
         {
             return self.omitted += 1;
         }

@@ -17,10 +17,11 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from . import _core, _dynamo, _hooks, _task, names
+from . import _core, _dynamo, _integrations, _task, names
 from ._core import (
     Domain,
     Member,
+    Span,
     Task,
     __version__,
     keep,
@@ -38,6 +39,7 @@ __all__ = [
     "Member",
     "Profile",
     "Session",
+    "Span",
     "Task",
     "Totals",
     "__version__",
@@ -65,4 +67,4 @@ else:
 _task.complete()
 _dynamo.hide_markers()
 _core.join()
-_hooks.update()
+_integrations.update()

@@ -1,8 +1,9 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import Context
 from types import TracebackType
-from typing import Any, Protocol, SupportsFloat, TypeAlias, TypeVar, final
+from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypeVar, final
 
 from typing_extensions import Self
 
@@ -19,6 +20,7 @@ class _OpenTelemetrySpan(Protocol):
 
 _Parent: TypeAlias = (
     Task
+    | Span
     | Member
     | str
     | Mapping[Any, Any]
@@ -38,6 +40,18 @@ class Domain:
     def name(self) -> str: ...
     def task(self, name: str, /, *, parent: _Parent = ..., **fields: object) -> Task:
         """Makes a marker, for `with` or as a decorator."""
+
+    def span(
+        self,
+        name: str,
+        /,
+        *,
+        parent: _Parent = ...,
+        kind: Literal["internal", "server", "client", "producer", "consumer"] = ...,
+        links: Iterable[_Parent] = ...,
+        **fields: object,
+    ) -> Span:
+        """Begins a span that is tied to no block of code and no thread."""
 
     def event(self, name: str, /, **fields: object) -> None:
         """Adds an event to the current marker."""
@@ -69,6 +83,36 @@ class Task:
 
     def fail(self, error: str | BaseException, /) -> None:
         """Sets the span's status to error."""
+
+    @property
+    def traceparent(self) -> str | None:
+        """Its W3C traceparent, or None while nothing is recorded."""
+
+    @property
+    def tracestate(self) -> str | None:
+        """Its W3C tracestate, or None if it has none."""
+
+@final
+class Span:
+    """A marker that ends at `end()`, or else when it is no longer referenced."""
+
+    def end(self) -> None:
+        """Ends it. Later calls do nothing."""
+
+    def current(self) -> AbstractContextManager[object, None]:
+        """Makes it the parent inside a `with` block, which does not end it."""
+
+    def record(self, /, **fields: object) -> None:
+        """Adds fields, or replaces those with these keys."""
+
+    def event(self, name: str, /, **fields: object) -> None:
+        """Adds an event."""
+
+    def link(self, other: _Parent, /, **fields: object) -> None:
+        """Adds a link to anything that `parent=` accepts."""
+
+    def fail(self, error: str | BaseException, /) -> None:
+        """Sets its status to error."""
 
     @property
     def traceparent(self) -> str | None:
@@ -143,6 +187,7 @@ class Hook:
 
 # What a hook calls in place of the original.
 add_callback: Callable[..., object]
+call_module: Callable[..., object]
 copy_context: Callable[..., object]
 create_task: Callable[..., object]
 finalize_generator: Callable[..., object]
@@ -155,15 +200,25 @@ def arguments_of(task: Task) -> tuple[str, str, dict[str, object]]: ...
 def begin_following(context: Context | None) -> None: ...
 def carry(work: object, arguments: tuple[object, ...]) -> Job: ...
 def command(words: Sequence[str]) -> int: ...
+def continued(parent: _Parent) -> Span: ...
+def discard(span: Span) -> None: ...
 def drain() -> None: ...
+def end_as_copy(span: Span, original: _Parent, time: Sequence[int]) -> None: ...
 def fail(task: Task, error: str | BaseException) -> None: ...
 def follow() -> None: ...
+def handoff() -> Span: ...
+def has_domains() -> bool: ...
 def innermost() -> Task | None: ...
 def is_on() -> bool: ...
 def join() -> None: ...
+def link_decoding(
+    step: Span, tokens: dict[str, int], decoding: dict[str, Span]
+) -> list[str]: ...
+def own_domain(name: str) -> Domain: ...
 def publish_always(always: bool) -> None: ...
 def record(task: Task, fields: dict[str, object]) -> None: ...
 def rejoin() -> None: ...
+def rename(span: Span, name: str) -> None: ...
 def set_resource(attributes: list[tuple[str, str]], /, *, from_sdk: bool) -> None: ...
 def switch(task: Task | None, outermost: Task | None = None, /) -> Task | None: ...
 def traceparent_of(task: Task) -> str | None: ...

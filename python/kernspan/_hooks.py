@@ -1,81 +1,31 @@
 """Patches libraries, so that the probe learns when a thread switches requests.
 
 A kernel's parent is the span that was current on its thread at the launch, and no
-Python code runs then. So each switch has to be recorded as it happens. An
-*integration* is the set of patches that does so for one library.
+Python code runs then. So each switch has to be recorded as it happens. These are the
+*context integrations*. They make no spans.
 """
 
-import _thread
 import contextvars
 import functools
 import gc
-import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 from . import _core, _generators, _service
-from ._imports import after_import, stop_waiting
-from ._patches import replace, undo_all
+from ._imports import after_import
+from ._patches import replace
 from ._support import ids_of
-
-VARIABLE = "KERNSPAN_INTEGRATIONS"
 
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
 
-_lock = _thread.RLock()
-# The variable's text as the patches were made, or None while nothing is recorded.
-_installed: str | None = None
 
-
-def update() -> None:
-    """Patches libraries while markers go anywhere, and else leaves them as they were."""
-    global _installed
-    with _lock:
-        wanted = os.environ.get(VARIABLE, "") if _core.is_on() else None
-        if wanted != _installed:
-            stop_waiting()
-            undo_all()
-            _core.publish_always(False)
-            _installed = wanted
-            if wanted is not None:
-                _install(_choose(wanted))
-        elif wanted is not None:
-            _core.follow()
-        if wanted is not None:
-            _service.refresh()
-
-
-def check(text: str) -> None:
-    if unknown := [it for it in _words(text) if it.removeprefix("-") not in _NAMES]:
-        raise RuntimeError(
-            f'"{unknown[0]}" is no integration; name any of {", ".join(_INTEGRATIONS)}, '
-            "each with a - before it to leave it out, or none"
-        )
-
-
-def _words(text: str) -> list[str]:
-    return text.lower().replace(",", " ").split()
-
-
-def _choose(text: str) -> list[str]:
-    try:
-        check(text)
-    except RuntimeError as error:
-        print(f"kernspan: {VARIABLE}: {error}; using the default", file=sys.stderr)
-        text = ""
-    words = _words(text)
-    named = [it for it in words if not it.startswith("-")] or _INTEGRATIONS
-    return [it for it in _INTEGRATIONS if it in named and f"-{it}" not in words]
-
-
-def _install(names: list[str]) -> None:
-    _watch_forks()
-    for name in names:
-        after_import(*_INTEGRATIONS[name])
+def install(names: Collection[str]) -> None:
+    for name in sorted(names):
+        after_import(*INTEGRATIONS[name])
     if "opentelemetry" not in names and "opentelemetry.trace" in sys.modules:
         after_import("opentelemetry.trace", _watch_opentelemetry)
     if {"asyncio", "uvloop"} <= set(names):
@@ -99,16 +49,6 @@ def _context_of_step() -> contextvars.Context | None:
     return next(
         (it for it in gc.get_referents(token) if type(it) is contextvars.Context), None
     )
-
-
-@functools.cache
-def _watch_forks() -> None:
-    def in_child() -> None:
-        global _lock
-        _lock = _thread.RLock()
-        _core.rejoin()
-
-    os.register_at_fork(after_in_child=in_child)
 
 
 @functools.cache
@@ -194,7 +134,7 @@ def _multiprocessing(util: Any) -> None:
 
 
 # For each name, the module to wait for and what to do with it.
-_INTEGRATIONS: dict[str, tuple[str, Callable[[Any], None]]] = {
+INTEGRATIONS: dict[str, tuple[str, Callable[[Any], None]]] = {
     "anyio": ("anyio.to_thread", _anyio),
     "asyncio": ("asyncio", _asyncio),
     "concurrent": ("concurrent.futures.thread", _thread_pool),
@@ -202,4 +142,3 @@ _INTEGRATIONS: dict[str, tuple[str, Callable[[Any], None]]] = {
     "opentelemetry": ("opentelemetry.trace", _opentelemetry),
     "uvloop": ("uvloop", _uvloop),
 }
-_NAMES = {*_INTEGRATIONS, "none"}

@@ -8,21 +8,25 @@ from typing import Any
 
 Action = Callable[[Any], None]
 
-_waiting: dict[str, Action] = {}
+# The actions that wait for each module, each with its group.
+_waiting: dict[str, list[tuple[str, Action]]] = {}
 
 
-def after_import(name: str, action: Action) -> None:
+def after_import(name: str, action: Action, group: str = "") -> None:
     if sys.modules.get(name) is not None:
         _run(action, sys.modules[name])
         return
-    _waiting[name] = action
+    _waiting.setdefault(name, []).append((group, action))
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
 
 
-def stop_waiting() -> None:
-    _waiting.clear()
-    if _FINDER in sys.meta_path:
+def stop_waiting(group: str = "") -> None:
+    for name, actions in list(_waiting.items()):
+        actions[:] = [it for it in actions if it[0] != group]
+        if not actions:
+            _waiting.pop(name, None)
+    if not _waiting and _FINDER in sys.meta_path:
         # A new list, or an import on another thread could skip a finder.
         sys.meta_path = [it for it in sys.meta_path if it is not _FINDER]
 
@@ -49,7 +53,7 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if action := _waiting.pop(module.__name__, None):
+        for _, action in _waiting.pop(module.__name__, ()):
             _run(action, module)
 
 

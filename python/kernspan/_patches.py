@@ -31,26 +31,31 @@ class _Hook(_core.Hook):
         return pkgutil.resolve_name, (f"{self.__module__}:{self.__qualname__}",)
 
 
-# Each hook, with its owner and whether that had the original as its own attribute. They
-# are used again, since `from … import` may have taken one.
-_hooks: dict[tuple[int, str], tuple[Any, _Hook, bool]] = {}
+# Each hook, with its owner, whether that had the original as its own attribute, and its
+# group. They are used again, since `from … import` may have taken one.
+_hooks: dict[tuple[int, str], tuple[Any, _Hook, bool, str]] = {}
 
 
-def replace(owner: Any, name: str, around: Around) -> None:
+def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
     """Has `around` called in place of the attribute, with it, arguments and keywords."""
     key, present = (id(owner), name), getattr(owner, name)
+    # pybind11's methods bind through a wrapper, which `getattr` takes off.
+    if type(vars(owner).get(name)).__name__ == "instancemethod":
+        present = vars(owner)[name]
     hook = _hooks[key][1] if key in _hooks else None
     if hook is None or (present is not hook and present != hook.__wrapped__):
         hook = _Hook(present)
     if present is not hook:
-        _hooks[key] = owner, hook, name in vars(owner)
+        _hooks[key] = owner, hook, name in vars(owner), group
         setattr(owner, name, hook)
     hook.set_around(around)
 
 
-def undo_all() -> None:
+def undo(group: str = "") -> None:
     """A hook that somebody has patched over stays beneath theirs, and does nothing."""
-    for (_, name), (owner, hook, was_own) in list(_hooks.items()):
+    for (_, name), (owner, hook, was_own, its_group) in list(_hooks.items()):
+        if its_group != group:
+            continue
         hook.set_around(None)
         if vars(owner).get(name) is not hook:
             continue

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from typing import Any
 
-from . import _core, _hooks
+from . import _core, _integrations
 
 _NOTEBOOK_COLUMNS = 120
 
@@ -22,13 +22,13 @@ class Profile:
         if self._running is not None:
             raise RuntimeError("this profile is being taken already")
         self._running, self._report = _core.Measurement(*self._options), None
-        _hooks.update()
+        _integrations.update()
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._running is not None:
             self._report, self._running = self._running.end(), None
-            _hooks.update()
+            _integrations.update()
 
     @property
     def report(self) -> dict[str, Any]:

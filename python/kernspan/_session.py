@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from . import _core, _hooks, _service
+from . import _core, _integrations, _service
 
 _ENGINE_VARIABLE = "KERNSPAN_ENGINE"
 
@@ -41,10 +41,10 @@ class Session:
         self._former_engine = os.environ.get(_ENGINE_VARIABLE)
         if address := session.address():
             os.environ[_ENGINE_VARIABLE] = address
-        self._former_integrations = os.environ.get(_hooks.VARIABLE)
+        self._former_integrations = os.environ.get(_integrations.VARIABLE)
         if integrations is not None:
-            os.environ[_hooks.VARIABLE] = integrations
-        _hooks.update()
+            os.environ[_integrations.VARIABLE] = integrations
+        _integrations.update()
 
     def shutdown(self) -> Totals:
         """Stops recording, flushes the remaining spans, and returns the totals."""
@@ -59,10 +59,10 @@ class Session:
                 os.environ.pop(_ENGINE_VARIABLE, None)
             # Under the launcher, recording goes on as it was chosen.
             if not _core.is_on():
-                os.environ.pop(_hooks.VARIABLE, None)
+                os.environ.pop(_integrations.VARIABLE, None)
                 if self._former_integrations is not None:
-                    os.environ[_hooks.VARIABLE] = self._former_integrations
-            _hooks.update()
+                    os.environ[_integrations.VARIABLE] = self._former_integrations
+            _integrations.update()
         if self._totals is None:
             raise RuntimeError("another thread is shutting the session down")
         return self._totals
@@ -89,14 +89,15 @@ def init(
     Each argument overrides its environment variable. `settings` overrides any other
     variable that configures export. `keep="slow"` turns tail sampling on.
     `integrations` selects the libraries to patch, as in "asyncio,anyio", "-uvloop" or
-    "none". Under `kernspan run`, and in a worker of a process that has a session, it
+    "none". With "all", or a name such as "vllm", servers and models get their spans as
+    under the launcher. Under `kernspan run`, and in a worker of a process that has a session, it
     joins the existing session.
 
     Raises RuntimeError if a setting is invalid, a file cannot be written, or a session
     is running already.
     """
     if integrations is not None:
-        _hooks.check(integrations)
+        _integrations.check(integrations)
     outputs = [output] if isinstance(output, (str, os.PathLike)) else list(output)
     attributes = dict(resource or {})
     if service_name is not None:

@@ -95,7 +95,7 @@ def ids_of(span: Any) -> tuple[int, int, int, int, bool, str | None]:
     context = span.get_span_context() if hasattr(span, "get_span_context") else span
     if not hasattr(context, "trace_flags"):
         raise TypeError(
-            "a parent must be a Task, a Member, a traceparent, headers, an "
+            "a parent must be a Task, a Span, a Member, a traceparent, headers, an "
             f"OpenTelemetry span or None, not {type(span).__name__}"
         )
     _service.notice(span)

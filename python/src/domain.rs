@@ -1,6 +1,7 @@
 //! Domains, which make markers.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use kernspan::__private as sdk;
 use kernspan_probe::{SpanContext, Value};
@@ -12,22 +13,42 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::arguments::Arguments;
 use crate::batch::Member;
-use crate::call::{entry, with_pyo3};
+use crate::call::{call, entry, with_pyo3};
 use crate::fields::{Fields, Read};
 use crate::gil::UnderGil;
 use crate::names::{self, Label};
 use crate::parent::{self, PARENT};
+use crate::span::Span;
 use crate::task::TaskRef;
 use crate::thread;
 
 static DOMAINS: UnderGil<RefCell<FxHashMap<&'static str, &'static kernspan::Domain>>> =
     UnderGil::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
 
+static HAS_DOMAINS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has made a domain, and so has markers of its own.
+#[pyfunction]
+pub fn has_domains() -> bool {
+    HAS_DOMAINS.load(Relaxed)
+}
+
+/// A domain of an integration's, which does not count as the program's.
+#[pyfunction]
+pub fn own_domain(py: Python<'_>, name: &str) -> Domain {
+    let mut domains = DOMAINS.get(py).borrow_mut();
+    Domain(domains.get(name).copied().unwrap_or_else(|| {
+        let domain = &*Box::leak(Box::new(sdk::new_domain(name.to_owned().leak())));
+        domains.insert(domain.name(), domain);
+        domain
+    }))
+}
+
 /// A group of markers: an OpenTelemetry scope, and an ITT and NVTX domain.
 ///
 /// Name it `<project>::phases[::<device>::<name>]` or `<project>::op[::<device>]`.
 #[pyclass(frozen, module = "kernspan")]
-pub struct Domain(&'static kernspan::Domain);
+pub struct Domain(pub &'static kernspan::Domain);
 
 impl Domain {
     fn is_wanted(&self) -> bool {
@@ -43,12 +64,10 @@ impl Domain {
         if name.is_empty() {
             return Err(PyValueError::new_err("a domain needs a name, such as \"llm::op::gpu\""));
         }
-        let mut domains = DOMAINS.get(py).borrow_mut();
-        Ok(Self(domains.get(name).copied().unwrap_or_else(|| {
-            let domain = &*Box::leak(Box::new(sdk::new_domain(name.to_owned().leak())));
-            domains.insert(domain.name(), domain);
-            domain
-        })))
+        if !HAS_DOMAINS.swap(true, Relaxed) {
+            call(&py.import("kernspan._integrations")?.getattr("update")?, (), None)?;
+        }
+        Ok(own_domain(py, name))
     }
 
     /// Its name.
@@ -63,6 +82,19 @@ impl Domain {
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> (Bound<'py, PyType>, (&'static str,)) {
         (py.get_type::<Self>(), (self.name(),))
+    }
+
+    /// Begins a span that is tied to no block of code and no thread.
+    #[pyo3(
+        signature = (name, /, **keywords),
+        text_signature = "($self, name, /, *, parent=..., kind='internal', links=(), **fields)"
+    )]
+    fn span(
+        &self,
+        name: &Bound<'_, PyString>,
+        keywords: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Span> {
+        Span::begin(self.0, name, keywords)
     }
 
     /// Adds an event to the current marker. With none, it becomes a span of zero duration.

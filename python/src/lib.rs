@@ -13,11 +13,13 @@ mod generators;
 mod gil;
 mod hook;
 mod lifecycle;
+mod modules;
 mod names;
 mod parent;
 mod propagation;
 mod service;
 mod session;
+mod span;
 mod task;
 mod template;
 mod thread;
@@ -33,7 +35,7 @@ mod _core {
     #[pymodule_export]
     use crate::batch::Member;
     #[pymodule_export]
-    use crate::domain::Domain;
+    use crate::domain::{Domain, has_domains, own_domain};
     #[pymodule_export]
     use crate::event_loop::{
         add_callback, begin_following, copy_context, create_task, finalize_generator,
@@ -44,6 +46,8 @@ mod _core {
     #[pymodule_export]
     use crate::lifecycle::{fail, record, traceparent_of};
     #[pymodule_export]
+    use crate::modules::call_module;
+    #[pymodule_export]
     use crate::parent::{keep, traceparent, tracestate};
     #[pymodule_export]
     use crate::propagation::{carry, follow, innermost, publish_always, rejoin, switch};
@@ -53,6 +57,8 @@ mod _core {
     use crate::session::{
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
     };
+    #[pymodule_export]
+    use crate::span::{Span, continued, discard, end_as_copy, handoff, link_decoding, rename};
     #[pymodule_export]
     use crate::template::{Template, arguments_of};
     #[pymodule_export]

@@ -11,7 +11,7 @@ use crate::arguments::Arguments;
 use crate::call::{call, with_pyo3};
 use crate::fields::Fields;
 use crate::names::Label;
-use crate::task::{PendingAnnotation, Stage, TaskRef, Visibility};
+use crate::task::{NO_DOMAIN, PendingAnnotation, Stage, TaskRef, Visibility};
 use crate::template::Template;
 use crate::thread;
 
@@ -47,7 +47,7 @@ impl TaskRef {
             return;
         }
         let members = arguments.members.iter().map(|member| &member.get().0);
-        if !sdk::is_wanted(self.domain) {
+        if std::ptr::eq(self.domain, &NO_DOMAIN) || !sdk::is_wanted(self.domain) {
             drop(sdk::begin_step(members, || sdk::TASK_OFF));
             match arguments.parent {
                 None => self.skip(py),
@@ -101,11 +101,9 @@ impl TaskRef {
     }
 
     fn add_exception(&self, error: &Bound<'_, PyAny>) -> PyResult<()> {
-        let py = error.py();
-        let described = call(&crate::support(py, "describe_exception")?, (error,), None)?;
-        let (message, fields): (Bound<'_, PyString>, Bound<'_, PyDict>) = described.extract()?;
-        self.add(py, PendingAnnotation::Exception(Fields::from_keywords(Some(&fields))));
-        self.add(py, PendingAnnotation::Failure(message.to_string_lossy().into_owned()));
+        let (message, event) = describe_exception(error)?;
+        self.add(error.py(), event);
+        self.add(error.py(), PendingAnnotation::Failure(message));
         Ok(())
     }
 
@@ -122,6 +120,14 @@ impl TaskRef {
         let decorate = function.py().import("kernspan._decorate")?.getattr("decorate")?;
         call(&decorate, (Template::new(function.py(), self.clone())?, function), None)
     }
+}
+
+/// A status message, and OpenTelemetry's `exception` event.
+pub fn describe_exception(error: &Bound<'_, PyAny>) -> PyResult<(String, PendingAnnotation)> {
+    let described = call(&crate::support(error.py(), "describe_exception")?, (error,), None)?;
+    let (message, fields): (Bound<'_, PyString>, Bound<'_, PyDict>) = described.extract()?;
+    let event = PendingAnnotation::Exception(Fields::from_keywords(Some(&fields)));
+    Ok((message.to_string_lossy().into_owned(), event))
 }
 
 /// `Task.record`.

@@ -9,6 +9,7 @@ use pyo3::types::PyString;
 
 use crate::batch::Member;
 use crate::call::call;
+use crate::span::Span;
 use crate::task::TaskRef;
 use crate::{thread, variables};
 
@@ -28,6 +29,8 @@ pub fn read(parent: &Bound<'_, PyAny>) -> PyResult<SpanContext> {
         None
     } else if let Some(task) = TaskRef::of(parent) {
         task.context()
+    } else if let Ok(span) = parent.cast_exact::<Span>() {
+        Some(span.get().context)
     } else if let Ok(member) = parent.cast::<Member>() {
         Some(sdk::parent_context(&member.get().0))
     } else if let Ok(header) = parent.cast::<PyString>() {

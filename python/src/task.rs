@@ -19,6 +19,9 @@ use crate::names::Label;
 
 pub type Link = Option<TaskRef>;
 
+/// That of a task that has no span of its own, and only stands for its parent.
+pub static NO_DOMAIN: kernspan::Domain = sdk::new_domain("");
+
 /// Whether a task that a context holds can be a parent there.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Visibility {
@@ -285,7 +288,6 @@ impl TaskRef {
         ambient: u64,
         open: Link,
     ) -> PyResult<Self> {
-        static NO_DOMAIN: kernspan::Domain = sdk::new_domain("");
         let task = Self::new(py, &NO_DOMAIN)?;
         task.stage.set(Stage::Unrecorded);
         task.context.set(context);

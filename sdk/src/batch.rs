@@ -59,7 +59,7 @@ pub fn begin_step<'a>(
     }
     let step = begin();
     for request in members.filter_map(|member| member.request).filter(|_| process::is_recording()) {
-        step.annotate_record(Annotation::Link(REASON.fixed("member"), request.0));
+        step.annotate_record(Annotation::Link(REASON.fixed("member"), request.0, &[]));
     }
     step
 }

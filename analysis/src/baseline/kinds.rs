@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::fields::Fields;
 use super::history::{Expectation, History, PEERS, Peer, choose_peers};
+use super::tokens::{ENOUGH_WAITS, SlowWait, WAITS};
 
 /// A kind is established once it has had so many requests, and a fair share of its name's.
 const ENOUGH: u64 = 5;
@@ -34,8 +35,10 @@ pub struct Verdict {
     pub limit_ns: f64,
     /// How many others that comes from. With none, the times above are zero.
     pub compared_with: usize,
-    /// Whether it is over the limit.
+    /// Whether it is over the limit, or has a slow wait.
     pub is_slow: bool,
+    /// Of its waits for tokens that were too long, the one with the most extra time.
+    pub(crate) slow_wait: Option<SlowWait>,
     /// Whether it is the first of its name in its process, or began before that one ended.
     pub is_cold: bool,
     /// Whether it is among the first of its name or kind, so that few have been kept to compare with.
@@ -55,6 +58,25 @@ impl Verdict {
         [self.kinds[self.level], self.kinds[0]]
     }
 
+    /// The wait that is to be explained in place of the whole request, whose duration hides it.
+    pub(crate) fn focus(&self, request: &Request) -> Option<SlowWait> {
+        self.slow_wait.filter(|wait| {
+            let ns = request.duration() as f64;
+            ns <= self.limit_ns || ns - self.typical_ns < wait.extra_ns() / 2.0
+        })
+    }
+
+    /// The time that is to be explained.
+    pub(crate) fn extra_ns(&self, request: &Request) -> f64 {
+        self.focus(request).map_or(request.duration() as f64 - self.typical_ns, |it| it.extra_ns())
+    }
+
+    /// Whether it, or one of its waits, took over twice the limit.
+    pub fn is_far_over(&self, request: &Request) -> bool {
+        request.duration() as f64 > 2.0 * self.limit_ns
+            || self.slow_wait.is_some_and(|wait| wait.ns() > 2.0 * wait.limit_ns)
+    }
+
     pub(crate) fn is_provisional(&self) -> bool {
         self.provisional.is_some()
     }
@@ -70,7 +92,8 @@ impl Verdict {
         self.low_ns = self.typical_ns * expectation.low;
         self.limit_ns = self.typical_ns * limit;
         self.compared_with = expectation.samples;
-        self.is_slow = expectation.samples > 0 && request.duration() as f64 > self.limit_ns;
+        self.is_slow = expectation.samples > 0 && request.duration() as f64 > self.limit_ns
+            || self.slow_wait.is_some();
     }
 }
 
@@ -125,6 +148,23 @@ impl Default for Baseline {
 impl Baseline {
     /// Judges a request by those before it, and then learns from it.
     pub fn judge(&mut self, request: &Request) -> Verdict {
+        let slow_wait = request.generation.as_ref().and_then(|_| self.judge_waits(request));
+        self.judge_duration(request, slow_wait)
+    }
+
+    fn judge_waits(&mut self, request: &Request) -> Option<SlowWait> {
+        let slow_waits = WAITS.iter().filter_map(|wait| {
+            let part = wait.in_request(request)?;
+            let Verdict { typical_ns, limit_ns, compared_with, .. } =
+                self.judge_duration(&part, None);
+            let limit_ns = wait.limit_ns(typical_ns, limit_ns);
+            let judged = SlowWait { wait, time: part.time(), typical_ns, limit_ns };
+            (compared_with >= ENOUGH_WAITS && judged.ns() > limit_ns).then_some(judged)
+        });
+        slow_waits.max_by(|a, b| a.extra_ns().total_cmp(&b.extra_ns()))
+    }
+
+    fn judge_duration(&mut self, request: &Request, slow_wait: Option<SlowWait>) -> Verdict {
         let has_sizes = request.sizes.map(|size| size > 0);
         let key = FxBuildHasher.hash_one((&request.scope, &request.name, has_sizes));
         let name = self.names.touch(key, Name::default);
@@ -146,6 +186,8 @@ impl Baseline {
             is_cold: is_first || request.start < warm_since,
             is_early: name.count < ENOUGH,
             is_new_level: true,
+            is_slow: slow_wait.is_some(),
+            slow_wait,
             kinds,
             provisional: Some(name.count),
             ..Verdict::default()

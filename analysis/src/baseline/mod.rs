@@ -10,6 +10,8 @@ mod fields;
 pub(crate) mod fit;
 mod history;
 mod kinds;
+mod tokens;
 
 pub(crate) use history::{LEAST_EXTRA, Peer};
 pub use kinds::{Baseline, Verdict};
+pub(crate) use tokens::SlowWait;

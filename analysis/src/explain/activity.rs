@@ -16,8 +16,17 @@ use crate::text::{count, duration};
 pub struct Kind {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
-    /// Whether other traces' device work is to blame.
-    pub(super) blames_others: bool,
+    pub(super) blames: Blames,
+}
+
+/// Who else is to blame for a kind of cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blames {
+    Nobody,
+    /// Other traces' kernels and copies.
+    DeviceWork,
+    /// Another request of the batch.
+    Request,
 }
 
 impl Kind {
@@ -111,7 +120,7 @@ pub(super) struct Entry {
     /// On the critical path or beside it.
     pub total: f64,
     pub count: f64,
-    /// Bytes, or blocks.
+    /// Bytes, blocks, or the members of steps.
     pub size: f64,
     /// How much of the total the device was shared with others.
     pub shared: f64,
@@ -189,7 +198,7 @@ pub(super) fn times(number: u64) -> String {
     if number == 1 { "once".to_owned() } else { format!("{} times", count(number)) }
 }
 
-/// Other work that was in the way, or may have been.
+/// Other work or another request that was in the way, or may have been.
 #[derive(Clone)]
 pub(super) struct Blame {
     /// A wait, or the request's work that shared the device with it.
@@ -200,6 +209,13 @@ pub(super) struct Blame {
     /// The name of its trace's root, or empty if that is not known.
     pub owner: Text,
     pub process: u32,
+}
+
+impl Blame {
+    /// For another request, which did what `name` says.
+    pub fn request(victim: Key, time: Interval, name: impl Into<Text>, trace: TraceId) -> Self {
+        Self { victim, time, name: name.into(), trace, owner: Text::default(), process: 0 }
+    }
 }
 
 /// A cause, before it is put into words for a reader.
@@ -223,15 +239,20 @@ impl Finding {
     pub fn blames<'a>(&'a self, all: &'a [Blame]) -> impl Iterator<Item = &'a Blame> {
         let keys: FxHashSet<_> = self.keys.iter().collect();
         all.iter().filter(move |blame| {
-            self.kind.blames_others
+            self.kind.blames != Blames::Nobody
                 && self.owner.as_ref().is_none_or(|owner| *owner == blame.owner)
                 && keys.contains(&blame.victim)
         })
     }
 
+    /// The one that is most to blame, and for how long.
+    pub fn culprit<'a>(&'a self, all: &'a [Blame]) -> Option<(&'a Blame, u64)> {
+        culprit(self.blames(all), self.kind.blames)
+    }
+
     /// Its name. For other work, that is the culprit's.
     pub fn title(&self, blames: &[Blame]) -> String {
-        match (self.owner.as_deref(), culprit(self.blames(blames))) {
+        match (self.owner.as_deref(), self.culprit(blames).map(|(blame, _)| blame)) {
             (Some(""), Some(blame)) => blame.name.to_string(),
             (Some(owner), Some(blame)) => format!("{} of {owner}", blame.name),
             _ => self.name.clone(),
@@ -239,8 +260,12 @@ impl Finding {
     }
 }
 
-/// The work whose name took the most time, in the trace that has the most of it.
-pub(super) fn culprit<'a>(blames: impl Iterator<Item = &'a Blame>) -> Option<&'a Blame> {
+/// The request that took the most time, with that time. Of device work, it is the one that has the
+/// most of the name that took the most.
+pub(super) fn culprit<'a>(
+    blames: impl Iterator<Item = &'a Blame>,
+    who: Blames,
+) -> Option<(&'a Blame, u64)> {
     let mut by_name = FxHashMap::<&str, u64>::default();
     let mut by_trace = FxHashMap::<(&str, TraceId), (u64, &Blame)>::default();
     for blame in blames {
@@ -250,6 +275,7 @@ pub(super) fn culprit<'a>(blames: impl Iterator<Item = &'a Blame>) -> Option<&'a
             *sum = sum.saturating_add(length);
         }
     }
-    let most = by_trace.into_iter().max_by_key(|(key, (ns, _))| (by_name[key.0], *ns, *key));
-    most.map(|(_, (_, blame))| blame)
+    let of_name = |name| if who == Blames::Request { 0 } else { by_name[name] };
+    let most = by_trace.into_iter().max_by_key(|(key, (ns, _))| (of_name(key.0), *ns, *key));
+    most.map(|(_, (ns, blame))| (blame, ns))
 }

@@ -1,11 +1,13 @@
 //! What one request's time went to.
 
-use kernspan_model::Text;
-use kernspan_model::intervals::Interval;
+use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::request::Sizes;
+use kernspan_model::{Text, TraceId};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Blame, Entry, Key};
+use super::activity::{Blame, Entry, Finding, Key};
+use super::causes::batch::OWN_STEPS;
+use super::causes::unaccounted::UNACCOUNTED;
 use super::node::Node;
 
 /// What is known of a phase whether or not its detail was folded. Inner phases are not part of it.
@@ -57,6 +59,27 @@ pub(super) struct Timeline<'a> {
     /// The critical path from its end backwards, with an index into `spans` for each part.
     pub path: Vec<(Interval, Key, usize)>,
     pub blames: Vec<Blame>,
+    /// The part of the request that is to be explained, unless that is all of it.
+    pub window: Option<Interval>,
+}
+
+impl Timeline<'_> {
+    pub fn focus(&mut self, window: Interval) {
+        self.window = Some(window);
+        self.path.retain(|(time, ..)| overlap(*time, window) > 0);
+        self.blames.retain(|blame| overlap(blame.time, window) > 0);
+    }
+
+    /// The step whose turn was the longest of those in `finding`, if that is about a member's steps.
+    pub fn longest_step(&self, finding: &Finding) -> Option<TraceId> {
+        let key =
+            finding.keys.first().filter(|it| it.is(&OWN_STEPS) && finding.kind == UNACCOUNTED)?;
+        let steps = self.path.iter().filter(|it| it.1 == *key).filter_map(|(time, _, item)| {
+            let share = self.spans[*item].0.share()?;
+            Some(((time.1 - time.0) / share.steps, share.step.trace))
+        });
+        steps.max().map(|(_, trace)| trace)
+    }
 }
 
 impl Breakdown {

@@ -1,7 +1,8 @@
 //! Sets a request against the typical one, and ranks the causes so that they add up to the extra time.
 
 use kernspan_model::Text;
-use rustc_hash::FxHashMap;
+use kernspan_model::intervals::{Interval, overlap};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Difference, Entry, Finding, Key};
 use super::breakdown::{Breakdown, Timeline};
@@ -29,6 +30,9 @@ pub(super) fn causes(
     let mut entries: FxHashMap<Key, [Entry; 2]> = usual.collect();
     for (key, entry) in request.totals() {
         entries.entry(key).or_default()[0] = entry;
+    }
+    if let Some(window) = timeline.window {
+        narrow(&mut entries, timeline, window);
     }
     let mut sharers = FxHashMap::<&Key, FxHashMap<&Text, f64>>::default();
     for blame in &timeline.blames {
@@ -65,6 +69,28 @@ pub(super) fn causes(
         findings.extend((activity.explain)(&differences));
     }
     rank(findings, extra)
+}
+
+/// Leaves of `entries` what lies in `window`. An activity that goes on outside it too, as decoding
+/// does, is set against its usual time for as many occurrences.
+fn narrow(entries: &mut FxHashMap<Key, [Entry; 2]>, timeline: &Timeline<'_>, window: Interval) {
+    let mut within = FxHashMap::<&Key, (f64, FxHashSet<usize>)>::default();
+    for (time, key, item) in &timeline.path {
+        let (ns, items) = within.entry(key).or_default();
+        *ns += overlap(*time, window) as f64;
+        items.insert(*item);
+    }
+    entries.retain(|key, [own, usual]| {
+        let Some((ns, items)) = within.get(key) else { return false };
+        if *ns < 0.9 * own.on_path {
+            let (count, part) = (items.len() as f64, *ns / own.on_path);
+            let size = own.size * count / own.count.max(1.0);
+            *own = Entry { count, size, ..Entry::from_fn(|field| field(own) * part) };
+            let share = if usual.count > 0.0 { (count / usual.count).min(1.0) } else { 0.0 };
+            *usual = Entry::from_fn(|field| field(usual) * share);
+        }
+        true
+    });
 }
 
 /// What only moved onto the path, and takes no longer than it did, is not a cause.

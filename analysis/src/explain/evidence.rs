@@ -62,7 +62,7 @@ impl<'a> Site<'a> {
             }
             if site.occurrence.is_none()
                 && others().next().is_some()
-                && !matches!(chosen.part, Part::Call(..))
+                && !matches!(chosen.part, Part::Call(..) | Part::StandIn(_, Some(_)))
             {
                 let earlier = others().filter(|it| spans[*it].0.start < chosen.start).count();
                 site.occurrence = Some(format!("the {} {}", ordinal(earlier + 1), chosen.name));

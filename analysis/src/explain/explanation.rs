@@ -7,8 +7,10 @@ use super::activity::Kind;
 pub struct Explanation {
     /// Its trace, or `None` for a range of time.
     pub trace_id: Option<String>,
-    /// Its duration less the typical one. It is negative for a fast request.
+    /// Its duration less the typical one, or the same for its `wait`. It is negative for a fast request.
     pub extra_ns: i64,
+    /// The wait for tokens that is explained in place of the whole request: its name and its length.
+    pub wait: Option<(&'static str, u64)>,
     /// The largest first. They add up to `extra_ns`, unless that is too small to have any.
     pub causes: Vec<Cause>,
     /// Whether it stands out from those that it was compared with.
@@ -46,6 +48,10 @@ pub struct Cause {
     pub extra_ns: u64,
     /// What sets it apart from the typical request, and whose work was in the way.
     pub evidence: String,
+    /// The trace that is most to blame, if that is another.
+    pub trace_id: Option<String>,
+    /// Whether that trace is a batch step of the request's, whose own explanation says more.
+    pub(super) is_in_step: bool,
     /// When it took its time, from the request's start.
     pub times: Vec<(u64, u64)>,
 }

@@ -6,9 +6,10 @@ use kernspan_model::{SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Breakdown, Timeline};
+use super::mates::find_mates;
 use super::node::{Node, Part};
 use super::others::{Owners, note_owner};
-use super::path::{extend_root, follow};
+use super::path::{fit_root, follow};
 use super::source::Source;
 
 /// About 300 MB.
@@ -56,13 +57,13 @@ impl Gathered {
         let mut gathered = Self::default();
         let windows = Windows::new(requests.iter().map(|request| request.time));
         let traces: FxHashSet<_> = requests.iter().map(|request| request.root.0).collect();
-        let ends: FxHashMap<_, _> = requests.iter().map(|it| (it.root, it.time.1)).collect();
+        let times: FxHashMap<_, _> = requests.iter().map(|it| (it.root, it.time)).collect();
         source.scan(
             &|trace, time| windows.touch(time) || traces.contains(&trace),
             &mut |node| {
-                if let Some(end) = ends.get(&node.key()) {
+                if let Some(time) = times.get(&node.key()) {
                     let mut root = node.clone();
-                    let wait = extend_root(&mut root, node.end.max(*end));
+                    let wait = fit_root(&mut root, *time);
                     gathered.roots.insert(node.key(), (root, wait));
                 }
                 if gathered.held <= MAX_NODES && node.work().is_some() && windows.touch(node.time())
@@ -70,7 +71,16 @@ impl Gathered {
                     gathered.work.push((node.clone(), 0));
                     gathered.held += 1;
                 }
-                gathered.take(node, &traces, &windows);
+                // A step may have launched its work before its turn.
+                if times.contains_key(&(node.trace, node.parent)) && !windows.touch(node.reach()) {
+                    gathered
+                        .traces
+                        .entry(node.trace)
+                        .or_default()
+                        .extend(node.is_marker().then_some(node));
+                } else {
+                    gathered.take(node, &traces, &windows);
+                }
             },
         )?;
         gathered.sort();
@@ -92,6 +102,7 @@ impl Gathered {
             let is_wanted = |trace, _| steps.contains(&trace) || unowned.contains(&trace);
             source.scan(&is_wanted, &mut |node| gathered.take(node, &steps, &windows))?;
             gathered.sort();
+            requests.iter().for_each(|it| find_mates(&mut gathered.traces, it.root.0));
         }
         gathered.work.sort_by_key(|(node, _)| node.start);
         let mut latest = 0;
@@ -156,7 +167,7 @@ impl Gathered {
 /// The traces of the steps that the stand-ins among `nodes` stand for.
 fn steps(nodes: &[&Node]) -> FxHashSet<TraceId> {
     let step = |node: &&Node| match node.part {
-        Part::StandIn(Some((trace, _))) => Some(trace),
+        Part::StandIn(Some((trace, _)), _) => Some(trace),
         _ => None,
     };
     nodes.iter().filter_map(step).collect()

@@ -14,6 +14,7 @@ mod compare;
 mod evidence;
 mod explanation;
 mod gather;
+mod mates;
 mod neighbours;
 pub(crate) mod node;
 mod online;

@@ -2,8 +2,9 @@
 
 use std::hash::BuildHasher;
 
+use kernspan_model::batch::StandIn;
 use kernspan_model::intervals::Interval;
-use kernspan_model::keys::{self, BATCH_SCOPE, BATCH_STEPS, OTHER_WORK, STEP_LINK, is_phase};
+use kernspan_model::keys::{self, BATCH_SCOPE, MEMBER_LINK, OTHER_WORK, is_phase};
 use kernspan_model::{
     Attribute, CallKind, DeviceWork, Event, Folded, ProcessKey, Role, Span, SpanKey, Text, TraceId,
     Value, from_hex, hex,
@@ -30,8 +31,9 @@ pub(crate) struct Node {
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Part {
     Marker(Option<Box<Notes>>),
-    /// With its step, unless it stands for several.
-    StandIn(Option<SpanKey>),
+    /// With the step that the path goes through, or else with all that it says if it counts tokens. It
+    /// has neither if it stands for several steps that do not.
+    StandIn(Option<SpanKey>, Option<Box<StandIn>>),
     Call(CallKind, Option<u64>),
     Work(Work),
     #[default]
@@ -49,6 +51,11 @@ pub(crate) struct Notes {
     pub fields: Vec<Attribute>,
     /// The names of the program's own events.
     pub events: Vec<Text>,
+    /// For a step that counts no tokens: its members.
+    pub members: Vec<SpanKey>,
+    /// For a preemption: the trace that is to blame.
+    pub culprit: Option<TraceId>,
+    pub is_imported: bool,
     /// From [`OTHER_WORK`] events.
     pub others: Vec<Node>,
 }
@@ -99,10 +106,15 @@ impl Node {
     /// `None` for a counter.
     pub fn of(process: &ProcessKey, span: &Span) -> Option<Self> {
         let part = match Role::of(span) {
-            Role::Marker if span.scope == BATCH_SCOPE => {
-                let is_one = span.count(BATCH_STEPS).is_none_or(|steps| steps <= 1);
-                let step = span.links.iter().find(|link| is_one && link.is_because(STEP_LINK));
-                Part::StandIn(step.map(|link| (link.context.trace, link.context.span)))
+            Role::Marker if span.scope == BATCH_SCOPE => match StandIn::read(span) {
+                Some(it) if it.counts_tokens() => Part::StandIn(None, Some(Box::new(it))),
+                Some(StandIn { step, steps: 1, .. }) => {
+                    Part::StandIn(Some((step.trace, step.span)), None)
+                }
+                _ => Part::StandIn(None, None),
+            },
+            Role::Unmarked if span.attribute(keys::INFERRED).is_some() => {
+                Part::Marker(Notes::of(process, span))
             }
             Role::Marker => Part::Marker(Notes::of(process, span)),
             Role::Call(kind) => Part::Call(kind, span.count(keys::GPU_CORRELATION_ID)),
@@ -145,6 +157,11 @@ impl Node {
         if let Part::Work(work) = &self.part { Some(work) } else { None }
     }
 
+    /// Its share in steps that count tokens.
+    pub fn share(&self) -> Option<&StandIn> {
+        if let Part::StandIn(_, share) = &self.part { share.as_deref() } else { None }
+    }
+
     pub fn is_marker(&self) -> bool {
         matches!(self.part, Part::Marker(_))
     }
@@ -167,6 +184,11 @@ impl Node {
         self.notes().is_some_and(|notes| notes.is_kept)
     }
 
+    /// The value of one of a marker's fields.
+    pub fn field(&self, key: &str) -> Option<&Value> {
+        self.notes()?.fields.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
     pub fn has_folded(&self) -> bool {
         self.notes().is_some_and(|notes| notes.folded.spans > 0)
     }
@@ -174,7 +196,7 @@ impl Node {
 
 impl Notes {
     fn of(process: &ProcessKey, span: &Span) -> Option<Box<Self>> {
-        if span.attributes.is_empty() && span.events.is_empty() {
+        if span.is_bare() {
             return None;
         }
         let top_kernels = match span.attribute(keys::FOLDED_TOP_KERNELS) {
@@ -182,7 +204,13 @@ impl Notes {
             _ => Vec::new(),
         };
         let events = span.events.iter().map(|event| &event.name);
+        let members = span.links.iter().filter(|it| it.is_because(MEMBER_LINK));
+        let members = members.take_while(|it| it.attribute(keys::BATCH_TOKENS).is_none());
+        let culprit = span.links.first().filter(|_| span.name == keys::PREEMPTED);
         Some(Box::new(Self {
+            members: members.map(|link| (link.context.trace, link.context.span)).collect(),
+            culprit: culprit.map(|link| link.context.trace),
+            is_imported: span.is_imported(),
             is_kept: span.attribute(keys::KEPT).is_some(),
             cause: span.attribute(keys::SLOW_CAUSE).and_then(Value::as_text).cloned(),
             folded: Folded::read(span),

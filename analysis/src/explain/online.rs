@@ -12,13 +12,14 @@ use kernspan_model::request::{Request, Sizes};
 use kernspan_model::{BoundedMap, Event, Resource, Span, TokenBucket, Value, keys, set_attribute};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Blame, Finding, Measure, culprit};
+use super::activity::{Blame, Blames, Finding, Measure, culprit};
 use super::breakdown::{Breakdown, Timeline};
+use super::causes::batch::OWN_STEPS;
 use super::causes::unaccounted::{STEP, UNACCOUNTED};
 use super::compare::causes;
 use super::neighbours::Neighbours;
 use super::node::{Node, Part, other_work_event};
-use super::path::{extend_root, follow};
+use super::path::{fit_root, follow};
 use super::typical::Typical;
 use crate::baseline::Verdict;
 
@@ -141,7 +142,7 @@ impl OnlineExplainer {
         verdict: &Verdict,
         spans: impl Iterator<Item = (&'a Arc<Resource>, Span)>,
     ) {
-        let extra = request.duration() as f64 - verdict.typical_ns;
+        let extra = verdict.extra_ns(request);
         let kind = verdict.kinds().into_iter().find(|kind| self.samples.contains_key(kind));
         let Some(kind) =
             kind.filter(|_| self.budget.tokens > 0.0 && verdict.compared_with > 0 && extra >= 1.0)
@@ -157,6 +158,7 @@ impl OnlineExplainer {
                 let latest: Vec<_> = latest.iter().map(|sample| &**sample).collect();
                 (request.sizes, Typical::of(&latest, &request.sizes, verdict.typical_ns))
             });
+            verdict.focus(request).inspect(|wait| timeline.focus(wait.time));
             let findings = causes(&breakdown, timeline, typical, extra);
             let top = findings.first()?;
             let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
@@ -182,7 +184,7 @@ impl OnlineExplainer {
             &mut FxHashMap<u64, Samples>,
             &StepCauses,
             Breakdown,
-            &Timeline<'_>,
+            &mut Timeline<'_>,
         ) -> Option<T>,
     ) -> Option<T> {
         if spans.size_hint().1.is_none_or(|count| count > MAX_SPANS) {
@@ -193,26 +195,30 @@ impl OnlineExplainer {
         let mut nodes: Vec<_> = nodes.collect();
         let mut root = nodes.iter().find(|node| node.key() == request.key)?.clone();
         root.part = Part::Marker(None);
-        nodes.extend(extend_root(&mut root, request.time().1));
+        nodes.extend(fit_root(&mut root, request.time()));
         let (work, owners) = self.neighbours.of(&root);
         self.budget.tokens -= (OVERHEAD_SPANS + nodes.len() + work.len()) as f64;
-        let (breakdown, timeline) = follow(&root, &Vec::from_iter(&nodes), work, &owners);
+        let (breakdown, mut timeline) = follow(&root, &Vec::from_iter(&nodes), work, &owners);
         // No member has its steps here, so all compare alike.
         let breakdown = Breakdown { is_folded: false, sizes: request.sizes, ..breakdown };
-        then(&mut self.samples, &self.steps, breakdown, &timeline)
+        then(&mut self.samples, &self.steps, breakdown, &mut timeline)
     }
 }
 
 /// A step is judged by itself. If a member's steps took longer, those that were slow know why.
 fn cause_of_steps(causes: &StepCauses, top: &Finding, timeline: &Timeline<'_>) -> Option<String> {
-    if top.kind != UNACCOUNTED || !top.keys.first()?.is(&STEP) {
+    if top.kind != UNACCOUNTED
+        || !top.keys.first().is_some_and(|it| it.is(&STEP) || it.is(&OWN_STEPS))
+    {
         return None;
     }
     let mut sums = FxHashMap::<&str, f64>::default();
     for (node, _) in &timeline.spans {
-        if let Part::StandIn(Some((_, step))) = &node.part
-            && let Some((cause, extra)) = causes.get(step)
-        {
+        let step = match &node.part {
+            Part::StandIn(Some((_, step)), _) => Some(step),
+            _ => node.share().map(|share| &share.step.span),
+        };
+        if let Some((cause, extra)) = step.and_then(|step| causes.get(step)) {
             *sums.entry(cause).or_default() += extra;
         }
     }
@@ -223,7 +229,8 @@ fn cause_of_steps(causes: &StepCauses, top: &Finding, timeline: &Timeline<'_>) -
 /// All that the request waited behind, but only so much of what shared the device with it as is
 /// unusual. The file will not show how much is usual.
 fn worth_noting<'a>(finding: &'a Finding, all: &'a [Blame]) -> Vec<&'a Blame> {
-    let mut blames: Vec<_> = finding.blames(all).collect();
+    let is_device_work = finding.kind.blames == Blames::DeviceWork;
+    let mut blames: Vec<_> = finding.blames(all).filter(|_| is_device_work).collect();
     blames.sort_by_key(|blame| Reverse(blame.time.1 - blame.time.0));
     let mut left = finding.extra;
     blames.retain(|blame| {
@@ -254,7 +261,7 @@ fn events(mut blames: Vec<&Blame>) -> Vec<Event> {
     let event = |bounds: &[usize]| {
         let stretch = &blames[bounds[0]..bounds[1]];
         let time = (stretch.first()?.time.0, stretch.iter().map(|blame| blame.time.1).max()?);
-        let most = culprit(stretch.iter().copied())?;
+        let (most, _) = culprit(stretch.iter().copied(), Blames::DeviceWork)?;
         Some(other_work_event(time, most.name.clone(), most.trace))
     };
     cuts.windows(2).filter_map(event).collect()

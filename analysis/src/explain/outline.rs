@@ -1,6 +1,6 @@
 //! Compares by phases and their sums, when the request or all of the others have been folded.
 
-use kernspan_model::Text;
+use kernspan_model::{Text, keys};
 use rustc_hash::FxHashMap;
 
 use super::activity::{Finding, Key, Measure, against};
@@ -8,7 +8,7 @@ use super::breakdown::{Breakdown, Phase};
 use super::causes::copy::COPIES;
 use super::causes::host::HOST;
 use super::causes::kernel::{LONGER, MORE_KERNELS};
-use super::causes::queue::{QUEUE_PHASE, WAITING};
+use super::causes::queue::WAITING;
 use super::causes::unaccounted::{UNACCOUNTED, UNKNOWN};
 use super::typical::Typical;
 use crate::text::{bytes, count, duration};
@@ -93,7 +93,7 @@ fn off_device(
     }
     // With no device work and no steps, nothing but the host can have taken the time.
     let is_host = own.device_ns + usual.device_ns == 0.0 && !own.is_step && own.has_folded;
-    let kind = if phase == QUEUE_PHASE {
+    let kind = if phase == keys::QUEUE {
         WAITING
     } else if is_host {
         HOST

@@ -1,10 +1,10 @@
 //! Turns findings into an [`Explanation`].
 
-use kernspan_model::hex;
 use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::{hex, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::activity::{Blame, Finding, culprit};
+use super::activity::{Blame, Blames, Finding};
 use super::breakdown::{Breakdown, Timeline};
 use super::compare::causes;
 use super::evidence::{Reference, Site, differences};
@@ -12,8 +12,8 @@ use super::explanation::{Cause, Explanation, Track};
 use super::node::{Node, Part};
 use super::source::Source;
 use super::typical::Typical;
-use crate::baseline::LEAST_EXTRA;
-use crate::text::count;
+use crate::baseline::{LEAST_EXTRA, SlowWait};
+use crate::text::{count, duration};
 
 const MAX_OUTLINE_ROWS: usize = 6;
 /// Gaps shorter than this part of the request are closed, which bounds the times of a row.
@@ -31,14 +31,20 @@ impl Subject<'_> {
         self.timeline.spans[0].0
     }
 
-    /// Sets it against a typical duration and its parts. The caller says which request it is, and how
-    /// it stands among the others.
-    pub fn explain(&self, typical: Option<(f64, &Typical)>) -> Explanation {
+    /// Sets it against a typical duration and its parts, or only `wait` if it has one. The caller says
+    /// which request it is, and how it stands among the others.
+    pub fn explain(
+        &mut self,
+        typical: Option<(f64, &Typical)>,
+        wait: Option<SlowWait>,
+    ) -> Explanation {
+        wait.inspect(|wait| self.timeline.focus(wait.time));
         let root = self.root();
         let typical_ns = typical.map_or(root.duration() as f64, |(ns, _)| ns);
-        let extra = root.duration() as f64 - typical_ns;
+        let extra = wait.map_or(root.duration() as f64 - typical_ns, |wait| wait.extra_ns());
         let mut explanation = Explanation {
             extra_ns: extra as i64,
+            wait: wait.map(|it| (it.wait.name, it.ns() as u64)),
             name: root.name.to_string(),
             start_unix_ns: root.start,
             duration_ns: root.duration(),
@@ -46,7 +52,9 @@ impl Subject<'_> {
             waterfall: self.waterfall(),
             ..Explanation::default()
         };
-        let Some((_, typical)) = typical.filter(|_| extra > LEAST_EXTRA * typical_ns) else {
+        let Some((_, typical)) =
+            typical.filter(|_| wait.is_some() || extra > LEAST_EXTRA * typical_ns)
+        else {
             return explanation;
         };
         let findings = causes(&self.breakdown, &self.timeline, typical, extra);
@@ -76,9 +84,15 @@ impl Subject<'_> {
         let Timeline { path, blames, .. } = &self.timeline;
         let (name, mut evidence) = (finding.title(blames), finding.detail.clone());
         evidence.extend(site.occurrence.iter().map(|it| format!("; mostly in {it}")));
-        if let Some(Blame { name: work, owner, trace, process, .. }) =
-            culprit(finding.blames(blames))
-        {
+        let (culprit, step) = (finding.culprit(blames), self.timeline.longest_step(finding));
+        evidence.extend(step.map(|step| format!("; the longest is trace {}", hex(step))));
+        if let Some((blame, ns)) = culprit.filter(|_| finding.kind.blames == Blames::Request) {
+            let (time, trace) = (duration(ns), hex(blame.trace));
+            evidence = match &*blame.name {
+                "" => format!("{evidence}; trace {trace} held the most of the cache"),
+                work => format!("{time} behind the {work} of trace {trace}; {evidence}"),
+            };
+        } else if let Some((Blame { name: work, owner, trace, process, .. }, _)) = culprit {
             evidence += &match &**owner {
                 _ if name.starts_with(&**work) => "; most in the way was".to_owned(),
                 "" => format!("; meanwhile the device ran {work},"),
@@ -99,6 +113,8 @@ impl Subject<'_> {
             name,
             extra_ns: finding.extra as u64,
             evidence,
+            trace_id: step.or(culprit.map(|(blame, _)| blame.trace)).map(hex),
+            is_in_step: step.is_some(),
             times: track.times,
         }
     }
@@ -106,8 +122,11 @@ impl Subject<'_> {
     fn waterfall(&self) -> Vec<Track> {
         let mut by_name = FxHashMap::<&str, Vec<Interval>>::default();
         let spans = || self.timeline.spans[1..].iter();
-        for (node, _) in spans().filter(|(_, parent)| *parent == 0) {
-            if !matches!(node.part, Part::Call(..) | Part::Work(_)) {
+        // A generation fills its request, so its phases are shown in its place.
+        let is_generation = |node: &Node| node.field(keys::GEN_AI_OPERATION).is_some();
+        let is_shown = |parent: usize| parent == 0 || is_generation(self.timeline.spans[parent].0);
+        for (node, _) in spans().filter(|(_, parent)| is_shown(*parent)) {
+            if !matches!(node.part, Part::Call(..) | Part::Work(_)) && !is_generation(node) {
                 by_name.entry(&node.name).or_default().push(node.time());
             }
         }

@@ -6,7 +6,7 @@ use kernspan_model::request::{Class, RequestFinder, SizeFields};
 use kernspan_model::{Span, TraceId, from_hex, hex};
 use rustc_hash::FxHashMap;
 
-use super::explanation::Explanation;
+use super::explanation::{Cause, Explanation};
 use super::range;
 use super::requests::explain_all;
 use super::source::{Input, Reader};
@@ -45,6 +45,40 @@ pub enum Moment {
 
 /// Answers `question` from the spans that `read` gives, or says why it cannot.
 pub fn explain(question: &Question, read: &mut Reader<'_>) -> Result<Explanation, String> {
+    let mut explanation = explain_alone(question, read)?;
+    if let Some(Cause { is_in_step: true, trace_id, .. }) = explanation.causes.first()
+        && let Ok(step) =
+            explain_alone(&Question { trace: trace_id.clone(), ..Question::default() }, read)
+        && step.unusual
+    {
+        take_causes_of_step(&mut explanation, step);
+    }
+    Ok(explanation)
+}
+
+/// The first cause is that the request's steps took longer, and the longest of them knows why.
+fn take_causes_of_step(request: &mut Explanation, step: Explanation) {
+    let steps = request.causes[0].clone();
+    let share = (steps.extra_ns as f64 / step.extra_ns.max(1) as f64).min(1.0);
+    let place = step.trace_id.unwrap_or_default();
+    for cause in step.causes {
+        let extra_ns = ((cause.extra_ns as f64 * share) as u64).min(request.causes[0].extra_ns);
+        request.causes[0].extra_ns -= extra_ns;
+        request.causes.push(Cause {
+            extra_ns,
+            evidence: format!("in its step {place}: {}", cause.evidence),
+            trace_id: cause.trace_id.or(steps.trace_id.clone()),
+            times: steps.times.clone(),
+            ..cause
+        });
+    }
+    request.causes.sort_by_key(|cause| !cause.extra_ns);
+    // What is left of the first may be no more than rounding.
+    let rest = request.causes.pop_if(|cause| cause.extra_ns < 100).map_or(0, |it| it.extra_ns);
+    request.causes.iter_mut().take(1).for_each(|first| first.extra_ns += rest);
+}
+
+fn explain_alone(question: &Question, read: &mut Reader<'_>) -> Result<Explanation, String> {
     let mut input = Input::new(read);
     if let Some(moments) = question.range {
         let (mut extent, mut spans) = ((u64::MAX, 0), 0);

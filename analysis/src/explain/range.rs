@@ -104,7 +104,7 @@ pub(super) fn explain(
         unusual: typical_ns.is_some_and(|ns| length > UNUSUAL * ns),
         compared_with: typical_ns.map_or(0, |_| peers.len() as u64),
         usual_ns: typical_ns.map_or((0, 0), |ns| (ns as u64, (UNUSUAL * ns) as u64)),
-        ..Subject { breakdown, timeline, peers: &[], source }.explain(typical)
+        ..Subject { breakdown, timeline, peers: &[], source }.explain(typical, None)
     })
 }
 

@@ -27,7 +27,8 @@ pub(crate) fn explain_all(
             baseline.add_kept_peers(&judged.request, &judged.verdict, &mut peers);
         }
         // Only a request that has causes needs its peers' spans.
-        let has_causes = judged.extra_ns() > LEAST_EXTRA * judged.verdict.typical_ns;
+        let has_causes = judged.verdict.slow_wait.is_some()
+            || judged.extra_ns() > LEAST_EXTRA * judged.verdict.typical_ns;
         peers.retain(|peer| has_causes && source.has(peer));
         peers
     };
@@ -95,7 +96,7 @@ fn explain(
         compared_with: verdict.compared_with as u64,
         usual_ns: (verdict.low_ns as u64, verdict.limit_ns as u64),
         sizes: request.sizes.into_iter().filter(|size| *size > 0).collect(),
-        ..Subject { breakdown, timeline, peers, source }.explain(typical)
+        ..Subject { breakdown, timeline, peers, source }.explain(typical, verdict.focus(request))
     };
     let has_causes = !explanation.causes.is_empty();
     let notes = [

@@ -33,6 +33,11 @@ impl Explanation {
         };
         let extra = duration(self.extra_ns.unsigned_abs());
         let ratio = self.duration_ns as f64 / self.typical_ns.max(1) as f64;
+        if let Some((wait, ns)) = self.wait {
+            let usual = duration(ns.saturating_sub(self.extra_ns.unsigned_abs()));
+            let ns = duration(ns);
+            return format!("Its {wait} was {ns}. That is {extra} more than the typical {usual}.");
+        }
         match (self.compared_with, self.unusual, self.causes.is_empty()) {
             (0, ..) => "There is nothing like it in the file to compare it with.".to_owned(),
             (_, true, _) if self.typical_ns == 0 => {

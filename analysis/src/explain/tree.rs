@@ -1,10 +1,9 @@
 //! A request's spans as a tree, and the host's critical path through it.
 
 use kernspan_model::intervals::{Interval, overlap};
-use kernspan_model::{CallKind, SpanKey};
+use kernspan_model::{CallKind, SpanKey, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::causes::queue::QUEUE_PHASE;
 use super::node::{Node, Part};
 
 const MAX_LISTENERS: usize = 4;
@@ -56,17 +55,17 @@ impl<'a> Tree<'a> {
         let mut parent = 0;
         while let Some(&Item { node, phase, .. }) = items.get(parent) {
             let mut children = below.remove(&node.key()).unwrap_or_default();
-            if let Part::StandIn(Some(step)) = node.part {
+            if let Part::StandIn(Some(step), _) = node.part {
                 children.extend(markers.get(&step).filter(|_| entered.insert(step)));
             }
             children.sort_by_key(|child| (!child.end, child.start, child.id));
-            let is_in_step = matches!(items[phase].node.part, Part::StandIn(_));
+            let is_in_step = matches!(items[phase].node.part, Part::StandIn(..));
             let listeners = listeners(node, &children, |child| below.contains_key(&child.key()));
             for (place, node) in children.into_iter().enumerate() {
                 let index = items.len();
                 let is_outermost = root.id == 0 && parent == 0 && node.is_marker();
                 let is_phase =
-                    is_outermost || node.is_phase() || matches!(node.part, Part::StandIn(_));
+                    is_outermost || node.is_phase() || matches!(node.part, Part::StandIn(..));
                 let phase = if is_phase && !is_in_step { index } else { phase };
                 items.push(Item { node, parent, phase, children: Vec::new() });
                 let is_awaited = node.work().is_none() && place >= listeners;
@@ -130,7 +129,7 @@ impl<'a> Tree<'a> {
         let Some((earlier, later)) = earlier.zip(later) else { return Between::Anything };
         match (&self.0[earlier].node.part, &self.0[later].node.part) {
             (Part::Call(CallKind::Poll, _), Part::Call(CallKind::Poll, _)) => Between::Polls,
-            (Part::StandIn(_), Part::StandIn(_)) => Between::Steps(later),
+            (Part::StandIn(..), Part::StandIn(..)) => Between::Steps(later),
             _ => Between::Anything,
         }
     }
@@ -139,16 +138,17 @@ impl<'a> Tree<'a> {
 /// How many of `children`, which come with the last to end first, only listened beside the others, as
 /// an ASGI server's wait for a disconnect does. Such a marker has nothing inside it, and a sibling of
 /// another name begins and ends within it. It ends with that sibling, or even after the parent: the
-/// end of the request ended it, and not the other way round.
+/// end of the request ended it, and not the other way round. Another SDK's span need not end so, since
+/// a library may make one afterwards for what our markers cover.
 fn listeners(parent: &Node, children: &[&Node], has_children: impl Fn(&Node) -> bool) -> usize {
     let listens = |(place, child): &(usize, &&Node)| {
-        let outlives = child.end > parent.end;
+        let outlives = child.end > parent.end || child.notes().is_some_and(|it| it.is_imported);
         let is_inside = |it: &&&Node| it.start > child.start && it.end <= child.end;
         let ends_it = |it: &&Node| outlives || child.end - it.end <= child.duration() / 100;
         let mut siblings = children[place + 1..].iter().filter(|it| it.work().is_none());
         parent.id != 0
             && child.is_marker()
-            && child.name != QUEUE_PHASE
+            && child.name != keys::QUEUE
             && !child.has_folded()
             && !has_children(child)
             && siblings.find(is_inside).filter(|it| it.name != child.name).is_some_and(ends_it)

@@ -18,7 +18,7 @@ pub(crate) struct Judged {
 
 impl Judged {
     pub fn extra_ns(&self) -> f64 {
-        self.request.duration() as f64 - self.verdict.typical_ns
+        self.verdict.extra_ns(&self.request)
     }
 
     /// A tail sampler may have had a fixed limit, or seen requests that are not in its file.

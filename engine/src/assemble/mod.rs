@@ -18,9 +18,9 @@ use device::{DeviceJoin, View};
 use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
-use kernspan_probe::writer::Keyed;
+use kernspan_probe::writer::{Amendment, Keyed};
 use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
-use opened::{OpenedSpans, Subject as Opened};
+use opened::{Action, OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
 use partial::{Change, Partial};
 use thread::{Frame, Thread, Threads};
@@ -182,16 +182,28 @@ impl Assembler {
                     self.open((beginning, Some(keyed)), [ticks, ns], thread, records, timeline)?
                 }
                 Record::Close(span) => {
-                    self.opened.close_later(Opened::Id(span), ticks, ns);
+                    self.opened.act_later(Opened::Id(span), ticks, ns, Action::End);
                     self.last_ns = self.last_ns.max(ns);
                 }
                 Record::CloseKeyed(key) => {
-                    self.opened.close_later(Opened::Key(key), ticks, ns);
+                    self.opened.act_later(Opened::Key(key), ticks, ns, Action::End);
                     self.last_ns = self.last_ns.max(ns);
                 }
                 Record::Annotate(Subject::Frame(above)) => {
                     let partial = thread.span_mut(above).ok_or(Malformed)?;
                     self.read_fields(records, &mut partial.span.attributes)?;
+                }
+                Record::Amend(subject, amendment) => {
+                    let Subject::Opened(span) = subject else { return Err(Malformed) };
+                    let action = match amendment {
+                        Amendment::Kind(kind) => Action::Change(Change::Kind(kind)),
+                        Amendment::Name(name) => {
+                            Action::Change(Change::Name(self.names.text(name)))
+                        }
+                        Amendment::Discard => Action::Discard,
+                        Amendment::Import(context, time) => Action::Import(context, time),
+                    };
+                    self.opened.act_later(Opened::Id(span), ticks, ns, action);
                 }
                 Record::Annotate(subject)
                 | Record::Event(subject, _)
@@ -203,10 +215,10 @@ impl Assembler {
                         Record::Event(_, name) => Change::Event(self.names.text(name), attributes),
                         Record::Fail(_, message) => Change::Fail(self.names.text(message)),
                         Record::Link(_, reason, context) => {
-                            Change::Link(match self.names.text(reason) {
-                                Text::Borrowed(reason) => Link::because(reason, context),
-                                Text::Owned(_) => Link { context, ..Link::default() },
-                            })
+                            let reason = Some(self.names.text(reason)).filter(|it| !it.is_empty());
+                            let reason = reason.map(|it| (keys::LINK.into(), Value::Text(it)));
+                            attributes.splice(..0, reason);
+                            Change::Link(Link { context, attributes, ..Link::default() })
                         }
                         _ => Change::Attributes(attributes),
                     };
@@ -217,12 +229,18 @@ impl Assembler {
                             let partial = thread.span_mut(above).ok_or(Malformed)?;
                             partial.apply(change, ns, &mut self.output.counts);
                         }
-                        Subject::Opened(span) => {
-                            self.opened.change_later(Opened::Id(span), ticks, ns, change)
-                        }
-                        Subject::Keyed(key) => {
-                            self.opened.change_later(Opened::Key(key), ticks, ns, change)
-                        }
+                        Subject::Opened(span) => self.opened.act_later(
+                            Opened::Id(span),
+                            ticks,
+                            ns,
+                            Action::Change(change),
+                        ),
+                        Subject::Keyed(key) => self.opened.act_later(
+                            Opened::Key(key),
+                            ticks,
+                            ns,
+                            Action::Change(change),
+                        ),
                     }
                 }
                 Record::Gap | Record::Resume => {
@@ -286,6 +304,7 @@ impl Assembler {
         partial.span.attributes.push((keys::ASYNC.into(), Value::Bool(true)));
         name_thread(&mut partial, thread.name.as_ref());
         self.read_fields(records, &mut partial.span.attributes)?;
+        self.output.has_batched_generations |= partial.span.attribute(keys::PREEMPTIONS).is_some();
         let span = partial.span.context.span;
         self.opened.open(partial, &mut self.output);
         if let Some(keyed) = keyed {
@@ -384,7 +403,7 @@ fn name_thread(partial: &mut Partial, name: Option<&Text>) {
 
 #[inline(always)]
 fn parentage(seed: &Seed, parent: &SpanContext, serial: u64) -> Parentage {
-    match (seed.made(parent.span, serial), parent.remote) {
+    match (seed.made(parent.span, serial) || parent.continues_request, parent.remote) {
         (true, _) => Parentage::Own,
         (false, false) => Parentage::Foreign,
         (false, true) => Parentage::Remote,

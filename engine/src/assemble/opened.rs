@@ -4,6 +4,7 @@
 //! every record but the span's start waits for the watermark.
 
 use kernspan_model::Anomaly;
+use kernspan_probe::SpanContext;
 use kernspan_probe::reader::Key;
 use kernspan_probe::writer::Keyed;
 use rustc_hash::FxHashMap;
@@ -30,11 +31,14 @@ pub(super) enum Subject {
     Key(Key),
 }
 
-enum Action {
+pub(super) enum Action {
     /// The span with this id becomes the latest of its key.
     TakeKey(u64),
     Change(Change),
     End,
+    Discard,
+    /// It ends as the copy of another SDK's span, with these ids and times.
+    Import(SpanContext, [u64; 2]),
 }
 
 #[derive(Default)]
@@ -61,12 +65,8 @@ impl OpenedSpans {
         }
     }
 
-    pub fn change_later(&mut self, subject: Subject, ticks: u64, ns: u64, change: Change) {
-        self.waiting.push(Waiting { subject, ticks, ns, action: Action::Change(change) });
-    }
-
-    pub fn close_later(&mut self, subject: Subject, ticks: u64, ns: u64) {
-        self.waiting.push(Waiting { subject, ticks, ns, action: Action::End });
+    pub fn act_later(&mut self, subject: Subject, ticks: u64, ns: u64, action: Action) {
+        self.waiting.push(Waiting { subject, ticks, ns, action });
     }
 
     pub fn advance_watermark(
@@ -100,7 +100,11 @@ impl OpenedSpans {
                 }
             } else if let Some(partial) = self.open.remove(&span) {
                 let ns = timeline.end_with_drift(partial.start_ns, ns);
-                output.end(partial, ns);
+                match action {
+                    Action::Discard => {}
+                    Action::Import(context, time) => output.import(partial, context, time),
+                    _ => output.end_opened(partial, ns),
+                }
             }
         }
         self.waiting = waiting;
@@ -119,7 +123,7 @@ impl OpenedSpans {
                 None
             }
             Action::Change(_) => spans.last().copied(),
-            Action::End => spans.pop(),
+            Action::End | Action::Discard | Action::Import(..) => spans.pop(),
         };
         if spans.is_empty() {
             self.by_key.remove(&key.keyed.key);

@@ -7,8 +7,9 @@ use kernspan_model::{
     Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Resource, Span, Text, TraceState, Value,
     keys, set_attribute,
 };
+use kernspan_probe::SpanContext;
 
-use super::stand_ins;
+use super::stand_ins::{Draft, Steps};
 use super::trace_states::TraceStates;
 use crate::sink_set::SinkSet;
 
@@ -27,6 +28,8 @@ pub(super) enum Change {
     Event(Text, Vec<Attribute>),
     Fail(Text),
     Link(Link),
+    Kind(u8),
+    Name(Text),
 }
 
 impl Partial {
@@ -63,6 +66,8 @@ impl Partial {
                 self.span.context.sampled |= link.context.sampled && link.is_because(MEMBER_LINK);
                 self.span.links.push(link);
             }
+            Change::Kind(kind) => self.span.extras.get_or_insert_default().kind = kind,
+            Change::Name(name) => self.span.name = name,
         }
     }
 
@@ -87,6 +92,9 @@ pub(crate) struct Output {
     unsampled: Vec<Box<Span>>,
     pub counts: Counts,
     pub(super) trace_states: TraceStates,
+    /// Whether a generation has begun that batch steps serve.
+    pub(super) has_batched_generations: bool,
+    steps: Steps,
     spare: Vec<Box<Span>>,
 }
 
@@ -104,8 +112,10 @@ impl Output {
             span.events.clear();
             span.links.clear();
             span.error = None;
+            span.extras = None;
         }
         let mut span = self.spare.pop().unwrap_or_default();
+        // One with extras is not tied to a thread, and so has an attribute.
         if !span.is_bare() {
             clear(&mut span);
         }
@@ -128,10 +138,17 @@ impl Output {
 
     /// Hands the finished spans to the sinks, and keeps their memory.
     pub fn export(&mut self, resource: &Arc<Resource>, sinks: &SinkSet) {
-        sinks.export(resource, &self.sampled);
-        sinks.observe_unsampled(resource, &self.unsampled);
         self.counts.exported += self.sampled.len() as u64;
         self.counts.folded += self.unsampled.len() as u64;
+        let mut generations = sinks.generations();
+        generations.is_active |= self.has_batched_generations;
+        if generations.is_active {
+            generations.take(resource, &mut self.sampled);
+            generations.take(resource, &mut self.unsampled);
+        }
+        drop(generations);
+        sinks.export(resource, &self.sampled);
+        sinks.observe_unsampled(resource, &self.unsampled);
         for spans in [&mut self.sampled, &mut self.unsampled] {
             spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
             self.spare.append(spans);
@@ -171,19 +188,39 @@ impl Output {
         for link in &mut span.links {
             link.trace_state = self.trace_state(link.context.state_id);
         }
-        self.push_stand_ins(span);
+        let drafts = self.steps.stand_ins(span);
+        self.push_stand_ins(drafts);
     }
 
-    fn push_stand_ins(&mut self, step: &Span) {
-        // One request may be in a batch twice, as with several samples for one prompt.
-        let mut seen = rustc_hash::FxHashSet::default();
-        for link in step.links.iter().filter(|link| link.is_because(MEMBER_LINK)) {
-            if seen.insert(link.context) {
-                let mut span = self.blank();
-                stand_ins::fill(&mut span, step, link.context);
-                self.push(span);
-            }
+    fn push_stand_ins(&mut self, drafts: Vec<Draft>) {
+        for draft in drafts {
+            let mut span = self.blank();
+            draft.fill(&mut span);
+            self.push(span);
         }
+    }
+
+    /// [`end`](Self::end) for a span that is tied to no thread, as a wait in a queue is.
+    pub(super) fn end_opened(&mut self, mut partial: Partial, ns: u64) {
+        partial.span.end = partial.wall(ns);
+        self.push_stand_ins(self.steps.waited_behind(&partial.span));
+        self.end(partial, ns);
+    }
+
+    /// Ends a span that is the copy of another SDK's. An event's last attribute is its time.
+    pub(super) fn import(&mut self, partial: Partial, context: SpanContext, time: [u64; 2]) {
+        let mut span = partial.span;
+        (span.context, [span.start, span.end]) = (context, time);
+        span.attributes.insert(0, (keys::IMPORTED.into(), Value::Bool(true)));
+        span.links.retain(|link| !link.is_because("inherited"));
+        for link in &mut span.links {
+            link.trace_state = self.trace_state(link.context.state_id);
+        }
+        for event in &mut span.events {
+            let time = event.attributes.pop_if(|(key, _)| key == "kernspan.time");
+            event.time = time.and_then(|it| it.1.as_int()).map_or(span.end, i64::unsigned_abs);
+        }
+        self.push(span);
     }
 
     pub(super) fn end_unfinished(&mut self, partial: Partial, ns: u64) {

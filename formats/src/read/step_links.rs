@@ -1,7 +1,7 @@
 //! Restores the reasons of the links between a batch step and its members. Jaeger keeps no
 //! attributes on links.
 
-use kernspan_model::keys::{BATCH_SCOPE, MEMBER_LINK, STEP_LINK};
+use kernspan_model::keys::{BATCH_SCOPE, CULPRIT_LINK, MEMBER_LINK, STEP_LINK};
 use kernspan_model::{Link, Span, SpanKey};
 use rustc_hash::FxHashSet;
 
@@ -18,7 +18,7 @@ impl Steps {
 
     #[inline]
     pub fn add(&mut self, span: &Span) {
-        if let [link] = &span.links[..]
+        if let [link, ..] = &span.links[..]
             && link.attributes.is_empty()
             && span.scope == BATCH_SCOPE
             && self.0.len() < MAX_STEPS
@@ -28,13 +28,15 @@ impl Steps {
     }
 
     pub fn restore_reasons(&self, span: &mut Span) {
-        let reason = match &*span.scope {
-            BATCH_SCOPE => STEP_LINK,
-            _ if self.0.contains(&(span.context.trace, span.context.span)) => MEMBER_LINK,
+        let [first, later] = match &*span.scope {
+            BATCH_SCOPE => [STEP_LINK, CULPRIT_LINK],
+            _ if self.0.contains(&(span.context.trace, span.context.span)) => [MEMBER_LINK; 2],
             _ => return,
         };
-        for link in span.links.iter_mut().filter(|link| link.attributes.is_empty()) {
-            *link = Link::because(reason, link.context);
+        for (index, link) in span.links.iter_mut().enumerate() {
+            if link.attributes.is_empty() {
+                *link = Link::because(if index == 0 { first } else { later }, link.context);
+            }
         }
     }
 }

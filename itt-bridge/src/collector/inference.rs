@@ -123,7 +123,7 @@ fn begin_inference(
     let annotate = |annotation| writer::annotate(Selector::Itt(0), annotation);
     if found.certainty == Certainty::Ambiguous {
         for candidate in found.candidates.into_iter().filter_map(|candidate| candidate.valid()) {
-            annotate(Annotation::Link(CANDIDATE.fixed("handoff candidate"), candidate));
+            annotate(Annotation::Link(CANDIDATE.fixed("handoff candidate"), candidate, &[]));
         }
     } else if found.certainty == Certainty::Inferred && parent.is_some() {
         annotate(Annotation::Fields(&[(INFERRED.fixed("kernspan.inferred"), Value::Bool(true))]));

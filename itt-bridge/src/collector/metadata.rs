@@ -152,5 +152,5 @@ pub(super) fn relation_add(domain: Option<&Domain>, head: Id, relation: u32, tai
     let Some(domain) = if_recorded(domain) else { return };
     let Some(tail) = tail.span() else { return unmatched() };
     let reason = RELATIONS.get(relation as usize).unwrap_or(&RELATIONS[0]);
-    annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail));
+    annotate(domain, head, Annotation::Link(Name::shared(reason.as_bytes()), tail, &[]));
 }

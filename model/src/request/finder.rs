@@ -6,6 +6,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::generation::Generation as Tokens;
 use super::summary::{Descendant, Request, SizeFields};
 use crate::role::SpanKind;
 use crate::span::{Span, TraceId};
@@ -33,6 +34,7 @@ struct Record {
     is_root: bool,
     /// `None` if it cannot be a root.
     request: Option<Box<Request>>,
+    tokens: Option<Box<Tokens>>,
 }
 
 impl Record {
@@ -146,6 +148,7 @@ impl RequestFinder {
             generation: self.generation,
             is_root,
             request: may_be_root.then(|| Box::new(Request::new(span, process, &self.size_fields))),
+            tokens: kind.is_marker().then(|| Tokens::of(span)).flatten().map(Box::new),
         };
         self.has_requests |= is_root && descendant.label != 0;
         self.weight += if is_root { ROOT_WEIGHT - 1 } else { 0 };
@@ -233,6 +236,7 @@ impl RequestFinder {
             let Some(mut summary) = records[root].request.take() else { continue };
             let beneath = || request.iter().filter(|at| **at != root).map(|at| &records[*at]);
             summary.complete(beneath().map(|record| record.descendant));
+            beneath().flat_map(|it| &it.tokens).for_each(|it| summary.add_generation(it));
             if self.inner.len() < MAX_INNER_NAMES {
                 let unknown = beneath().filter(|it| it.request.is_some() && !it.is_root);
                 self.inner.extend(unknown.map(|record| record.descendant.label));

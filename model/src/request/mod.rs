@@ -5,7 +5,9 @@
 //! work does.
 
 mod finder;
+mod generation;
 mod summary;
 
 pub use finder::RequestFinder;
+pub use generation::Generation;
 pub use summary::{Class, Descendant, MAX_SIZES, Request, SizeFields, Sizes};

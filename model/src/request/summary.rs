@@ -4,10 +4,11 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use super::generation::Generation;
 use crate::intervals::Interval;
 use crate::role::SpanKind;
 use crate::span::{Span, SpanKey, Value, set_attribute};
-use crate::{Text, keys};
+use crate::{Text, batch, keys};
 
 /// How many size fields a request can have.
 pub const MAX_SIZES: usize = 4;
@@ -38,8 +39,12 @@ impl SizeFields {
     }
 
     /// With no names, the sizes are those that the tail sampler wrote, or else the token counts of
-    /// OpenTelemetry's conventions.
+    /// OpenTelemetry's conventions. Those of a step that counts tokens are its prefill and its decode.
     fn read(&self, root: &Span) -> Sizes {
+        if let Some(tokens) = root.count(keys::BATCH_TOKENS) {
+            let prefill = root.count(keys::PREFILL_TOKENS).unwrap_or(0);
+            return [prefill, tokens.saturating_sub(prefill), 0, 0];
+        }
         let size = |value: Option<&Value>| {
             value.and_then(Value::as_number).map_or(0, |size| (size.round() as u64).max(1))
         };
@@ -61,6 +66,8 @@ pub enum Class {
     Unmarked,
     /// A range of a compute library, such as CUB or NCCL.
     Library,
+    /// Device work with no marker, between two waits of its thread.
+    InferredStep,
     /// An operator with nothing around it.
     Operator,
     /// A batch step, which serves several requests.
@@ -83,12 +90,19 @@ pub struct Descendant {
 
 impl Descendant {
     /// A hash of a span's name, or zero if the span says nothing of its request's structure. Operators
-    /// are left out, since a library picks them by shape.
+    /// are left out, since a library picks them by shape. So is what befalls a request in a batch,
+    /// or the victims would be a kind of their own, and typical of it.
     #[inline]
     pub fn label(span: &Span, kind: SpanKind) -> u32 {
         let is_structure = matches!(kind, SpanKind::Phase | SpanKind::StandIn)
             || kind == SpanKind::Marker && !keys::is_operator(&span.scope);
-        if is_structure { mix(FxBuildHasher.hash_one(&span.name)) | 1 << 31 } else { 0 }
+        let is_mishap = kind != SpanKind::Marker
+            && [keys::PREEMPTED, keys::RECOMPUTE, keys::BEHIND_PREFILL].contains(&&*span.name);
+        if is_structure && !is_mishap {
+            mix(FxBuildHasher.hash_one(&span.name)) | 1 << 31
+        } else {
+            0
+        }
     }
 }
 
@@ -125,6 +139,10 @@ pub struct Request {
     pub has_failed: bool,
     /// Why the tail sampler kept it whole, if it has been through one that did.
     pub kept: Option<Text>,
+    /// The tokens that it made, if its spans tell of any.
+    pub generation: Option<Box<Generation>>,
+    /// Whether `sizes` are to follow `generation`.
+    is_sized_by_tokens: bool,
     /// Whether a tail sampler wrote `structure`, having seen spans that are now folded.
     is_structure_recorded: bool,
 }
@@ -133,7 +151,9 @@ impl Request {
     /// The part of the summary that the root gives. [`complete`](Self::complete) adds the rest.
     pub fn new(root: &Span, process: u32, size_fields: &SizeFields) -> Self {
         let class = match &*root.scope {
+            keys::GPU_SCOPE if root.attribute(keys::INFERRED).is_some() => Class::InferredStep,
             keys::GPU_SCOPE => Class::Unmarked,
+            _ if root.attribute(keys::BATCH_TOKENS).is_some() => Class::Step,
             _ if root.links.iter().any(|link| link.is_because(keys::MEMBER_LINK)) => Class::Step,
             scope if keys::is_library(scope) => Class::Library,
             scope if keys::is_operator(scope) => Class::Operator,
@@ -149,26 +169,49 @@ impl Request {
             Some([mix(FxBuildHasher.hash_one(key)), mix(value)])
         });
         let structure = root.count(keys::STRUCTURE);
-        Self {
+        let (start, root_end) = batch::turn(root);
+        let sizes =
+            if root.attributes.is_empty() { Sizes::default() } else { size_fields.read(root) };
+        let is_named = !size_fields.0.is_empty() || root.attribute(keys::SIZE).is_some();
+        let mut request = Self {
             key: (root.context.trace, root.context.span),
             scope: root.scope.clone(),
             name: root.name.clone(),
             process,
             class,
-            start: root.start,
-            root_end: root.end.max(root.start),
+            start,
+            root_end,
             overhang: root.count(keys::OVERHANG).unwrap_or(0),
-            sizes: if root.attributes.is_empty() {
-                Sizes::default()
-            } else {
-                size_fields.read(root)
-            },
+            sizes,
             structure: structure.unwrap_or(0) as u32,
             fields: fields.take(MAX_FIELDS).collect(),
             has_failed: root.error.is_some(),
             kept: root.attribute(keys::KEPT).and_then(Value::as_text).cloned(),
+            generation: None,
+            is_sized_by_tokens: !is_named,
             is_structure_recorded: structure.is_some(),
+        };
+        Generation::of(root).inspect(|generation| request.add_generation(generation));
+        request
+    }
+
+    /// Takes a generation of the root's, or of a span beneath it.
+    pub fn add_generation(&mut self, generation: &Generation) {
+        match &mut self.generation {
+            Some(known) => known.merge(generation),
+            None => self.generation = Some(Box::new(*generation)),
         }
+        if let Some(all) = self.generation.as_ref().filter(|_| self.is_sized_by_tokens) {
+            self.sizes[..2].copy_from_slice(&all.tokens);
+        }
+    }
+
+    /// A stretch of it as a request of its own, to be compared with the same `part` of others.
+    pub fn part(&self, part: &'static str, (start, root_end): Interval, size: u64) -> Self {
+        let Self { key, process, class, has_failed, .. } = *self;
+        let (scope, name, sizes) = (part.into(), self.name.clone(), [size, 0, 0, 0]);
+        let part = Self { key, scope, name, process, class, has_failed, ..Self::default() };
+        Self { start, root_end: root_end.max(start), sizes, ..part }
     }
 
     /// Takes the spans beneath the root.

@@ -49,6 +49,7 @@ impl Tuning {
                 omits_api_calls: variables.tuning("KERNSPAN_API_CALLS", setting::flag)
                     != Some(true),
                 omits_counters: true,
+                omits_imported: true,
                 limits: limits.or_defaults(),
                 detail_rate: capped("KERNSPAN_DETAIL_RATE", DETAIL_RATE),
                 trace_spans: variables

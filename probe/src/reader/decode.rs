@@ -1,7 +1,7 @@
 //! Parses a run of records. Any input yields either records or [`Malformed`].
 
 use crate::record::{
-    CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
+    Amendment, CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
 };
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
@@ -78,6 +78,8 @@ pub enum Record<'a> {
     Fail(Subject, Name<'a>),
     /// A span gets a link, for this reason.
     Link(Subject, Name<'a>, SpanContext),
+    /// A span is changed.
+    Amend(Subject, Amendment<'a>),
     /// The innermost frame's span gets this name. Unless the id is zero, it names the attribute that
     /// keeps the former one. The record has no time.
     Rename(Name<'a>, u32),
@@ -148,7 +150,7 @@ impl<'a> Records<'a> {
             tag::OPEN => Record::Open(self.beginning(head, serial)?),
             tag::CLOSE => Record::Close(self.raw()?[0]),
             tag::ENTER => Record::Enter(self.context()?.valid().ok_or(Malformed)?),
-            tag::ANNOTATE | tag::EVENT | tag::FAIL | tag::LINK => {
+            tag::ANNOTATE | tag::EVENT | tag::FAIL | tag::LINK | tag::AMEND => {
                 let subject = match head.flags {
                     0 => Subject::Frame(head.a as usize),
                     EXPLICIT => Subject::Opened(self.raw()?[0]),
@@ -160,6 +162,10 @@ impl<'a> Records<'a> {
                     tag::FAIL => Record::Fail(subject, name),
                     tag::LINK => {
                         Record::Link(subject, name, self.context()?.valid().ok_or(Malformed)?)
+                    }
+                    tag::AMEND => {
+                        let amendment = Amendment::unpack(name, self.body()?);
+                        Record::Amend(subject, amendment.ok_or(Malformed)?)
                     }
                     _ => Record::Annotate(subject),
                 }

@@ -15,8 +15,8 @@ pub use open::{OpenSpan, annotate_opened, close, open, untie};
 pub use slot::suppressed;
 use slot::{begin_with_writer, with_fast_writer, with_writer};
 
-pub use crate::record::Keyed;
 use crate::record::tag;
+pub use crate::record::{Amendment, Keyed};
 use crate::thread_state::ThreadWriter;
 pub use crate::thread_state::stack::Kind;
 use crate::thread_state::stack::{Identity, Origin};
@@ -54,8 +54,10 @@ pub enum Annotation<'a> {
     Event(Name<'a>, &'a [Field<'a>]),
     /// An error status, with its message.
     Failure(&'a [u8]),
-    /// A link to another span, with its reason.
-    Link(Name<'a>, SpanContext),
+    /// A link to another span, with its reason, which may be empty, and its fields.
+    Link(Name<'a>, SpanContext, &'a [Field<'a>]),
+    /// A change to what it is.
+    Amendment(Amendment<'a>),
 }
 
 /// Names a frame on the stack of the thread that got it.

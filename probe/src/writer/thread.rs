@@ -9,7 +9,7 @@
 
 use super::stream::{CONTEXT_RECORDS, Group, field_records, name_records};
 use super::{Annotation, Kind, Marker, Nested, Selector, Token};
-use crate::record::{CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
+use crate::record::{Amendment, CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::table::Binding;
 use crate::thread_state::stack::{Frame, Identity, Origin, Stack};
@@ -439,12 +439,19 @@ impl ThreadWriter {
             Annotation::Fields(fields) => (tag::ANNOTATE, Name::inline(b""), fields),
             Annotation::Event(name, fields) => (tag::EVENT, name, fields),
             Annotation::Failure(message) => (tag::FAIL, Name::inline(message), &[][..]),
-            Annotation::Link(reason, context) => {
+            Annotation::Link(reason, context, fields) => {
                 self.send_state(context);
-                (tag::LINK, reason, &[][..])
+                (tag::LINK, reason, fields)
+            }
+            Annotation::Amendment(amendment) => {
+                if let Amendment::Import(context, _) = amendment {
+                    self.send_state(context);
+                }
+                (tag::AMEND, amendment.pack().0, &[][..])
             }
         };
-        let (records, fields) = self.with_fields(2 + CONTEXT_RECORDS + name_records(&name), fields);
+        let body = if tag == tag::AMEND { Amendment::RECORDS } else { CONTEXT_RECORDS };
+        let (records, fields) = self.with_fields(2 + body + name_records(&name), fields);
         if !self.reserve(records, Priority::Normal) {
             return self.stream.count_loss(Loss::Detail, 1);
         }
@@ -464,8 +471,10 @@ impl ThreadWriter {
                 }
             }
             group.name(&name);
-            if let Annotation::Link(_, context) = annotation {
-                group.context(&context);
+            match annotation {
+                Annotation::Link(_, context, _) => group.context(&context),
+                Annotation::Amendment(it) => it.pack().1.into_iter().for_each(|it| group.raw(it)),
+                _ => {}
             }
             group.fields(fields);
         });

@@ -3,12 +3,13 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_model::keys::BATCH_STEPS;
+use kernspan_model::batch::StandIn;
 use kernspan_model::tree::{nearest, parents};
-use kernspan_model::{Folded, FoldedSpans, PackedSpan, Parentage, Release, Span, SpanKind, Value};
+use kernspan_model::{Folded, FoldedSpans, PackedSpan, Parentage, Release, Span, SpanKind};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::pending::{PendingRequest, PendingTrace};
+use super::rows::{Row, telling};
 use super::state::TailSampler;
 
 /// Sums that wait for their parent keep the times of so many kernel names.
@@ -32,7 +33,15 @@ impl TailSampler {
         keeps_all: bool,
         release: Release<'_>,
     ) -> Remainder {
-        request.spans.iter().for_each(|span| self.steps.settle(span, keeps_all));
+        let apart = telling(&request.spans, &self.templates, keeps_all);
+        let is_apart = |index, it: &StandIn| match it.counts_tokens() {
+            true => apart.contains(&index),
+            false => keeps_all,
+        };
+        for (index, span) in request.spans.iter().enumerate() {
+            let wants_step = keeps_all && span.stand_in().is_some_and(|it| is_apart(index, it));
+            self.steps.settle(span, wants_step);
+        }
         let (templates, output) = (&self.templates, &mut self.output);
         let adopter = root.filter(|_| !keeps_all || request.is_partly_folded);
         let spans = &request.spans[..];
@@ -71,35 +80,36 @@ impl TailSampler {
             }
         }
 
-        // Under each parent, the stand-ins of one name in a row become one.
-        let mut rows: FxHashMap<u64, (usize, Span, i64)> = FxHashMap::default();
+        // The row that may go on under each parent.
+        let mut rows: FxHashMap<u64, Row> = FxHashMap::default();
         let (mut ended_rows, mut missing_parents) = (Vec::new(), Vec::new());
         for index in (0..spans.len()).filter(|index| stays(*index)) {
             let (span, (parent, is_there)) = (&spans[index], above(index));
             if !is_there && !span.is_root {
                 missing_parents.push(parent);
             }
-            let merges = span.kind == SpanKind::StandIn && !keeps_all;
-            if merges
-                && let Some((_, row, steps)) =
-                    rows.get_mut(&parent).filter(|(_, row, _)| row.name == *templates.name(span))
+            let merging = span.stand_in().filter(|it| !is_apart(index, it));
+            if let Some(stand_in) = merging
+                && let Some(row) =
+                    rows.get_mut(&parent).filter(|row| row.span.name == *templates.name(span))
             {
-                (row.start, row.end, *steps) =
-                    (row.start.min(span.start), row.end.max(span.end), *steps + 1);
+                row.add(span, stand_in);
                 output.departures.folded += 1;
                 continue;
             }
             let mut unpacked = Span { parent, ..templates.unpack(request.trace, span) };
-            if merges {
-                ended_rows.extend(rows.insert(parent, (index, unpacked, 1)));
+            if span.kind == SpanKind::StandIn {
+                ended_rows.extend(rows.remove(&parent));
+            }
+            if let Some(stand_in) = merging {
+                rows.insert(parent, Row::new(index, unpacked, stand_in));
                 continue;
             }
             sums.remove(&span.id).into_iter().for_each(|(_, sums)| sums.write_on(&mut unpacked));
             output.put(request.resource_of(span), unpacked, release);
         }
-        for (index, mut span, steps) in ended_rows.into_iter().chain(rows.into_values()) {
-            span.attributes.extend((steps > 1).then(|| (BATCH_STEPS.into(), Value::Int(steps))));
-            output.put(request.resource_of(&spans[index]), span, release);
+        for row in ended_rows.into_iter().chain(rows.into_values()) {
+            output.put(request.resource_of(&spans[row.index]), row.finish(), release);
         }
         Remainder { sums, parents: missing_parents }
     }

@@ -10,6 +10,7 @@ mod outliving;
 mod output;
 mod pending;
 mod policy;
+mod rows;
 mod state;
 mod steps;
 mod unfinished;
@@ -94,12 +95,14 @@ impl TailSampler {
     #[inline]
     fn hold(&mut self, resource: &Arc<Resource>, span: &Span, release: Release<'_>) {
         let trace = span.context.trace;
-        let Some(packed) = self.templates.pack(span, true) else {
+        // Another SDK has sampled its own spans, and a decision written on a copy would reach no backend.
+        let packed = if span.is_imported() { None } else { self.templates.pack(span, true) };
+        let Some(packed) = packed else {
             return self.output.put(resource, span.clone(), release);
         };
         match packed.kind {
             SpanKind::Work => self.explainer.see_work(resource, span),
-            SpanKind::StandIn => self.steps.expect(&packed),
+            SpanKind::StandIn => self.steps.expect(&packed, &span.name),
             _ if packed.is_root => self.explainer.see_root(span),
             SpanKind::Phase | SpanKind::Marker | SpanKind::Call | SpanKind::Folded => {}
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use kernspan_analysis::baseline::{Baseline, Verdict};
-use kernspan_model::request::{Request, SizeFields};
+use kernspan_model::request::{Generation, Request, SizeFields};
 use kernspan_model::{Processes, SpanTemplates, TokenBucket, keys};
 use kernspan_probe::warn;
 use rustc_hash::FxBuildHasher;
@@ -115,6 +115,9 @@ impl PolicyEvaluator {
             has_failed |=
                 span.error.is_some() || is_outermost && span.attribute(keys::UNFINISHED).is_some();
             is_asked |= span.asks_to_be_kept();
+            if packed.id != root.id {
+                Generation::of(span).inspect(|generation| request.add_generation(generation));
+            }
         }
         let beneath = pending.spans.iter().filter(|it| it.id != root.id);
         request.complete(beneath.map(|it| templates.descendant(it)));
@@ -141,7 +144,7 @@ impl PolicyEvaluator {
             // The head sampler's choice holds for ordinary requests.
             (is_baseline && root.is_sampled, Reason::Baseline),
         ];
-        let is_far_over = is_slow && (over_fixed.is_some() || duration > 2.0 * verdict.limit_ns);
+        let is_far_over = is_slow && (over_fixed.is_some() || verdict.is_far_over(&request));
         let (is_ordinary, is_clear) =
             (!is_slow && !has_failed, has_failed || is_asked || is_far_over);
         let mut decision =

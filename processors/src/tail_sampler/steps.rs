@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use kernspan_model::PackedSpan;
+use kernspan_model::batch::StandIn;
+use kernspan_model::keys::DECODE;
 use rustc_hash::FxHashMap;
 
 use super::pending::PendingRequest;
@@ -34,8 +36,12 @@ impl Steps {
     }
 
     /// Notes a stand-in whose request is yet to be decided on.
-    pub fn expect(&mut self, stand_in: &PackedSpan) {
-        if let Some(step) = stand_in.step() {
+    ///
+    /// A step in which all members only decode does not wait for them. There are thousands in one
+    /// request, and one that has held them up is kept for being slow itself.
+    pub fn expect(&mut self, stand_in: &PackedSpan, name: &str) {
+        let is_plain = |it: &&StandIn| it.counts_tokens() && it.mate.is_none() && name == DECODE;
+        if let Some(StandIn { step, .. }) = stand_in.stand_in().filter(|it| !is_plain(it)) {
             self.members.entry(step.span).or_default().undecided += 1;
         }
     }
@@ -43,11 +49,8 @@ impl Steps {
     /// Takes any span of a request that has been decided on.
     #[inline]
     pub fn settle(&mut self, span: &PackedSpan, is_kept: bool) {
-        let Some((id, members)) =
-            span.step().and_then(|step| Some((step.span, self.members.get_mut(&step.span)?)))
-        else {
-            return;
-        };
+        let Some(id) = span.stand_in().map(|it| it.step.span) else { return };
+        let Some(members) = self.members.get_mut(&id) else { return };
         members.undecided = members.undecided.saturating_sub(1);
         members.is_any_kept |= is_kept;
         if members.place.is_some() && (is_kept || members.undecided == 0) {

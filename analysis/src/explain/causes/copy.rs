@@ -1,10 +1,10 @@
 //! `copy`: copies and fills that were larger, slower or more.
 
 use super::queue;
-use crate::explain::activity::{Activity, Difference, Finding, Kind, Measure, against};
+use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure, against};
 use crate::text::bytes;
 
-pub(crate) const COPIES: Kind = Kind { name: "copy", title: "Copies", blames_others: false };
+pub(crate) const COPIES: Kind = Kind { name: "copy", title: "Copies", blames: Blames::Nobody };
 
 /// A copy or a fill, and the call that launched it, which may block for as long.
 pub(in crate::explain) static COPY: Activity = Activity {

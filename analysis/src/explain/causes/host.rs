@@ -1,10 +1,10 @@
 //! `host`: the host's own work, in a marker or in a call of a vendor's API.
 
 use super::kernel::MORE_KERNELS;
-use crate::explain::activity::{Activity, Difference, Finding, Kind, Measure};
+use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure};
 use crate::explain::node::Part;
 
-pub(crate) const HOST: Kind = Kind { name: "host", title: "Host work", blames_others: false };
+pub(crate) const HOST: Kind = Kind { name: "host", title: "Host work", blames: Blames::Nobody };
 
 /// A marker's own time. That of a root between its markers, or of a folded marker, is unknown.
 pub(in crate::explain) static MARKER: Activity = Activity {

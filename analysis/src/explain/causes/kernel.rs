@@ -1,13 +1,15 @@
 //! `kernel` and `more_kernels`: kernels and graphs that ran longer, or more often.
 
 use super::queue;
-use crate::explain::activity::{Activity, Difference, Entry, Finding, Kind, Measure, against};
+use crate::explain::activity::{
+    Activity, Blames, Difference, Entry, Finding, Kind, Measure, against,
+};
 use crate::text::{count, duration};
 
 pub(crate) const LONGER: Kind =
-    Kind { name: "kernel", title: "Kernel ran longer", blames_others: false };
+    Kind { name: "kernel", title: "Kernel ran longer", blames: Blames::Nobody };
 pub(crate) const MORE_KERNELS: Kind =
-    Kind { name: "more_kernels", title: "More kernels", blames_others: false };
+    Kind { name: "more_kernels", title: "More kernels", blames: Blames::Nobody };
 
 pub(in crate::explain) static KERNEL: Activity = Activity {
     recognise: |it| it.node.work().map(|_| it.node.name.clone()),

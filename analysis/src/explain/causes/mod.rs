@@ -1,5 +1,6 @@
 //! The table of causes. Each module has a kind of cause, and the activities that lead to it.
 
+pub(super) mod batch;
 pub(super) mod copy;
 pub(super) mod host;
 pub(super) mod kernel;
@@ -18,6 +19,9 @@ pub(super) static ACTIVITIES: &[&Activity] = &[
     &host::CALL,
     &queue::QUEUE,
     &queue::BEHIND,
+    &batch::MATES,
+    &batch::PREEMPTION,
+    &batch::OWN_STEPS,
     &unaccounted::STEP,
     &host::MARKER,
     &unaccounted::UNKNOWN,

@@ -1,14 +1,13 @@
 //! `queue`: waiting behind other work, or running slowly beside it.
 
-use kernspan_model::Text;
+use kernspan_model::{Text, keys};
 
-use crate::explain::activity::{Activity, Difference, Finding, Key, Kind, Measure};
+use crate::explain::activity::{Activity, Blames, Difference, Finding, Key, Kind, Measure};
 
-pub(crate) const WAITING: Kind = Kind { name: "queue", title: "Waiting", blames_others: true };
+pub(crate) const WAITING: Kind =
+    Kind { name: "queue", title: "Waiting", blames: Blames::DeviceWork };
 const OTHER_WORK: Kind = Kind { title: "Behind other device work", ..WAITING };
 
-/// The phase in which a request waits for its first batch step.
-pub(crate) const QUEUE_PHASE: &str = "queue";
 pub(crate) const UNKNOWN_WORK: &str = "unknown work";
 pub(crate) const BETWEEN_STEPS: &str = "between steps";
 /// Each request has other neighbours.
@@ -18,7 +17,11 @@ const LARGER: f64 = 1.5;
 
 /// Waiting of which the name says all that is known.
 pub(in crate::explain) static QUEUE: Activity = Activity {
-    recognise: |it| (it.node.name == QUEUE_PHASE && it.node.is_phase()).then(|| QUEUE_PHASE.into()),
+    recognise: |it| {
+        let is_queue = it.node.name == keys::QUEUE && it.node.is_phase();
+        let is_within = it.node.name == keys::BEHIND_PREFILL && it.node.share().is_some();
+        (is_queue || is_within).then(|| keys::QUEUE.into())
+    },
     is_by_marker: false,
     measure: Measure::WallTime,
     family: |key| (key.name == UNKNOWN_WORK).then_some(NEIGHBOURS),
@@ -45,6 +48,7 @@ fn explain_wait(it: &Difference<'_>) -> Finding {
     let verb = match &*it.key.name {
         UNKNOWN_WORK => "launched work did not start for",
         BETWEEN_STEPS => "was in no batch step for",
+        keys::QUEUE => "waited for admission for",
         _ => "waited",
     };
     it.finding(it.extra, format!("{verb} {}", it.time()))

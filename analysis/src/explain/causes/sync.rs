@@ -1,10 +1,10 @@
 //! `sync`: more waits for the device, or ones that returned late.
 
 use crate::explain::activity::{
-    Activity, Difference, Entry, Finding, Kind, Measure, against, times,
+    Activity, Blames, Difference, Entry, Finding, Kind, Measure, against, times,
 };
 
-const SYNC: Kind = Kind { name: "sync", title: "Synchronisation", blames_others: false };
+const SYNC: Kind = Kind { name: "sync", title: "Synchronisation", blames: Blames::Nobody };
 
 /// A call that waits or polls, for as long as none of the request's work is running.
 pub(in crate::explain) static WAIT: Activity = Activity {

@@ -1,11 +1,11 @@
 //! `unaccounted`: time that no span explains.
 
 use super::kernel::MORE_KERNELS;
-use crate::explain::activity::{Activity, Difference, Finding, Kind, Measure};
+use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure};
 use crate::explain::node::Part;
 
 pub(crate) const UNACCOUNTED: Kind =
-    Kind { name: "unaccounted", title: "Not accounted for", blames_others: false };
+    Kind { name: "unaccounted", title: "Not accounted for", blames: Blames::Nobody };
 
 pub(crate) const START_LATENCY: &str = "start latency";
 /// The name of what is left over when all causes have their shares.
@@ -23,7 +23,7 @@ pub(in crate::explain) static UNKNOWN: Activity = Activity {
 
 /// A batch step whose own trace is not at hand.
 pub(in crate::explain) static STEP: Activity = Activity {
-    recognise: |it| matches!(it.node.part, Part::StandIn(_)).then(|| it.node.name.clone()),
+    recognise: |it| matches!(it.node.part, Part::StandIn(..)).then(|| it.node.name.clone()),
     explain: |all| all.iter().flat_map(explain_steps).collect(),
     ..UNKNOWN
 };

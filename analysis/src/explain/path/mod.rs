@@ -7,6 +7,7 @@ mod operations;
 mod waits;
 mod walk;
 
+use kernspan_model::intervals::Interval;
 use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
 use walk::{Launched, Walk};
@@ -35,7 +36,7 @@ pub(super) fn follow<'a>(
         launched.filter_map(|it| Some(((it.node.process, it.work.correlation?), it.node)));
     let launched = Launched(launched.collect());
     let is_outline = |it: &Item<'_>| {
-        it.parent == 0 && matches!(it.node.part, Part::Marker(_) | Part::StandIn(_))
+        it.parent == 0 && matches!(it.node.part, Part::Marker(_) | Part::StandIn(..))
     };
     let has_markers = tree.0[1..].iter().any(is_outline);
     let key = |(index, Item { node, parent, .. }): (usize, &Item<'_>)| {
@@ -61,10 +62,11 @@ pub(super) fn follow<'a>(
     (walk.breakdown, walk.timeline)
 }
 
-/// A request lasts until its device work ends. So its root is made to end at `end`, and the result is
-/// a wait for that work, to go beneath it.
-pub(super) fn extend_root(root: &mut Node, end: u64) -> Option<Node> {
+/// Gives a root the time of its request, which is its turn if it is a step. A request lasts until its
+/// device work ends, and the result is then a wait for that work, to go beneath the root.
+pub(super) fn fit_root(root: &mut Node, (first, end): Interval) -> Option<Node> {
     let start = std::mem::replace(&mut root.end, end);
+    root.start = first;
     let (part, name) = (Part::Call(kernspan_model::CallKind::Wait, None), "its end".into());
     (start < end).then(|| Node { id: !root.id, parent: root.id, start, name, part, ..root.clone() })
 }

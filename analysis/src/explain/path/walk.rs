@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::operations::Operation;
 use crate::explain::activity::{Blame, Entry, Key};
 use crate::explain::breakdown::{Breakdown, Timeline};
+use crate::explain::causes::batch::PREEMPTION;
 use crate::explain::causes::copy::COPY;
 use crate::explain::node::{Node, Part};
 use crate::explain::others::{Lane, Others, Owners, Piece, covered};
@@ -60,7 +61,7 @@ impl Walk<'_, '_> {
             ..Entry::default()
         };
         let phase = self.breakdown.phases.entry(self.phase(index)).or_default();
-        phase.is_step |= matches!(node.part, Part::StandIn(_));
+        phase.is_step |= matches!(node.part, Part::StandIn(..));
         if item.phase == index {
             phase.count += overlap(node.time(), root.time()) as f64 / node.duration().max(1) as f64;
         }
@@ -86,11 +87,18 @@ impl Walk<'_, '_> {
                 let inside =
                     overlap(node.time(), root.time()) as f64 / node.duration().max(1) as f64;
                 add(notes.folded, if root.id == 0 { inside } else { 1.0 });
+                let holder = notes.culprit.map(|it| Blame::request(key.clone(), time, "", it));
+                self.timeline.blames.extend(holder);
                 phase.has_folded |= node.has_folded();
                 phase.top_kernels.extend(notes.top_kernels.iter().cloned());
                 self.breakdown.is_folded |= node.has_folded() && !root.is_kept();
             }
-            Part::StandIn(_) => {
+            Part::StandIn(_, Some(share)) => {
+                entry.count = share.steps as f64;
+                entry.size = entry.count * share.members as f64;
+                entry.total -= entry.total * self.share_of_mates(index);
+            }
+            Part::StandIn(..) => {
                 self.breakdown.is_folded |= item.children.is_empty() && !root.is_kept()
             }
             Part::Call(CallKind::Wait, _) if !key.is(&COPY) => entry.total = 0.0,
@@ -98,6 +106,13 @@ impl Walk<'_, '_> {
             Part::Call(..) | Part::Marker(None) | Part::Unmarked => {}
         }
         self.entry(index, key).add(&entry, 1.0);
+    }
+
+    /// The part of an item's time that went to the prefills of other requests.
+    pub fn share_of_mates(&self, item: usize) -> f64 {
+        let node = self.tree.0[item].node;
+        let mate = node.share().and_then(|it| it.mate).filter(|_| !self.keys[item].is(&PREEMPTION));
+        mate.map_or(0.0, |mate| (mate.ns as f64 / node.duration().max(1) as f64).min(1.0))
     }
 
     /// Waits and copies' calls count for as long as they are on the path, and not while their work runs.

@@ -6,13 +6,15 @@ use kernspan_model::BoundedMap;
 
 use crate::assemble::history::Owner;
 
-/// Fills a table of 2^18 buckets, which takes 14 MiB.
+/// Fills a table of 2^18 buckets, which takes 16 MiB.
 pub(super) const GENERATION: usize = 225_000;
 
-/// What a launch belongs to, and when it was made.
+/// What a launch belongs to, and where and when it was made.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     pub owner: Owner,
+    /// Zero if it is not known.
+    pub thread: u32,
     pub ns: u64,
 }
 

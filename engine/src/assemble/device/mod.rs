@@ -12,10 +12,10 @@ mod unmarked;
 
 use describe::{Describer, Label};
 use kernspan_model::{Anomaly, Cause, Counts, Parentage, Span, Text, Value, keys};
-use kernspan_probe::{CallRole, DeviceCall, DeviceWork, Name, Seed, SpanContext};
+use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, Name, Seed, SpanContext};
 use launches::{Launches, Origin};
 use spins::{Call, Spins};
-use unmarked::UnmarkedRoots;
+use unmarked::{Act, UnmarkedRoots};
 
 use super::history::Owner;
 use super::partial::Output;
@@ -66,7 +66,11 @@ pub(super) struct View<'a> {
 impl View<'_> {
     /// `None` until the watermark has passed `ns`.
     fn origin(&self, thread: u32, ns: u64) -> Option<Origin> {
-        (ns < self.watermark_ns).then(|| Origin { owner: self.threads.owner(thread, ns), ns })
+        (ns < self.watermark_ns).then(|| Origin {
+            owner: self.threads.owner(thread, ns),
+            thread,
+            ns,
+        })
     }
 }
 
@@ -178,12 +182,13 @@ impl DeviceJoin {
         }
         let mut excess = work.len().saturating_sub(MAX_WAITING / 2);
         work.retain_mut(|PendingWork { work, label, arrived_ns }| {
+            let unknown = Origin { owner: Owner::Unknown, thread: 0, ns: work.start_ns };
             let origin = match work.launch {
                 Some(launch) => view.origin(launch.thread, launch.ns),
                 None if work.api.info().joins_by_correlation => {
                     self.launches.get(&work.correlation).copied()
                 }
-                None => Some(Origin { owner: Owner::Unknown, ns: work.start_ns }),
+                None => Some(unknown),
             };
             if origin.is_none()
                 && excess == 0
@@ -192,13 +197,19 @@ impl DeviceJoin {
                 return true;
             }
             excess = excess.saturating_sub(1);
-            let origin = origin.unwrap_or(Origin { owner: Owner::Unknown, ns: work.start_ns });
+            let origin = origin.unwrap_or(unknown);
             if origin.ns == 0 || origin.ns > work.start_ns + MAX_CLOCK_ERROR_NS {
                 output.counts[Cause::InvalidTime] += 1;
                 return false;
             }
             let mut span = output.blank();
             describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);
+            // Its call may be recorded later, or never.
+            if origin.owner == Owner::Nobody {
+                let is_kernel = matches!(work.op, DeviceOp::Kernel | DeviceOp::Graph);
+                let act = if is_kernel { Act::Launch } else { Act::Copy };
+                self.unmarked.see(origin.thread, act, [origin.ns; 2], &mut self.ids);
+            }
             self.place(span, origin, [work.start_ns, work.end_ns], view, output);
             if output.has_batch() {
                 full(output);
@@ -242,6 +253,10 @@ impl DeviceJoin {
         output: &mut Output,
     ) {
         let mut span = output.blank();
+        if origin.owner == Owner::Nobody {
+            let time = [call.start_ns, call.end_ns];
+            self.unmarked.see(call.thread, Act::of(&call, &name), time, &mut self.ids);
+        }
         describe::call(&mut span, &call, name);
         self.place(span, origin, [call.start_ns, call.end_ns], view, output);
     }
@@ -261,7 +276,10 @@ impl DeviceJoin {
         }
         let parent = match origin.owner {
             Owner::Span(context) => context,
-            _ => self.unmarked.cover(origin.ns, [start_ns, end_ns], view, &mut self.ids),
+            _ => {
+                let (launch, time) = ((origin.thread, origin.ns), [start_ns, end_ns]);
+                self.unmarked.cover(launch, (&span, time), view, &mut self.ids)
+            }
         };
         span.context = self.ids.next(Some(&parent));
         span.parent = parent.span;

@@ -71,7 +71,7 @@ mod tests {
         ] {
             let ns = micros * 1_000;
             let call = DeviceCall { role, thread, start_ns: ns, end_ns: ns, ..Default::default() };
-            let call = Call { call, name: "query".into(), origin: Origin { owner, ns } };
+            let call = Call { call, name: "query".into(), origin: Origin { owner, thread, ns } };
             counts.extend(spins.ended_by(&call).map(|spin| spin.call.repeats + 1));
             if role == CallRole::Poll {
                 spins.add(call);

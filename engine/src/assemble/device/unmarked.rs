@@ -1,13 +1,52 @@
-//! Root spans for device work that was launched outside any marker. There is one for each second,
-//! so that each kernel does not become a trace of its own.
+//! Root spans for device work that was launched outside any marker.
+//!
+//! A thread launches work, waits for it, and launches more. Each such round is an *inferred step*, and
+//! has a root that says which kernels it ran, so that it can be compared with others like it. What
+//! fits no step goes under one root for each second, a *slice*.
 
-use kernspan_model::Span;
-use kernspan_model::keys::GPU_SCOPE;
-use kernspan_probe::SpanContext;
-use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
-use super::{Ids, SECOND_NS, View};
+use kernspan_model::{BoundedMap, Span, Value, keys};
+use kernspan_probe::{CallRole, DeviceCall, SpanContext};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use super::{Ids, LAUNCH_TIMEOUT_NS, SECOND_NS, View};
 use crate::assemble::partial::{Output, Partial};
+
+/// A thread that makes no call for so long is taken to be idle.
+const PAUSE_NS: u64 = 1_000_000;
+/// Shorter rounds are joined, so that a wait after each kernel does not make a trace of each.
+const SHORTEST_STEP_NS: u64 = 500_000;
+/// A thread that has waited for so many steps in a row will wait for the next. A pause before that
+/// wait is a stall in the step, and not its end.
+const HABIT: u32 = 3;
+const REMEMBERED_THREADS: usize = 4096;
+
+/// What a thread does to a device.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Act {
+    Launch,
+    Copy,
+    /// A copy that returns when it is done.
+    BlockingCopy,
+    Wait,
+    Other,
+}
+
+impl Act {
+    pub fn of(call: &DeviceCall, name: &str) -> Self {
+        let is_copy = || ["Mem", "Buffer", "Image"].iter().any(|word| name.contains(word));
+        match call.role {
+            CallRole::Launch if is_copy() => Self::Copy,
+            CallRole::Launch => Self::Launch,
+            CallRole::Wait if is_copy() => Self::BlockingCopy,
+            CallRole::Wait => Self::Wait,
+            CallRole::Poll if call.repeats > 0 => Self::Wait,
+            CallRole::Poll | CallRole::Other => Self::Other,
+        }
+    }
+}
 
 struct Root {
     partial: Partial,
@@ -15,28 +54,142 @@ struct Root {
     last_used_ns: u64,
 }
 
-#[derive(Default)]
-pub(super) struct UnmarkedRoots(FxHashMap<u64, Root>);
+impl Root {
+    fn new(ids: &mut Ids) -> Self {
+        let (scope, name) = (keys::GPU_SCOPE.into(), keys::UNMARKED_ROOT.into());
+        let span = Box::new(Span { context: ids.next(None), scope, name, ..Span::default() });
+        Self { partial: Partial { span, start_ns: u64::MAX }, end_ns: 0, last_used_ns: 0 }
+    }
+
+    fn is_unused_for(&self, ns: u64, now_ns: u64) -> bool {
+        now_ns == u64::MAX || now_ns.saturating_sub(self.last_used_ns) > ns
+    }
+}
+
+struct Step {
+    root: Root,
+    /// From its first call's start to its last one's end.
+    calls: [u64; 2],
+    /// How many rounds it has, and whether the last has had its wait.
+    rounds: u64,
+    is_awaited: bool,
+    /// How many steps in a row were awaited before it.
+    habit: u32,
+    /// False if only its length has ended it.
+    is_inferred: bool,
+    kernels: FxHashSet<u64>,
+}
+
+impl Step {
+    fn awaits_wait(&self) -> bool {
+        self.rounds > 0 && !self.is_awaited && self.habit >= HABIT
+    }
+
+    fn takes(&mut self, act: Act, start_ns: u64) -> bool {
+        let [length, pause] = self.calls.map(|ns| start_ns.saturating_sub(ns));
+        if self.awaits_wait() {
+            self.is_inferred = length < LAUNCH_TIMEOUT_NS;
+        } else if pause > PAUSE_NS
+            && (self.is_awaited || !matches!(act, Act::Wait | Act::BlockingCopy))
+        {
+            return false;
+        } else if self.is_awaited && matches!(act, Act::Launch | Act::Copy) {
+            return length < SHORTEST_STEP_NS;
+        } else {
+            self.is_inferred = length < SECOND_NS;
+        }
+        self.is_inferred
+    }
+
+    fn end(mut self, output: &mut Output) {
+        if self.is_inferred {
+            let kernels = self.kernels.iter().fold(0, |sum: u64, it| sum.wrapping_add(*it));
+            let structure = FxBuildHasher.hash_one(kernels) as u32 | 1;
+            let attributes = &mut self.root.partial.span.attributes;
+            attributes.push((keys::INFERRED.into(), Value::Bool(true)));
+            attributes.push((keys::STRUCTURE.into(), Value::Int(structure.into())));
+            attributes.extend((self.rounds > 1).then(|| (keys::SIZE.into(), self.rounds.into())));
+        }
+        output.end(self.root.partial, self.root.end_ns);
+    }
+}
+
+pub(super) struct UnmarkedRoots {
+    /// Each thread's, oldest first.
+    steps: FxHashMap<u32, VecDeque<Step>>,
+    /// The [`Step::habit`] of each thread's next step.
+    habits: BoundedMap<u32, u32>,
+    slices: FxHashMap<u64, Root>,
+}
+
+impl Default for UnmarkedRoots {
+    fn default() -> Self {
+        let (steps, slices) = Default::default();
+        Self { steps, habits: BoundedMap::new(REMEMBERED_THREADS), slices }
+    }
+}
 
 impl UnmarkedRoots {
-    /// Returns the root of the launch's second, stretched to hold the work.
+    /// Takes what a thread does outside markers. It ignores what is not in the order of time.
+    pub fn see(&mut self, thread: u32, act: Act, [start_ns, end_ns]: [u64; 2], ids: &mut Ids) {
+        let steps = self.steps.entry(thread).or_default();
+        if steps.back().is_some_and(|step| end_ns <= step.calls[1]) {
+            return;
+        }
+        if !steps.back_mut().is_some_and(|step| step.takes(act, start_ns)) {
+            if matches!(act, Act::Wait | Act::Other) {
+                return;
+            }
+            steps.push_back(Step {
+                root: Root::new(ids),
+                calls: [start_ns, end_ns],
+                rounds: 0,
+                is_awaited: false,
+                habit: self.habits.get(&thread).copied().unwrap_or(0),
+                is_inferred: true,
+                kernels: FxHashSet::default(),
+            });
+        }
+        let Some(step) = steps.back_mut() else { return };
+        step.calls = [step.calls[0].min(start_ns), end_ns];
+        match act {
+            Act::Launch if step.is_awaited || step.rounds == 0 => {
+                (step.rounds, step.is_awaited) = (step.rounds + 1, false);
+                self.habits.insert(thread, 0);
+            }
+            Act::Wait | Act::BlockingCopy if step.rounds > 0 => {
+                step.is_awaited = true;
+                self.habits.insert(thread, step.habit.saturating_add(1));
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns the root for a call or its work, stretched to hold `span`. A `thread` of zero is unknown.
     pub fn cover(
         &mut self,
-        launch_ns: u64,
-        [start_ns, end_ns]: [u64; 2],
+        (thread, launch_ns): (u32, u64),
+        (span, [start_ns, end_ns]): (&Span, [u64; 2]),
         view: &View<'_>,
         ids: &mut Ids,
     ) -> SpanContext {
-        let root = self.0.entry(launch_ns / SECOND_NS).or_insert_with(|| {
-            let name = "unmarked device work".into();
-            let span = Box::new(Span {
-                context: ids.next(None),
-                scope: GPU_SCOPE.into(),
-                name,
-                ..Span::default()
-            });
-            Root { partial: Partial { span, start_ns: u64::MAX }, end_ns: 0, last_used_ns: 0 }
+        let step = self.steps.get_mut(&thread).and_then(|steps| {
+            let index = steps.partition_point(|step| step.calls[0] <= launch_ns).checked_sub(1)?;
+            Some(&mut steps[index]).filter(|step| launch_ns <= step.calls[1])
         });
+        let root = match step {
+            Some(step) => {
+                match span.attribute(keys::GPU_OP).and_then(Value::as_text).map(|op| &**op) {
+                    Some("kernel") => step.kernels.insert(FxBuildHasher.hash_one(&span.name)),
+                    Some("graph") => {
+                        step.kernels.insert(span.count(keys::GPU_GRAPH_ID).unwrap_or(0))
+                    }
+                    _ => false,
+                };
+                &mut step.root
+            }
+            None => self.slices.entry(launch_ns / SECOND_NS).or_insert_with(|| Root::new(ids)),
+        };
         root.partial.start_ns = root.partial.start_ns.min(launch_ns).min(start_ns);
         root.partial.span.start = view.timeline.wall(root.partial.start_ns);
         root.end_ns = root.end_ns.max(end_ns);
@@ -45,11 +198,17 @@ impl UnmarkedRoots {
     }
 
     pub fn end_stale(&mut self, now_ns: u64, output: &mut Output) {
-        let is_stale = |root: &Root| {
-            now_ns == u64::MAX || now_ns.saturating_sub(root.last_used_ns) > SECOND_NS
-        };
-        for (_, root) in self.0.extract_if(|_, root| is_stale(root)) {
+        for (_, root) in self.slices.extract_if(|_, root| root.is_unused_for(SECOND_NS, now_ns)) {
             output.end(root.partial, root.end_ns);
         }
+        self.steps.retain(|_, steps| {
+            let is_stale = |step: &&Step| {
+                let patience = if step.awaits_wait() { LAUNCH_TIMEOUT_NS } else { SECOND_NS };
+                step.root.is_unused_for(patience, now_ns)
+            };
+            let stale = steps.iter().take_while(is_stale).count();
+            steps.drain(..stale).for_each(|step| step.end(output));
+            !steps.is_empty()
+        });
     }
 }

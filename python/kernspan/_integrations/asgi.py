@@ -1,0 +1,101 @@
+"""A server span for each ASGI request, up to the last byte of its response.
+
+It begins in uvicorn for any application, or else in Starlette, FastAPI or Django under
+any server.
+"""
+
+from functools import partial
+from typing import Any
+
+from . import http
+from .patcher import Arguments, Keywords, Patcher, Wrapping
+
+VERSIONS = {
+    "django": ("4.2", "5.2"),
+    "starlette": ("0.27", "1.11"),
+    "uvicorn": ("0.20", "0.58"),
+}
+
+_PROTOCOLS = ("h11_impl", "httptools_impl", "zttp_impl", "zttp_h2_impl")
+
+
+def install(patcher: Patcher) -> None:
+    def run_asgi(cycle: Any, /, app: Any) -> Wrapping:
+        yield cycle, partial(_serve, patcher, True, app)
+
+    def patch_server(module: Any) -> None:
+        patcher.wrap(module.RequestResponseCycle, "run_asgi", run_asgi)
+
+    def call(original: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if kwargs or len(args) != 4:
+            return original(*args, **kwargs or {})
+        return _serve(patcher, False, partial(original, args[0]), *args[1:])
+
+    http.install(patcher)
+    for protocol in _PROTOCOLS:
+        patcher.after_import(f"uvicorn.protocols.http.{protocol}", patch_server)
+    patcher.after_import(
+        "starlette.applications",
+        lambda it: patcher.replace(it.Starlette, "__call__", call),
+    )
+    patcher.after_import(
+        "django.core.handlers.asgi",
+        lambda it: patcher.replace(it.ASGIHandler, "__call__", call),
+    )
+
+
+async def _serve(
+    patcher: Patcher, is_server: bool, app: Any, scope: Any, receive: Any, send: Any
+) -> Any:
+    request = patcher.attempt(_begin, scope) if http.needs_span(is_server) else None
+    if request is None:
+        return await app(scope, receive, send)
+
+    async def sending(message: Any) -> None:
+        await send(message)
+        patcher.attempt(_sent, request, scope, message)
+
+    http.current.set(request)
+    failure = None
+    try:
+        with request.span.current():
+            return await app(scope, receive, sending)
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        if not request.status:
+            patcher.attempt(_route, request, scope)
+        patcher.attempt(request.end, failure)
+        del failure  # Or it and its traceback would keep each other alive.
+
+
+def _begin(scope: Any) -> http.Request | None:
+    if scope["type"] != "http":
+        return None
+    headers: dict[str, list[bytes]] = {}
+    for name, value in scope["headers"]:
+        if name in (b"traceparent", b"tracestate"):
+            headers.setdefault(name.decode(), []).append(value)
+    return http.Request(
+        scope["method"], scope["path"], scope.get("scheme", "http"), headers
+    )
+
+
+def _sent(request: http.Request, scope: Any, message: Any) -> None:
+    kind = message["type"]
+    if kind == "http.response.start":
+        _route(request, scope)
+        request.set_status(int(message["status"]))
+    elif kind in ("http.response.body", "http.response.pathsend"):
+        # Background tasks run after this. The exception behind a 500 also comes later.
+        if not message.get("more_body") and request.status < 500:
+            request.end()
+
+
+def _route(request: http.Request, scope: Any) -> None:
+    # FastAPI keeps the prefixes of included routers apart from the route.
+    included = scope.get("fastapi", {}).get("effective_route_context")
+    path = getattr(included or scope.get("route"), "path", None)
+    if isinstance(path, str):
+        request.set_route(scope.get("root_path", "") + path)

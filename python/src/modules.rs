@@ -1,0 +1,41 @@
+//! A marker around the outermost call of a PyTorch module.
+//!
+//! It is compiled so that the inner calls cost next to nothing, and so that `torch.compile` finds no
+//! frame of ours to compile.
+
+use std::cell::Cell;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+
+use crate::arguments::Arguments;
+use crate::call::call;
+use crate::domain::Domain;
+use crate::task::TaskRef;
+
+thread_local!(static IS_IN_MODULE: Cell<bool> = const { Cell::new(false) });
+
+/// What a hook on `Module.__call__` calls.
+#[pyfunction]
+pub fn call_module<'py>(
+    domain: &Domain,
+    original: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyTuple>,
+    keywords: Option<&Bound<'py, PyDict>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let py = original.py();
+    let Some(module) = arguments.get_item(0).ok().filter(|_| !IS_IN_MODULE.get()) else {
+        return call(original, arguments, keywords);
+    };
+    let task = TaskRef::new(py, domain.0)?;
+    task.set_arguments(Arguments::new(module.get_type().name()?.unbind()));
+    task.enter(py)?;
+    IS_IN_MODULE.set(true);
+    let result = call(original, arguments, keywords);
+    IS_IN_MODULE.set(false);
+    match &result {
+        Ok(_) => task.exit(py.None().bind(py)),
+        Err(error) => task.exit(error.value(py)),
+    }
+    result
+}
