@@ -26,7 +26,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+ROOT = Path(__file__).resolve().parent.parent
 STAMP = ".installed"
+UV = "uv==0.14.0"
 VENV = "venv"
 # The pinned wheels need this; the script itself runs on older versions.
 OLDEST_VENV_PYTHON = (3, 11)
@@ -432,6 +434,71 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
 }
 
 
+@dataclass(frozen=True)
+class OwnVenv:
+    """Make the folder an environment of its own, with exactly these packages."""
+
+    requirements: tuple[str, ...]
+
+    def apply(self, site: Site) -> None:
+        CreateVenv().apply(site)
+        # pip takes minutes over so many gigabytes.
+        run([site.folder / "bin/python", "-m", "pip", "install", "--no-deps", UV])
+        run([*uv_install(site), *self.requirements])
+
+
+@dataclass(frozen=True)
+class OpenVinoModel:
+    """Export a language model with tools that need other versions than the servers do."""
+
+    model: str
+    name: str
+    requirements: tuple[str, ...]
+
+    def apply(self, site: Site) -> None:
+        run([*uv_install(site), "--target", site.scratch, *self.requirements])
+        variables = {"PYTHONPATH": str(site.scratch), "HF_HUB_DISABLE_TELEMETRY": "1"}
+        export = [
+            site.scratch / "bin/optimum-cli",
+            "export",
+            "openvino",
+            "--model",
+            self.model,
+        ]
+        options = ["--task=text-generation-with-past", "--weight-format=fp16"]
+        python, folder = site.folder / "bin/python", site.folder / self.name
+        run([python, *export, *options, folder], os.environ | variables)
+
+
+def uv_install(site: Site) -> list[str | Path]:
+    tools = site.folder / "bin"
+    return [
+        tools / "uv",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-cache",
+        "--python",
+        tools / "python",
+    ]
+
+
+def server_components() -> dict[str, tuple[Step, ...]]:
+    """What scripts/test-servers needs besides."""
+    lines = (ROOT / "tests/servers/requirements.txt").read_text().splitlines()
+    exporter = ("optimum-intel==2.4.0", "optimum==2.3.1", "transformers==5.15.1")
+    return {
+        "servers": (
+            OwnVenv(tuple(line for line in lines if line and not line.startswith("#"))),
+            OpenVinoModel(
+                "HuggingFaceTB/SmolLM2-135M-Instruct",
+                "smollm2-openvino",
+                (*exporter, "huggingface-hub==1.33.0", "tokenizers==0.22.2"),
+            ),
+        )
+    }
+
+
 def run(
     command: Sequence[str | Path], environment: dict[str, str] | None = None
 ) -> None:
@@ -539,17 +606,24 @@ def main() -> int:
         metavar="DEST",
         nargs="?",
         type=Path,
-        default=Path(__file__).resolve().parent.parent / ".components",
+        default=ROOT / ".components",
         help="where to install (default: %(default)s)",
     )
-    destination: Path = parser.parse_args().destination.resolve()
+    parser.add_argument(
+        "--servers",
+        action="store_true",
+        help="also install the model servers, about 7 GB",
+    )
+    arguments = parser.parse_args()
+    destination: Path = arguments.destination.resolve()
+    components = COMPONENTS | (server_components() if arguments.servers else {})
     try:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise InstallError("the components are built for Linux on x86-64 only")
         destination.mkdir(parents=True, exist_ok=True)
         with (destination / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            for name, steps in COMPONENTS.items():
+            for name, steps in components.items():
                 install(destination, name, steps)
     except (InstallError, OSError) as error:
         print(f"components.py: {error}", file=sys.stderr)

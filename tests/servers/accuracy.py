@@ -15,7 +15,9 @@ faults = {"batch_mate": serving.long_prefill, "preempted": serving.preemption}
 ordinary, victims = [], {kind: [] for kind in faults}
 
 command = [*serving.traced(file), *serving.VLLM_ON_CPU]
-with serving.Server(command, folder / "accuracy.log", **serving.CPU_VARIABLES) as server:
+with serving.Server(
+    command, folder / "accuracy.log", **serving.CPU_VARIABLES
+) as server:
     ordinary += serving.ordinary(server, random.Random(-1), 30)
     for seed in range(tries):
         chance = random.Random(seed + 2)

@@ -7,6 +7,7 @@ frontend, the scheduler, the executors and the model are vLLM's own.
 
 import itertools
 
+import schedule_log
 import torch
 from vllm import _custom_ops
 from vllm.v1.worker import block_table, cpu_worker
@@ -49,7 +50,7 @@ def attention(*, query, key_cache, value_cache, output, **batch):
         output[rows] = result.squeeze(0).transpose(0, 1).reshape_as(output[rows])
 
 
-class Worker(cpu_worker.CPUWorker):
+class Worker(schedule_log.Logging, cpu_worker.CPUWorker):
     def __init__(self, *args, **kwargs):
         torch.ops._C.init_cpu_memory_env = lambda _: None
         torch.ops._C.greedy_argmax = lambda logits: torch.argmax(logits, dim=-1)

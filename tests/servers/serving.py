@@ -45,6 +45,11 @@ def traced(output, *flags):
     return [*KERNSPAN, "run", "--keep", "slow", "-o", str(output), *flags, "--"]
 
 
+def environment(**variables):
+    path = [str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])]
+    return os.environ | QUIET | {"PYTHONPATH": os.pathsep.join(path)} | variables
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -66,12 +71,10 @@ class Server:
         self.port, self.log, self.patience = free_port(), Path(log), patience
         if not any("PORT" in word for word in command):
             command = [*command, "--host", "127.0.0.1", "--port", "PORT"]
-        path = [str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])]
-        variables = QUIET | {"PYTHONPATH": os.pathsep.join(path)} | variables
         with self.log.open("w") as output:
             self.process = subprocess.Popen(
                 [word.replace("PORT", str(self.port)) for word in command],
-                env=os.environ | variables,
+                env=environment(**variables),
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -119,7 +122,10 @@ class Server:
     def post(self, path, *, has_parent=True, on_piece=None, **body):
         """`on_piece` gets the count of pieces so far, and returns true to hang up."""
         start = time.monotonic()
-        with self._send("POST", path, json.dumps(body), has_parent) as (answer, response):
+        with self._send("POST", path, json.dumps(body), has_parent) as (
+            answer,
+            response,
+        ):
             for line in response:
                 line = line.removeprefix(b"data: ").strip()
                 piece = json.loads(line) if line.startswith(b"{") else {}
@@ -134,7 +140,9 @@ class Server:
 
     def complete(self, prompt, tokens, **options):
         body = {"model": "m", "temperature": 0, "stream": True, "ignore_eos": True}
-        return self.post("/v1/completions", prompt=prompt, max_tokens=tokens, **body | options)
+        return self.post(
+            "/v1/completions", prompt=prompt, max_tokens=tokens, **body | options
+        )
 
     def chat(self, question, tokens, **options):
         messages = [{"role": "user", "content": question}]
@@ -153,7 +161,10 @@ def together(work, items, clients=None):
 
 def ordinary(server, chance, count, clients=3):
     """Short prompts and short answers of many sizes, from clients that never pause."""
-    asked = [(prompt(chance, chance.randint(8, 32)), chance.randint(6, 14)) for _ in range(count)]
+    asked = [
+        (prompt(chance, chance.randint(8, 32)), chance.randint(6, 14))
+        for _ in range(count)
+    ]
     return together(lambda it: server.complete(*it), asked, clients)
 
 
@@ -184,7 +195,9 @@ def preemption(server, chance):
 
         def start_next(count):
             if count == 1 and asked:
-                started.append(pool.submit(server.complete, *asked.pop(0), on_piece=start_next))
+                started.append(
+                    pool.submit(server.complete, *asked.pop(0), on_piece=start_next)
+                )
 
         start_next(1)
         started[0].result()
@@ -192,6 +205,20 @@ def preemption(server, chance):
 
 
 def explain(file, *arguments):
-    done = subprocess.run([*KERNSPAN, "explain", file, *arguments], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["causes"] if "--json" in arguments else done.stdout
+    answer = run([*KERNSPAN, "explain", file, *arguments])
+    return json.loads(answer)["causes"] if "--json" in arguments else answer
+
+
+def run(command, **variables):
+    """Gives the output of a command that succeeds with every integration on."""
+    done = subprocess.run(
+        command,
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0 and "integration" not in done.stderr, done.stderr[
+        -3000:
+    ]
+    return done.stdout

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::fields::Fields;
 use super::history::{Expectation, History, PEERS, Peer, choose_peers};
-use super::tokens::{ENOUGH_WAITS, SlowWait, WAITS};
+use super::tokens::{ENOUGH_WAITS, LEAST_FELT_NS, LEAST_PACE_FACTOR, LEAST_WAIT_FACTOR, SlowWait, WAITS};
 
 /// A kind is established once it has had so many requests, and a fair share of its name's.
 const ENOUGH: u64 = 5;
@@ -45,6 +45,8 @@ pub struct Verdict {
     pub is_early: bool,
     /// Whether its kind is new, or has just changed its level.
     pub is_new_level: bool,
+    /// The limit is at least so many times the typical duration.
+    least_factor: f64,
     /// The keys of its kind at each level, and which of them judged it.
     kinds: [u64; 3],
     level: usize,
@@ -84,9 +86,10 @@ impl Verdict {
     fn set<'a>(
         &mut self,
         request: &Request,
-        expectation: Expectation,
+        mut expectation: Expectation,
         peers: impl Iterator<Item = &'a Peer>,
     ) {
+        expectation.limit = expectation.limit.max(self.least_factor);
         let (typical_ns, limit) = expectation.for_request(request, peers);
         self.typical_ns = typical_ns.round();
         self.low_ns = self.typical_ns * expectation.low;
@@ -148,23 +151,26 @@ impl Default for Baseline {
 impl Baseline {
     /// Judges a request by those before it, and then learns from it.
     pub fn judge(&mut self, request: &Request) -> Verdict {
-        let slow_wait = request.generation.as_ref().and_then(|_| self.judge_waits(request));
-        self.judge_duration(request, slow_wait)
+        if request.generation.as_ref().is_none_or(|it| it.first_token.is_none()) {
+            return self.judge_duration(request, 0.0, None);
+        }
+        let slow_wait = self.judge_waits(request);
+        self.judge_duration(request, LEAST_PACE_FACTOR, slow_wait)
     }
 
     fn judge_waits(&mut self, request: &Request) -> Option<SlowWait> {
         let slow_waits = WAITS.iter().filter_map(|wait| {
             let part = wait.in_request(request)?;
             let Verdict { typical_ns, limit_ns, compared_with, .. } =
-                self.judge_duration(&part, None);
-            let limit_ns = wait.limit_ns(typical_ns, limit_ns);
+                self.judge_duration(&part, LEAST_WAIT_FACTOR, None);
+            let limit_ns = limit_ns.max(typical_ns + LEAST_FELT_NS);
             let judged = SlowWait { wait, time: part.time(), typical_ns, limit_ns };
             (compared_with >= ENOUGH_WAITS && judged.ns() > limit_ns).then_some(judged)
         });
         slow_waits.max_by(|a, b| a.extra_ns().total_cmp(&b.extra_ns()))
     }
 
-    fn judge_duration(&mut self, request: &Request, slow_wait: Option<SlowWait>) -> Verdict {
+    fn judge_duration(&mut self, request: &Request, least_factor: f64, slow_wait: Option<SlowWait>) -> Verdict {
         let has_sizes = request.sizes.map(|size| size > 0);
         let key = FxBuildHasher.hash_one((&request.scope, &request.name, has_sizes));
         let name = self.names.touch(key, Name::default);
@@ -188,6 +194,7 @@ impl Baseline {
             is_new_level: true,
             is_slow: slow_wait.is_some(),
             slow_wait,
+            least_factor,
             kinds,
             provisional: Some(name.count),
             ..Verdict::default()

@@ -157,7 +157,10 @@ fn usual_if_other(value: &Value, others: &[Option<Value>]) -> Option<String> {
 }
 
 fn shown(value: &Value) -> String {
-    let text = value.to_string();
+    let text = match value {
+        Value::Float(number) if number.abs() >= 0.01 => ((number * 1e4).round() / 1e4).to_string(),
+        _ => value.to_string(),
+    };
     let more = if text.chars().nth(MAX_TEXT).is_some() { "…" } else { "" };
     format!("{text:.MAX_TEXT$}{more}")
 }

@@ -1,0 +1,85 @@
+"""Programs with no markers: inferred steps, and the integration with transformers."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import HERE, Trace
+
+KERNSPAN = [sys.executable, "-m", "kernspan"]
+
+
+def run(*command):
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=200, check=False
+    )
+    assert done.returncode == 0 and "integration" not in done.stderr, done.stderr[
+        -3000:
+    ]
+    return done.stdout
+
+
+def traced(file, program, *flags):
+    return run(
+        *KERNSPAN,
+        "run",
+        *flags,
+        "-o",
+        file,
+        "--",
+        sys.executable,
+        HERE / "unchanged.py",
+        program,
+    )
+
+
+@pytest.mark.parametrize("program", ["torch_loop", "jax_loop"])
+def test_each_round_is_a_step_and_the_long_one_is_kept_and_explained(tmp_path, program):
+    file = tmp_path / f"{program}.jsonl"
+    traced(file, program, "--keep", "slow")
+    steps = [
+        it
+        for it in Trace(file).named("unmarked device work")
+        if "kernspan.inferred" in it.attributes
+    ]
+    kind = steps[-2].attributes["kernspan.structure"]
+    alike = [it for it in steps if it.attributes["kernspan.structure"] == kind]
+    long = max(steps[-100:], key=lambda it: it.end - it.start)
+    print(
+        len(steps),
+        "steps,",
+        len(alike),
+        "alike",
+        run(*KERNSPAN, "explain", file, long.trace_id),
+    )
+    assert 190 <= len(alike) <= 201
+    assert long.attributes["kernspan.kept"] == "slow"
+    causes = json.loads(run(*KERNSPAN, "explain", file, long.trace_id, "--json"))[
+        "causes"
+    ]
+    assert causes[0]["kind"] in ("kernel", "more_kernels")
+
+
+def test_transformers_generates_alone_and_in_batches(tmp_path):
+    file = tmp_path / "transformers.jsonl"
+    program = "transformers_batches"
+    assert traced(file, program) == run(sys.executable, HERE / "unchanged.py", program)
+    trace = Trace(file)
+    alone, *batched = trace.named("text_completion")
+    phases = trace.children[alone.id]
+    assert [it.name for it in phases] == ["prefill", "decode"]
+    assert all(list(trace.work_under(it)) for it in phases)
+    assert len(batched) == 16
+    for it in batched:
+        tokens = {"prefill": 0, "decode": 0}
+        for step in trace.children[it.id]:
+            if step.scope == "kernspan.batch":
+                tokens[step.name] += step.attributes["kernspan.batch.tokens"]
+        assert tokens == {
+            "prefill": it.attributes["gen_ai.usage.input_tokens"],
+            "decode": 11,
+        }
+        assert it.attributes["gen_ai.usage.output_tokens"] == 12
+        assert it.attributes["kernspan.gpu_share_ns"] > 0
+    assert all(list(trace.work_under(it)) for it in trace.named("step"))

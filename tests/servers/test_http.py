@@ -1,0 +1,72 @@
+"""Real ASGI and WSGI servers and frameworks, around ONNX Runtime."""
+
+import sys
+
+import pytest
+import serving
+from support import Trace
+
+AT = "127.0.0.1:PORT"
+# Each command, and the route that its framework has for /runs/3.
+SERVERS = {
+    "gunicorn": (["gunicorn", "-b", AT, "-w2", "apps:bare"], None),
+    "gunicorn, Flask": (
+        ["gunicorn", "-b", AT, "--threads=4", "--preload", "apps:flask()"],
+        "/runs/<int:count>",
+    ),
+    "gunicorn, FastAPI": (
+        ["gunicorn", "-b", AT, "-k", "uvicorn.workers.UvicornWorker", "apps:fastapi()"],
+        "/runs/{count}",
+    ),
+    "waitress, Flask": (
+        ["waitress", "--listen", AT, "--call", "apps:flask"],
+        "/runs/<int:count>",
+    ),
+    "waitress, Django": (
+        ["waitress", "--listen", AT, "--call", "apps:django_wsgi"],
+        "/runs/<int:count>",
+    ),
+    "uvicorn, FastAPI": (
+        ["uvicorn", "--workers=2", "--factory", "apps:fastapi"],
+        "/runs/{count}",
+    ),
+    "hypercorn, FastAPI": (["hypercorn", "-b", AT, "apps:fastapi()"], "/runs/{count}"),
+    "hypercorn, Django": (
+        ["hypercorn", "-b", AT, "apps:django('asgi')"],
+        "/runs/<int:count>",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_request_is_one_server_span_with_its_streamed_body_inside(tmp_path, name):
+    (command, route), file = SERVERS[name], tmp_path / "trace.jsonl"
+    launcher = [*serving.KERNSPAN, "run", "-o", str(file), "--", sys.executable, "-m"]
+    with serving.Server([*launcher, *command], tmp_path / "log", patience=60) as server:
+        answers = serving.together(server.get, ["/runs/3?key=secret"] * 4)
+        failed = server.get("/fail")
+    assert not server.complaints() and "secret" not in file.read_text()
+
+    trace = Trace(file)
+    for answer in answers:
+        assert answer.text == "1 2 3 "
+        root, *runs = [it for it in trace.spans if it.trace == answer.trace]
+        assert (root.name, root.parent) == (
+            f"GET {route}" if route else "GET",
+            serving.CLIENT_SPAN,
+        )
+        assert (root.raw["kind"], root.error, root.fields.get("http.route")) == (
+            2,
+            None,
+            route,
+        )
+        assert (root.fields["url.path"], root.fields["http.response.status_code"]) == (
+            "/runs/3",
+            200,
+        )
+        assert [(it.name, it.parent, it.fields["model"]) for it in runs] == [
+            ("inference", root.id, "model.onnx")
+        ] * 3
+        assert runs[-1].end <= root.end
+    (root,) = [it for it in trace.spans if it.trace == failed.trace]
+    assert failed.status == 500 and root.error
