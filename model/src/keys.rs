@@ -69,7 +69,7 @@ pub const PREEMPTED: &str = "preempted";
 /// The name of a stand-in for a step that computes again what a preemption threw away.
 pub const RECOMPUTE: &str = "recompute";
 /// The name of a stand-in for a step that the request waited behind, and was no member of.
-pub const BEHIND_PREFILL: &str = "behind a prefill";
+pub const BEHIND_STEP: &str = "behind a step";
 /// The phase of a member that had ended before the step's turn. It gets no stand-in.
 pub const FINISHED: &str = "finished";
 

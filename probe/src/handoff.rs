@@ -18,7 +18,12 @@ impl Offer {
     /// Offers `span` to the next inference. `caller` is the current span, if there is one.
     pub fn new(span: Option<SpanContext>, caller: Option<SpanContext>) -> Self {
         let caller = caller.map_or(0, |caller| caller.span);
-        Self((process::owner().offer)(span.unwrap_or_default(), caller))
+        Self((process::owner().offer)(span.unwrap_or_default(), caller, false))
+    }
+
+    /// Offers `span` to every inference that has no other offer, for a call that starts many.
+    pub fn standing(span: Option<SpanContext>) -> Self {
+        Self((process::owner().offer)(span.unwrap_or_default(), 0, true))
     }
 
     /// Says that no inference will come of it.

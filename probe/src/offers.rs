@@ -49,6 +49,8 @@ struct Entry {
 
 pub(crate) struct Offers {
     entries: VecDeque<Entry>,
+    /// The tickets and spans of offers that hold for any number of inferences.
+    standing: Vec<(u64, SpanContext)>,
     last_ticket: u64,
     /// How many inferences have claimed one of the ambiguous offers, though it is not known which.
     served: usize,
@@ -56,11 +58,11 @@ pub(crate) struct Offers {
 
 impl Offers {
     pub const fn new() -> Self {
-        Self { entries: VecDeque::new(), last_ticket: 0, served: 0 }
+        Self { entries: VecDeque::new(), standing: Vec::new(), last_ticket: 0, served: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.standing.is_empty()
     }
 
     /// Whether another offer evicts the oldest.
@@ -69,8 +71,14 @@ impl Offers {
     }
 
     pub fn clear(&mut self) {
-        self.entries.clear();
-        self.served = 0;
+        *self = Self { last_ticket: self.last_ticket, ..Self::new() };
+    }
+
+    /// For every inference that has no other offer, until it is closed.
+    pub fn offer_to_all(&mut self, span: SpanContext) -> u64 {
+        self.last_ticket += 1;
+        self.standing.push((self.last_ticket, span));
+        self.last_ticket
     }
 
     pub fn offer(&mut self, span: SpanContext, thread: usize, caller: u64) -> u64 {
@@ -88,7 +96,7 @@ impl Offers {
     /// stays claimable until its timeout.
     pub fn close(&mut self, ticket: u64, withdrawn: bool, finished: u32, now_ns: u64) {
         let Ok(index) = self.entries.binary_search_by_key(&ticket, |entry| entry.ticket) else {
-            return;
+            return self.standing.retain(|(standing, _)| *standing != ticket);
         };
         if withdrawn || self.entries[index].ambiguous_since.is_some_and(|then| then != finished) {
             self.remove(index);
@@ -126,7 +134,8 @@ impl Offers {
         let sure = match self.entries.iter().rposition(is_own) {
             Some(index) if current != 0 => Some((index, Certainty::SameThread)),
             // It has a parent already, so it is nobody else's.
-            _ if current != 0 || self.entries.is_empty() => return found,
+            _ if current != 0 => return found,
+            _ if self.entries.is_empty() => return self.claim_standing(),
             _ if self.are_all_alike() => Some((0, Certainty::Inferred)),
             _ => None,
         };
@@ -144,9 +153,20 @@ impl Offers {
         }
         self.served += 1;
         if self.served >= self.entries.len() {
-            self.clear();
+            self.entries.clear();
+            self.served = 0;
         }
         found
+    }
+
+    fn claim_standing(&self) -> Match {
+        let certainty = match self.standing.len() {
+            0 => Certainty::NoOffer,
+            1 => Certainty::Inferred,
+            _ => Certainty::Ambiguous,
+        };
+        let span = |index| self.standing.get(index).map_or(SpanContext::NONE, |it: &(_, _)| it.1);
+        Match { certainty, candidates: std::array::from_fn(span) }
     }
 }
 
@@ -189,6 +209,20 @@ mod tests {
         offers.close(third, false, 3, 0);
         offer(&mut offers, 4);
         assert_eq!(spans(offers.claim(STREAM, 0, 3, 0)), (Inferred, vec![4]));
+    }
+
+    #[test]
+    fn a_standing_offer_takes_every_inference_that_has_no_other() {
+        let mut offers = Offers::new();
+        let first = offers.offer_to_all(SpanContext::new(1, 7, true));
+        offer(&mut offers, 1);
+        for span in [1, 7, 7] {
+            assert_eq!(spans(offers.claim(STREAM, 0, 0, 0)), (Inferred, vec![span]));
+        }
+        offers.offer_to_all(SpanContext::new(1, 8, true));
+        assert_eq!(spans(offers.claim(STREAM, 0, 0, 0)), (Ambiguous, vec![7, 8]));
+        offers.close(first, false, 0, 0);
+        assert_eq!(spans(offers.claim(STREAM, 0, 0, 0)), (Inferred, vec![8]));
     }
 
     #[test]

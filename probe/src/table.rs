@@ -58,7 +58,7 @@ pub(crate) struct Table {
     pub detach: extern "C" fn(),
     pub set_resource: extern "C" fn(source: Source, name: u32),
     /// Returns a ticket.
-    pub offer: extern "C" fn(span: SpanContext, caller: u64) -> u64,
+    pub offer: extern "C" fn(span: SpanContext, caller: u64, is_standing: bool) -> u64,
     pub close_offer: extern "C" fn(ticket: u64, withdrawn: bool),
     pub claim_offer: extern "C" fn(current: u64) -> Match,
 }
@@ -106,7 +106,7 @@ impl Table {
             attach: returning!(*const u8, usize => i32: -1),
             detach: returning!(=> (): ()),
             set_resource: returning!(Source, u32 => (): ()),
-            offer: returning!(SpanContext, u64 => u64: 0),
+            offer: returning!(SpanContext, u64, bool => u64: 0),
             close_offer: returning!(u64, bool => (): ()),
             claim_offer: returning!(u64 => Match: Match::default()),
         }

@@ -163,10 +163,12 @@ pub fn continued(parent: &Bound<'_, PyAny>) -> PyResult<Span> {
     Ok(Span { open: UnderGil::default(), context })
 }
 
-/// Offers the current span to OpenVINO's next inference, as its parent.
+/// Offers the current span to OpenVINO's next inference as its parent, or to all until it ends.
 #[pyfunction]
-pub fn handoff(py: Python<'_>) -> Span {
-    Span::of(sdk::skip_handoff(Some(&parent::current(py).unwrap_or_default())))
+#[pyo3(signature = (*, to_all = false))]
+pub fn handoff(py: Python<'_>, to_all: bool) -> Span {
+    let parent = parent::current(py).unwrap_or_default();
+    Span::of(if to_all { sdk::standing_handoff(&parent) } else { sdk::skip_handoff(Some(&parent)) })
 }
 
 #[pyfunction]

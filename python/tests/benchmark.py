@@ -14,9 +14,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import idle_vllm
 import kernspan
+from opentelemetry.trace import Link
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import (
     BatchSpanProcessor,
@@ -25,6 +28,7 @@ from opentelemetry.sdk.trace.export import (
 )
 
 ROUNDS, BATCHES, BATCH = 9, 40, 2000
+MEMBERS, STEPS = 64, 50
 OPS = kernspan.Domain("llm::op::gpu")
 PEER = "start_as_current_span"
 
@@ -106,6 +110,37 @@ def steps() -> list[float]:
     return list(times(lambda: asyncio.run(main())))
 
 
+def vllm_steps() -> list[float]:
+    """All that the frontend, the engine core and a worker do, with async scheduling."""
+    engine, tokens = idle_vllm.Engine(), {f"cmpl-{it:032}": 1 for it in range(MEMBERS)}
+    outputs = [SimpleNamespace(request_id=it, new_token_ids=[1]) for it in tokens]
+    for key in tokens:
+        engine.add(key, 1)
+    in_flight = [engine.launch(tokens)]
+
+    def loop() -> None:
+        for _ in range(STEPS):
+            in_flight.append(engine.launch(tokens))
+            engine.finish(in_flight.pop(0))
+            engine.frontend.process_outputs(outputs)
+
+    # A real server makes 200 steps a second at most. The pause lets the engine keep up.
+    return [it for it in times(loop, STEPS) if not time.sleep(0.01)]
+
+
+def linked_spans() -> list[float]:
+    tracer = make_tracer()
+    members = [tracer.start_span("request").get_span_context() for _ in range(MEMBERS)]
+
+    def loop() -> None:
+        for _ in range(STEPS):
+            tracer.start_span(
+                "step", links=[Link(it, {"tokens": 1}) for it in members]
+            ).end()
+
+    return list(times(loop, STEPS))
+
+
 def request() -> kernspan.Task:
     return OPS.task("request")
 
@@ -126,6 +161,9 @@ SUBJECTS: dict[str, tuple[bool, Callable[[], list[float]]]] = {
     "decorated function": (True, lambda: inside(request(), decorated_calls)),
     "task, with no session": (False, lambda: list(times(tasks))),
     f"{PEER}, in a session": (True, lambda: inside(span(), spans(), BATCH // 10)),
+    "step of vLLM, no work, 64 members": (False, vllm_steps),
+    "step of vLLM, integrated": (True, vllm_steps),
+    "step as a span with 64 links": (False, linked_spans),
     "step of asyncio": (False, steps),
     "step of asyncio, in a session": (True, steps),
 }
@@ -138,7 +176,11 @@ def measure(subject: str) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         nowhere = Path(folder, "nowhere.otlp")
         nowhere.symlink_to(os.devnull)
-        with kernspan.init(output=nowhere) as session:
+        is_vllm = run is vllm_steps
+        sys.modules.update(idle_vllm.modules() if is_vllm else {})
+        with kernspan.init(
+            output=nowhere, integrations="vllm" if is_vllm else None
+        ) as session:
             found = run()
     totals = session.shutdown()
     if totals.dropped or not totals.complete:

@@ -10,11 +10,19 @@ from support import Trace
 
 
 @pytest.fixture
-def finish(tmp_path):
+def integrations():
+    """What `finish` gives `init()`. A module of tests can override it."""
+    return None
+
+
+@pytest.fixture
+def finish(tmp_path, integrations):
     """Starts a session. The function that it gives ends it, and gives its trace."""
     path = tmp_path / "trace.jsonl"
     with kernspan.init(
-        output=path, settings={"KERNSPAN_SHUTDOWN_TIMEOUT": "60s"}
+        output=path,
+        integrations=integrations,
+        settings={"KERNSPAN_SHUTDOWN_TIMEOUT": "60s"},
     ) as it:
 
         def finish():

@@ -64,6 +64,11 @@ pub fn skip_handoff(parent: Option<&probe::SpanContext>) -> Span {
     offer(skip(parent))
 }
 
+/// For bindings: offers `parent` to every inference that has no other offer, until it is dropped.
+pub fn standing_handoff(parent: &probe::SpanContext) -> Span {
+    Span { offer: process::is_recording().then(|| Offer::standing(parent.valid())), ..OFF }
+}
+
 /// For bindings, whose fields come as a list.
 pub fn annotate(span: &Span, annotation: Annotation<'_>) {
     span.annotate(annotation);

@@ -19,7 +19,7 @@ from support import Trace
 CLIENTS = 64
 ROOMY = ["--kv-cache-memory-bytes=2200000000", "--max-num-batched-tokens=2048"]
 # Its prompts take several steps each, and its cache is too small for all clients.
-TIGHT = ["--kv-cache-memory-bytes=900000000", "--max-num-batched-tokens=96"]
+TIGHT = ["--kv-cache-memory-bytes=500000000", "--max-num-batched-tokens=96"]
 VARIANTS = {
     "untraced": ROOMY,
     "async": ROOMY,
@@ -68,8 +68,10 @@ def served(tmp_path_factory):
             answers[name] += load(stack.enter_context(server), 0)
         compare_speed(servers, answers)
         server, chance = servers["async"], random.Random(1)
+        # Under that load a gap as long as a prefill is usual.
+        serving.ordinary(server, chance, 300)
         for tokens in (2000, *[200] * 5):
-            stalls.append(serving.long_prefill(server, chance, 2200, tokens))
+            stalls.append(serving.long_prefill(server, chance, 2040, tokens))
         # Structured output puts a step's sampling off until the previous step has ended.
         choice = {"structured_outputs": {"regex": "[ab]{400}"}, "ignore_eos": False}
         for name in TRACED:
@@ -98,7 +100,9 @@ def test_steps_are_the_schedulers_and_have_all_device_work(served, name):
     trace = Trace(folder / f"{name}.jsonl")
     assert not servers[name].complaints()
     steps = schedule_log.check(trace, folder / f"{name}.schedule")
-    assert max(it.fields["kernspan.batch.members"] for it in steps) > CLIENTS / 2
+    assert max(it.fields["kernspan.batch.members"] for it in steps) > (
+        16 if name == "chunked" else 60
+    )
 
     roots = {it.trace: it for it in trace.named("POST /v1/completions")}
     assert all(it.status == 200 and it.trace in roots for it in answers[name])

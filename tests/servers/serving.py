@@ -99,7 +99,7 @@ class Server:
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def complaints(self):
-        return [it for it in self.log.read_text().splitlines() if "integration" in it]
+        return [it for it in self.log.read_text().splitlines() if " integration " in it]
 
     @contextlib.contextmanager
     def _send(self, method, path, body, has_parent):

@@ -23,13 +23,17 @@ MODES = {
         "--cb-max-batch-tokens=32",
     ],
 }
+STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 QUESTIONS = [f"Count from {number} to 100 in words." for number in range(4)]
 
 
 def ask(server):
     def chat(number):
         return server.chat(
-            QUESTIONS[number], 6 + number, model=serving.MODEL, stream=number % 2 == 0
+            QUESTIONS[number],
+            6 + number,
+            model=serving.MODEL,
+            **(STREAMED if number % 2 == 0 else {}),
         )
 
     return serving.together(chat, range(len(QUESTIONS)))

@@ -8,7 +8,9 @@ use rustc_hash::FxBuildHasher;
 
 use super::fields::Fields;
 use super::history::{Expectation, History, PEERS, Peer, choose_peers};
-use super::tokens::{ENOUGH_WAITS, LEAST_FELT_NS, LEAST_PACE_FACTOR, LEAST_WAIT_FACTOR, SlowWait, WAITS};
+use super::tokens::{
+    ENOUGH_WAITS, LEAST_FELT_NS, LEAST_PACE_FACTOR, LEAST_WAIT_FACTOR, SlowWait, WAITS,
+};
 
 /// A kind is established once it has had so many requests, and a fair share of its name's.
 const ENOUGH: u64 = 5;
@@ -170,7 +172,12 @@ impl Baseline {
         slow_waits.max_by(|a, b| a.extra_ns().total_cmp(&b.extra_ns()))
     }
 
-    fn judge_duration(&mut self, request: &Request, least_factor: f64, slow_wait: Option<SlowWait>) -> Verdict {
+    fn judge_duration(
+        &mut self,
+        request: &Request,
+        least_factor: f64,
+        slow_wait: Option<SlowWait>,
+    ) -> Verdict {
         let has_sizes = request.sizes.map(|size| size > 0);
         let key = FxBuildHasher.hash_one((&request.scope, &request.name, has_sizes));
         let name = self.names.touch(key, Name::default);

@@ -32,7 +32,7 @@ pub(super) fn causes(
         entries.entry(key).or_default()[0] = entry;
     }
     if let Some(window) = timeline.window {
-        narrow(&mut entries, timeline, window);
+        narrow(&mut entries, timeline, window, (window.1 - window.0) as f64 - extra);
     }
     let mut sharers = FxHashMap::<&Key, FxHashMap<&Text, f64>>::default();
     for blame in &timeline.blames {
@@ -73,7 +73,12 @@ pub(super) fn causes(
 
 /// Leaves of `entries` what lies in `window`. An activity that goes on outside it too, as decoding
 /// does, is set against its usual time for as many occurrences.
-fn narrow(entries: &mut FxHashMap<Key, [Entry; 2]>, timeline: &Timeline<'_>, window: Interval) {
+fn narrow(
+    entries: &mut FxHashMap<Key, [Entry; 2]>,
+    timeline: &Timeline<'_>,
+    window: Interval,
+    typical_ns: f64,
+) {
     let mut within = FxHashMap::<&Key, (f64, FxHashSet<usize>)>::default();
     for (time, key, item) in &timeline.path {
         let (ns, items) = within.entry(key).or_default();
@@ -91,6 +96,12 @@ fn narrow(entries: &mut FxHashMap<Key, [Entry; 2]>, timeline: &Timeline<'_>, win
         }
         true
     });
+    // The peers spent some of it outside their own windows.
+    let all: f64 = entries.values().map(|[_, usual]| usual.on_path).sum();
+    let factor = (typical_ns / all.max(1.0)).min(1.0);
+    for [_, usual] in entries.values_mut() {
+        (usual.on_path, usual.total) = (usual.on_path * factor, usual.total * factor);
+    }
 }
 
 /// What only moved onto the path, and takes no longer than it did, is not a cause.

@@ -11,12 +11,13 @@ use kernspan_model::{Link, Parentage, Span, Text, Value, set_attribute};
 use kernspan_probe::SpanContext;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-/// The usual step is the median of so many that had no prefill.
-const PLAIN_STEPS: usize = 9;
-/// A token of prefill may cost so many times a token of the usual step, as attention over a long prompt
-/// does. What a step takes beyond that is a stall of its own, and no mate's fault.
-const DEAREST_TOKEN: u64 = 4;
-const REMEMBERED_PREFILLS: usize = 256;
+/// So many of the latest steps are what a wait can have been behind.
+const REMEMBERED: usize = 256;
+/// What is usual is the median of so many steps with a prefill, and of as many without.
+const SAMPLES: usize = 15;
+/// A step is stalled beyond so many times what those predict for its tokens. The margin is for attention
+/// over a long prompt.
+const STALLED: u64 = 3;
 /// A wait gets stand-ins for so many chunks of the prefill that held it up.
 const MAX_BEHIND: usize = 64;
 
@@ -72,10 +73,10 @@ impl Member {
 /// The recent steps of one process that count tokens.
 #[derive(Default)]
 pub(super) struct Steps {
-    /// The time and the tokens of those with no prefill.
-    plain: VecDeque<(u64, u64)>,
-    /// Those with a prefill, each as one who is no member sees it.
-    prefills: VecDeque<(Interval, StandIn)>,
+    /// The turn and the tokens of those with no prefill, and of those with one, the latest first.
+    samples: [VecDeque<(u64, u64)>; 2],
+    /// Each as one who is no member sees it, the latest first.
+    latest: VecDeque<(Interval, StandIn)>,
 }
 
 impl Steps {
@@ -106,7 +107,8 @@ impl Steps {
         }
 
         let time = batch::turn(step);
-        let added = self.time_added_by_prefill(time.1 - time.0, tokens, prefill);
+        let added =
+            if prefill > 0 { self.time_added_by_prefill(time.1 - time.0, tokens) } else { 0 };
         let mut largest: Vec<_> = members.iter().filter(|it| it.prefill_in_step() > 0).collect();
         largest.sort_by_key(|member| !member.tokens);
         let seen_by = |own: Option<&Member>| {
@@ -120,9 +122,12 @@ impl Steps {
             let tokens = own.map_or(0, |own| own.tokens);
             StandIn { step: step.context, steps: 1, members: members.len() as u64, tokens, mate }
         };
-        if prefill > 0 {
-            self.prefills.truncate(REMEMBERED_PREFILLS - 1);
-            self.prefills.push_front((time, seen_by(None)));
+        if tokens > 0 {
+            self.latest.truncate(REMEMBERED - 1);
+            self.latest.push_front((time, seen_by(None)));
+            let samples = &mut self.samples[usize::from(prefill > 0)];
+            samples.truncate(SAMPLES - 1);
+            samples.push_front((time.1 - time.0, tokens));
         }
         let draft = |member: &Member| Draft {
             parent: member.request,
@@ -133,43 +138,55 @@ impl Steps {
         members.iter().filter(|member| member.phase != keys::FINISHED).map(draft).collect()
     }
 
-    fn time_added_by_prefill(&mut self, ns: u64, tokens: u64, prefill: u64) -> u64 {
-        if prefill == 0 {
-            if tokens > 0 {
-                self.plain.truncate(PLAIN_STEPS - 1);
-                self.plain.push_front((ns, tokens));
-            }
-            return 0;
-        }
-        let mut plain = Vec::from(self.plain.clone());
-        plain.sort_unstable();
-        let Some(&(usual_ns, usual_tokens)) = plain.get(plain.len() / 2) else { return ns };
-        let most = (DEAREST_TOKEN * prefill).saturating_mul(usual_ns / usual_tokens);
-        ns.saturating_sub(usual_ns).min(most)
+    /// What recent steps with or without a prefill would take for at least so many tokens, if time grew
+    /// in proportion. It grows less, which is why servers batch.
+    fn predicted_ns(&self, has_prefill: bool, tokens: u64) -> Option<u64> {
+        let scaled =
+            |(ns, own): &(u64, u64)| (*ns as f64 * (tokens as f64 / *own as f64).max(1.0)) as u64;
+        let mut times = Vec::from_iter(self.samples[usize::from(has_prefill)].iter().map(scaled));
+        times.sort_unstable();
+        times.get(times.len().saturating_sub(1) / 2).copied()
     }
 
-    /// Stand-ins for the steps that a span has waited behind, if it is a wait in the queue and one
-    /// request's prefill took most of it. Otherwise it has waited for room in the batch.
+    /// A stall that happens to hit a step with a prefill is not that request's fault.
+    fn time_added_by_prefill(&self, ns: u64, tokens: u64) -> u64 {
+        let predicted =
+            [false, true].into_iter().filter_map(|it| self.predicted_ns(it, tokens)).min();
+        let is_stalled = |predicted: &u64| ns > predicted.saturating_mul(STALLED);
+        let ns = predicted.filter(is_stalled).unwrap_or(ns);
+        ns.saturating_sub(self.predicted_ns(false, 0).unwrap_or(0))
+    }
+
+    /// Stand-ins for the steps that a span has waited behind, if it is a wait in the queue, and one
+    /// request's prefill or one stalled step took most of it. Otherwise it has waited for room.
     pub fn waited_behind(&self, wait: &Span) -> Vec<Draft> {
-        if self.prefills.is_empty() || wait.name != keys::QUEUE {
+        if self.latest.is_empty() || wait.name != keys::QUEUE {
             return Vec::new();
         }
-        let mut by_request = FxHashMap::<SpanContext, (u64, Vec<Draft>)>::default();
-        for (turn, seen) in self.prefills.iter().take_while(|(turn, _)| turn.1 > wait.start) {
+        let half = wait.duration() / 2;
+        let long = self.predicted_ns(false, 0).unwrap_or(0).saturating_mul(STALLED).max(half);
+        let (mut by_mate, mut longest) = (FxHashMap::<_, (u64, Vec<Draft>)>::default(), None);
+        for (turn, seen) in self.latest.iter().take_while(|(turn, _)| turn.1 > wait.start) {
             let shared = overlap(*turn, (wait.start, wait.end));
-            let Some(mate) = seen.mate.filter(|_| shared > 0) else { continue };
-            let ns = (mate.ns as f64 * shared as f64 / (turn.1 - turn.0) as f64) as u64;
-            let (sum, drafts) = by_request.entry(mate.request).or_default();
-            *sum += ns;
-            drafts.push(Draft {
+            let part = shared as f64 / (turn.1 - turn.0).max(1) as f64;
+            let mate = seen.mate.map(|mate| Mate { ns: (mate.ns as f64 * part) as u64, ..mate });
+            let draft = || Draft {
                 parent: wait.context,
-                name: keys::BEHIND_PREFILL.into(),
+                name: keys::BEHIND_STEP.into(),
                 time: (turn.0.max(wait.start), turn.1.min(wait.end)),
-                stand_in: StandIn { mate: Some(Mate { ns, ..mate }), ..*seen },
-            });
+                stand_in: StandIn { mate, ..*seen },
+            };
+            if shared > long {
+                longest = Some(vec![draft()]);
+            }
+            if let Some(mate) = mate.filter(|_| shared > 0) {
+                let (ns, drafts) = by_mate.entry(mate.request).or_default();
+                *ns += mate.ns;
+                drafts.extend((drafts.len() < MAX_BEHIND).then(draft));
+            }
         }
-        let most = by_request.into_values().find(|(ns, _)| *ns > wait.duration() / 2);
-        most.into_iter().flat_map(|(_, drafts)| drafts.into_iter().take(MAX_BEHIND).rev()).collect()
+        let most = by_mate.into_values().find_map(|(ns, drafts)| (ns > half).then_some(drafts));
+        most.or(longest).into_iter().flatten().rev().collect()
     }
 }
 

@@ -97,7 +97,7 @@ impl Descendant {
         let is_structure = matches!(kind, SpanKind::Phase | SpanKind::StandIn)
             || kind == SpanKind::Marker && !keys::is_operator(&span.scope);
         let is_mishap = kind != SpanKind::Marker
-            && [keys::PREEMPTED, keys::RECOMPUTE, keys::BEHIND_PREFILL].contains(&&*span.name);
+            && [keys::PREEMPTED, keys::RECOMPUTE, keys::BEHIND_STEP].contains(&&*span.name);
         if is_structure && !is_mishap {
             mix(FxBuildHasher.hash_one(&span.name)) | 1 << 31
         } else {

@@ -286,8 +286,11 @@ fn with_offers<R: Default>(work: impl FnOnce(&mut Offers, u32, usize) -> R) -> R
     result.unwrap_or_default()
 }
 
-extern "C" fn offer(span: SpanContext, caller: u64) -> u64 {
+extern "C" fn offer(span: SpanContext, caller: u64, is_standing: bool) -> u64 {
     with_offers(|offers, _, thread| {
+        if is_standing {
+            return offers.offer_to_all(span);
+        }
         if offers.is_full() {
             table::count_loss(Loss::Handoff, 1);
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use kernspan_model::PackedSpan;
 use kernspan_model::batch::StandIn;
-use kernspan_model::keys::DECODE;
+use kernspan_model::keys::{BEHIND_STEP, DECODE};
 use rustc_hash::FxHashMap;
 
 use super::pending::PendingRequest;
@@ -40,7 +40,9 @@ impl Steps {
     /// A step in which all members only decode does not wait for them. There are thousands in one
     /// request, and one that has held them up is kept for being slow itself.
     pub fn expect(&mut self, stand_in: &PackedSpan, name: &str) {
-        let is_plain = |it: &&StandIn| it.counts_tokens() && it.mate.is_none() && name == DECODE;
+        let is_plain = |it: &&StandIn| {
+            it.counts_tokens() && it.mate.is_none() && [DECODE, BEHIND_STEP].contains(&name)
+        };
         if let Some(StandIn { step, .. }) = stand_in.stand_in().filter(|it| !is_plain(it)) {
             self.members.entry(step.span).or_default().undecided += 1;
         }

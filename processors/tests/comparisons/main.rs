@@ -6,5 +6,6 @@ mod baseline;
 mod diff;
 mod evidence;
 mod explain;
+mod generations;
 mod kept;
 mod simulator;

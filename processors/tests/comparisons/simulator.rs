@@ -17,7 +17,7 @@ pub struct Simulator {
     /// When each stream is done.
     pub done: [u64; 2],
     pub has_no_calls: bool,
-    open: Vec<SpanContext>,
+    pub open: Vec<SpanContext>,
     last_id: u64,
 }
 
@@ -32,13 +32,13 @@ pub fn text(text: &str) -> Value {
 }
 
 impl Simulator {
-    fn context(&mut self) -> SpanContext {
+    pub fn context(&mut self) -> SpanContext {
         self.last_id += 1;
         let trace = self.open.last().map_or(u128::from(self.last_id) << 64, SpanContext::trace_id);
         SpanContext::new(trace, self.last_id, true)
     }
 
-    fn push(&mut self, context: SpanContext, names: [&str; 2], time: [u64; 2]) -> &mut Span {
+    pub fn push(&mut self, context: SpanContext, names: [&str; 2], time: [u64; 2]) -> &mut Span {
         let ([scope, name], [start, end]) =
             (names.map(kernspan_model::intern), time.map(|us| EPOCH + 1000 * us));
         let parent = self.open.last().map_or(0, |it| it.span);

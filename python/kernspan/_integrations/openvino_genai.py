@@ -36,7 +36,12 @@ def install(patcher: Patcher) -> None:
         generation = Generation(_PHASES, models.get(id(pipeline)), {}, operation)
         try:
             with generation.span.current():
-                result = yield None
+                # A pipeline may infer, and detokenize for a streamer, on other threads.
+                handoff = _core.handoff(to_all=True)
+                try:
+                    result = yield None
+                finally:
+                    handoff.end()
             _end(generation, result)
         except Exception as error:
             generation.span.fail(error)

@@ -105,12 +105,14 @@ class Steps:
         start = max(step.start_ns, self._turn_ns)
         end = now = monotonic_ns()
         following = self.in_flight[0] if self.in_flight else None
-        launching = self.launched_ns - following.start_ns if following else 0
-        if following and (result_ns - self.launched_ns) * _NO_WAIT < launching:
-            # The result was ready, and this thread was busy with the next step.
-            end = min(max(following.start_ns, start + self._usual_turn_ns), now)
-        elif step.tokens and not step.has_prefill:
-            self._usual_turn_ns = end - start
+        # A prefill keeps the device so busy that the next launch may block on it.
+        if following and not step.has_prefill:
+            launching = self.launched_ns - following.start_ns
+            if (result_ns - self.launched_ns) * _NO_WAIT < launching:
+                # The result was ready, and this thread was busy with the next step.
+                end = min(max(following.start_ns, start + self._usual_turn_ns), now)
+            elif step.tokens:
+                self._usual_turn_ns = end - start
         if (start, end) != (step.start_ns, now):
             turn = (start - step.start_ns, end - step.start_ns)
             step.span.record(**{"kernspan.batch.turn_ns": turn})

@@ -164,7 +164,7 @@ class _Batching(threading.local):
         finally:
             self.manager = None
 
-    def __post_init__(self, state: Any, /) -> Wrapping:
+    def __post_init__(self, state: Any, /, *_: Any, **__: Any) -> Wrapping:
         if self.manager is not None:
             batch, inputs = (
                 _Batch.of(self.manager.output_router),
@@ -186,7 +186,7 @@ class _Batching(threading.local):
         batch.cancelled.append(request_id)
         yield None
 
-    def prepare_next_batch(self, processor: Any, /) -> Wrapping:
+    def prepare_next_batch(self, processor: Any, /, *_: Any, **__: Any) -> Wrapping:
         batch, scheduler = _Batch.of(processor.output_router), processor.scheduler
         while batch.cancelled:
             batch.forget(batch.cancelled.popleft())
@@ -228,7 +228,7 @@ class _Batching(threading.local):
                 yield None
             batch.steps.launched_ns = monotonic_ns()
 
-    def update_batch(self, processor: Any, /) -> Wrapping:
+    def update_batch(self, processor: Any, /, *_: Any, **__: Any) -> Wrapping:
         """With async batching, the update after a launch is that of the step before."""
         batch = _Batch.of(processor.output_router)
         if len(batch.launches) > len(batch.steps.in_flight):

@@ -117,7 +117,9 @@ class Frontend:
         for key in (yield None):
             self.end(key, "abort")
 
-    def propagate_error(self, processor: Any, error: Any, /) -> Wrapping:
+    def propagate_error(
+        self, processor: Any, error: Any, /, *_: Any, **__: Any
+    ) -> Wrapping:
         for key in processor.request_states:
             self.end(key, "error", error)
         yield None
@@ -144,7 +146,7 @@ class Core:
     def patch(self, module: Any) -> None:
         self.patcher.wrap(module.EngineCore, "preprocess_add_request", self.receive)
 
-    def receive(self, core: Any, request: Any, /) -> Wrapping:
+    def receive(self, core: Any, request: Any, /, *_: Any, **__: Any) -> Wrapping:
         """It runs as a request arrives, and the scheduler's `add_request` only between steps."""
         scheduler, headers = core.scheduler, dict(request.trace_headers or {})
         if id(scheduler) not in self.steps:
@@ -261,7 +263,7 @@ class Worker:
                 self.patched.add(kind)
                 self.patcher.wrap(kind, "get_output", self.get_output)
 
-    def get_output(self, output: Any, /) -> Wrapping:
+    def get_output(self, output: Any, /, *_: Any, **__: Any) -> Wrapping:
         if step := getattr(output, _STEP, None):
             with _WORK.task("wait", parent=step):
                 yield None

@@ -17,11 +17,7 @@ const LARGER: f64 = 1.5;
 
 /// Waiting of which the name says all that is known.
 pub(in crate::explain) static QUEUE: Activity = Activity {
-    recognise: |it| {
-        let is_queue = it.node.name == keys::QUEUE && it.node.is_phase();
-        let is_within = it.node.name == keys::BEHIND_PREFILL && it.node.share().is_some();
-        (is_queue || is_within).then(|| keys::QUEUE.into())
-    },
+    recognise: |it| (it.node.name == keys::QUEUE && it.node.is_phase()).then(|| keys::QUEUE.into()),
     is_by_marker: false,
     measure: Measure::WallTime,
     family: |key| (key.name == UNKNOWN_WORK).then_some(NEIGHBOURS),
