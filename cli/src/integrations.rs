@@ -1,5 +1,6 @@
 //! `--integrations`, which the Python package acts on, and what to say of a run that recorded nothing.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -42,6 +43,18 @@ pub fn advice(program: &Path, choices: &[&str], has_python: bool) -> String {
             .to_owned()
     };
     format!("nothing was recorded: {why}")
+}
+
+/// What to say if a server that needs the wheel ran without it. Its kernels are recorded even so.
+pub fn lack_of_wheel(command: &[OsString]) -> Option<&'static str> {
+    let is_vllm = |word: &OsString| {
+        Path::new(word)
+            .file_name()
+            .is_some_and(|it| it == "vllm" || it.as_encoded_bytes().starts_with(b"vllm."))
+    };
+    command.iter().any(is_vllm).then_some(
+        "vLLM's requests were not traced: `pip install` kernspan's wheel into vLLM's own environment",
+    )
 }
 
 /// Whether it is Python, or a script whose first line names Python.

@@ -191,6 +191,8 @@ impl Run {
             contain_panic(|| profile.try_iter().for_each(crate::report::print_at_end));
             if summary.counts.recorded() == 0 {
                 warn(integrations::advice(program, &choices, summary.has_python));
+            } else if !summary.has_python && choices.is_empty() {
+                integrations::lack_of_wheel(&self.command).into_iter().for_each(warn);
             }
             warn(summary.line(&destinations.join(", ")));
         }

@@ -22,6 +22,7 @@
 // Off Linux nothing attaches, so the reader's half of the layout goes unused.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+mod amendment;
 pub mod clock;
 mod context;
 mod context_cache;

@@ -15,6 +15,8 @@ use crate::sink_set::SinkSet;
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
+/// The last attribute of an imported span's event, as the Python package writes it.
+const IMPORTED_EVENT_TIME: &str = "kernspan:time";
 
 /// Later times in the span are measured from `start_ns`, so a step of the wall clock cannot change
 /// its length.
@@ -207,7 +209,7 @@ impl Output {
         self.end(partial, ns);
     }
 
-    /// Ends a span that is the copy of another SDK's. An event's last attribute is its time.
+    /// Ends a span that is the copy of another SDK's.
     pub(super) fn import(&mut self, partial: Partial, context: SpanContext, time: [u64; 2]) {
         let mut span = partial.span;
         (span.context, [span.start, span.end]) = (context, time);
@@ -217,7 +219,7 @@ impl Output {
             link.trace_state = self.trace_state(link.context.state_id);
         }
         for event in &mut span.events {
-            let time = event.attributes.pop_if(|(key, _)| key == "kernspan.time");
+            let time = event.attributes.pop_if(|(key, _)| key == IMPORTED_EVENT_TIME);
             event.time = time.and_then(|it| it.1.as_int()).map_or(span.end, i64::unsigned_abs);
         }
         self.push(span);

@@ -141,7 +141,7 @@ fn after_one_that_hangs_on_the_way_the_counts_say_that_they_are_too_low() {
 #[test]
 fn what_a_slow_tail_sampler_or_sink_has_no_time_for_is_counted() {
     for (tail_sampler, sink) in [(Some(Fault::Slow), Fault::None), (None, Fault::Slow)] {
-        let (Summary { counts, destinations }, delivered) = run(tail_sampler, sink);
+        let (Summary { counts, destinations, .. }, delivered) = run(tail_sampler, sink);
         assert!(delivered > 0 && counts[Cause::Export] > 0, "{counts}");
         assert_eq!((destinations[1].1.exported, counts.recorded()), (delivered, SPANS));
     }

@@ -1,7 +1,8 @@
 //! Parses a run of records. Any input yields either records or [`Malformed`].
 
+use crate::amendment::Amendment;
 use crate::record::{
-    Amendment, CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
+    CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
 };
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 

@@ -15,8 +15,9 @@ pub use open::{OpenSpan, annotate_opened, close, open, untie};
 pub use slot::suppressed;
 use slot::{begin_with_writer, with_fast_writer, with_writer};
 
+pub use crate::amendment::Amendment;
+pub use crate::record::Keyed;
 use crate::record::tag;
-pub use crate::record::{Amendment, Keyed};
 use crate::thread_state::ThreadWriter;
 pub use crate::thread_state::stack::Kind;
 use crate::thread_state::stack::{Identity, Origin};

@@ -9,7 +9,8 @@
 
 use super::stream::{CONTEXT_RECORDS, Group, field_records, name_records};
 use super::{Annotation, Kind, Marker, Nested, Selector, Token};
-use crate::record::{Amendment, CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
+use crate::amendment::Amendment;
+use crate::record::{CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::table::Binding;
 use crate::thread_state::stack::{Frame, Identity, Origin, Stack};

@@ -29,7 +29,7 @@ def _end(span: Any, /, *_: Any, **__: Any) -> Wrapping:
     try:
         copy.record(**span.attributes)
         for event in span.events:
-            fields = {**(event.attributes or {}), "kernspan.time": event.timestamp}
+            fields = {**(event.attributes or {}), "kernspan:time": event.timestamp}
             copy.event(str(event.name), **fields)
         for link in span.links:
             copy.link(link.context, **link.attributes or {})

@@ -38,6 +38,8 @@ impl Act {
     pub fn of(call: &DeviceCall, name: &str) -> Self {
         let is_copy = || ["Mem", "Buffer", "Image"].iter().any(|word| name.contains(word));
         match call.role {
+            // It queues a callback, and gives the device nothing to do.
+            CallRole::Launch if name.contains("HostFunc") => Self::Other,
             CallRole::Launch if is_copy() => Self::Copy,
             CallRole::Launch => Self::Launch,
             CallRole::Wait if is_copy() => Self::BlockingCopy,

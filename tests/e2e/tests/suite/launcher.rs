@@ -34,6 +34,9 @@ fn input_output_and_status_are_the_programs() {
     assert_eq!(
         String::from_utf8_lossy(&output.stderr),
         "kernspan: tracing to t.otlp; keep all; at most 1024 MiB a file (KERNSPAN_OUTPUT_MIB)\n\
+         kernspan: nothing was recorded: the program launched no GPU work, and has no markers and no \
+         ITT or NVTX ranges. Work on the CPU needs markers. For work on a GPU, `kernspan doctor` says \
+         what is missing\n\
          kernspan: t.otlp: 0 of 0 spans exported\n"
     );
 }
