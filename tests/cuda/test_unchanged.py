@@ -34,26 +34,23 @@ def traced(file, program, *flags):
     )
 
 
-@pytest.mark.parametrize("program", ["torch_loop", "jax_loop"])
-def test_each_round_is_a_step_and_the_long_one_is_kept_and_explained(tmp_path, program):
+@pytest.mark.parametrize(
+    ("program", "root"),
+    [("torch_loop", "unmarked device work"), ("jax_loop", "XlaModule")],
+)
+def test_each_round_is_a_request_and_the_long_one_is_kept_and_explained(
+    tmp_path, program, root
+):
     file = tmp_path / f"{program}.jsonl"
     traced(file, program, "--keep", "slow")
-    steps = [
-        it
-        for it in Trace(file).named("unmarked device work")
-        if "kernspan.inferred" in it.attributes
+    rounds = [
+        it for it in Trace(file).spans if it.name.startswith(root) and not it.parent
     ]
-    kind = steps[-2].attributes["kernspan.structure"]
-    alike = [it for it in steps if it.attributes["kernspan.structure"] == kind]
-    long = max(steps[-100:], key=lambda it: it.end - it.start)
-    print(
-        len(steps),
-        "steps,",
-        len(alike),
-        "alike",
-        run(*KERNSPAN, "explain", file, long.trace_id),
-    )
-    assert 190 <= len(alike) <= 201
+    rounds = [it for it in rounds if "kernspan.structure" in it.attributes][-200:]
+    kind = rounds[-1].attributes["kernspan.structure"]
+    assert sum(it.attributes["kernspan.structure"] == kind for it in rounds) >= 195
+    long = rounds[150]
+    print(run(*KERNSPAN, "explain", file, long.trace_id))
     assert long.attributes["kernspan.kept"] == "slow"
     causes = json.loads(run(*KERNSPAN, "explain", file, long.trace_id, "--json"))[
         "causes"

@@ -17,9 +17,17 @@ import serving
 from support import Trace
 
 CLIENTS = 64
-ROOMY = ["--kv-cache-memory-bytes=2200000000", "--max-num-batched-tokens=2048"]
+ROOMY = [
+    "--max-model-len=8192",
+    "--kv-cache-memory-bytes=2200000000",
+    "--max-num-batched-tokens=8192",
+]
 # Its prompts take several steps each, and its cache is too small for all clients.
-TIGHT = ["--kv-cache-memory-bytes=500000000", "--max-num-batched-tokens=96"]
+TIGHT = [
+    "--max-model-len=2048",
+    "--kv-cache-memory-bytes=500000000",
+    "--max-num-batched-tokens=96",
+]
 VARIANTS = {
     "untraced": ROOMY,
     "async": ROOMY,
@@ -45,7 +53,7 @@ def start(folder, index, name):
         *("taskset", "-c", ",".join(map(str, cores)), *launcher, *serving.VLLM),
         *(os.environ["VLLM_MODEL"], "--served-model-name=m", "--load-format=dummy"),
         *("--attention-backend=TRITON_ATTN", "--gpu-memory-utilization=0.05"),
-        *("--max-model-len=2304", f"--max-num-seqs={CLIENTS}", *VARIANTS[name]),
+        *(f"--max-num-seqs={CLIENTS}", *VARIANTS[name]),
         "--worker-cls=schedule_log.GpuWorker",
     ]
     variables = {
@@ -71,7 +79,7 @@ def served(tmp_path_factory):
         # Under that load a gap as long as a prefill is usual.
         serving.ordinary(server, chance, 300)
         for tokens in (2000, *[200] * 5):
-            stalls.append(serving.long_prefill(server, chance, 2040, tokens))
+            stalls.append(serving.long_prefill(server, chance, 6000, tokens))
         # Structured output puts a step's sampling off until the previous step has ended.
         choice = {"structured_outputs": {"regex": "[ab]{400}"}, "ignore_eos": False}
         for name in TRACED:

@@ -23,14 +23,11 @@ def jax_loop():
     import jax.numpy as jnp
 
     step = jax.jit(
-        lambda it, count: (
-            jax.lax.fori_loop(0, 4, lambda _, x: jnp.tanh(x @ x), it) * count
-        )
+        lambda it, count: jax.lax.fori_loop(0, count, lambda _, x: jnp.tanh(x @ x), it)
     )
-    small, large = (jnp.ones((n, n)) for n in (2048, 8192))
-    step(large, 1).block_until_ready()
+    values = jnp.ones((4096, 4096))
     for index in range(ROUNDS):
-        step(large if index == LONG else small, 1).block_until_ready()
+        step(values, 100 if index == LONG else 4).block_until_ready()
         time.sleep(0.002)
 
 

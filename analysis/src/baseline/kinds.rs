@@ -10,6 +10,7 @@ use super::fields::Fields;
 use super::history::{Expectation, History, PEERS, Peer, choose_peers};
 use super::tokens::{
     ENOUGH_WAITS, LEAST_FELT_NS, LEAST_PACE_FACTOR, LEAST_WAIT_FACTOR, SlowWait, WAITS,
+    allowance_for_prompt,
 };
 
 /// A kind is established once it has had so many requests, and a fair share of its name's.
@@ -89,9 +90,12 @@ impl Verdict {
         &mut self,
         request: &Request,
         mut expectation: Expectation,
-        peers: impl Iterator<Item = &'a Peer>,
+        peers: impl Iterator<Item = &'a Peer> + Clone,
     ) {
-        expectation.limit = expectation.limit.max(self.least_factor);
+        if self.least_factor > 0.0 {
+            let allowance = allowance_for_prompt(request, peers.clone());
+            expectation.limit = expectation.limit.max(self.least_factor * allowance);
+        }
         let (typical_ns, limit) = expectation.for_request(request, peers);
         self.typical_ns = typical_ns.round();
         self.low_ns = self.typical_ns * expectation.low;

@@ -4,6 +4,8 @@
 use kernspan_model::intervals::Interval;
 use kernspan_model::request::Request;
 
+use super::history::Peer;
+
 /// With fewer to compare with, a wait is not judged.
 pub(super) const ENOUGH_WAITS: usize = 10;
 /// Nobody feels less extra time than this.
@@ -14,6 +16,20 @@ pub(super) const LEAST_WAIT_FACTOR: f64 = 3.0;
 /// The same for the whole duration, which is mostly the mean gap between tokens. That follows the
 /// server's load, and so drifts for many requests in a row.
 pub(super) const LEAST_PACE_FACTOR: f64 = 2.0;
+
+/// How many times wider the limit is for a prompt that is longer than nearly all of its peers'. Short
+/// prompts say little of it: on a GPU they take the same time whatever their length.
+pub(super) fn allowance_for_prompt<'a>(
+    request: &Request,
+    peers: impl Iterator<Item = &'a Peer>,
+) -> f64 {
+    let mut longest = [1; 3];
+    for peer in peers {
+        longest[0] = longest[0].max(peer.sizes[0]);
+        longest.sort_unstable();
+    }
+    (request.sizes[0] as f64 / longest[0] as f64).sqrt().max(1.0)
+}
 
 /// A way to wait for tokens.
 #[derive(Debug)]

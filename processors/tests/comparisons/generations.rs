@@ -155,6 +155,24 @@ fn a_long_answer_is_kept_as_a_few_spans_with_the_step_that_held_it_up() {
 }
 
 #[test]
+fn a_prompt_far_longer_than_all_before_it_is_not_slow_for_its_own_prefill() {
+    let mut it = Simulator::default();
+    let mut answer = |prompt: u64| {
+        // Up to some length, a prefill takes a GPU no longer than its launch.
+        let prefill_us = 20_000.max(30 * prompt);
+        let trace = it.root("text_completion", |it| it.now += prefill_us + STEP_US);
+        it.set(keys::GEN_AI_OPERATION, text("text_completion"));
+        it.set(keys::TOKEN_COUNTS[0], prompt.into());
+        it.set(keys::TOKEN_COUNTS[1], 2.into());
+        it.set(keys::TIME_TO_FIRST_TOKEN, Value::Float(prefill_us as f64 / 1e6));
+        trace
+    };
+    (0..100).for_each(|number| _ = answer(8 + noise(number, 24)));
+    let long = [6000; 6].map(answer);
+    assert!(long.iter().all(|trace| !it.explain(trace).unusual));
+}
+
+#[test]
 fn frequent_preemptions_do_not_become_a_kind_of_their_own() {
     let (mut it, _) = served(20, Fault::None);
     let mut victims = Vec::new();

@@ -104,7 +104,7 @@ impl Step {
     }
 
     fn end(mut self, output: &mut Output) {
-        if self.is_inferred {
+        if self.is_inferred && self.rounds > 0 {
             let kernels = self.kernels.iter().fold(0, |sum: u64, it| sum.wrapping_add(*it));
             let structure = FxBuildHasher.hash_one(kernels) as u32 | 1;
             let attributes = &mut self.root.partial.span.attributes;
