@@ -12,7 +12,8 @@ import sys
 TRIGGERS = frozenset(
     {
         *("django", "flask", "gunicorn", "starlette", "uvicorn", "wsgiref"),
-        *("onnxruntime", "openvino", "openvino_genai", "torch", "transformers", "vllm"),
+        *("onnxruntime", "openvino", "openvino_genai", "torch"),
+        *("sglang", "transformers", "vllm"),
         "opentelemetry.sdk.trace",
     }
 )

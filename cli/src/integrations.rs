@@ -9,7 +9,8 @@ pub const VARIABLE: &str = "KERNSPAN_INTEGRATIONS";
 
 /// A test of the Python package compares these with its own table.
 const NAMES: &str = "anyio, asyncio, concurrent, multiprocessing, opentelemetry, uvloop, asgi, \
-    onnxruntime, opentelemetry-sdk, openvino, openvino-genai, torch, transformers, vllm, wsgi";
+    onnxruntime, opentelemetry-sdk, openvino, openvino-genai, sglang, torch, transformers, vllm, \
+    wsgi";
 
 pub fn parse(list: &str) -> Result<String, String> {
     let is_known = |word: &&str| {
@@ -46,15 +47,17 @@ pub fn advice(program: &Path, choices: &[&str], has_python: bool) -> String {
 }
 
 /// What to say if a server that needs the wheel ran without it. Its kernels are recorded even so.
-pub fn lack_of_wheel(command: &[OsString]) -> Option<&'static str> {
-    let is_vllm = |word: &OsString| {
-        Path::new(word)
-            .file_name()
-            .is_some_and(|it| it == "vllm" || it.as_encoded_bytes().starts_with(b"vllm."))
-    };
-    command.iter().any(is_vllm).then_some(
-        "vLLM's requests were not traced: `pip install` kernspan's wheel into vLLM's own environment",
-    )
+pub fn lack_of_wheel(command: &[OsString]) -> Option<String> {
+    let server = command.iter().find_map(|word| {
+        match Path::new(word).file_name()?.to_str()?.split('.').next()? {
+            "sglang" => Some("SGLang"),
+            "vllm" => Some("vLLM"),
+            _ => None,
+        }
+    })?;
+    Some(format!(
+        "{server}'s requests were not traced: `pip install` kernspan's wheel into {server}'s own environment"
+    ))
 }
 
 /// Whether it is Python, or a script whose first line names Python.

@@ -10,6 +10,8 @@ pub enum Amendment<'a> {
     Kind(u8),
     /// It has this name.
     Name(Name<'a>),
+    /// It began so many nanoseconds before it was recorded.
+    Backdate(u64),
     /// It is no span after all.
     Discard,
     /// It is the copy of another SDK's finished span, with these ids and Unix times, and ends here.
@@ -24,6 +26,7 @@ impl<'a> Amendment<'a> {
         match self {
             Self::Kind(kind) => (none, [[0, kind.into()], blank, blank, blank]),
             Self::Name(name) => (name, [[1, 0], blank, blank, blank]),
+            Self::Backdate(ns) => (none, [[4, ns], blank, blank, blank]),
             Self::Discard => (none, [[2, 0], blank, blank, blank]),
             Self::Import(context, time) => {
                 let [trace, span] = context.pack();
@@ -40,6 +43,7 @@ impl<'a> Amendment<'a> {
             [[3, _], trace, span, time] => {
                 Self::Import(SpanContext::unpack([trace, span]).valid()?, time)
             }
+            [[4, ns], ..] => Self::Backdate(ns),
             _ => return None,
         })
     }

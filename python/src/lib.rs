@@ -58,7 +58,9 @@ mod _core {
         Measurement, Report, Session, command, drain, is_on, join, name_thread, pause, resume,
     };
     #[pymodule_export]
-    use crate::span::{Span, continued, discard, end_as_copy, handoff, link_decoding, rename};
+    use crate::span::{
+        Span, backdate, continued, discard, end_as_copy, handoff, link_decoding, rename,
+    };
     #[pymodule_export]
     use crate::template::{Template, arguments_of};
     #[pymodule_export]

@@ -176,6 +176,12 @@ pub fn rename(span: &Span, name: &Bound<'_, PyString>) {
     span.annotate(name.py(), Annotation::Amendment(Amendment::Name(Label::new(name).name())));
 }
 
+/// Moves a span's start so many nanoseconds back.
+#[pyfunction]
+pub fn backdate(py: Python<'_>, span: &Span, ns: u64) {
+    span.annotate(py, Annotation::Amendment(Amendment::Backdate(ns)));
+}
+
 /// Ends a span so that it is never exported.
 #[pyfunction]
 pub fn discard(py: Python<'_>, span: &Span) {

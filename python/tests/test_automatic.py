@@ -62,7 +62,9 @@ def wsgi_request():
         "HTTP_TRACEPARENT": HEADER,
     }  # noqa: F821
     output = io.BytesIO()
-    wsgiref.handlers.SimpleHandler(None, output, sys.stderr, environ).run(app)
+    wsgiref.handlers.SimpleHandler(None, output, sys.stderr, environ).run(
+        application=app
+    )
     assert output.getvalue().endswith(b"Content-Length: 4\r\n\r\nbody")
     print("kernspan" in sys.modules, "_kernspan_autoload" in sys.modules)
 
@@ -255,6 +257,40 @@ def test_opentelemetrys_server_span_takes_the_place_of_ours(start, before):
     assert len(servers) == 3 and all(it.fields["kernspan.imported"] for it in servers)
 
 
+def mounted_requests():
+    import fastapi
+    from fastapi.staticfiles import StaticFiles
+    from fastapi.testclient import TestClient
+    from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
+    from opentelemetry.sdk.trace import TracerProvider
+
+    app, tenant, admin = (fastapi.FastAPI() for _ in range(3))
+    tenant.get("/items/{count}")(lambda count: count)
+    admin.get("/users")(lambda: "")
+    FastAPIInstrumentor.instrument_app(admin, tracer_provider=TracerProvider())
+    app.mount("/admin", admin)
+    app.mount("/t/{tenant}", tenant)
+    app.mount("/static", StaticFiles(directory="."))
+    for path in (
+        "/admin/users",
+        "/t/alice/items/t",
+        "/t/t/items/2",
+        "/static/program.py",
+    ):
+        assert TestClient(app).get(path).status_code == 200
+
+
+def test_mounted_applications_are_named_by_pattern_and_instrumented_one_by_one(start):
+    spans = start(mounted_requests).trace.spans
+    admin, *others = [it for it in spans if it.raw["kind"] == 2]
+    assert admin.fields["kernspan.imported"]
+    assert [it.name for it in others] == [
+        "GET /t/{tenant}/items/{count}",
+        "GET /t/{tenant}/items/{count}",
+        "GET /static/{path}",
+    ]
+
+
 def sdk_spans():
     import json
 
@@ -367,3 +403,31 @@ def test_unmarked_work_is_cut_into_steps_at_the_waits_and_a_slow_one_is_explaine
     assert [it.name for it in trace.spans if it.parent == slow.id].count("spin") == 3
     answer = run([*COMMAND, "explain", "t.jsonl", slow.trace], tmp_path).stdout
     assert "Kernel ran longer: spin" in answer
+
+
+def paused_rounds():
+    import time
+
+    import pyopencl as cl
+
+    (platform,) = [it for it in cl.get_platforms() if "Portable" in it.name]
+    context = cl.Context(platform.get_devices())
+    work = cl.Program(context, "kernel void work() {}").build().work
+    queue = cl.CommandQueue(context)
+    for number in range(30):
+        if number == 10:  # It trails one request, and the next comes later.
+            work(queue, (1,), None)
+            time.sleep(0.6)
+        work(queue, (1,), None)
+        if number == 20:
+            time.sleep(0.3)
+        work(queue, (1,), None)
+        queue.finish()
+        time.sleep(0.003)
+
+
+def test_a_stall_is_part_of_an_inferred_step_and_idle_time_is_not(start):
+    roots = start(paused_rounds).trace.named("unmarked device work")
+    idle, stalled = [it for it in roots if it.end - it.start > 0.3e9][-2:]
+    assert "kernspan.inferred" not in idle.fields
+    assert stalled.fields["kernspan.inferred"]

@@ -7,11 +7,12 @@ import serving
 from support import Trace
 
 AT = "127.0.0.1:PORT"
+HOOKS = "--config=python:gunicorn_hooks"
 # Each command, and the route that its framework has for /runs/3.
 SERVERS = {
     "gunicorn": (["gunicorn", "-b", AT, "-w2", "apps:bare"], None),
     "gunicorn, Flask": (
-        ["gunicorn", "-b", AT, "--threads=4", "--preload", "apps:flask()"],
+        ["gunicorn", "-b", AT, "--threads=4", "--preload", HOOKS, "apps:flask()"],
         "/runs/<int:count>",
     ),
     "gunicorn, FastAPI": (

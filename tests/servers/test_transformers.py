@@ -120,3 +120,25 @@ print([len(it.generated_tokens) for it in results.values()])
         > 0
     )
     assert trace.named("recompute")
+
+
+def test_generate_on_a_thread_of_its_own_stays_in_the_request(tmp_path):
+    program = f"""
+import threading, flask, transformers as t
+model = t.AutoModelForCausalLM.from_pretrained({serving.MODEL!r}, dtype="float32")
+tokenizer, app = t.AutoTokenizer.from_pretrained({serving.MODEL!r}), flask.Flask("app")
+
+@app.get("/stream")
+def stream():
+    streamer, inputs = t.TextIteratorStreamer(tokenizer), tokenizer("Count: 1, 2,", return_tensors="pt")
+    threading.Thread(target=lambda: model.generate(**inputs, streamer=streamer, max_new_tokens=4)).start()
+    return streamer
+
+print(app.test_client().get("/stream").text)
+"""
+    file = tmp_path / "t.jsonl"
+    assert "3" in serving.run([*serving.traced(file), sys.executable, "-c", program])
+    trace = Trace(file)
+    (root,) = trace.named("GET /stream")
+    (generation,) = trace.named(f"text_completion {serving.MODEL}")
+    assert generation.parent == root.id

@@ -200,6 +200,7 @@ impl Assembler {
                         Amendment::Name(name) => {
                             Action::Change(Change::Name(self.names.text(name)))
                         }
+                        Amendment::Backdate(ns) => Action::Change(Change::Backdate(ns)),
                         Amendment::Discard => Action::Discard,
                         Amendment::Import(context, time) => Action::Import(context, time),
                     };

@@ -32,6 +32,7 @@ pub(super) enum Change {
     Link(Link),
     Kind(u8),
     Name(Text),
+    Backdate(u64),
 }
 
 impl Partial {
@@ -70,6 +71,10 @@ impl Partial {
             }
             Change::Kind(kind) => self.span.extras.get_or_insert_default().kind = kind,
             Change::Name(name) => self.span.name = name,
+            Change::Backdate(ns) => {
+                let ns = ns.min(self.start_ns).min(self.span.start);
+                (self.start_ns, self.span.start) = (self.start_ns - ns, self.span.start - ns);
+            }
         }
     }
 

@@ -33,6 +33,7 @@ SERVERS = {
     "opentelemetry-sdk": _Server(("opentelemetry.sdk.trace",)),
     "openvino": _Server(("openvino",)),
     "openvino-genai": _Server(("openvino_genai",)),
+    "sglang": _Server(("sglang",), brings=("asgi",), replaces=("torch",)),
     "torch": _Server(("torch",)),
     "transformers": _Server(("transformers",), brings=("asgi",)),
     "vllm": _Server(("vllm",), brings=("asgi",), replaces=("torch",)),
@@ -133,8 +134,8 @@ def _install(name: str) -> None:
 
 def _notice_ranges() -> None:
     global _has_ranges
-    # vLLM's ranges are its own, and none is around a request.
-    if "vllm" not in sys.modules:
+    # Their ranges are their own, and none is around a request.
+    if not sys.modules.keys() & {"sglang", "vllm"}:
         _has_ranges = True
         update()
 

@@ -96,6 +96,14 @@ def _sent(request: http.Request, scope: Any, message: Any) -> None:
 def _route(request: http.Request, scope: Any) -> None:
     # FastAPI keeps the prefixes of included routers apart from the route.
     included = scope.get("fastapi", {}).get("effective_route_context")
-    path = getattr(included or scope.get("route"), "path", None)
-    if isinstance(path, str):
-        request.set_route(scope.get("root_path", "") + path)
+    route = included or scope.get("route")
+    path = getattr(route, "path", None)
+    if not isinstance(path, str):
+        return
+    # The mounts above the route are there only as they matched, with the client's values.
+    prefix = scope.get("root_path", "")
+    for name, value in reversed(scope.get("path_params", {}).items()):
+        if f"{{{name}}}" not in path and f"{{{name}:" not in path and str(value):
+            prefix = f"{{{name}}}".join(prefix.rsplit(str(value), 1))
+    is_mount = hasattr(route, "routes")
+    request.set_route(prefix + ("/{path}" if is_mount else path))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from time import monotonic_ns
 from typing import Any
 
+from .. import _core
 from .._core import Domain
 
 
@@ -33,6 +34,10 @@ class Generation:
         self.last_ns = self.longest_ns = self.gap_end_ns = 0
         # For the integration: the library's own record of the request.
         self.state: Any = None
+
+    def backdate(self, ns: int) -> None:
+        _core.backdate(self.span, ns)
+        self.start_ns -= ns
 
     def token(self, now_ns: int) -> None:
         if not self.last_ns:

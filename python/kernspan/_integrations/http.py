@@ -21,9 +21,6 @@ _METHODS = {
     "TRACE",
 }
 
-# Whether OpenTelemetry's instrumentation has been seen to make the server spans.
-_is_instrumented = False
-
 
 class Request:
     def __init__(
@@ -39,7 +36,7 @@ class Request:
         self.span = _PHASES.span(
             self.method, parent=headers or None, kind="server", **fields
         )
-        self.status = 0
+        self.path, self.status = path, 0
         self.is_open = True
 
     def set_route(self, route: str) -> None:
@@ -66,7 +63,7 @@ current: ContextVar[Request | None] = ContextVar("kernspan request", default=Non
 def needs_span(is_server: bool) -> bool:
     """A server is outermost. A framework beneath it finds its request begun."""
     outer = None if is_server else current.get()
-    return not _is_instrumented and (outer is None or not outer.is_open)
+    return outer is None or not outer.is_open
 
 
 def preprocess(domain: Domain) -> Wrapper:
@@ -81,8 +78,6 @@ def preprocess(domain: Domain) -> Wrapper:
 
 
 def install(patcher: Patcher) -> None:
-    global _is_instrumented
-    _is_instrumented = False
     patcher.after_import(
         "opentelemetry.sdk.trace",
         lambda it: patcher.wrap(it.Tracer, "start_span", _start_span),
@@ -104,10 +99,8 @@ def _start_span(
     **__: Any,
 ) -> Wrapping:
     """Instrumentation is inside the application, so it shows only once our span has begun."""
-    global _is_instrumented
     if getattr(kind, "name", None) == "SERVER" and (request := current.get()):
         if {"http.method", "http.request.method"} & set(attributes or ()):
-            _is_instrumented = True
             _core.discard(request.span)
     yield None
 

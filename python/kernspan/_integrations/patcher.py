@@ -10,8 +10,9 @@ from .. import _imports, _patches
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
 # A *wrapper* is a generator function that takes the arguments of the patched function,
-# and yields once to have it called. It yields None or other positional arguments, and
-# gets the result or the exception. If it returns first, the call goes ahead without it.
+# and yields once to have it called. It yields None, or positional arguments in place of
+# all, and gets the result or the exception. If it returns first, the call goes ahead
+# without it.
 Wrapping = Generator[Arguments | None, Any, None]
 Wrapper = Callable[..., Wrapping]
 
@@ -46,7 +47,8 @@ class Patcher:
             kwargs = kwargs or {}
             try:
                 wrapping = wrapper(*args, **kwargs)
-                args = next(wrapping, None) or args
+                if others := next(wrapping, None):
+                    args, kwargs = others, {}
             except Exception as error:  # noqa: BLE001  The program comes first.
                 self.give_up(error)
                 wrapping = _nothing()
@@ -69,7 +71,8 @@ class Patcher:
         async def around(original: Any, args: Arguments, kwargs: Keywords) -> Any:
             kwargs = kwargs or {}
             wrapping = self.attempt(lambda: wrapper(*args, **kwargs)) or _nothing()
-            args = self.attempt(next, wrapping, None) or args
+            if others := self.attempt(next, wrapping, None):
+                args, kwargs = others, {}
             try:
                 result = await original(*args, **kwargs)
             except BaseException as error:

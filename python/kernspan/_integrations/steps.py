@@ -57,11 +57,12 @@ class Steps:
         self._starting: dict[str, _Starting] = {}
         self._turn_ns = self._usual_turn_ns = 0
 
-    def add(self, key: str, request: Span, **fields: Any) -> None:
-        """A request begins to wait for its first step."""
+    def add(self, key: str, request: Span, **fields: Any) -> Span:
+        """A request begins to wait for its first step. Returns the wait."""
         self.finish(key)
         wait = self.domain.span(names.QUEUE, parent=request, **fields)
         self._starting[key] = _Starting(request, wait, names.PREFILL)
+        return wait
 
     def request(self, key: str) -> Span | None:
         starting = self._starting.get(key)

@@ -44,6 +44,20 @@ class _Generate(threading.local):
         self.patcher.wrap(
             module.GenerationMixin, "_has_unfinished_sequences", self.check
         )
+        self.patcher.wrap(threading.Thread, "start", self.start)
+
+    def start(self, thread: threading.Thread, /) -> Wrapping:
+        """A streaming server runs `generate()` on a new thread, which has no context."""
+        if request := http.current.get():
+            setattr(thread, _OURS, request)
+        yield None
+
+    def begin(self, model: Any, fields: dict[str, Any]) -> Generation:
+        request = getattr(threading.current_thread(), _OURS, None)
+        if request and request.is_open and not _core.traceparent():
+            with request.span.current():
+                return Generation(_PHASES, _name_of(model), fields)
+        return Generation(_PHASES, _name_of(model), fields)
 
     def generate(
         self, model: Any, /, inputs: Any = None, *_: Any, **kwargs: Any
@@ -56,7 +70,7 @@ class _Generate(threading.local):
             "gen_ai.usage.input_tokens": tokens.numel() if is_text else None,
             "gen_ai.request.max_tokens": kwargs.get("max_new_tokens"),
         }
-        self.generation = Generation(_PHASES, _name_of(model), fields)
+        self.generation = self.begin(model, fields)
         self.phase = _PHASES.task(
             names.PREFILL, parent=self.generation.span
         ).__enter__()

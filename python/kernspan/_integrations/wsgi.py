@@ -25,7 +25,17 @@ def install(patcher: Patcher) -> None:
     def load_wsgi(worker: Any, /) -> Wrapping:
         yield None
         if _WORKERS & {it.__name__ for it in type(worker).__mro__}:
-            worker.wsgi = partial(_serve, patcher, True, worker.wsgi)
+            patcher.wrap(type(worker), "run", run_worker)
+
+    def run_worker(worker: Any, /) -> Wrapping:
+        """The server's start-up hooks have had the application itself."""
+        patcher.replace(worker, "wsgi", serve)
+        yield None
+
+    def serve(app: Any, args: Arguments, kwargs: Keywords) -> Any:
+        if kwargs or len(args) != 2:
+            return app(*args, **kwargs or {})
+        return _serve(patcher, True, app, *args)
 
     def run(handler: Any, /, application: Any) -> Wrapping:
         yield handler, partial(_serve, patcher, True, application)

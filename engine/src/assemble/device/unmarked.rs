@@ -68,6 +68,15 @@ impl Root {
     }
 }
 
+/// What a thread's steps so far lead one to expect of its next.
+#[derive(Clone, Copy, Default)]
+struct Habit {
+    /// How many steps in a row were awaited.
+    awaited: u32,
+    /// Those of the last round.
+    launches: u32,
+}
+
 struct Step {
     root: Root,
     /// From its first call's start to its last one's end.
@@ -75,8 +84,11 @@ struct Step {
     /// How many rounds it has, and whether the last has had its wait.
     rounds: u64,
     is_awaited: bool,
-    /// How many steps in a row were awaited before it.
-    habit: u32,
+    /// Those of its last round.
+    launches: u32,
+    habit: Habit,
+    /// The longest pause that only the habit has kept in it.
+    stall_ns: u64,
     /// False if only its length has ended it.
     is_inferred: bool,
     kernels: FxHashSet<u64>,
@@ -84,12 +96,21 @@ struct Step {
 
 impl Step {
     fn awaits_wait(&self) -> bool {
-        self.rounds > 0 && !self.is_awaited && self.habit >= HABIT
+        self.rounds > 0 && !self.is_awaited && self.habit.awaited >= HABIT
+    }
+
+    /// A stall leaves a round's launches as they were. A kernel that trails one request, the idle time
+    /// and the next request's first round do not.
+    fn is_mostly_idle(&self) -> bool {
+        let is_paused =
+            self.stall_ns > PAUSE_NS.max(self.calls[1].saturating_sub(self.calls[0]) / 2);
+        is_paused && self.launches != self.habit.launches
     }
 
     fn takes(&mut self, act: Act, start_ns: u64) -> bool {
         let [length, pause] = self.calls.map(|ns| start_ns.saturating_sub(ns));
         if self.awaits_wait() {
+            self.stall_ns = self.stall_ns.max(pause);
             self.is_inferred = length < LAUNCH_TIMEOUT_NS;
         } else if pause > PAUSE_NS
             && (self.is_awaited || !matches!(act, Act::Wait | Act::BlockingCopy))
@@ -104,7 +125,7 @@ impl Step {
     }
 
     fn end(mut self, output: &mut Output) {
-        if self.is_inferred && self.rounds > 0 {
+        if self.is_inferred && self.rounds > 0 && !self.is_mostly_idle() {
             let kernels = self.kernels.iter().fold(0, |sum: u64, it| sum.wrapping_add(*it));
             let structure = FxBuildHasher.hash_one(kernels) as u32 | 1;
             let attributes = &mut self.root.partial.span.attributes;
@@ -120,7 +141,7 @@ pub(super) struct UnmarkedRoots {
     /// Each thread's, oldest first.
     steps: FxHashMap<u32, VecDeque<Step>>,
     /// The [`Step::habit`] of each thread's next step.
-    habits: BoundedMap<u32, u32>,
+    habits: BoundedMap<u32, Habit>,
     slices: FxHashMap<u64, Root>,
 }
 
@@ -147,7 +168,9 @@ impl UnmarkedRoots {
                 calls: [start_ns, end_ns],
                 rounds: 0,
                 is_awaited: false,
-                habit: self.habits.get(&thread).copied().unwrap_or(0),
+                launches: 0,
+                habit: self.habits.get(&thread).copied().unwrap_or_default(),
+                stall_ns: 0,
                 is_inferred: true,
                 kernels: FxHashSet::default(),
             });
@@ -156,12 +179,14 @@ impl UnmarkedRoots {
         step.calls = [step.calls[0].min(start_ns), end_ns];
         match act {
             Act::Launch if step.is_awaited || step.rounds == 0 => {
-                (step.rounds, step.is_awaited) = (step.rounds + 1, false);
-                self.habits.insert(thread, 0);
+                (step.rounds, step.launches, step.is_awaited) = (step.rounds + 1, 1, false);
+                self.habits.insert(thread, Habit::default());
             }
+            Act::Launch => step.launches = step.launches.saturating_add(1),
             Act::Wait | Act::BlockingCopy if step.rounds > 0 => {
                 step.is_awaited = true;
-                self.habits.insert(thread, step.habit.saturating_add(1));
+                let awaited = step.habit.awaited.saturating_add(1);
+                self.habits.insert(thread, Habit { awaited, launches: step.launches });
             }
             _ => {}
         }
