@@ -458,7 +458,7 @@ class OpenVinoModel:
     def apply(self, site: Site) -> None:
         run([*uv_install(site), "--target", site.scratch, *self.requirements])
         variables = {"PYTHONPATH": str(site.scratch), "HF_HUB_DISABLE_TELEMETRY": "1"}
-        export = [
+        export: list[str | Path] = [
             site.scratch / "bin/optimum-cli",
             "export",
             "openvino",

@@ -19,13 +19,13 @@ from typing import Any
 
 import idle_vllm
 import kernspan
-from opentelemetry.trace import Link
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import (
     BatchSpanProcessor,
     SpanExporter,
     SpanExportResult,
 )
+from opentelemetry.trace import Link
 
 ROUNDS, BATCHES, BATCH = 9, 40, 2000
 MEMBERS, STEPS = 64, 50

@@ -12,7 +12,6 @@ from support import Trace
 @pytest.fixture
 def integrations():
     """What `finish` gives `init()`. A module of tests can override it."""
-    return None
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def wsgi_request():
         "REQUEST_METHOD": "GET",
         "SERVER_PROTOCOL": "HTTP/1.1",
         "HTTP_TRACEPARENT": HEADER,
-    }  # noqa: F821
+    }
     output = io.BytesIO()
     wsgiref.handlers.SimpleHandler(None, output, sys.stderr, environ).run(
         application=app
@@ -217,7 +217,7 @@ def fastapi_requests():
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     client = http.client.HTTPConnection(*listener.getsockname())
-    for headers in {"traceparent": HEADER}, {}, {"traceparent": "broken"}:  # noqa: F821
+    for headers in {"traceparent": HEADER}, {}, {"traceparent": "broken"}:
         client.request("GET", "/v1/items/2", headers=headers)
         assert client.getresponse().read() == b"xx"
     server.should_exit = True
@@ -336,7 +336,7 @@ def inferences():
     import kernspan
     import openvino
 
-    model = openvino.Core().compile_model(MODEL, "CPU", {"NUM_STREAMS": "2"})  # noqa: F821
+    model = openvino.Core().compile_model(MODEL, "CPU", {"NUM_STREAMS": "2"})
     inputs = {it.any_name: [[1, 1]] for it in model.inputs}
     phases, request = kernspan.Domain("app::phases"), model.create_infer_request()
     with phases.task("call"):

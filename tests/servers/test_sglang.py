@@ -44,6 +44,18 @@ def ask(server):
     ]
 
 
+def retraction(server, chance, pool):
+    """Two requests outgrow the cache. Gives the later one, and the earlier."""
+    later = []
+
+    def on_piece(count):
+        if count == 2:
+            later.append(pool.submit(server.complete, serving.prompt(chance, 480), 40))
+
+    earlier = server.complete(serving.prompt(chance, 490), 60, on_piece=on_piece)
+    return later[0].result(), earlier
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder, chance = tmp_path_factory.mktemp("sglang"), random.Random(0)
@@ -55,8 +67,7 @@ def run(tmp_path_factory):
         early = pool.submit(server.complete, serving.prompt(chance, 900), 2)
         time.sleep(0.3)
         it.late, it.early = server.complete([1000] * 10, 8), early.result()
-        prompts = [serving.prompt(chance, 480) for _ in range(2)]
-        it.rivals = serving.together(lambda it: server.complete(it, 40), prompts)
+        it.retracted, it.holder = retraction(server, chance, pool)
         it.aborted = server.complete([1000] * 10, 500, on_piece=lambda n: n == 3)
         it.samples = server.complete([1000] * 5, 2, n=2)
         time.sleep(3)
@@ -79,7 +90,7 @@ def test_the_answers_are_those_without_us(run, tmp_path):
 
 
 def test_each_request_is_one_tree_with_its_counts_and_no_text(run):
-    for answer in [*run.answers, *run.ordinary, run.long, *run.rivals, run.samples]:
+    for answer in [*run.answers, *run.ordinary, run.long, run.retracted, run.samples]:
         root, *rest = spans = run.spans(answer)
         assert (root.parent, root.raw["kind"]) == (serving.CLIENT_SPAN, 2)
         assert {"preprocess", "queue", "prefill", "decode"} <= {it.name for it in rest}
@@ -103,6 +114,9 @@ def test_each_request_is_one_tree_with_its_counts_and_no_text(run):
     )
     (aborted,) = run.generations(run.aborted)
     assert aborted["gen_ai.response.finish_reasons"] == ["abort"]
+    # SGLang's clean-up of the request sleeps for longer.
+    root = run.spans(run.aborted)[0]
+    assert (root.end - root.start) / 1e9 < run.aborted.times[-1] + 1.5
     assert not [it.name for it in run.trace.spans if "kernspan.unfinished" in it.fields]
     assert "ylophone" not in run.file.read_text()
 
@@ -127,12 +141,7 @@ def test_a_long_prefill_is_named_for_a_running_request_and_for_one_that_arrives(
 
 
 def test_a_retraction_is_a_preemption_by_the_holder_of_the_cache(run):
-    def preemptions(answer):
-        return run.generations(answer)[0]["kernspan.preemptions"]
-
-    holder, victim = sorted(run.rivals, key=preemptions)
-    assert (preemptions(holder), preemptions(victim)) == (0, 1)
-    causes = serving.explain(run.file, victim.trace, "--json")
-    assert ("preempted", holder.trace) in [
-        (it["kind"], it.get("trace_id")) for it in causes
-    ]
+    assert run.generations(run.retracted)[0]["kernspan.preemptions"] == 1
+    assert "recompute" in {it.name for it in run.spans(run.retracted)}
+    first = serving.explain(run.file, run.retracted.trace, "--json")[0]
+    assert (first["kind"], first["trace_id"]) == ("preempted", run.holder.trace)

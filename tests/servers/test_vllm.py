@@ -1,5 +1,6 @@
 """Real vLLM on the CPU, under nothing but `kernspan run --keep slow`."""
 
+import itertools
 import random
 import sys
 import threading
@@ -96,9 +97,7 @@ def test_a_generation_has_its_counts_and_times_and_no_text(run):
     assert first["gen_ai.response.finish_reasons"] == ["length"]
     assert 0 < first["gen_ai.response.time_to_first_chunk"] < run.answers[1].times[0]
     times = run.held_up.times
-    felt = max(
-        later - earlier for earlier, later in zip(times, times[1:], strict=False)
-    )
+    felt = max(later - earlier for earlier, later in itertools.pairwise(times))
     assert run.generations(run.held_up)[0][
         "kernspan.longest_gap_ns"
     ] / 1e9 == pytest.approx(felt, rel=0.2)

@@ -50,6 +50,8 @@ struct Member {
     tokens: u64,
     /// The size of its whole prefill, or zero if it decodes.
     prefill: u64,
+    /// It is in the middle of its answer, and the step passes it over for others' prefills.
+    is_passed_over: bool,
 }
 
 impl Member {
@@ -62,6 +64,7 @@ impl Member {
             phase: phase.unwrap_or(keys::DECODE),
             tokens: link.count(keys::BATCH_TOKENS).unwrap_or(0).min(u32::MAX.into()),
             prefill: link.count(keys::PREFILL_TOKENS).unwrap_or(0),
+            is_passed_over: link.count(keys::BATCH_TOKENS) == Some(0),
         }
     }
 
@@ -100,27 +103,33 @@ impl Steps {
         let members: Vec<_> = members.map(Member::of).collect();
         let tokens: u64 = members.iter().map(|member| member.tokens).sum();
         let prefill: u64 = members.iter().map(Member::prefill_in_step).sum();
-        for (key, count) in
-            [(keys::BATCH_MEMBERS, members.len() as u64), (keys::PREFILL_TOKENS, prefill)]
-        {
+        let served = members.iter().filter(|member| !member.is_passed_over).count() as u64;
+        for (key, count) in [(keys::BATCH_MEMBERS, served), (keys::PREFILL_TOKENS, prefill)] {
             set_attribute(&mut step.attributes, (key.into(), count.into()));
         }
 
         let time = batch::turn(step);
-        let added =
-            if prefill > 0 { self.time_added_by_prefill(time.1 - time.0, tokens) } else { 0 };
+        let (explained, usual) = match prefill {
+            0 => (0, 0),
+            _ => (
+                self.time_explained_by(tokens, time.1 - time.0),
+                self.predicted_ns(false, 0).unwrap_or(0),
+            ),
+        };
         let mut largest: Vec<_> = members.iter().filter(|it| it.prefill_in_step() > 0).collect();
         largest.sort_by_key(|member| !member.tokens);
         let seen_by = |own: Option<&Member>| {
             let is_other = |it: &&&Member| own.is_none_or(|own| !std::ptr::eq(own, **it));
             let others = prefill - own.map_or(0, Member::prefill_in_step);
+            let is_passed_over = own.is_some_and(|own| own.is_passed_over);
+            let added = explained.saturating_sub(if is_passed_over { 0 } else { usual });
             let mate = largest.iter().find(is_other).map(|mate| Mate {
                 request: mate.request,
                 tokens: mate.prefill,
                 ns: (added as f64 * others as f64 / prefill as f64) as u64,
             });
             let tokens = own.map_or(0, |own| own.tokens);
-            StandIn { step: step.context, steps: 1, members: members.len() as u64, tokens, mate }
+            StandIn { step: step.context, steps: 1, members: served, tokens, mate }
         };
         if tokens > 0 {
             self.latest.truncate(REMEMBERED - 1);
@@ -149,12 +158,11 @@ impl Steps {
     }
 
     /// A stall that happens to hit a step with a prefill is not that request's fault.
-    fn time_added_by_prefill(&self, ns: u64, tokens: u64) -> u64 {
+    fn time_explained_by(&self, tokens: u64, ns: u64) -> u64 {
         let predicted =
             [false, true].into_iter().filter_map(|it| self.predicted_ns(it, tokens)).min();
         let is_stalled = |predicted: &u64| ns > predicted.saturating_mul(STALLED);
-        let ns = predicted.filter(is_stalled).unwrap_or(ns);
-        ns.saturating_sub(self.predicted_ns(false, 0).unwrap_or(0))
+        predicted.filter(is_stalled).unwrap_or(ns)
     }
 
     /// Stand-ins for the steps that a span has waited behind, if it is a wait in the queue, and one

@@ -55,11 +55,16 @@ async def _serve(
         await send(message)
         patcher.attempt(_sent, request, scope, message)
 
+    async def receiving() -> Any:
+        message = await receive()
+        patcher.attempt(_received, request, message)
+        return message
+
     http.current.set(request)
     failure = None
     try:
         with request.span.current():
-            return await app(scope, receive, sending)
+            return await app(scope, receiving, sending)
     except BaseException as error:
         failure = error
         raise
@@ -87,10 +92,16 @@ def _sent(request: http.Request, scope: Any, message: Any) -> None:
     if kind == "http.response.start":
         _route(request, scope)
         request.set_status(int(message["status"]))
-    elif kind in ("http.response.body", "http.response.pathsend"):
-        # Background tasks run after this. The exception behind a 500 also comes later.
-        if not message.get("more_body") and request.status < 500:
-            request.end()
+    is_body = kind in ("http.response.body", "http.response.pathsend")
+    # Background tasks run after this. The exception behind a 500 also comes later.
+    if is_body and not message.get("more_body") and request.status < 500:
+        request.end()
+
+
+def _received(request: http.Request, message: Any) -> None:
+    # A stream whose client has left has no last byte, and background tasks come next.
+    if message["type"] == "http.disconnect" and 0 < request.status < 500:
+        request.end()
 
 
 def _route(request: http.Request, scope: Any) -> None:

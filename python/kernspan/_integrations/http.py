@@ -99,9 +99,9 @@ def _start_span(
     **__: Any,
 ) -> Wrapping:
     """Instrumentation is inside the application, so it shows only once our span has begun."""
-    if getattr(kind, "name", None) == "SERVER" and (request := current.get()):
-        if {"http.method", "http.request.method"} & set(attributes or ()):
-            _core.discard(request.span)
+    request = current.get() if getattr(kind, "name", None) == "SERVER" else None
+    if request and {"http.method", "http.request.method"} & set(attributes or ()):
+        _core.discard(request.span)
     yield None
 
 

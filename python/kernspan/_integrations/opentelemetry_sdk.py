@@ -35,7 +35,7 @@ def _end(span: Any, /, *_: Any, **__: Any) -> Wrapping:
             copy.link(link.context, **link.attributes or {})
         if not span.status.is_ok:
             copy.fail(span.status.description or "")
-        times = max(int(span.start_time), 0), max(int(span.end_time), 0)
+        times = max(int(span.start_time or 0), 0), max(int(span.end_time or 0), 0)
         _core.end_as_copy(copy, span.context, times)
     finally:
         _core.discard(copy)

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Generator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from .. import _imports, _patches
@@ -70,7 +71,7 @@ class Patcher:
     def wrap_async(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         async def around(original: Any, args: Arguments, kwargs: Keywords) -> Any:
             kwargs = kwargs or {}
-            wrapping = self.attempt(lambda: wrapper(*args, **kwargs)) or _nothing()
+            wrapping = self.attempt(partial(wrapper, *args, **kwargs)) or _nothing()
             if others := self.attempt(next, wrapping, None):
                 args, kwargs = others, {}
             try:
@@ -140,7 +141,7 @@ class Patcher:
 
 def _nothing() -> Wrapping:
     """A wrapper that has returned."""
-    wrapping: Wrapping = (it for it in ())
+    wrapping: Wrapping = (None for _ in range(0))
     wrapping.close()
     return wrapping
 

@@ -46,7 +46,7 @@ def _send(_: Any, /) -> Wrapping:
     request = http.current.get()
     operation = "chat" if request and "/chat/" in request.path else "text_completion"
     parent = {"traceparent": _core.traceparent(), "tracestate": _core.tracestate()}
-    state[_OURS] = parent, operation, monotonic_ns()
+    state[_OURS] = parent if parent["traceparent"] else None, operation, monotonic_ns()
 
 
 class _Scheduler:
@@ -90,11 +90,8 @@ class _Scheduler:
         ):
             return
         self.scheduler, now = scheduler, monotonic_ns()
-        parent, operation, sent = getattr(req, _OURS, None) or (
-            {},
-            "text_completion",
-            now,
-        )
+        unknown = None, "text_completion", now
+        parent, operation, sent = getattr(req, _OURS, None) or unknown
         sampling = req.sampling_params
         fields = {
             "gen_ai.response.id": req.rid,
@@ -104,8 +101,7 @@ class _Scheduler:
         }
         model = context.get_serving().served_model_name
         operation = operation if scheduler.is_generation else "embeddings"
-        has_parent = parent.get("traceparent")
-        with _core.continued(parent).current() if has_parent else nullcontext():
+        with _core.continued(parent).current() if parent else nullcontext():
             generation = Generation(_PHASES, model, fields, operation)
         generation.state, self.live[req.rid] = 0, generation
         wait = self.steps.add(
@@ -123,7 +119,9 @@ class _Scheduler:
             return
         step, keys = Step(_PHASES), [it.rid for it in batch.reqs]
         if batch.forward_mode.is_extend():
-            tokens = dict(zip(keys, batch.extend_lens, strict=True))
+            # It runs prefills apart, and meanwhile passes over those that decode.
+            tokens = dict.fromkeys(self.steps.decoding, 0)
+            tokens.update(zip(keys, batch.extend_lens, strict=True))
         else:
             tokens = dict.fromkeys(keys, 1)
 
@@ -132,6 +130,8 @@ class _Scheduler:
             return int(len(req.full_untruncated_fill_ids) - req.extend_end)
 
         self.steps.launch(step, tokens, remaining)
+        # On a CPU a step has been computed once it is launched.
+        step.blocks_launches &= scheduler.device != "cpu"
         with _WORK.task("execute", parent=step.span):
             result = yield None
         self.steps.launched_ns = monotonic_ns()
@@ -169,7 +169,7 @@ class _Scheduler:
             if len(req.output_ids) > generation.state:
                 generation.token(monotonic_ns())
             reason = req.finished_reason or kwargs.get("reason")
-            ending = reason.to_json() if reason else {"type": "abort"}
+            ending: Any = reason.to_json() if reason else {"type": "abort"}
             if (ending.get("status_code") or 0) >= 500:
                 generation.span.fail(ending["message"])
             cached = {"gen_ai.usage.cache_read.input_tokens": req.cached_tokens}

@@ -23,13 +23,14 @@ _NO_WAIT = 8
 
 
 class Step:
-    __slots__ = ("has_prefill", "span", "start_ns", "tokens", "waits")
+    __slots__ = ("blocks_launches", "span", "start_ns", "tokens", "waits")
 
     def __init__(self, domain: Domain) -> None:
         self.span = domain.span("step", parent=None)
         self.start_ns = monotonic_ns()
         self.tokens: dict[str, int] = {}
-        self.has_prefill = False
+        # A prefill keeps the device so busy that the next launch may block on it.
+        self.blocks_launches = False
         # The waits of its new members, which end as they are dropped, when its turn begins.
         self.waits: list[Span] = []
 
@@ -53,7 +54,7 @@ class Steps:
         self.in_flight: deque[Step] = deque()
         # When this thread last finished launching a step's device work, if it does that.
         self.launched_ns = 0
-        self._decoding: dict[str, Span] = {}
+        self.decoding: dict[str, Span] = {}
         self._starting: dict[str, _Starting] = {}
         self._turn_ns = self._usual_turn_ns = 0
 
@@ -66,7 +67,7 @@ class Steps:
 
     def request(self, key: str) -> Span | None:
         starting = self._starting.get(key)
-        return starting.request if starting else self._decoding.get(key)
+        return starting.request if starting else self.decoding.get(key)
 
     def launch(
         self, step: Step, tokens: dict[str, int], remaining: Callable[[str], int]
@@ -74,12 +75,12 @@ class Steps:
         """`tokens` has the members. `remaining` says how much of one's prefill is left."""
         step.tokens = tokens
         step.span.record(**{_TOKENS: sum(tokens.values())})
-        for key in _core.link_decoding(step.span, tokens, self._decoding):
+        for key in _core.link_decoding(step.span, tokens, self.decoding):
             if member := self._starting.get(key):
                 left = remaining(key)
                 self._link_prefill(step, member, tokens[key], left)
                 if left <= 0:
-                    self._decoding[key] = self._starting.pop(key).request
+                    self.decoding[key] = self._starting.pop(key).request
         if not tokens:
             _core.rename(step.span, "empty step")
         if not self.in_flight:
@@ -91,7 +92,7 @@ class Steps:
         if member.wait is not None:
             step.waits.append(member.wait)
             member.wait, member.prefill = None, tokens + max(left, 0)
-        step.has_prefill = True
+        step.blocks_launches = True
         fields = {
             _REASON: "member",
             _TOKENS: tokens,
@@ -106,8 +107,7 @@ class Steps:
         start = max(step.start_ns, self._turn_ns)
         end = now = monotonic_ns()
         following = self.in_flight[0] if self.in_flight else None
-        # A prefill keeps the device so busy that the next launch may block on it.
-        if following and not step.has_prefill:
+        if following and not step.blocks_launches:
             launching = self.launched_ns - following.start_ns
             if (result_ns - self.launched_ns) * _NO_WAIT < launching:
                 # The result was ready, and this thread was busy with the next step.
@@ -125,14 +125,14 @@ class Steps:
     def preempt(self, key: str, culprit: str | None) -> None:
         """A request loses its place. `culprit` holds the most of the KV cache."""
         if request := self.request(key):
-            self._decoding.pop(key, None)
+            self.decoding.pop(key, None)
             wait = self.domain.span("preempted", parent=request)
             wait.link(self.request(culprit or ""), **{_REASON: "culprit"})
             self._starting[key] = _Starting(request, wait, "recompute")
 
     def finish(self, key: str) -> None:
         if request := self.request(key):
-            self._decoding.pop(key, None)
+            self.decoding.pop(key, None)
             self._starting.pop(key, None)
             for step in list(self.in_flight)[1:]:
                 if key in step.tokens:

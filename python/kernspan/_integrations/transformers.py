@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core, names
 from . import http
 from .generation import BATCHED, Generation
-from .patcher import Arguments, Keywords, Patcher, Wrapping
+from .patcher import Arguments, Keywords, Patcher, Wrapper, Wrapping
 from .steps import Step, Steps
 
 VERSIONS = {"transformers": ("5.17", "5.25")}
@@ -64,7 +64,7 @@ class _Generate(threading.local):
     ) -> Wrapping:
         if self.model is not None:
             return
-        tokens = kwargs.get("input_ids") if inputs is None else inputs
+        tokens: Any = kwargs.get("input_ids") if inputs is None else inputs
         is_text = getattr(tokens, "ndim", 0) == 2 and not tokens.is_floating_point()
         fields = {
             "gen_ai.usage.input_tokens": tokens.numel() if is_text else None,
@@ -77,7 +77,7 @@ class _Generate(threading.local):
         self.model, self.checks, count = model, 0, None
         try:
             result = yield None
-            sequences = getattr(result, "sequences", result)
+            sequences: Any = getattr(result, "sequences", result)
             if getattr(sequences, "ndim", 0) == 2:
                 has_prompt = is_text and not model.config.is_encoder_decoder
                 prompt = tokens.shape[1] if has_prompt else 0
@@ -157,7 +157,7 @@ class _Batching(threading.local):
         self.batch: _Batch | None = None
 
     def patch(self, module: Any) -> None:
-        for kind, wrappers in [
+        patches: list[tuple[type, list[Wrapper]]] = [
             (module.ContinuousBatchingManager, [self.add_request, self.cancel_request]),
             (module.RequestState, [self.__post_init__]),
             (module.OutputRouter, [self.deliver, self.deliver_batch]),
@@ -166,7 +166,8 @@ class _Batching(threading.local):
                 module.ContinuousBatchProcessor,
                 [self.prepare_next_batch, self._generation_step, self.update_batch],
             ),
-        ]:
+        ]
+        for kind, wrappers in patches:
             for wrapper in wrappers:
                 self.patcher.wrap(kind, wrapper.__name__, wrapper)
 
