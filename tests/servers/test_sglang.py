@@ -17,9 +17,7 @@ SERVE = [
     *(sys.executable, "-m", "sglang.launch_server", f"--model-path={serving.MODEL}"),
     *("--served-model-name=m", "--device=cpu", "--dtype=float32"),
     *("--attention-backend=torch_native", "--chunked-prefill-size=512"),
-    # It admits more than its cache can hold to the end.
-    *("--max-total-tokens=1024", "--schedule-conservativeness=0.01"),
-    "--decode-log-interval=1",
+    *("--max-total-tokens=1024", "--decode-log-interval=1"),
 ]
 KERNELS = Path(__file__).with_name("sglang_on_cpu")
 
@@ -30,6 +28,8 @@ def serve(folder, launcher=()):
         folder / "log",
         PYTHONPATH=f"{KERNELS}:{os.environ['PYTHONPATH']}",
         OMP_NUM_THREADS="1",
+        # It then admits more than its cache can hold to the end.
+        SGLANG_CLIP_MAX_NEW_TOKENS_ESTIMATION="1",
         SGLANG_HOST_IP="127.0.0.1",
         SGLANG_USE_CPU_ENGINE="1",
     )

@@ -130,19 +130,21 @@ class _Scheduler:
             return int(len(req.full_untruncated_fill_ids) - req.extend_end)
 
         self.steps.launch(step, tokens, remaining)
-        # On a CPU a step has been computed once it is launched.
-        step.blocks_launches &= scheduler.device != "cpu"
         with _WORK.task("execute", parent=step.span):
             result = yield None
         self.steps.launched_ns = monotonic_ns()
         setattr(result, _OURS, step)
+        # A CPU has computed the step by now, however late its result is read.
+        if scheduler.device == "cpu":
+            self.steps.end(self.steps.launched_ns)
 
     def process_batch_result(self, _: Any, /, batch: Any, result: Any) -> Wrapping:
         """With overlap scheduling, it comes after the next step's launch."""
         step, steps, live = getattr(result, _OURS, None), self.steps, self.live
-        if step is None or step not in steps.in_flight:
+        if step is None:
             return
-        with _WORK.task("wait", parent=step.span):
+        is_open = step in steps.in_flight
+        with _WORK.task("wait", parent=step.span) if is_open else nullcontext():
             yield None
         now = monotonic_ns()
         for req in batch.reqs:

@@ -23,14 +23,13 @@ _NO_WAIT = 8
 
 
 class Step:
-    __slots__ = ("blocks_launches", "span", "start_ns", "tokens", "waits")
+    __slots__ = ("has_prefill", "span", "start_ns", "tokens", "waits")
 
     def __init__(self, domain: Domain) -> None:
         self.span = domain.span("step", parent=None)
         self.start_ns = monotonic_ns()
         self.tokens: dict[str, int] = {}
-        # A prefill keeps the device so busy that the next launch may block on it.
-        self.blocks_launches = False
+        self.has_prefill = False
         # The waits of its new members, which end as they are dropped, when its turn begins.
         self.waits: list[Span] = []
 
@@ -92,7 +91,7 @@ class Steps:
         if member.wait is not None:
             step.waits.append(member.wait)
             member.wait, member.prefill = None, tokens + max(left, 0)
-        step.blocks_launches = True
+        step.has_prefill = True
         fields = {
             _REASON: "member",
             _TOKENS: tokens,
@@ -107,7 +106,8 @@ class Steps:
         start = max(step.start_ns, self._turn_ns)
         end = now = monotonic_ns()
         following = self.in_flight[0] if self.in_flight else None
-        if following and not step.blocks_launches:
+        # A prefill keeps the device so busy that the next launch may block on it.
+        if following and not step.has_prefill:
             launching = self.launched_ns - following.start_ns
             if (result_ns - self.launched_ns) * _NO_WAIT < launching:
                 # The result was ready, and this thread was busy with the next step.
