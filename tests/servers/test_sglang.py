@@ -48,11 +48,17 @@ def retraction(server, chance, pool):
     """Two requests outgrow the cache. Gives the later one, and the earlier."""
     later = []
 
+    def complete(length, tokens, **options):
+        # It reserves room for an answer of an exact length, and not for this.
+        endless = {"ignore_eos": False, "logit_bias": {"2": -100}}
+        prompt = serving.prompt(chance, length)
+        return server.complete(prompt, tokens, **endless, **options)
+
     def on_piece(count):
         if count == 2:
-            later.append(pool.submit(server.complete, serving.prompt(chance, 480), 40))
+            later.append(pool.submit(complete, 480, 40))
 
-    earlier = server.complete(serving.prompt(chance, 490), 60, on_piece=on_piece)
+    earlier = complete(490, 60, on_piece=on_piece)
     return later[0].result(), earlier
 
 
