@@ -24,6 +24,7 @@ mod task;
 mod template;
 mod thread;
 mod thread_end;
+mod tokens;
 mod variables;
 
 use pyo3::prelude::*;
@@ -63,6 +64,8 @@ mod _core {
     };
     #[pymodule_export]
     use crate::template::{Template, arguments_of};
+    #[pymodule_export]
+    use crate::tokens::{TokenTimes, note_usual_tokens};
     #[pymodule_export]
     use crate::variables::watch_opentelemetry;
 

@@ -11,8 +11,8 @@ from .. import _core
 from .._core import Domain
 
 
-class Generation:
-    __slots__ = ("gap_end_ns", "last_ns", "longest_ns", "span", "start_ns", "state")
+class Generation(_core.TokenTimes):
+    __slots__ = ("gap_end_ns", "span", "start_ns", "state")
 
     def __init__(
         self,
@@ -30,8 +30,7 @@ class Generation:
         name = f"{operation} {model}" if model else operation
         self.span = domain.span(name, **identity, **fields)
         self.start_ns = monotonic_ns()
-        # The time of the latest token, or zero before the first.
-        self.last_ns = self.longest_ns = self.gap_end_ns = 0
+        self.gap_end_ns = 0
         # For the integration: the library's own record of the request.
         self.state: Any = None
 
@@ -43,9 +42,8 @@ class Generation:
         if not self.last_ns:
             seconds = (now_ns - self.start_ns) / 1e9
             self.span.record(**{"gen_ai.response.time_to_first_chunk": seconds})
-        elif now_ns - self.last_ns > self.longest_ns:
-            self.longest_ns, self.gap_end_ns = now_ns - self.last_ns, now_ns
-        self.last_ns = now_ns
+        if self.note(now_ns):
+            self.gap_end_ns = now_ns
 
     def end(self, output_tokens: int | None, reason: str | None = None) -> None:
         fields: dict[str, object] = {

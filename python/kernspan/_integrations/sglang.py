@@ -150,11 +150,7 @@ class _Scheduler:
         for req in batch.reqs:
             if (it := live.get(req.rid)) and (count := len(req.output_ids)) > it.state:
                 it.state = count
-                # `Generation.token`, without a call for each token.
-                if now - it.last_ns <= it.longest_ns:
-                    it.last_ns = now
-                else:
-                    it.token(now)
+                it.token(now)
         while step in steps.in_flight:
             steps.end(now)
 

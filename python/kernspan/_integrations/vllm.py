@@ -95,13 +95,9 @@ class Frontend:
         self, processor: Any, outputs: Any, /, *_: Any, **__: Any
     ) -> Wrapping:
         now, live = monotonic_ns(), self.live
-        for output in outputs:
-            if it := live.get(output.request_id):
-                # `Generation.token`, without a call for each token.
-                if now - it.last_ns <= it.longest_ns:
-                    it.last_ns = now
-                elif output.new_token_ids or output.pooling_output is not None:
-                    it.token(now)
+        for output in _core.note_usual_tokens(outputs, live, now):
+            if output.new_token_ids or output.pooling_output is not None:
+                live[output.request_id].token(now)
         before = len(processor.request_states)
         yield None
         if len(processor.request_states) != before:
