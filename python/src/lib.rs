@@ -20,6 +20,7 @@ mod propagation;
 mod service;
 mod session;
 mod span;
+mod span_state;
 mod task;
 mod template;
 mod thread;

@@ -9,7 +9,7 @@ use pyo3::types::PyString;
 
 use crate::batch::Member;
 use crate::call::call;
-use crate::span::Span;
+use crate::span_state::Span;
 use crate::task::TaskRef;
 use crate::{thread, variables};
 

@@ -16,19 +16,11 @@ use crate::gil::UnderGil;
 use crate::lifecycle::describe_exception;
 use crate::names::Label;
 use crate::parent;
+pub use crate::span_state::Span;
 use crate::task::{NO_DOMAIN, TaskRef};
 
 /// In the order of OTLP's `SpanKind`, from 1.
 const KINDS: [&str; 5] = ["internal", "server", "client", "producer", "consumer"];
-
-/// A marker that is tied to no block of code and no thread. `Domain.span()` begins one.
-///
-/// It ends at `end()`, or else when it is no longer referenced.
-#[pyclass(frozen, module = "kernspan")]
-pub struct Span {
-    open: UnderGil<RefCell<Option<kernspan::Span>>>,
-    pub context: SpanContext,
-}
 
 impl Span {
     fn of(open: kernspan::Span) -> Self {
