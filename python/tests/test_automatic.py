@@ -258,11 +258,13 @@ def test_opentelemetrys_server_span_takes_the_place_of_ours(start, before):
 
 
 def mounted_requests():
+    import asyncio
+
     import fastapi
     from fastapi.staticfiles import StaticFiles
-    from fastapi.testclient import TestClient
     from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
     from opentelemetry.sdk.trace import TracerProvider
+    from starlette.applications import Starlette
 
     app, tenant, admin = (fastapi.FastAPI() for _ in range(3))
     tenant.get("/items/{count}")(lambda count: count)
@@ -270,14 +272,19 @@ def mounted_requests():
     FastAPIInstrumentor.instrument_app(admin, tracer_provider=TracerProvider())
     app.mount("/admin", admin)
     app.mount("/t/{tenant}", tenant)
-    app.mount("/static", StaticFiles(directory="."))
+    site = Starlette()
+    site.mount("/static", StaticFiles(directory="."))
+    app.mount("/site", site)
     for path in (
         "/admin/users",
         "/t/alice/items/t",
         "/t/t/items/2",
-        "/static/program.py",
+        "/site/static/program.py",
     ):
-        assert TestClient(app).get(path).status_code == 200
+        scope = {"type": "http", "method": "GET", "path": path, "headers": []}
+        sent = asyncio.Queue()
+        asyncio.run(app(scope | {"query_string": b""}, asyncio.Queue().get, sent.put))
+        assert sent.get_nowait()["status"] == 200
 
 
 def test_mounted_applications_are_named_by_pattern_and_instrumented_one_by_one(start):
@@ -287,7 +294,7 @@ def test_mounted_applications_are_named_by_pattern_and_instrumented_one_by_one(s
     assert [it.name for it in others] == [
         "GET /t/{tenant}/items/{count}",
         "GET /t/{tenant}/items/{count}",
-        "GET /static/{path}",
+        "GET /site/static/{path}",
     ]
 
 
