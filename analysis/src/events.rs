@@ -64,6 +64,7 @@ impl Events {
                 Role::Call(CallKind::Poll) if !self.shows_polls => continue,
                 Role::Counter | Role::Unmarked => continue,
                 Role::Marker => ("marker".into(), None),
+                Role::Stall => ("stall".into(), None),
                 Role::Call(kind) => (kind.name().into(), None),
                 Role::Work(work) => (work.op.clone(), Some(work)),
             };

@@ -1,6 +1,7 @@
 //! `kernspan explain`: why a request was slow.
 
 use std::io;
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
@@ -102,6 +103,18 @@ struct JsonCause<'a> {
     extra_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_id: Option<&'a str>,
+    hint: &'static str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    stack: Vec<JsonFrame<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonFrame<'a> {
+    function: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    file: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<NonZero<u32>>,
 }
 
 impl<'a> Json<'a> {
@@ -113,6 +126,12 @@ impl<'a> Json<'a> {
             name: &it.name,
             extra_ns: it.extra_ns,
             trace_id: it.trace_id.as_deref(),
+            hint: it.kind.hint(),
+            stack: Vec::from_iter(it.stack().map(|frame| JsonFrame {
+                function: frame.function,
+                file: frame.file,
+                line: NonZero::new(frame.line),
+            })),
         });
         Self {
             trace_id: explanation.trace_id.as_deref(),

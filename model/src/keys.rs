@@ -88,6 +88,21 @@ pub const PREEMPTIONS: &str = "kernspan.preemptions";
 /// On the same: its share of its steps' device time, by tokens.
 pub const GPU_SHARE: &str = "kernspan.gpu_share_ns";
 
+/// The scope of [stalls](crate::stall) of the host.
+pub const HOST_SCOPE: &str = "kernspan.host";
+/// On a stall: a few words that stalls of one origin share.
+pub const STALL_REASON: &str = "kernspan.stall.reason";
+/// On a stall: what else is known, such as the file that was read.
+pub const STALL_DETAIL: &str = "kernspan.stall.detail";
+/// On a stall: how much of the span's time it took.
+pub const STALL_NS: &str = "kernspan.stall.ns";
+/// On a stall that is the sum of short ones: how many.
+pub const STALL_COUNT: &str = "kernspan.stall.count";
+/// True on each span of one stall but the first, where it delayed several.
+pub const STALL_SHARED: &str = "kernspan.stall.shared";
+/// On a stall: a sampled stack.
+pub const STACK: &str = "code.stacktrace";
+
 /// True, and the first attribute, on the copy of a span that another SDK exports itself.
 pub const IMPORTED: &str = "kernspan.imported";
 /// True on a span whose parent, or whose extent, was inferred.

@@ -17,6 +17,7 @@ pub mod request;
 mod role;
 mod sink;
 mod span;
+pub mod stall;
 mod tail_sampling;
 mod text;
 mod times;

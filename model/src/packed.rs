@@ -207,7 +207,7 @@ impl SpanTemplates {
             template: template.unwrap_or(0),
             kind,
             is_sampled: span.context.sampled,
-            is_root: is_outermost && kind != SpanKind::StandIn,
+            is_root: is_outermost && !kind.is_added(),
             parentage: span.parentage,
             payload,
         })
@@ -360,7 +360,7 @@ impl SpanTemplates {
     pub fn descendant(&self, packed: &PackedSpan) -> Descendant {
         let PackedSpan { kind, end, .. } = *packed;
         let label = match kind {
-            SpanKind::Work | SpanKind::Call | SpanKind::Folded => 0,
+            SpanKind::Work | SpanKind::Call | SpanKind::Stall | SpanKind::Folded => 0,
             _ => self.either(packed, |span| Descendant::label(span, kind), |it| it.label),
         };
         Descendant { kind, label, end }

@@ -3,7 +3,7 @@
 pub use kernspan_probe::CallRole as CallKind;
 use kernspan_probe::DeviceApi;
 
-use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE};
+use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE, HOST_SCOPE};
 use crate::{Span, Text, Value, keys};
 
 /// What a span stands for.
@@ -18,6 +18,8 @@ pub enum Role<'a> {
     Unmarked,
     /// The samples of a counter.
     Counter,
+    /// A [stall](crate::stall) of the host.
+    Stall,
 }
 
 impl<'a> Role<'a> {
@@ -28,6 +30,7 @@ impl<'a> Role<'a> {
             GPU_SCOPE => DeviceWork::of(span).map_or(Self::Unmarked, Self::Work),
             API_SCOPE => Self::Call(call_kind(span)),
             COUNTER_SCOPE => Self::Counter,
+            HOST_SCOPE => Self::Stall,
             _ => Self::Marker,
         }
     }
@@ -46,6 +49,8 @@ pub enum SpanKind {
     Call,
     /// A span that stands in for a batch step, in the trace of one of its members.
     StandIn,
+    /// A stall of the host.
+    Stall,
     /// No span, but the sums over the folded children of its parent.
     Folded,
 }
@@ -58,10 +63,17 @@ impl SpanKind {
             COUNTER_SCOPE => return None,
             API_SCOPE => Self::Call,
             keys::BATCH_SCOPE => Self::StandIn,
+            HOST_SCOPE => Self::Stall,
             _ if span.is_device_work() => Self::Work,
             scope if keys::is_phase(scope) => Self::Phase,
             _ => Self::Marker,
         })
+    }
+
+    /// Whether kernspan adds it to a request that may be another engine's, so that it is no root.
+    #[inline]
+    pub fn is_added(self) -> bool {
+        matches!(self, Self::StandIn | Self::Stall)
     }
 
     /// Whether such a span can have children.

@@ -322,10 +322,11 @@ impl Span {
         self.scope == keys::GPU_SCOPE && self.attribute(keys::GPU_OP).is_some()
     }
 
-    /// Whether it is known to have no children: device work and vendors' API calls have none.
+    /// Whether it is known to have no children: device work, API calls and stalls have none.
     #[inline]
     pub fn is_leaf(&self) -> bool {
-        self.parent != 0 && (self.scope == keys::GPU_SCOPE || self.scope == keys::API_SCOPE)
+        self.parent != 0
+            && matches!(&*self.scope, keys::GPU_SCOPE | keys::API_SCOPE | keys::HOST_SCOPE)
     }
 
     /// About how much memory a copy of it holds.

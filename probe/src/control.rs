@@ -106,8 +106,9 @@ impl Control {
         self.pause_count.load(Relaxed) != 0
     }
 
+    /// Whether one of its latest pauses covers this monotonic time.
     #[inline]
-    pub(crate) fn was_paused_at(&self, ns: u64) -> bool {
+    pub fn was_paused_at(&self, ns: u64) -> bool {
         let covers =
             |[from, until]: &[AtomicU64; 2]| ns < until.load(Acquire) && from.load(Relaxed) <= ns;
         self.pauses.iter().take(self.pause_count.load(Relaxed) as usize).any(covers)

@@ -40,6 +40,7 @@ mod offers;
 pub mod process;
 mod record;
 pub mod resource;
+pub mod runtime;
 mod sampler;
 mod segment;
 pub mod setting;
@@ -84,7 +85,7 @@ pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment, the state that copies of the probe share, and the engine's
 /// sockets. Raise it when any of them changes.
-pub const WIRE_VERSION: u32 = 8;
+pub const WIRE_VERSION: u32 = 9;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

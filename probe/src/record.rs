@@ -16,6 +16,7 @@
 //! | `RENAME` | key for the former name | name | name |
 //! | `SAMPLE` | domain | counter | names, the value as a field |
 //! | `THREAD` | | the thread's name | name |
+//! | `RUNTIME` | detail | reason | its topic and number, names |
 //! | `FIELD` | | key | key, then the bytes of the value if the payload is their length |
 //! | `GAP`, `RESUME` | | | |
 //! | `STATE` | | | the `tracestate` whose id is the payload, as a name |
@@ -54,6 +55,7 @@ pub(crate) mod tag {
     pub const THREAD: u8 = 17;
     pub const STATE: u8 = 18;
     pub const AMEND: u8 = 19;
+    pub const RUNTIME: u8 = 20;
 }
 
 /// The flag that says that a parent or a span id follows.

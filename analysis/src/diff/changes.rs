@@ -149,7 +149,7 @@ impl Run {
                 Role::Marker if span.scope != keys::BATCH_SCOPE => "marker",
                 Role::Work(work) if work.is_copy() => "copy",
                 Role::Work(_) => "kernel",
-                Role::Marker | Role::Call(_) | Role::Unmarked | Role::Counter => return,
+                _ => return,
             };
             if kind == "marker" && !span.attributes.is_empty() {
                 run.folded = run.folded.saturating_add(Folded::read(span).spans);

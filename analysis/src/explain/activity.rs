@@ -17,6 +17,7 @@ pub struct Kind {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
     pub(super) blames: Blames,
+    pub(super) hint: &'static str,
 }
 
 /// Who else is to blame for a kind of cause.
@@ -33,6 +34,11 @@ impl Kind {
     /// As JSON and `kernspan.slow.cause` have it.
     pub fn name(self) -> &'static str {
         self.name
+    }
+
+    /// The usual cure, in one line.
+    pub fn hint(self) -> &'static str {
+        self.hint
     }
 }
 

@@ -2,6 +2,7 @@
 
 use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::request::Sizes;
+use kernspan_model::stall::Stall;
 use kernspan_model::{Text, TraceId};
 use rustc_hash::FxHashMap;
 
@@ -51,6 +52,13 @@ pub(super) struct Breakdown {
     pub launches_without_work: u64,
 }
 
+/// A stall, or a sampled stack, that tells of a part of the path.
+pub(super) struct Witness<'a> {
+    pub key: Key,
+    pub time: Interval,
+    pub stall: &'a Stall,
+}
+
 /// When the time was spent, and in which spans.
 #[derive(Default)]
 pub(super) struct Timeline<'a> {
@@ -59,6 +67,7 @@ pub(super) struct Timeline<'a> {
     /// The critical path from its end backwards, with an index into `spans` for each part.
     pub path: Vec<(Interval, Key, usize)>,
     pub blames: Vec<Blame>,
+    pub witnesses: Vec<Witness<'a>>,
     /// The part of the request that is to be explained, unless that is all of it.
     pub window: Option<Interval>,
 }
@@ -68,6 +77,20 @@ impl Timeline<'_> {
         self.window = Some(window);
         self.path.retain(|(time, ..)| overlap(*time, window) > 0);
         self.blames.retain(|blame| overlap(blame.time, window) > 0);
+        self.witnesses.retain(|witness| overlap(witness.time, window) > 0);
+    }
+
+    /// The stalls that tell of `finding`, the one with the most time first.
+    pub fn stalls_of(&self, finding: &Finding) -> Vec<&Stall> {
+        let mut times = FxHashMap::<*const Stall, (u64, u64, &Stall)>::default();
+        for Witness { key, time, stall } in &self.witnesses {
+            if time.0 < time.1 && finding.keys.contains(key) {
+                times.entry(*stall).or_insert((0, time.0, stall)).0 += time.1 - time.0;
+            }
+        }
+        let mut stalls = Vec::from_iter(times.into_values());
+        stalls.sort_by_key(|(ns, at, _)| (!ns, *at));
+        stalls.into_iter().map(|(.., stall)| stall).collect()
     }
 
     /// The step whose turn was the longest of those in `finding`, if that is about a member's steps.

@@ -1,5 +1,8 @@
 //! An explanation as data.
 
+use kernspan_model::Text;
+use kernspan_model::stall::Frame;
+
 use super::activity::Kind;
 
 /// Why a request, or a range of time, took longer than is typical.
@@ -50,10 +53,19 @@ pub struct Cause {
     pub evidence: String,
     /// The trace that is most to blame, if that is another.
     pub trace_id: Option<String>,
+    /// Where the thread was, or the holder of the GIL or of the event loop: a line for each frame.
+    pub(super) stack: Text,
     /// Whether that trace is a batch step of the request's, whose own explanation says more.
     pub(super) is_in_step: bool,
     /// When it took its time, from the request's start.
     pub times: Vec<(u64, u64)>,
+}
+
+impl Cause {
+    /// Its sampled stack, innermost first. Most causes have none.
+    pub fn stack(&self) -> impl Iterator<Item = Frame<'_>> {
+        self.stack.lines().map(Frame::parse)
+    }
 }
 
 /// A row of the waterfall.

@@ -26,6 +26,7 @@ mod question;
 mod range;
 mod requests;
 pub(crate) mod source;
+mod stack;
 mod text;
 mod tree;
 mod typical;

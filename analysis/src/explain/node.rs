@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use kernspan_model::batch::StandIn;
 use kernspan_model::intervals::Interval;
 use kernspan_model::keys::{self, BATCH_SCOPE, MEMBER_LINK, OTHER_WORK, is_phase};
+use kernspan_model::stall::Stall;
 use kernspan_model::{
     Attribute, CallKind, DeviceWork, Event, Folded, ProcessKey, Role, Span, SpanKey, Text, TraceId,
     Value, from_hex, hex,
@@ -36,6 +37,7 @@ pub(crate) enum Part {
     StandIn(Option<SpanKey>, Option<Box<StandIn>>),
     Call(CallKind, Option<u64>),
     Work(Work),
+    Stall(Box<Stall>),
     #[default]
     Unmarked,
 }
@@ -56,6 +58,7 @@ pub(crate) struct Notes {
     /// For a preemption: the trace that is to blame.
     pub culprit: Option<TraceId>,
     pub is_imported: bool,
+    pub is_async: bool,
     /// From [`OTHER_WORK`] events.
     pub others: Vec<Node>,
 }
@@ -120,6 +123,7 @@ impl Node {
             Role::Call(kind) => Part::Call(kind, span.count(keys::GPU_CORRELATION_ID)),
             Role::Work(work) => Part::Work(Work::of(process, span, &work)),
             Role::Unmarked => Part::Unmarked,
+            Role::Stall => Part::Stall(Box::new(Stall::read(span)?)),
             Role::Counter => return None,
         };
         Some(Self {
@@ -155,6 +159,15 @@ impl Node {
 
     pub fn work(&self) -> Option<&Work> {
         if let Part::Work(work) = &self.part { Some(work) } else { None }
+    }
+
+    pub fn stall(&self) -> Option<&Stall> {
+        if let Part::Stall(stall) = &self.part { Some(stall) } else { None }
+    }
+
+    /// Whether its parent may have waited for it on the host, and it is no stall.
+    pub fn is_on_host_path(&self) -> bool {
+        !matches!(self.part, Part::Work(_) | Part::Stall(_))
     }
 
     /// Its share in steps that count tokens.
@@ -211,6 +224,7 @@ impl Notes {
             members: members.map(|link| (link.context.trace, link.context.span)).collect(),
             culprit: culprit.map(|link| link.context.trace),
             is_imported: span.is_imported(),
+            is_async: span.attribute(keys::ASYNC).is_some(),
             is_kept: span.attribute(keys::KEPT).is_some(),
             cause: span.attribute(keys::SLOW_CAUSE).and_then(Value::as_text).cloned(),
             folded: Folded::read(span),

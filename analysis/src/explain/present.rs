@@ -1,6 +1,7 @@
 //! Turns findings into an [`Explanation`].
 
 use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::stall::StallKind;
 use kernspan_model::{hex, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,6 +12,7 @@ use super::evidence::{Reference, Site, differences};
 use super::explanation::{Cause, Explanation, Track};
 use super::node::{Node, Part};
 use super::source::Source;
+use super::stack::telling;
 use super::typical::Typical;
 use crate::baseline::{LEAST_EXTRA, SlowWait};
 use crate::text::{count, duration};
@@ -102,6 +104,17 @@ impl Subject<'_> {
             let other = self.source.process(*process).filter(|_| *process != self.root().process);
             evidence.extend(other.map(|it| format!(", in {}", it.title())));
         }
+        let stalls = self.timeline.stalls_of(finding);
+        let detail = stalls.iter().map(|it| &it.detail).find(|it| !it.is_empty());
+        evidence.extend(detail.map(|detail| format!("; {detail}")));
+        let stack = stalls.iter().map(|it| &it.stack).find(|it| !it.is_empty());
+        let is_anothers = stalls
+            .first()
+            .is_some_and(|it| matches!(it.kind, StallKind::Gil | StallKind::EventLoop));
+        let who = if is_anothers { "the holder was " } else { "" };
+        evidence.extend(stack.and_then(|it| telling(it)).map(|it| format!("; {who}in {it}")));
+        let holder = stalls.iter().find_map(|it| it.culprit).map(|it| it.trace);
+        evidence.extend(holder.map(|trace| format!("; it worked on trace {}", hex(trace))));
         let keys: FxHashSet<_> = finding.keys.iter().collect();
         let on_path = path.iter().filter(|(_, key, _)| keys.contains(key)).map(|it| it.0);
         let track = match finding.owner {
@@ -113,7 +126,8 @@ impl Subject<'_> {
             name,
             extra_ns: finding.extra as u64,
             evidence,
-            trace_id: step.or(culprit.map(|(blame, _)| blame.trace)).map(hex),
+            trace_id: step.or(culprit.map(|(blame, _)| blame.trace)).or(holder).map(hex),
+            stack: stack.cloned().unwrap_or_default(),
             is_in_step: step.is_some(),
             times: track.times,
         }
@@ -126,7 +140,10 @@ impl Subject<'_> {
         let is_generation = |node: &Node| node.field(keys::GEN_AI_OPERATION).is_some();
         let is_shown = |parent: usize| parent == 0 || is_generation(self.timeline.spans[parent].0);
         for (node, _) in spans().filter(|(_, parent)| is_shown(*parent)) {
-            if !matches!(node.part, Part::Call(..) | Part::Work(_)) && !is_generation(node) {
+            if node.is_on_host_path()
+                && !matches!(node.part, Part::Call(..))
+                && !is_generation(node)
+            {
                 by_name.entry(&node.name).or_default().push(node.time());
             }
         }

@@ -11,6 +11,7 @@ use crate::text::{count, cut, duration};
 
 /// So many causes have a row in the waterfall.
 const DRAWN_CAUSES: usize = 3;
+const SHOWN_FRAMES: usize = 12;
 const LABEL_WIDTH: usize = 26;
 const FIGURE_WIDTH: usize = 9;
 
@@ -91,6 +92,13 @@ impl Explanation {
             let mut text = String::new();
             inner.paragraph(&mut text, look, &cause.title());
             inner.paragraph(&mut text, plain.dimmed(), &cause.evidence);
+            if index == 0 && self.unusual {
+                inner.paragraph(&mut text, plain, &format!("Hint: {}", cause.kind.hint()));
+                for frame in cause.stack().take(SHOWN_FRAMES) {
+                    let frame = printable(&format!("  {frame}"));
+                    inner.line(&mut text, plain.dimmed(), &cut(&frame, inner.width));
+                }
+            }
             out.push_str(if index == 0 { "\n" } else { "" });
             for (number, line) in text.lines().enumerate() {
                 let lead = if number == 0 { figures.clone() } else { " ".repeat(figures.width()) };

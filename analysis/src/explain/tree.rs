@@ -60,7 +60,12 @@ impl<'a> Tree<'a> {
             }
             children.sort_by_key(|child| (!child.end, child.start, child.id));
             let is_in_step = matches!(items[phase].node.part, Part::StandIn(..));
-            let listeners = listeners(node, &children, |child| below.contains_key(&child.key()));
+            // A stall takes no place among them: it is laid over the path afterwards.
+            children.sort_by_key(|child| child.stall().is_some());
+            let has_children = |child: &Node| {
+                below.get(&child.key()).is_some_and(|all| all.iter().any(|it| it.stall().is_none()))
+            };
+            let listeners = listeners(node, &children, has_children);
             for (place, node) in children.into_iter().enumerate() {
                 let index = items.len();
                 let is_outermost = root.id == 0 && parent == 0 && node.is_marker();
@@ -68,7 +73,7 @@ impl<'a> Tree<'a> {
                     is_outermost || node.is_phase() || matches!(node.part, Part::StandIn(..));
                 let phase = if is_phase && !is_in_step { index } else { phase };
                 items.push(Item { node, parent, phase, children: Vec::new() });
-                let is_awaited = node.work().is_none() && place >= listeners;
+                let is_awaited = node.is_on_host_path() && place >= listeners;
                 items[parent].children.extend(is_awaited.then_some(index));
             }
             parent += 1;
@@ -145,7 +150,7 @@ fn listeners(parent: &Node, children: &[&Node], has_children: impl Fn(&Node) -> 
         let outlives = child.end > parent.end || child.notes().is_some_and(|it| it.is_imported);
         let is_inside = |it: &&&Node| it.start > child.start && it.end <= child.end;
         let ends_it = |it: &&Node| outlives || child.end - it.end <= child.duration() / 100;
-        let mut siblings = children[place + 1..].iter().filter(|it| it.work().is_none());
+        let mut siblings = children[place + 1..].iter().filter(|it| it.is_on_host_path());
         parent.id != 0
             && child.is_marker()
             && child.name != keys::QUEUE

@@ -81,7 +81,7 @@ impl Profiler {
                 Role::Call(kind) => self.add_call(span, kind, process.number),
                 Role::Work(work) => self.add_work(span, &work, &process),
                 Role::Unmarked => self.tree.add_marker(span, tree::NO_ROW, 0, &mut []),
-                Role::Counter => continue,
+                Role::Counter | Role::Stall => continue,
             }
             self.first_start = self.first_start.min(span.start);
             self.last_end = self.last_end.max(span.end);

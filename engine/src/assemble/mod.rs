@@ -244,6 +244,7 @@ impl Assembler {
                         ),
                     }
                 }
+                Record::Runtime(_) => {}
                 Record::Gap | Record::Resume => {
                     thread.before_change(ns);
                     thread.in_gap = record == Record::Gap;

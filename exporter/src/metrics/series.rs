@@ -123,7 +123,7 @@ impl Table {
             match Role::of(span) {
                 Role::Work(work) => self.add_work(service, span, &work),
                 Role::Marker if span.scope != keys::BATCH_SCOPE => self.add_marker(service, span),
-                Role::Marker | Role::Call(_) | Role::Unmarked | Role::Counter => {}
+                _ => {}
             }
         }
     }

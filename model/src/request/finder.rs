@@ -96,7 +96,8 @@ impl RequestFinder {
     #[inline]
     pub fn add(&mut self, process: u32, span: &Span, found: impl FnMut(Request)) {
         self.weight += 1;
-        if let Some(kind) = SpanKind::of(span).filter(|kind| *kind != SpanKind::Call) {
+        let is_needless = |kind: &SpanKind| matches!(kind, SpanKind::Call | SpanKind::Stall);
+        if let Some(kind) = SpanKind::of(span).filter(|kind| !is_needless(kind)) {
             self.record(process, span, kind);
         }
         if self.weight >= GENERATION {

@@ -4,6 +4,7 @@ use crate::amendment::Amendment;
 use crate::record::{
     CUT, EXPLICIT, Head, Keyed, KeyedFlags, RECORD_BYTES, UNTIED, Words, tag, value_type,
 };
+use crate::runtime::{Note, Topic};
 use crate::{DeviceCall, DeviceWork, Field, MAX_TEXT, Name, SpanContext, Value};
 
 /// Records that no probe would have written.
@@ -90,6 +91,8 @@ pub enum Record<'a> {
     Thread(Name<'a>),
     /// Contexts with this [`state_id`](SpanContext::state_id) have this `tracestate`.
     State(u32, &'a [u8]),
+    /// The language's runtime tells of an event.
+    Runtime(Note<'a>),
     /// The thread's markers are missing from here on.
     Gap,
     /// They are complete again.
@@ -175,6 +178,12 @@ impl<'a> Records<'a> {
             tag::SAMPLE => Record::Sample(self.name(head.a)?, self.name(head.b)?),
             tag::THREAD => Record::Thread(self.name(head.b)?),
             tag::STATE => Record::State(ticks as u32, self.name(0)?.text),
+            tag::RUNTIME => {
+                let [topic, number] = self.raw()?;
+                let topic = *Topic::ALL.get(topic as usize).ok_or(Malformed)?;
+                let (reason, detail) = (self.name(head.b)?, self.name(head.a)?);
+                Record::Runtime(Note { topic, number, reason, detail })
+            }
             tag::GAP => Record::Gap,
             tag::RESUME => Record::Resume,
             tag::WORK => {

@@ -169,6 +169,11 @@ pub fn sample(domain: Name<'_>, name: Name<'_>, value: Value<'_>) {
     with_writer(|writer| writer.sample(domain, name, &field));
 }
 
+/// Records an event of the language's runtime.
+pub fn runtime_note(note: &crate::runtime::Note<'_>) {
+    with_writer(|writer| writer.runtime_note(note));
+}
+
 /// Names the calling thread, also for later sessions.
 pub fn name_thread(name: &[u8]) {
     let name = Name::shared(name).id;

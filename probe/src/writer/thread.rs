@@ -11,6 +11,7 @@ use super::stream::{CONTEXT_RECORDS, Group, field_records, name_records};
 use super::{Annotation, Kind, Marker, Nested, Selector, Token};
 use crate::amendment::Amendment;
 use crate::record::{CUT, EXPLICIT, Head, Keyed, KeyedFlags, UNTIED, Words, tag};
+use crate::runtime::Note;
 use crate::segment::{CHUNK_RECORDS, Priority};
 use crate::table::Binding;
 use crate::thread_state::stack::{Frame, Identity, Origin, Stack};
@@ -510,6 +511,16 @@ impl ThreadWriter {
             group.name(&domain);
             group.name(&name);
             group.fields(std::slice::from_ref(value));
+        });
+    }
+
+    pub fn runtime_note(&mut self, Note { topic, number, reason, detail }: &Note<'_>) {
+        let now = self.stream.now();
+        self.write_detail(2 + name_records(reason) + name_records(detail), |group| {
+            group.raw([Head::pack(tag::RUNTIME, 0, detail.id, reason.id), now]);
+            group.raw([*topic as u64, *number]);
+            group.name(reason);
+            group.name(detail);
         });
     }
 

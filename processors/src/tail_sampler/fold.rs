@@ -138,7 +138,7 @@ impl TailSampler {
     /// Exports the outline of what open requests hold so far, before the decision on them. Only sums
     /// stay, for parents that are yet to come.
     pub(super) fn fold_early(&mut self, open: &mut PendingTrace, release: Release<'_>) {
-        let is_elsewhere = open.has_only_stand_ins();
+        let is_elsewhere = open.has_only_added();
         open.rest.is_partly_folded = true;
         let Remainder { sums, parents } = self.fold(&open.take(|| true), None, false, release);
         open.rest.needed.extend(parents.into_iter().filter(|_| !is_elsewhere));

@@ -37,7 +37,7 @@ const LINGER: Duration = Duration::from_millis(200);
 const DEVICE_LINGER: Duration = Duration::from_millis(1500);
 /// A request that stays open for longer has its detail so far folded.
 const MAX_AGE: Duration = Duration::from_secs(300);
-/// After this, stand-ins with no request around them are taken to belong to another engine's.
+/// After this, stand-ins and stalls with no request around them are taken to belong to another engine's.
 const STAND_IN_PATIENCE: Duration = Duration::from_secs(15);
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
@@ -104,7 +104,7 @@ impl TailSampler {
             SpanKind::Work => self.explainer.see_work(resource, span),
             SpanKind::StandIn => self.steps.expect(&packed, &span.name),
             _ if packed.is_root => self.explainer.see_root(span),
-            SpanKind::Phase | SpanKind::Marker | SpanKind::Call | SpanKind::Folded => {}
+            _ => {}
         }
         if self.current.as_ref().is_none_or(|(current, _)| *current != trace) {
             self.put_back_current();
@@ -247,7 +247,7 @@ impl TailSampler {
 
     fn tidy(&mut self, now: Instant, unfinished: Option<&Unfinished<'_>>, release: Release<'_>) {
         let is_abandoned = |open: &PendingTrace| {
-            now - open.last_used >= STAND_IN_PATIENCE && open.has_only_stand_ins()
+            now - open.last_used >= STAND_IN_PATIENCE && open.has_only_added()
         };
         let is_old = |open: &PendingTrace| now - open.since >= MAX_AGE;
         self.fold_early_where(|open| is_old(open) || is_abandoned(open), unfinished, release);

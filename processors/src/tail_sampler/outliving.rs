@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use kernspan_model::tree::{nearest, parents};
-use kernspan_model::{PackedSpan, Release, SpanKind};
+use kernspan_model::{PackedSpan, Release};
 use rustc_hash::FxHashSet;
 
 use super::pending::{PendingRequest, PendingTrace};
@@ -73,7 +73,7 @@ impl TailSampler {
             open.rest.spans.iter().zip(&tops).map(|(it, top)| (it, &open.rest.spans[*top]))
         {
             let follows = |whole: &Decided| {
-                span.kind == SpanKind::StandIn
+                span.kind.is_added()
                     || Arc::ptr_eq(&open.rest.resources[span.resource as usize], &whole.resource)
             };
             is_late.push(if top.is_root || is_open(top.parent) {

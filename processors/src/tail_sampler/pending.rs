@@ -86,9 +86,8 @@ impl PendingTrace {
         tops.map(|(_, top)| top.id)
     }
 
-    pub fn has_only_stand_ins(&self) -> bool {
-        !self.rest.spans.is_empty()
-            && self.rest.spans.iter().all(|span| span.kind == SpanKind::StandIn)
+    pub fn has_only_added(&self) -> bool {
+        !self.rest.spans.is_empty() && self.rest.spans.iter().all(|span| span.kind.is_added())
     }
 
     pub fn has_only_sums(&self) -> bool {
@@ -119,7 +118,7 @@ impl PendingTrace {
         } else if self.roots > 0 {
             let adopts = |root: &PackedSpan, orphan: &PackedSpan| {
                 !orphan.is_root
-                    && orphan.resource == root.resource
+                    && (orphan.resource == root.resource || orphan.kind == SpanKind::Stall)
                     && !unfinished.is_some_and(|it| it.has_span(orphan.parent))
             };
             let requests = self.rest.split_off(&request_roots(&self.rest.spans, is_due, adopts));

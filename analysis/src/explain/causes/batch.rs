@@ -6,9 +6,18 @@ use super::unaccounted::{UNACCOUNTED, UNKNOWN};
 use crate::explain::activity::{Activity, Blames, Difference, Entry, Finding, Kind, against};
 use crate::text::count;
 
-const BATCH_MATE: Kind =
-    Kind { name: "batch_mate", title: "Held up by a batch mate", blames: Blames::Request };
-const PREEMPTED: Kind = Kind { name: "preempted", title: "Preempted", blames: Blames::Request };
+const BATCH_MATE: Kind = Kind {
+    name: "batch_mate",
+    title: "Held up by a batch mate",
+    blames: Blames::Request,
+    hint: "Prefill in smaller chunks (vLLM: --max-num-batched-tokens), or serve long prompts apart.",
+};
+const PREEMPTED: Kind = Kind {
+    name: "preempted",
+    title: "Preempted",
+    blames: Blames::Request,
+    hint: "Give the KV cache more memory, or run fewer requests at once (vLLM: --max-num-seqs).",
+};
 
 pub(crate) const OTHERS_PREFILLS: &str = "prefills";
 const FULL_CACHE: &str = "the KV cache was full";

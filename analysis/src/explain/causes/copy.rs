@@ -4,7 +4,12 @@ use super::queue;
 use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure, against};
 use crate::text::bytes;
 
-pub(crate) const COPIES: Kind = Kind { name: "copy", title: "Copies", blames: Blames::Nobody };
+pub(crate) const COPIES: Kind = Kind {
+    name: "copy",
+    title: "Copies",
+    blames: Blames::Nobody,
+    hint: "Keep data on the device, or copy it from pinned memory on a stream of its own.",
+};
 
 /// A copy or a fill, and the call that launched it, which may block for as long.
 pub(in crate::explain) static COPY: Activity = Activity {

@@ -4,7 +4,12 @@ use super::kernel::MORE_KERNELS;
 use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure};
 use crate::explain::node::Part;
 
-pub(crate) const HOST: Kind = Kind { name: "host", title: "Host work", blames: Blames::Nobody };
+pub(crate) const HOST: Kind = Kind {
+    name: "host",
+    title: "Host work",
+    blames: Blames::Nobody,
+    hint: "See what the code did for this request that it does not do for others.",
+};
 
 /// A marker's own time. That of a root between its markers, or of a folded marker, is unknown.
 pub(in crate::explain) static MARKER: Activity = Activity {

@@ -6,10 +6,18 @@ use crate::explain::activity::{
 };
 use crate::text::{count, duration};
 
-pub(crate) const LONGER: Kind =
-    Kind { name: "kernel", title: "Kernel ran longer", blames: Blames::Nobody };
-pub(crate) const MORE_KERNELS: Kind =
-    Kind { name: "more_kernels", title: "More kernels", blames: Blames::Nobody };
+pub(crate) const LONGER: Kind = Kind {
+    name: "kernel",
+    title: "Kernel ran longer",
+    blames: Blames::Nobody,
+    hint: "Compare its input's shape with the usual one, and check the device's clocks.",
+};
+pub(crate) const MORE_KERNELS: Kind = Kind {
+    name: "more_kernels",
+    title: "More kernels",
+    blames: Blames::Nobody,
+    hint: "Look for more iterations, a retry, or a fall back from a captured graph.",
+};
 
 pub(in crate::explain) static KERNEL: Activity = Activity {
     recognise: |it| it.node.work().map(|_| it.node.name.clone()),

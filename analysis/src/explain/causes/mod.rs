@@ -5,6 +5,7 @@ pub(super) mod copy;
 pub(super) mod host;
 pub(super) mod kernel;
 pub(super) mod queue;
+pub(super) mod stall;
 pub(super) mod sync;
 pub(super) mod unaccounted;
 
@@ -12,6 +13,13 @@ use super::activity::{Activity, Key, Place};
 
 /// A span is the first of these that recognises it.
 pub(super) static ACTIVITIES: &[&Activity] = &[
+    &stall::GC,
+    &stall::COMPILE,
+    &stall::EVENT_LOOP,
+    &stall::GIL,
+    &stall::CPU_WAIT,
+    &stall::PAGE_FAULTS,
+    &stall::BLOCKED,
     &copy::COPY,
     &kernel::KERNEL,
     &host::LAUNCH,

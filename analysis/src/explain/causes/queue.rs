@@ -4,9 +4,17 @@ use kernspan_model::{Text, keys};
 
 use crate::explain::activity::{Activity, Blames, Difference, Finding, Key, Kind, Measure};
 
-pub(crate) const WAITING: Kind =
-    Kind { name: "queue", title: "Waiting", blames: Blames::DeviceWork };
-const OTHER_WORK: Kind = Kind { title: "Behind other device work", ..WAITING };
+pub(crate) const WAITING: Kind = Kind {
+    name: "queue",
+    title: "Waiting",
+    blames: Blames::DeviceWork,
+    hint: "Admit less at once, or add capacity.",
+};
+const OTHER_WORK: Kind = Kind {
+    title: "Behind other device work",
+    hint: "Move that work to another device, or give requests a stream of higher priority.",
+    ..WAITING
+};
 
 pub(crate) const UNKNOWN_WORK: &str = "unknown work";
 pub(crate) const BETWEEN_STEPS: &str = "between steps";

@@ -4,7 +4,12 @@ use crate::explain::activity::{
     Activity, Blames, Difference, Entry, Finding, Kind, Measure, against, times,
 };
 
-const SYNC: Kind = Kind { name: "sync", title: "Synchronisation", blames: Blames::Nobody };
+const SYNC: Kind = Kind {
+    name: "sync",
+    title: "Synchronisation",
+    blames: Blames::Nobody,
+    hint: "Read results back once, at the end: .item(), .cpu() and printing a tensor each wait.",
+};
 
 /// A call that waits or polls, for as long as none of the request's work is running.
 pub(in crate::explain) static WAIT: Activity = Activity {

@@ -4,8 +4,12 @@ use super::kernel::MORE_KERNELS;
 use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure};
 use crate::explain::node::Part;
 
-pub(crate) const UNACCOUNTED: Kind =
-    Kind { name: "unaccounted", title: "Not accounted for", blames: Blames::Nobody };
+pub(crate) const UNACCOUNTED: Kind = Kind {
+    name: "unaccounted",
+    title: "Not accounted for",
+    blames: Blames::Nobody,
+    hint: "Put a marker around the code that runs then.",
+};
 
 pub(crate) const START_LATENCY: &str = "start latency";
 /// The name of what is left over when all causes have their shares.

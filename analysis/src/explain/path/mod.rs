@@ -4,12 +4,14 @@
 //! before that, until it meets some that had none before it. There it returns to the launch.
 
 mod operations;
+mod stalls;
 mod waits;
 mod walk;
 
 use kernspan_model::intervals::Interval;
 use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
+use stalls::Stalls;
 use walk::{Launched, Walk};
 
 use super::activity::Place;
@@ -46,6 +48,7 @@ pub(super) fn follow<'a>(
     let spans = tree.0.iter().map(|item| (item.node, item.parent)).collect();
     let mut walk = Walk {
         tree: &tree,
+        stalls: Stalls::of(&tree),
         keys: tree.0.iter().enumerate().map(key).collect(),
         launched,
         operations,

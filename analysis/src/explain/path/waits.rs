@@ -33,8 +33,8 @@ impl Walk<'_, '_> {
         };
         self.cross_mates(time.0, item);
         if key.is(&QUEUE) {
-            let time = self.spend(time.0, item, key.clone());
-            let pieces = self.others.during(Lane::Everywhere, time);
+            let pieces = self.others.during(Lane::Everywhere, (time.0, self.cursor));
+            self.spend_on_host(time.0, item, &key);
             return pieces.into_iter().for_each(|piece| self.blame(key.clone(), piece));
         }
         let awaited = self.awaited(stretch, &key);
@@ -42,10 +42,10 @@ impl Walk<'_, '_> {
             self.cross_end_of_wait(item, &key, awaited);
         }
         if let Some(last) = awaited {
-            self.spend(self.operations[last].end, item, key.clone());
+            self.spend_on_host(self.operations[last].end, item, &key);
             self.cross_device(last);
         }
-        self.spend(time.0, item, key);
+        self.spend_on_host(time.0, item, &key);
     }
 
     /// Gives the end of a step to the request's batch mates, as far as they are to blame.

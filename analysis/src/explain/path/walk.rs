@@ -5,6 +5,7 @@ use kernspan_model::{CallKind, Folded, Text};
 use rustc_hash::FxHashMap;
 
 use super::operations::Operation;
+use super::stalls::Stalls;
 use crate::explain::activity::{Blame, Entry, Key};
 use crate::explain::breakdown::{Breakdown, Timeline};
 use crate::explain::causes::batch::PREEMPTION;
@@ -20,6 +21,7 @@ pub(super) struct Walk<'a, 'b> {
     /// By their ends.
     pub operations: Vec<Operation<'a>>,
     pub launched: Launched<'a>,
+    pub stalls: Stalls,
     pub has_waits: bool,
     pub others: Others<'b>,
     pub owners: &'b Owners,
@@ -44,7 +46,7 @@ impl Walk<'_, '_> {
         self.tree.0[self.tree.0[item].phase].node.name.clone()
     }
 
-    fn entry(&mut self, item: usize, key: Key) -> &mut Entry {
+    pub fn entry(&mut self, item: usize, key: Key) -> &mut Entry {
         let phase = self.phase(item);
         self.breakdown.entries.entry((phase, key)).or_default()
     }
@@ -103,6 +105,8 @@ impl Walk<'_, '_> {
             }
             Part::Call(CallKind::Wait, _) if !key.is(&COPY) => entry.total = 0.0,
             Part::Call(..) if self.is_counted_on_path(index) => entry = Entry::default(),
+            // It counts for as long as it is on the path.
+            Part::Stall(_) => return,
             Part::Call(..) | Part::Marker(None) | Part::Unmarked => {}
         }
         self.entry(index, key).add(&entry, 1.0);
@@ -121,11 +125,16 @@ impl Walk<'_, '_> {
         node.is_wait() || node.work().is_none() && self.keys[item].is(&COPY)
     }
 
+    /// Whether [`count`](Self::count) has given `key` all the item's own time.
+    pub fn is_counted_whole(&self, item: usize, key: &Key) -> bool {
+        *key == self.keys[item] && !self.is_counted_on_path(item)
+    }
+
     /// Gives the time from `start` to the cursor to `key`, and returns what that was.
     pub fn spend(&mut self, start: u64, item: usize, key: Key) -> Interval {
         let time = (start.clamp(self.tree.0[0].node.start, self.cursor), self.cursor);
         if time.0 < time.1 {
-            let is_counted = key == self.keys[item] && !self.is_counted_on_path(item);
+            let is_counted = self.is_counted_whole(item, &key);
             let entry = self.entry(item, key.clone());
             entry.on_path += (time.1 - time.0) as f64;
             entry.total += if is_counted { 0.0 } else { (time.1 - time.0) as f64 };
