@@ -1,0 +1,14 @@
+//! What a traced thread was doing while it stalled, seen from outside that thread.
+//!
+//! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
+
+#![cfg(target_os = "linux")]
+
+pub mod perf;
+pub mod python;
+mod stack;
+mod switches;
+
+pub use python::Interpreter;
+pub use stack::{Capture, Frame, StackReader, Symbolizer};
+pub use switches::{State, Switch, Switches};
