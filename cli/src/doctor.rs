@@ -32,6 +32,7 @@ impl Doctor {
     pub fn execute(self) -> Result<u8, Failure> {
         let endpoint = endpoint(&Settings { endpoint: self.endpoint, ..Settings::default() });
         show("clock", "slow", clock());
+        show("stalls", "missing", kernspan_host::check());
         let mut is_well = show("ITT", "failed", itt());
         kernspan_device::checks()
             .for_each(|(subject, check)| _ = show(subject, "missing", check()));

@@ -19,6 +19,7 @@ use crate::shutdown::{GRACE, Job, Shutdown};
 use crate::sink_set::SinkSet;
 use crate::summary::Summary;
 use crate::timeline::Timeline;
+use crate::watcher::Watcher;
 
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an engine that has failed waits for what its sinks have queued.
@@ -35,6 +36,8 @@ pub struct Options {
     pub resource: Vec<(String, String)>,
     /// Whether it records nothing until `kernspan ctl` says so.
     pub is_paused: bool,
+    /// Whether it records stalls of the host.
+    pub records_stalls: bool,
 }
 
 /// A running engine.
@@ -47,7 +50,8 @@ pub struct Engine {
 impl Engine {
     /// Starts listening.
     pub fn start(destinations: Vec<Destination>, options: Options) -> io::Result<Self> {
-        let Options { tail_sampler, profile_clients, resource, is_paused } = options;
+        let Options { tail_sampler, profile_clients, resource, is_paused, records_stalls } =
+            options;
         let listener = Listener::bind()?;
         let worker = Worker {
             control: ControlServer::new(listener.address(), is_paused, profile_clients),
@@ -58,6 +62,7 @@ impl Engine {
             processes: Vec::new(),
             departed: Counts::default(),
             run: Run::default(),
+            watcher: Watcher::new(records_stalls),
             last_loss_report: None,
             has_warned_of_jump: false,
         };
@@ -121,8 +126,8 @@ fn unread(mut counts: Counts, processes: usize) -> Counts {
 struct Processes<'a>(&'a [Process], &'a SinkSet);
 
 impl Traced for Processes<'_> {
-    fn has_devices(&self) -> bool {
-        self.0.iter().any(Process::has_devices)
+    fn has_late_spans(&self) -> bool {
+        self.0.iter().any(Process::has_late_spans)
     }
 
     fn open_spans(&self, visit: &mut dyn FnMut(&SpanContext)) {
@@ -141,6 +146,7 @@ struct Worker {
     /// The counts of processes that are gone.
     departed: Counts,
     run: Run,
+    watcher: Watcher,
     /// When losses were last reported, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
     has_warned_of_jump: bool,
@@ -181,6 +187,11 @@ impl Worker {
             self.pass();
         }
         self.calibrate();
+        self.watcher.collect(&mut self.processes);
+        for process in self.processes.iter_mut().filter(|_| self.watcher.is_on) {
+            process.drain(monotonic_ns(), &mut self.run, &self.timeline, &self.sinks);
+        }
+        self.watcher.order(&mut self.processes, true);
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
@@ -206,7 +217,12 @@ impl Worker {
                     self.control.attach(reader.control());
                     // A second segment from one process means that it has called `exec`.
                     self.processes.iter_mut().for_each(|known| known.retire_if_pid(reader.pid()));
-                    let process = Process::new(reader, &self.resource, &mut self.processes);
+                    let process = Process::new(
+                        reader,
+                        &self.resource,
+                        &mut self.processes,
+                        self.watcher.is_on,
+                    );
                     self.processes.push(process);
                 }
                 Err(error) => {
@@ -225,6 +241,7 @@ impl Worker {
         self.processes.iter_mut().for_each(Process::note_flush_request);
         let began_ns = monotonic_ns();
         self.calibrate();
+        self.watcher.collect(&mut self.processes);
         for gone in self.processes.extract_if(.., |process| process.is_gone()) {
             self.departed += gone.finish(&mut self.run, &self.timeline, &self.sinks);
         }
@@ -232,9 +249,13 @@ impl Worker {
         for process in &mut self.processes {
             runs += process.drain(began_ns, &mut self.run, &self.timeline, &self.sinks);
         }
-        let traced = Processes(&self.processes, &self.sinks);
         let flush = self.processes.iter().any(Process::needs_flush);
-        self.sinks.release_generations(traced.has_devices(), flush);
+        self.watcher.order(&mut self.processes, flush);
+        for process in self.processes.iter_mut().filter(|it| it.needs_flush()) {
+            process.flush_stalls(&self.timeline, &self.sinks);
+        }
+        let traced = Processes(&self.processes, &self.sinks);
+        self.sinks.release_generations(self.processes.iter().any(Process::has_devices), flush);
         self.sinks.advance_sampler(&traced, Urgency::Routine);
         if flush {
             self.sinks.advance_sampler(&traced, Urgency::Flush);

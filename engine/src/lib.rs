@@ -18,10 +18,12 @@ mod process;
 mod resource;
 mod shutdown;
 mod sink_set;
+mod step_stalls;
 #[cfg(feature = "fuzzing")]
 mod stepping;
 mod summary;
 mod timeline;
+mod watcher;
 
 pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST};
 pub use engine::{Engine, Options};

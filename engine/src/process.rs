@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use kernspan_host::{Observation, Order};
 use kernspan_model::{Anomaly, Cause, Counts, Resource, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run};
-use kernspan_probe::{Loss, SpanContext};
+use kernspan_probe::{Loss, SpanContext, os};
 
 use crate::assemble::{Assembler, Output};
 use crate::resource::{Defaults, Sources, ancestors};
@@ -21,6 +22,7 @@ enum Flush {
 
 pub(crate) struct Process {
     reader: Reader,
+    key: u64,
     assembler: Assembler,
     defaults: Defaults,
     /// The resource, and the ids of the process's own attributes that went into it.
@@ -31,14 +33,27 @@ pub(crate) struct Process {
 
 impl Process {
     /// A worker belongs to the service of the nearest of its ancestors among `others`.
-    pub fn new(reader: Reader, defaults: &Defaults, others: &mut [Self]) -> Self {
+    pub fn new(
+        reader: Reader,
+        defaults: &Defaults,
+        others: &mut [Self],
+        records_stalls: bool,
+    ) -> Self {
         let index_of = |pid| others.iter().rposition(|other| other.reader.pid() == pid);
         let defaults = match ancestors(&reader).find_map(index_of) {
             Some(index) => others[index].defaults_for_descendants(),
             None => defaults.clone(),
         };
-        let assembler = Assembler::new(&reader);
-        Self { reader, assembler, defaults, resource: None, flush: None, replaced: false }
+        let assembler = Assembler::new(&reader, records_stalls);
+        Self {
+            reader,
+            key: os::random_u64(),
+            assembler,
+            defaults,
+            resource: None,
+            flush: None,
+            replaced: false,
+        }
     }
 
     fn defaults_for_descendants(&mut self) -> Defaults {
@@ -114,8 +129,36 @@ impl Process {
     /// Advances the watermark: all records from before `watermark_ns` have arrived.
     fn settle(&mut self, watermark_ns: u64, timeline: &Timeline, sinks: &SinkSet) {
         let resource = self.resource();
+        self.assembler.find_stalls((watermark_ns, false), timeline, self.reader.control());
         self.assembler
             .advance_watermark(watermark_ns, timeline, |output| output.export(&resource, sinks));
+        self.export(sinks);
+    }
+
+    /// Tells it from all other processes, also from one with the same id.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// What the monitor is to sample now.
+    pub fn order(&mut self, now_ns: u64) -> Order {
+        let (threads, interpreter) =
+            (self.assembler.watches(now_ns), self.assembler.stalls.interpreter);
+        Order { key: self.key, pid: self.reader.pid(), interpreter, threads }
+    }
+
+    pub fn observe(&mut self, observation: Observation) {
+        self.assembler.observe(observation);
+    }
+
+    /// Whether some of its spans come much later than their parents.
+    pub fn has_late_spans(&self) -> bool {
+        self.has_devices() || self.assembler.stalls.is_late(monotonic_ns())
+    }
+
+    /// Exports the stalls that have ended, with what is known of them by now.
+    pub fn flush_stalls(&mut self, timeline: &Timeline, sinks: &SinkSet) {
+        self.assembler.find_stalls((monotonic_ns(), true), timeline, self.reader.control());
         self.export(sinks);
     }
 
@@ -123,6 +166,7 @@ impl Process {
     pub fn finish(mut self, run: &mut Run, timeline: &Timeline, sinks: &SinkSet) -> Counts {
         let alive_at = (!self.is_gone()).then(monotonic_ns);
         self.drain(monotonic_ns(), run, timeline, sinks);
+        self.flush_stalls(timeline, sinks);
         self.assembler.finish(alive_at, timeline);
         self.export(sinks);
         let resource = self.resource();

@@ -20,6 +20,7 @@ use kernspan_probe::{clock, warn};
 use crate::generations::Generations;
 use crate::guarded_sink::GuardedSink;
 use crate::shutdown::{GRACE, Job, Shutdown};
+use crate::step_stalls::StepStalls;
 use crate::summary::Summary;
 
 /// Few enough spans that a sink with no backpressure has room for them.
@@ -52,6 +53,7 @@ pub(crate) struct SinkSet {
     pub shutdown: OnceLock<Shutdown>,
     flow: Mutex<Flow>,
     generations: Mutex<Generations>,
+    step_stalls: Mutex<StepStalls>,
 }
 
 impl SinkSet {
@@ -59,13 +61,18 @@ impl SinkSet {
         let all = Vec::from_iter(destinations.into_iter().map(GuardedSink::new).map(Arc::new));
         let sampler = sampler.filter(|_| all.iter().any(|sink| sink.input == SinkInput::Sampled));
         let (has_sampler, sampler) = (sampler.is_some(), Mutex::new(sampler));
-        let (shutdown, flow, generations) = Default::default();
-        Self { all, has_sampler, sampler, shutdown, flow, generations }
+        let (shutdown, flow, generations, step_stalls) = Default::default();
+        Self { all, has_sampler, sampler, shutdown, flow, generations, step_stalls }
     }
 
     /// The stage before all sinks. Only the engine's thread locks it.
     pub fn generations(&self) -> MutexGuard<'_, Generations> {
         self.generations.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The same.
+    pub fn step_stalls(&self) -> MutexGuard<'_, StepStalls> {
+        self.step_stalls.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Exports the generations that have waited long enough, or with `flush` all of them.

@@ -16,7 +16,7 @@ pub fn step_through(
     mut write: impl FnMut() -> Option<u64>,
 ) -> Counts {
     let (timeline, mut run) = (Timeline::start(), Run::default());
-    let mut process = Process::new(reader, &Defaults::default(), &mut []);
+    let mut process = Process::new(reader, &Defaults::default(), &mut [], true);
     let sinks =
         SinkSet::new(vec![Destination { name: None, input: SinkInput::Sampled, sink }], None);
     while let Some(began_ns) = write() {

@@ -4,11 +4,17 @@
 
 #![cfg(target_os = "linux")]
 
+mod monitor;
 pub mod perf;
 pub mod python;
+mod sample;
+mod schedule;
 mod stack;
 mod switches;
 
+pub use monitor::{Monitor, Observation, Order, Subject, Watch, check};
 pub use python::Interpreter;
+pub use sample::{Sample, Sleep};
+pub use schedule::{Schedule, Window};
 pub use stack::{Capture, Frame, StackReader, Symbolizer};
 pub use switches::{State, Switch, Switches};

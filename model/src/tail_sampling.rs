@@ -35,8 +35,8 @@ pub struct Departures {
 
 /// What the engine knows of the traced processes at the end of a pass.
 pub trait Traced {
-    /// Whether any has device records, which come late.
-    fn has_devices(&self) -> bool {
+    /// Whether any has spans that come much later than their parents, as device work does.
+    fn has_late_spans(&self) -> bool {
         false
     }
 

@@ -11,6 +11,8 @@ use kernspan_exporter::{Adapter, Endpoint, Metrics, Protocol, Schedule, Settings
 use kernspan_formats::otlp::receiver_sink;
 use kernspan_formats::{FileFormat, FileOptions};
 use kernspan_model::{Destination, Sink, SinkInput};
+use kernspan_probe::runtime::STALLS_VARIABLE;
+use kernspan_probe::setting;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
 use crate::profile::ProfileSink;
@@ -33,6 +35,7 @@ pub struct Plan {
     resource: Vec<(String, String)>,
     tuning: Tuning,
     announces: bool,
+    records_stalls: bool,
 }
 
 impl Settings {
@@ -49,6 +52,7 @@ impl Settings {
             traces: self.traces_endpoint()?,
             metrics: self.metrics_endpoint()?.map(|to| (to, tuning::metrics_schedule(variables))),
             announces: self.announces()?,
+            records_stalls: variables.tuning(STALLS_VARIABLE, setting::flag).unwrap_or(true),
             adapters: self.adapters,
             resource,
             tuning,
@@ -135,10 +139,13 @@ impl Plan {
     /// Opens the destinations, and starts an engine that feeds them and `extra`.
     pub fn start(mut self, extra: Option<Destination>, is_paused: bool) -> Result<Engine, String> {
         let tail_sampler = self.keep.take().map(|keep| Box::new(TailSampler::new(keep)) as _);
-        let resource = std::mem::take(&mut self.resource);
+        let (resource, records_stalls) = (std::mem::take(&mut self.resource), self.records_stalls);
         let mut destinations = self.open().map_err(|error| error.to_string())?;
         destinations.extend(extra);
-        start(destinations, Options { tail_sampler, resource, is_paused, profile_clients: None })
+        start(
+            destinations,
+            Options { tail_sampler, resource, is_paused, records_stalls, profile_clients: None },
+        )
     }
 
     /// Starts an engine with no destinations, which only serves profiles.

@@ -43,7 +43,7 @@ struct Parents {
 }
 
 impl Traced for Parents {
-    fn has_devices(&self) -> bool {
+    fn has_late_spans(&self) -> bool {
         true
     }
 

@@ -174,7 +174,8 @@ fn follow_thread<'a>(
 ) -> (Breakdown, Timeline<'a>) {
     let within = || nodes.iter().filter(|node| overlap(node.reach(), root.time()) > 0);
     let of_process = || within().filter(|node| node.process == root.process);
-    let is_on_host = |node: &Node| matches!(node.part, Part::Marker(_) | Part::Call(..));
+    let is_on_host =
+        |node: &Node| matches!(node.part, Part::Marker(_) | Part::Call(..) | Part::Stall(_));
     let mut own: Vec<_> =
         of_process().filter(|it| is_on_host(it) && it.thread == root.thread).collect();
     let markers: FxHashSet<_> = own.iter().map(|node| node.key()).collect();

@@ -9,20 +9,26 @@ mod device;
 mod history;
 mod opened;
 mod partial;
+mod silence;
+mod stalls;
 mod stand_ins;
 mod thread;
 mod trace_states;
+mod usual;
 
 use counters::Counters;
 use device::{DeviceJoin, View};
+use kernspan_host::{Observation, Watch};
 use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
+use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
 use kernspan_probe::writer::{Amendment, Keyed};
 use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
 use opened::{Action, OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
-use partial::{Change, Partial};
+use partial::{Change, Partial, parentage};
+use stalls::Stalls;
 use thread::{Frame, Thread, Threads};
 
 use crate::names::Names;
@@ -44,16 +50,18 @@ pub(crate) struct Assembler {
     opened: OpenedSpans,
     counters: Counters,
     devices: DeviceJoin,
+    pub stalls: Stalls,
     /// The latest time at which the process is known to have run.
     last_ns: u64,
 }
 
 impl Assembler {
-    pub fn new(reader: &Reader) -> Self {
-        let seed = reader.seed();
+    pub fn new(reader: &Reader, records_stalls: bool) -> Self {
+        let (seed, mut output) = (reader.seed(), Output::default());
+        output.usual = records_stalls.then(Default::default);
         Self {
             names: Names::default(),
-            output: Output::default(),
+            output,
             seed,
             serial: 0,
             inherited: reader.inherited(),
@@ -62,6 +70,7 @@ impl Assembler {
             opened: OpenedSpans::default(),
             counters: Counters::new(seed),
             devices: DeviceJoin::new(seed),
+            stalls: Stalls::default(),
             last_ns: 0,
         }
     }
@@ -87,7 +96,12 @@ impl Assembler {
             }
         }
         self.last_ns = self.last_ns.max(thread.last_ns);
+        match &mut self.output.usual {
+            Some(usual) => self.stalls.take_silences(&mut thread, &self.opened, usual),
+            None => thread.silences.clear(),
+        }
         if run.is_last {
+            self.stalls.end_thread(thread.id);
             thread.abandon(thread.last_ns, &mut self.output);
         }
         self.threads.put_back(thread, run.is_last);
@@ -121,7 +135,7 @@ impl Assembler {
                     // Most spans have no children, and need not go on the stack.
                     match records.end_of_innermost() {
                         Some(ticks) => {
-                            let ns = thread.before_leaving(scale.ns(ticks), &partial.span.context);
+                            let ns = thread.before_leaving(scale.ns(ticks), &partial.span);
                             self.output.end(partial, ns);
                             if records.clone().leaf().is_some() {
                                 self.read_leaves(thread, records, scale, timeline);
@@ -172,7 +186,8 @@ impl Assembler {
                     if thread.depth() >= MAX_DEPTH {
                         return Err(Malformed);
                     }
-                    thread.before_change(ns);
+                    let ns = thread.before_change(ns);
+                    self.stalls.resume(thread.id, context, ns);
                     thread.push(Frame::Entered(context));
                 }
                 Record::Open(beginning) => {
@@ -244,6 +259,9 @@ impl Assembler {
                         ),
                     }
                 }
+                Record::Runtime(note) if self.output.usual.is_some() => {
+                    self.stalls.note(note, thread, ns, &self.names)
+                }
                 Record::Runtime(_) => {}
                 Record::Gap | Record::Resume => {
                     thread.before_change(ns);
@@ -280,11 +298,11 @@ impl Assembler {
             };
             let context = self.seed.context(serial, Some(&parent));
             let start_ns = thread.before_change(scale.ns(start));
-            let end_ns = thread.before_leaving(scale.ns(end), &context);
             let mut span = self.output.blank();
             (span.context, span.parent, span.parentage) = (context, parent.span, parentage);
             self.names.assign(&mut span.scope, Name { id: domain, text: &[] });
             self.names.assign(&mut span.name, Name { id: name, text: &[] });
+            let end_ns = thread.before_leaving(scale.ns(end), &span);
             span.start = timeline.wall(start_ns);
             span.end = span.start.saturating_add(end_ns - start_ns);
             (span.thread, self.serial) = (thread.id, serial);
@@ -367,6 +385,37 @@ impl Assembler {
         self.counters.advance_watermark(u64::MAX, &mut self.output);
     }
 
+    /// The threads that the monitor is to sample now.
+    pub fn watches(&mut self, now_ns: u64) -> Vec<Watch> {
+        self.stalls.orders(&self.threads, &self.opened, &self.output, now_ns)
+    }
+
+    pub fn observe(&mut self, observation: Observation) {
+        self.stalls.observe(observation, &self.threads, monotonic_ns());
+    }
+
+    /// Finishes the stalls that all is known of, or with `is_final` all that have ended. It must come
+    /// before [`advance_watermark`](Self::advance_watermark), which ends the spans that they delayed.
+    pub fn find_stalls(
+        &mut self,
+        (watermark_ns, is_final): (u64, bool),
+        timeline: &Timeline,
+        control: &Control,
+    ) {
+        let Self { seed, serial, threads, opened, .. } = self;
+        let view = stalls::View {
+            watermark_ns,
+            is_final,
+            seed,
+            serial: *serial,
+            threads,
+            opened,
+            timeline,
+            control,
+        };
+        self.stalls.advance(&view, &mut self.output);
+    }
+
     /// Does the work that was waiting for all threads to be read up to `watermark_ns`.
     pub fn advance_watermark(
         &mut self,
@@ -400,14 +449,5 @@ impl Assembler {
 fn name_thread(partial: &mut Partial, name: Option<&Text>) {
     if let Some(name) = name {
         partial.span.attributes.push((keys::THREAD_NAME.into(), Value::Text(name.clone())));
-    }
-}
-
-#[inline(always)]
-fn parentage(seed: &Seed, parent: &SpanContext, serial: u64) -> Parentage {
-    match (seed.made(parent.span, serial) || parent.continues_request, parent.remote) {
-        (true, _) => Parentage::Own,
-        (false, false) => Parentage::Foreign,
-        (false, true) => Parentage::Remote,
     }
 }

@@ -16,6 +16,7 @@ use crate::timeline::Timeline;
 /// With more open than this, a new span is exported at once, as unfinished, so that its children
 /// still have a parent.
 const MAX_OPEN: usize = 200_000;
+const FEW: usize = 4_096;
 
 struct Waiting {
     subject: Subject,
@@ -130,6 +131,15 @@ impl OpenedSpans {
         }
         output.counts[Anomaly::Unmatched] += u64::from(found.is_none() && !key.may_be_unknown);
         found.map(|(span, _)| span)
+    }
+
+    pub fn get(&self, span: u64) -> Option<&Partial> {
+        self.open.get(&span)
+    }
+
+    /// All of them, unless they are too many to go through in each pass.
+    pub fn few(&self) -> impl Iterator<Item = &Partial> {
+        self.open.values().take(if self.open.len() <= FEW { FEW } else { 0 })
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Partial> {

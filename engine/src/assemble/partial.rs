@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use kernspan_model::keys::MEMBER_LINK;
 use kernspan_model::{
-    Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Resource, Span, Text, TraceState, Value,
-    keys, set_attribute,
+    Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Parentage, Resource, Span, Text,
+    TraceState, Value, keys, set_attribute,
 };
-use kernspan_probe::SpanContext;
+use kernspan_probe::{Seed, SpanContext};
 
 use super::stand_ins::{Draft, Steps};
 use super::trace_states::TraceStates;
+use super::usual::UsualTimes;
 use crate::sink_set::SinkSet;
+use crate::step_stalls::{Step, StepNews};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -101,6 +103,11 @@ pub(crate) struct Output {
     pub(super) trace_states: TraceStates,
     /// Whether a generation has begun that batch steps serve.
     pub(super) has_batched_generations: bool,
+    /// `None` unless stalls are recorded.
+    pub(super) usual: Option<UsualTimes>,
+    pub(super) step_news: StepNews,
+    /// Whether a step has ended that counts tokens.
+    pub(super) has_steps: bool,
     steps: Steps,
     spare: Vec<Box<Span>>,
 }
@@ -130,7 +137,7 @@ impl Output {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sampled.is_empty() && self.unsampled.is_empty()
+        self.sampled.is_empty() && self.unsampled.is_empty() && self.step_news.is_empty()
     }
 
     #[inline(always)]
@@ -145,6 +152,17 @@ impl Output {
 
     /// Hands the finished spans to the sinks, and keeps their memory.
     pub fn export(&mut self, resource: &Arc<Resource>, sinks: &SinkSet) {
+        let is_busy = self.has_batch();
+        if let Some(usual) = &mut self.usual {
+            usual.learn(&self.sampled, is_busy);
+            usual.learn(&self.unsampled, is_busy);
+        }
+        if !self.step_news.is_empty() {
+            for span in sinks.step_stalls().take(resource, std::mem::take(&mut self.step_news)) {
+                if span.context.sampled { &mut self.sampled } else { &mut self.unsampled }
+                    .push(span);
+            }
+        }
         self.counts.exported += self.sampled.len() as u64;
         self.counts.folded += self.unsampled.len() as u64;
         let mut generations = sinks.generations();
@@ -168,6 +186,17 @@ impl Output {
             span.trace_state = self.trace_state(span.context.state_id);
         }
         if span.context.sampled { &mut self.sampled } else { &mut self.unsampled }.push(span);
+    }
+
+    /// A stall may be a batch step's, in this process or another. One with no parent can be no other's.
+    pub(super) fn push_stall(&mut self, mut span: Span) {
+        for link in &mut span.links {
+            link.trace_state = self.trace_state(link.context.state_id);
+        }
+        if span.parent != 0 {
+            self.push(Box::new(span.clone()));
+        }
+        self.step_news.stalls.push(span);
     }
 
     #[inline(never)]
@@ -197,6 +226,10 @@ impl Output {
         }
         let drafts = self.steps.stand_ins(span);
         self.push_stand_ins(drafts);
+        if self.usual.is_some() && span.attribute(keys::BATCH_TOKENS).is_some() {
+            self.has_steps = true;
+            self.step_news.steps.push(Step::of(span));
+        }
     }
 
     fn push_stand_ins(&mut self, drafts: Vec<Draft>) {
@@ -238,5 +271,14 @@ impl Output {
         self.counts[reason] += 1;
         partial.span.attributes.push((keys::UNFINISHED.into(), Value::Bool(true)));
         self.end(partial, ns);
+    }
+}
+
+#[inline(always)]
+pub(super) fn parentage(seed: &Seed, parent: &SpanContext, serial: u64) -> Parentage {
+    match (seed.made(parent.span, serial) || parent.continues_request, parent.remote) {
+        (true, _) => Parentage::Own,
+        (false, false) => Parentage::Foreign,
+        (false, true) => Parentage::Remote,
     }
 }

@@ -1,11 +1,12 @@
 //! The engine's copy of each thread's stack of current spans.
 
-use kernspan_model::{Text, Value, keys};
+use kernspan_model::{Span, Text, Value, keys};
 use kernspan_probe::SpanContext;
 use rustc_hash::FxHashMap;
 
 use super::history::{History, Owner};
 use super::partial::{Output, Partial};
+use super::silence::{Place, SILENCE_NS, Silence, name_key};
 
 /// How long history is kept, once there is more of it than [`SMALL_HISTORY`].
 const HISTORY_NS: u64 = 10_000_000_000;
@@ -14,6 +15,7 @@ const HISTORY_NS: u64 = 10_000_000_000;
 const SMALL_HISTORY: usize = 50_000;
 /// About 32 MiB, and twice that with the slack of the queues.
 const MAX_HISTORY: usize = 800_000;
+const MAX_SILENCES: usize = 2_048;
 
 pub(super) enum Frame {
     Span(Partial),
@@ -38,6 +40,12 @@ pub(super) struct Thread {
     pub last_ns: u64,
     pub in_gap: bool,
     pub name: Option<Text>,
+    /// When the current span last changed.
+    pub changed_ns: u64,
+    /// Those that have ended since they were last taken.
+    pub silences: Vec<Silence>,
+    /// The last span to leave its stack empty, and when.
+    pub last_root: (SpanContext, u64),
     stack: Vec<Frame>,
     history: History,
     keeps_history: bool,
@@ -80,24 +88,61 @@ impl Thread {
     /// Like [`advance_to`](Self::advance_to), when the current span is about to change.
     #[inline(always)]
     pub fn before_change(&mut self, ns: u64) -> u64 {
-        self.end_interval(ns, Self::present_owner)
+        self.end_interval(ns, None)
     }
 
     /// The same, for the end of a span that was never pushed.
     #[inline(always)]
-    pub fn before_leaving(&mut self, ns: u64, span: &SpanContext) -> u64 {
-        self.end_interval(ns, |_| Owner::Span(*span))
+    pub fn before_leaving(&mut self, ns: u64, span: &Span) -> u64 {
+        self.end_interval(ns, Some(span))
     }
 
     #[inline(always)]
-    fn end_interval(&mut self, ns: u64, owner: impl FnOnce(&Self) -> Owner) -> u64 {
+    fn end_interval(&mut self, ns: u64, leaf: Option<&Span>) -> u64 {
         let ns = self.advance_to(ns);
+        if ns - self.changed_ns >= SILENCE_NS {
+            self.end_silence(ns, leaf);
+        }
+        self.changed_ns = ns;
         if self.keeps_history {
-            self.history.end_interval(ns, owner(self));
+            let owner = leaf.map_or_else(|| self.present_owner(), |it| Owner::Span(it.context));
+            self.history.end_interval(ns, owner);
         } else {
             self.history.skip_to(ns);
         }
         ns
+    }
+
+    #[cold]
+    fn end_silence(&mut self, ns: u64, leaf: Option<&Span>) {
+        let place =
+            leaf.map_or_else(|| self.place(), |it| Some(self.place_of(it.context, Some(it))));
+        // Only another thread's ends of this one's spans can add any while it is not read.
+        if self.silences.len() < MAX_SILENCES {
+            self.silences.push(Silence { time: (self.changed_ns, ns), place });
+        }
+    }
+
+    /// Where it is now. `None` outside all spans, or if that is not known.
+    pub fn place(&self) -> Option<Place> {
+        match self.stack.iter().rfind(|frame| !matches!(frame, Frame::Ended(_)))? {
+            _ if self.in_gap => None,
+            Frame::Span(partial) => Some(self.place_of(partial.span.context, Some(&partial.span))),
+            frame => Some(self.place_of(*frame.context(), None)),
+        }
+    }
+
+    fn place_of(&self, span: SpanContext, begun: Option<&Span>) -> Place {
+        let open = self.stack.iter().filter(|frame| !matches!(frame, Frame::Ended(_)));
+        let root = open.map(Frame::context).find(|it| it.trace == span.trace);
+        Place { span, root: root.copied().unwrap_or(span), name: begun.map(name_key) }
+    }
+
+    /// The spans that it has begun and not ended.
+    pub fn spans(&self) -> impl Iterator<Item = &Partial> {
+        self.stack
+            .iter()
+            .filter_map(|it| if let Frame::Span(open) = it { Some(open) } else { None })
     }
 
     #[inline(always)]
@@ -115,6 +160,9 @@ impl Thread {
 
     #[inline(always)]
     pub fn remove(&mut self, above: usize) -> Option<Frame> {
+        if let [root] = &self.stack[..] {
+            self.last_root = (*root.context(), self.last_ns);
+        }
         if above == 0 {
             return self.stack.pop();
         }
@@ -148,7 +196,8 @@ impl Thread {
         // Launches since the last change were under the frames that are still open.
         if self.present_owner() != Owner::Nobody {
             self.before_change(kernspan_probe::clock::monotonic_ns());
-            self.last_ns = ns;
+            (self.last_ns, self.changed_ns) = (ns, ns);
+            self.silences.clear();
         }
         (self.in_gap, self.name) = (false, None);
         for frame in std::mem::take(&mut self.stack).into_iter().rev() {
@@ -226,8 +275,11 @@ impl Threads {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Partial> {
-        let frames = self.by_id.values().flat_map(|thread| &thread.stack);
-        frames.filter_map(|frame| if let Frame::Span(open) = frame { Some(open) } else { None })
+        self.by_id.values().flat_map(Thread::spans)
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Thread> {
+        self.by_id.get(&id)
     }
 
     pub fn abandon_all(&mut self, ns: u64, output: &mut Output) {

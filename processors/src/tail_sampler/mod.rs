@@ -33,7 +33,7 @@ use unfinished::Unfinished;
 
 /// How long an ended request waits for spans of other threads and processes.
 const LINGER: Duration = Duration::from_millis(200);
-/// The same, where device records come too.
+/// The same, where device records, or stalls with slow symbols, come too.
 const DEVICE_LINGER: Duration = Duration::from_millis(1500);
 /// A request that stays open for longer has its detail so far folded.
 const MAX_AGE: Duration = Duration::from_secs(300);
@@ -67,7 +67,7 @@ impl TailSampler {
         let elapsed = now.saturating_duration_since(std::mem::replace(&mut self.now, now));
         self.evaluator.pass_time(elapsed);
         self.explainer.pass_time(elapsed);
-        let linger = if traced.has_devices() { DEVICE_LINGER } else { LINGER };
+        let linger = if traced.has_late_spans() { DEVICE_LINGER } else { LINGER };
         let unfinished = Unfinished::new(traced);
         let unfinished = Some(&unfinished);
         if urgency >= Urgency::Flush {

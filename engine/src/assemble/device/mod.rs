@@ -17,10 +17,10 @@ use launches::{Launches, Origin};
 use spins::{Call, Spins};
 use unmarked::{Act, UnmarkedRoots};
 
+use super::MAX_WAITING;
 use super::history::Owner;
-use super::partial::Output;
+use super::partial::{Output, parentage};
 use super::thread::Threads;
-use super::{MAX_WAITING, parentage};
 use crate::names::Names;
 use crate::timeline::Timeline;
 

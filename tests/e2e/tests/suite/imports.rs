@@ -10,10 +10,11 @@ use syn::visit::{self, Visit};
 use syn::{Attribute, Expr, ExprLit, ItemMod, ItemUse, Lit, UseTree};
 
 /// The crates that spans pass through, and those among them that each may depend on.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     ("probe", &[]),
     ("model", &["probe"]),
-    ("engine", &["probe", "model"]),
+    ("host", &["probe", "model"]),
+    ("engine", &["probe", "model", "host"]),
     ("analysis", &["probe", "model"]),
     ("processors", &["probe", "model", "analysis"]),
     ("formats", &["probe", "model", "analysis", "processors"]),

@@ -1,0 +1,226 @@
+//! Finds the [stalls](kernspan_model::stall) of one process.
+//!
+//! ```text
+//! markers ─> silences ──────────────┐
+//! monitor ─> windows, evidence ─────┼─> diagnosis ─> drafts ─> spans
+//! Python ──> holds ─────────────────┘
+//! ```
+
+mod diagnosis;
+mod drafts;
+mod evidence;
+mod holds;
+mod shares;
+mod view;
+mod watched;
+
+use diagnosis::Throttling;
+use drafts::Draft;
+use evidence::{Crowd, Sighting, Stack};
+use holds::Holds;
+use kernspan_host::{Observation, Sleep, Subject, Watch};
+use kernspan_model::intervals::overlap;
+use kernspan_model::stall::{Stall, StallKind};
+use kernspan_model::{BoundedMap, Text};
+use kernspan_probe::SpanContext;
+use kernspan_probe::runtime::{Note, Topic};
+use rustc_hash::FxHashMap;
+pub(super) use view::View;
+use watched::Watched;
+
+use super::opened::OpenedSpans;
+use super::partial::{Output, Partial};
+use super::silence::{Place, Silence, name_key};
+use super::thread::{Thread, Threads};
+use super::usual::UsualTimes;
+use crate::names::Names;
+
+/// The size of a generation of the names of Python's threads.
+const THREAD_NAMES: usize = 1_000;
+/// About 20 s of them, which is the longest that a silence waits.
+const MAX_THROTTLINGS: usize = 1_024;
+
+pub(crate) struct Stalls {
+    /// If the process runs Python, the address that describes its interpreter.
+    pub interpreter: Option<u64>,
+    threads: FxHashMap<u32, Watched>,
+    holds: Holds,
+    throttling: Throttling,
+    thread_names: BoundedMap<u32, Text>,
+}
+
+impl Default for Stalls {
+    fn default() -> Self {
+        let (interpreter, threads, holds, throttling) = Default::default();
+        Self {
+            interpreter,
+            threads,
+            holds,
+            throttling,
+            thread_names: BoundedMap::new(THREAD_NAMES),
+        }
+    }
+}
+
+impl Stalls {
+    /// Takes the silences of a thread that has just been read.
+    pub(super) fn take_silences(
+        &mut self,
+        thread: &mut Thread,
+        opened: &OpenedSpans,
+        usual: &mut UsualTimes,
+    ) {
+        let watched = self.threads.entry(thread.id).or_default();
+        watched.has_ended = false;
+        for silence in thread.silences.drain(..) {
+            let (name, ns) = (name_at(silence.place, opened), silence.time.1 - silence.time.0);
+            if silence.place.is_some() && usual.silence_overdue(name, ns).is_some() {
+                watched.urgent_until = silence.time.1;
+            }
+            name.inspect(|name| usual.learn_silence(*name, ns));
+            // An id may be that of a thread that has ended, whose times have been judged.
+            let since = watched.silences.back().map_or(0, |it| it.time.1).max(silence.time.0);
+            let time = (since, silence.time.1);
+            watched.silences.extend((time.0 < time.1).then_some(Silence { time, ..silence }));
+        }
+    }
+
+    pub(super) fn end_thread(&mut self, id: u32) {
+        self.threads.entry(id).and_modify(|it| it.has_ended = true);
+    }
+
+    #[inline]
+    pub(super) fn resume(&mut self, thread: u32, span: SpanContext, ns: u64) {
+        if self.interpreter.is_some() {
+            self.holds.resume(thread, span, ns);
+        }
+    }
+
+    /// Takes what a thread's runtime says at `ns`.
+    pub(super) fn note(&mut self, note: Note<'_>, thread: &Thread, ns: u64, names: &Names) {
+        let (reason, time) = (names.text(note.reason), (ns.saturating_sub(note.number), ns));
+        let kind = match note.topic {
+            Topic::Interpreter => return self.interpreter = Some(note.number),
+            Topic::ThreadName => {
+                self.thread_names.insert(note.number as u32, reason);
+                return;
+            }
+            Topic::Collection => StallKind::Gc,
+            Topic::Compilation => StallKind::Compile,
+            Topic::LoopStep => StallKind::EventLoop,
+        };
+        let mut stall =
+            Stall { detail: names.text(note.detail), ..Stall::new(kind, reason, time.1 - time.0) };
+        if kind == StallKind::EventLoop {
+            let watched = self.threads.get(&thread.id);
+            let earlier = watched.into_iter().flat_map(|it| it.silences.iter().rev().take(8));
+            let within = earlier.chain(thread.silences.iter().rev().take(8));
+            let places = within.filter_map(|it| Some((overlap(it.time, time), it.place?.root)));
+            let longest = places.filter(|it| it.0 > stall.ns / 2).map(|(_, root)| root).next();
+            stall.culprit = longest.or((thread.last_root.1 > time.0).then_some(thread.last_root.0));
+            let subjects = [Subject::Running, Subject::Asleep];
+            stall.stack =
+                watched.map(|it| it.evidence.stack_in(time, &subjects)).unwrap_or_default();
+        }
+        self.holds.add(Draft {
+            time,
+            thread: thread.id,
+            place: thread.place(),
+            stall,
+            is_inferred: false,
+        });
+    }
+
+    /// Takes what the monitor saw just after the last pass, and so while `threads` were where they are.
+    pub(super) fn observe(&mut self, observation: Observation, threads: &Threads, now: u64) {
+        let name_of = |id: u32| {
+            let given = threads.get(id).and_then(|it| it.name.as_ref());
+            given.or(self.thread_names.get(&id)).cloned()
+        };
+        match observation {
+            Observation::Throttled(time, ns, cores) => {
+                self.throttling.drain(..self.throttling.len().saturating_sub(MAX_THROTTLINGS));
+                self.throttling.push_back((time, ns, cores));
+            }
+            Observation::Sample(id, mut sample) => {
+                let Some(watched) = self.threads.get_mut(&id) else { return };
+                if let Some(sleep) = sample.sleep.take() {
+                    let holder = if let Sleep::Gil(holder) = sleep { holder } else { None };
+                    let place = holder.and_then(|it| threads.get(it)?.place());
+                    let holder = (holder.and_then(name_of), place.map(|it| it.root));
+                    watched.evidence.sightings.push_back(Sighting { ns: sample.ns, sleep, holder });
+                }
+                watched.schedule.add(sample);
+            }
+            Observation::Neighbours(id, ns, neighbours, runnable) => {
+                let name = |(id, name): (u32, String)| name_of(id).unwrap_or(name.into());
+                let crowd =
+                    Crowd { ns, neighbours: neighbours.into_iter().map(name).collect(), runnable };
+                self.threads.entry(id).and_modify(|it| it.evidence.crowds.push_back(crowd));
+            }
+            Observation::Captured(id) => {
+                _ = self.threads.entry(id).and_modify(|it| it.expect_stack(now))
+            }
+            Observation::Stack(id, ns, subject, text) => {
+                self.threads
+                    .entry(id)
+                    .and_modify(|it| it.add_stack(Stack { ns, subject, text }, now));
+            }
+        }
+    }
+
+    /// The threads to sample now.
+    pub(super) fn orders(
+        &mut self,
+        threads: &Threads,
+        opened: &OpenedSpans,
+        output: &Output,
+        now: u64,
+    ) -> Vec<Watch> {
+        let Some(usual) = &output.usual else { return Vec::new() };
+        let overdue =
+            |open: &Partial| usual.span_overdue(&open.span, now.saturating_sub(open.start_ns));
+        // A step is tied to no thread, but the one that began it runs it.
+        let steps = opened.few().take_while(|_| output.has_steps);
+        let steps = steps.filter(|it| it.span.parent == 0 && usual.is_step(&it.span));
+        let steps = Vec::from_iter(steps.map(|it| (it.span.thread, overdue(it))));
+        let order = |(id, watched): (&u32, &mut Watched)| {
+            let thread = threads.get(*id).filter(|_| !watched.has_ended)?;
+            let silent_ns = now.saturating_sub(thread.changed_ns);
+            let silence = thread
+                .place()
+                .and_then(|it| usual.silence_overdue(name_at(Some(it), opened), silent_ns));
+            let own_steps = steps.iter().filter(|(its, _)| its == id).filter_map(|it| it.1);
+            let overdue_ns =
+                thread.spans().filter_map(overdue).chain(silence).chain(own_steps).min();
+            watched.order(thread, overdue_ns, output.has_steps, now)
+        };
+        self.threads.iter_mut().filter_map(order).collect()
+    }
+
+    /// Whether some stalls will come later than others.
+    pub fn is_late(&self, now: u64) -> bool {
+        self.threads.values().any(|it| it.is_late(now))
+    }
+
+    /// Finishes the stalls that all is known of. The spans that are tied to no thread must not have been
+    /// advanced to this watermark yet.
+    pub(super) fn advance(&mut self, view: &View<'_>, output: &mut Output) {
+        for draft in self.holds.advance(view, output.has_steps) {
+            match self.threads.get_mut(&draft.thread) {
+                Some(watched) => watched.sums.add(draft, view, output),
+                None if draft.stall.ns >= drafts::LONG_NS => draft.finish(view, output),
+                None => {}
+            }
+        }
+        self.threads.retain(|id, watched| {
+            watched.advance(*id, (&mut self.holds, &self.throttling), view, output);
+            !watched.is_spent()
+        });
+    }
+}
+
+/// The name of the current span, also if another thread began it.
+fn name_at(place: Option<Place>, opened: &OpenedSpans) -> Option<u64> {
+    place?.name.or_else(|| opened.get(place?.span.span).map(|it| name_key(&it.span)))
+}

@@ -1,0 +1,183 @@
+//! One thread that has spans: when to sample it, and when its silences can be judged.
+
+use std::collections::VecDeque;
+
+use kernspan_host::{Schedule, Subject, Watch};
+use kernspan_model::stall::{Stall, StallKind};
+
+use super::diagnosis::{Diagnosis, Throttling};
+use super::drafts::{Draft, Sums};
+use super::evidence::{Evidence, Stack};
+use super::holds::Holds;
+use super::view::View;
+use crate::assemble::partial::Output;
+use crate::assemble::silence::{Place, Silence};
+use crate::assemble::thread::Thread;
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// A silence waits so long for its last sample, and for the symbols of its stacks.
+const PATIENCE_NS: u64 = 1_300_000_000;
+/// A silence that goes on is judged in parts of this length, which bounds what is kept for it.
+const PART_NS: u64 = 20 * SECOND_NS;
+/// Symbols that take longer to look up keep the tail sampler waiting.
+const SLOW_LOOKUP_NS: u64 = 60_000_000;
+
+#[derive(Default)]
+pub(super) struct Watched {
+    pub schedule: Schedule,
+    pub evidence: Evidence,
+    /// In order. Those that end by `judged_until` are kept only while they share a window with others.
+    pub silences: VecDeque<Silence>,
+    judged_until: u64,
+    pub sums: Sums,
+    pub has_ended: bool,
+    /// How many stacks have been taken and have yet to arrive, and since when there have been any.
+    awaited: (i32, u64),
+    /// When it was last ordered to be sampled, and to have its stack taken.
+    ordered_ns: u64,
+    stack_ordered_ns: u64,
+    /// Where it was when each of the latest stacks was ordered.
+    places: VecDeque<(u64, Place)>,
+    /// Until a sample covers this time, it is urgent.
+    pub urgent_until: u64,
+}
+
+impl Watched {
+    /// `overdue_ns` says by how much the span is that became overdue last.
+    pub fn order(
+        &mut self,
+        thread: &Thread,
+        overdue_ns: Option<u64>,
+        has_steps: bool,
+        now: u64,
+    ) -> Option<Watch> {
+        let (quiet_ns, place) = (now.saturating_sub(thread.last_ns), thread.place());
+        let is_behind = self.silences.back().is_some_and(|it| it.time.1 > self.schedule.until());
+        // The longer a thing lasts, the less often it needs to be looked at.
+        let wants_stack = overdue_ns.is_some_and(|ns| now - self.stack_ordered_ns >= ns / 4);
+        let is_due = now - self.ordered_ns >= (quiet_ns / 10).min(SECOND_NS);
+        let is_active = place.is_some() || quiet_ns < SECOND_NS || overdue_ns.is_some();
+        if !(wants_stack || is_due && (is_active || is_behind)) {
+            return None;
+        }
+        self.ordered_ns = now;
+        if wants_stack {
+            self.stack_ordered_ns = now;
+            self.places.truncate(64);
+            place.inspect(|place| self.places.push_front((now, *place)));
+        }
+        let is_urgent = wants_stack
+            || overdue_ns.is_some_and(|ns| ns < 2 * SECOND_NS)
+            || self.urgent_until > self.schedule.until();
+        Some(Watch {
+            thread: thread.id,
+            is_at_work: place.is_some() || has_steps,
+            is_urgent,
+            wants_stack,
+        })
+    }
+
+    pub fn expect_stack(&mut self, now: u64) {
+        self.awaited = (self.awaited.0 + 1, if self.awaited.0 > 0 { self.awaited.1 } else { now });
+    }
+
+    pub fn add_stack(&mut self, stack: Stack, now: u64) {
+        self.awaited = (self.awaited.0 - 1, now);
+        self.evidence.stacks.extend(Some(stack).filter(|it| !it.text.is_empty()));
+    }
+
+    /// Whether its stalls will come later than others.
+    pub fn is_late(&self, now: u64) -> bool {
+        self.awaited.0 > 0
+            && (SLOW_LOOKUP_NS..PATIENCE_NS).contains(&now.saturating_sub(self.awaited.1))
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.has_ended && self.silences.back().is_none_or(|it| it.time.1 <= self.judged_until)
+    }
+
+    /// Judges the silences that all has been seen of.
+    pub fn advance(
+        &mut self,
+        id: u32,
+        (holds, throttling): (&mut Holds, &Throttling),
+        view: &View<'_>,
+        output: &mut Output,
+    ) {
+        let thread = view.threads.get(id).filter(|_| !self.has_ended);
+        let present =
+            thread.map(|it| Silence { time: (it.changed_ns, u64::MAX), place: it.place() });
+        let mut present =
+            present.map(|it| Silence { time: (it.time.0.max(self.judged_until), u64::MAX), ..it });
+        let until = self.schedule.until().min(view.watermark_ns);
+        if let Some(present) = &mut present
+            && until.saturating_sub(present.time.0) > PART_NS
+        {
+            self.silences.push_back(Silence { time: (present.time.0, until), ..*present });
+            present.time.0 = until;
+        }
+
+        let first = self.silences.partition_point(|it| it.time.1 <= self.judged_until);
+        let is_ready = |it: &&Silence| {
+            let age = view.watermark_ns.saturating_sub(it.time.1);
+            let is_seen = (it.time.1 <= until || self.has_ended) && self.awaited.0 <= 0;
+            view.is_final || age > PATIENCE_NS || age > 0 && is_seen
+        };
+        let ready = self.silences.range(first..).take_while(is_ready).count();
+        self.silences.extend(present);
+        for index in first..first + ready {
+            let mut silence = self.silences[index];
+            silence.time.0 = silence.time.0.max(self.judged_until);
+            self.judged_until = silence.time.1;
+            if silence.place.is_some() || output.has_steps {
+                let (silences, windows, evidence) =
+                    (&self.silences, &self.schedule.windows, &self.evidence);
+                let diagnosis =
+                    Diagnosis { thread: id, silence, silences, windows, evidence, throttling };
+                diagnosis.stalls(holds).into_iter().for_each(|it| self.sums.add(it, view, output));
+            }
+        }
+        self.finish_loose_stacks(id, view, output);
+        let later = self.silences.range(first + ready..);
+        let goes_on =
+            |root: &_| later.clone().any(|it| it.place.is_some_and(|it| it.root == *root));
+        self.sums.finish(|root| !view.is_final && goes_on(root), view, output);
+
+        let needed = self.silences.get(first + ready).map_or(until, |it| it.time.0);
+        self.silences.truncate(self.silences.len() - usize::from(present.is_some()));
+        self.forget_before(needed.min(until));
+    }
+
+    /// A stack that is in no silence, since markers came thick and fast, gets a span for its moment.
+    fn finish_loose_stacks(&mut self, thread: u32, view: &View<'_>, output: &mut Output) {
+        let is_loose = |it: &Stack| {
+            let silence =
+                self.silences.get(self.silences.partition_point(|its| its.time.1 < it.ns));
+            it.subject == Subject::Running
+                && it.ns < view.watermark_ns
+                && silence.is_none_or(|silence| silence.time.0 > it.ns)
+        };
+        while let Some(index) = self.evidence.stacks.iter().position(is_loose) {
+            let Some(Stack { ns, text, .. }) = self.evidence.stacks.remove(index) else { return };
+            let Some((_, place)) = self.places.iter().find(|(ordered, _)| *ordered <= ns) else {
+                continue;
+            };
+            let stall = Stall { stack: text.into(), ..Stall::new(StallKind::Running, "", 1_000) };
+            let place = Some(Place { span: place.root, ..*place });
+            Draft { time: (ns, ns + stall.ns), thread, place, stall, is_inferred: true }
+                .finish(view, output);
+        }
+    }
+
+    fn forget_before(&mut self, ns: u64) {
+        // Two more, since the shares of a window depend on those beside it.
+        let windows = &mut self.schedule.windows;
+        windows.drain(..windows.partition_point(|it| it.time.1 <= ns).saturating_sub(2));
+        let since = windows.front().map_or(u64::MAX, |it| it.time.0).min(self.judged_until);
+        let old = self.silences.partition_point(|it| it.time.1 <= since);
+        let judged = self.silences.partition_point(|it| it.time.1 <= self.judged_until);
+        self.silences.drain(..old.max(judged.saturating_sub(1_024)));
+        // The stack of a long step of an event loop is wanted a little later.
+        self.evidence.forget_before(ns.saturating_sub(SECOND_NS / 5));
+    }
+}
