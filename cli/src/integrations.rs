@@ -8,9 +8,9 @@ use std::path::Path;
 pub const VARIABLE: &str = "KERNSPAN_INTEGRATIONS";
 
 /// A test of the Python package compares these with its own table.
-const NAMES: &str = "anyio, asyncio, concurrent, multiprocessing, opentelemetry, uvloop, asgi, \
-    onnxruntime, opentelemetry-sdk, openvino, openvino-genai, sglang, torch, transformers, vllm, \
-    wsgi";
+const NAMES: &str = "anyio, asyncio, concurrent, multiprocessing, opentelemetry, stalls, uvloop, \
+    asgi, onnxruntime, opentelemetry-sdk, openvino, openvino-genai, sglang, torch, transformers, \
+    vllm, wsgi";
 
 pub fn parse(list: &str) -> Result<String, String> {
     let is_known = |word: &&str| {

@@ -40,11 +40,15 @@ impl Process {
         records_stalls: bool,
     ) -> Self {
         let index_of = |pid| others.iter().rposition(|other| other.reader.pid() == pid);
-        let defaults = match ancestors(&reader).find_map(index_of) {
+        let ancestor = ancestors(&reader).find_map(index_of);
+        let defaults = match ancestor {
             Some(index) => others[index].defaults_for_descendants(),
             None => defaults.clone(),
         };
-        let assembler = Assembler::new(&reader, records_stalls);
+        let mut assembler = Assembler::new(&reader, records_stalls);
+        // A fork has its parent's. In another program, the monitor finds none at that address.
+        assembler.stalls.interpreter =
+            ancestor.and_then(|it| others[it].assembler.stalls.interpreter);
         Self {
             reader,
             key: os::random_u64(),

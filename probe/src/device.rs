@@ -137,11 +137,13 @@ pub enum CallRole {
     Poll,
     /// It gives the device no work, but may take long, as allocating and compiling do.
     Other,
+    /// No call, but time in one that went to loading or compiling code. It becomes a stall.
+    Load,
 }
 
 impl CallRole {
     /// Every role, indexed by its number in a record.
-    pub const ALL: [Self; 4] = [Self::Launch, Self::Wait, Self::Poll, Self::Other];
+    pub const ALL: [Self; 5] = [Self::Launch, Self::Wait, Self::Poll, Self::Other, Self::Load];
 
     /// The value of the `gpu.call` attribute.
     #[inline]
@@ -150,7 +152,7 @@ impl CallRole {
             Self::Launch => "launch",
             Self::Wait => "wait",
             Self::Poll => "poll",
-            Self::Other => "other",
+            Self::Other | Self::Load => "other",
         }
     }
 }

@@ -2,7 +2,7 @@
 
 A kernel's parent is the span that was current on its thread at the launch, and no
 Python code runs then. So each switch has to be recorded as it happens. These are the
-*context integrations*. They make no spans.
+*context integrations*. They make no spans, except that `stalls` reports stalls.
 """
 
 import contextvars
@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from . import _core, _generators, _service
+from . import _core, _generators, _service, _stalls
 from ._imports import after_import
 from ._patches import replace
 from ._support import ids_of
@@ -140,5 +140,6 @@ INTEGRATIONS: dict[str, tuple[str, Callable[[Any], None]]] = {
     "concurrent": ("concurrent.futures.thread", _thread_pool),
     "multiprocessing": ("multiprocessing.util", functools.cache(_multiprocessing)),
     "opentelemetry": ("opentelemetry.trace", _opentelemetry),
+    "stalls": ("gc", lambda _: _stalls.install()),
     "uvloop": ("uvloop", _uvloop),
 }

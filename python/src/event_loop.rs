@@ -9,6 +9,7 @@ use pyo3::{PyTraverseError, PyVisit, intern};
 use crate::call::call;
 use crate::chain::{self, RunningContext};
 use crate::hook::Keywords;
+use crate::stalls::StepTimer;
 use crate::task::Link;
 use crate::{contexts, generators, propagation, thread};
 
@@ -39,9 +40,11 @@ pub fn run_handle<'py>(
         return call(run, arguments, keywords.as_ref());
     };
     let is_timer = arguments.get_borrowed_item(0)?.is_exact_instance(timer_class);
+    let timer = StepTimer::start();
     in_context(&context, |view| view.begin_step(running(&context, is_timer)));
     let result = call(run, arguments, keywords.as_ref());
     in_context(&context, |view| view.end_step());
+    timer.stop(|| arguments.get_item(0).ok()?.getattr(intern!(run.py(), "_callback")).ok());
     result
 }
 
@@ -198,10 +201,11 @@ struct Step {
 impl Step {
     #[pyo3(signature = (*arguments))]
     fn __call__(&self, arguments: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
-        let py = arguments.py();
+        let (py, timer) = (arguments.py(), StepTimer::start());
         thread::with(py, |view| view.begin_step(self.running));
         let result = call(self.callback.bind(py), arguments, None).map(Bound::unbind);
         thread::with(py, |view| view.end_step());
+        timer.stop(|| Some(self.callback.bind(py).clone()));
         result
     }
 

@@ -21,6 +21,7 @@ mod service;
 mod session;
 mod span;
 mod span_state;
+mod stalls;
 mod task;
 mod template;
 mod thread;
@@ -62,6 +63,10 @@ mod _core {
     #[pymodule_export]
     use crate::span::{
         Span, backdate, continued, discard, end_as_copy, handoff, link_decoding, rename,
+    };
+    #[pymodule_export]
+    use crate::stalls::{
+        start_thread, time_collection, time_compilation, wants_stalls, watch_stalls,
     };
     #[pymodule_export]
     use crate::template::{Template, arguments_of};

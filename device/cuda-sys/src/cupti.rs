@@ -17,6 +17,7 @@ pub const ACTIVITY_KIND_MEMSET: u32 = 2;
 pub const ACTIVITY_KIND_DRIVER: u32 = 4;
 pub const ACTIVITY_KIND_RUNTIME: u32 = 5;
 pub const ACTIVITY_KIND_CONCURRENT_KERNEL: u32 = 10;
+pub const ACTIVITY_KIND_OVERHEAD: u32 = 17;
 pub const ACTIVITY_KIND_MEMCPY2: u32 = 22;
 pub const ACTIVITY_KIND_GRAPH_TRACE: u32 = 51;
 
@@ -29,11 +30,29 @@ pub const ACTIVITY_MEMCPY_KIND_DTOD: u8 = 8;
 pub const ACTIVITY_MEMCPY_KIND_HTOH: u8 = 9;
 pub const ACTIVITY_MEMCPY_KIND_PTOP: u8 = 10;
 
+pub const ACTIVITY_OVERHEAD_DRIVER_COMPILER: u32 = 1;
+/// Newer than 12.0, as is the next.
+pub const ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING: u32 = 4 << 16;
+pub const ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING: u32 = 5 << 16;
+pub const ACTIVITY_OBJECT_THREAD: u32 = 2;
+
 pub const ACTIVITY_FLAG_FLUSH_FORCED: u32 = 1;
 pub const ACTIVITY_THREAD_ID_TYPE_DEFAULT: u32 = 0;
 pub const ACTIVITY_THREAD_ID_TYPE_SYSTEM: u32 = 1;
 pub const CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CB_DOMAIN_RUNTIME_API: u32 = 2;
+
+/// `CUpti_ActivityOverhead` and later.
+#[repr(C)]
+pub struct Overhead {
+    pub kind: u32,
+    pub overhead_kind: u32,
+    pub object_kind: u32,
+    /// For a thread: its process, and its id.
+    pub object_id: [u32; 3],
+    pub start: u64,
+    pub end: u64,
+}
 
 /// `CUpti_ActivityKernel9` and later.
 #[repr(C)]

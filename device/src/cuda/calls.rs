@@ -78,6 +78,11 @@ pub(super) fn may_be_empty(name: Name<'_>) -> bool {
     !verb.is_some_and(|verb| verb.starts_with(b"Launch"))
 }
 
+pub(super) fn loads_code(name: Name<'_>) -> bool {
+    let verb = name.text.strip_prefix(b"cuda").or_else(|| name.text.strip_prefix(b"cu"));
+    verb.is_some_and(|verb| verb.starts_with(b"ModuleLoad") || verb.starts_with(b"LibraryLoad"))
+}
+
 /// They show which launches went into a graph, and not to the device.
 const CAPTURE_CALLS: [&str; 2] = ["StreamBeginCapture", "StreamEndCapture"];
 

@@ -142,6 +142,10 @@ impl Cupti {
             )?;
             let mut kinds = WORK_KINDS.into_iter().chain(graphs);
             kinds.try_for_each(|kind| self.check("trace device work", (self.enable)(kind)))?;
+            if kernspan_probe::runtime::wants_stalls() {
+                // Without it, the loading of code only shows as a slow launch.
+                (self.enable)(sys::ACTIVITY_KIND_OVERHEAD);
+            }
             self.check("trace launches", self.switch_calls(true))
         };
         enable_all().inspect_err(|_| self.disable())
@@ -184,7 +188,10 @@ impl Cupti {
     /// Takes the last records, and leaves CUPTI as it was before [`enable`](Self::enable).
     pub fn disable(&self) {
         self.switch_calls(false);
-        for kind in WORK_KINDS.into_iter().chain([sys::ACTIVITY_KIND_GRAPH_TRACE]) {
+        for kind in WORK_KINDS
+            .into_iter()
+            .chain([sys::ACTIVITY_KIND_GRAPH_TRACE, sys::ACTIVITY_KIND_OVERHEAD])
+        {
             // SAFETY: it takes no pointers.
             unsafe { (self.disable)(kind) };
         }

@@ -37,6 +37,10 @@ macro_rules! work {
 static LAST_WORK: Mutex<VecDeque<u32>> = Mutex::new(VecDeque::new());
 const REMEMBERED_BUFFERS: usize = 256;
 
+const LOADING: &str = "CUDA loading code";
+/// A shorter load is no stall.
+const LEAST_LOAD_NS: u64 = 1_000_000;
+
 /// Goes through one buffer.
 ///
 /// CUPTI makes the record of work during its call, and that of the call when it returns. So a call
@@ -88,6 +92,7 @@ impl Reader {
                     let graph = &*record.cast::<cupti::GraphTrace>();
                     (work!(graph, Graph), b"graph")
                 }
+                cupti::ACTIVITY_KIND_OVERHEAD => return write_overhead(&*record.cast()),
                 kind => {
                     if let Some(api) = apis.iter().find(|api| api.kind == kind) {
                         self.write_call(&*record.cast(), api);
@@ -129,6 +134,28 @@ impl Reader {
             end_ns: end,
         };
         writer::device_call(&call, name);
+        if calls::loads_code(name) {
+            write_load(LOADING, thread, [start, end]);
+        }
+    }
+}
+
+fn write_overhead(record: &cupti::Overhead) {
+    let reason = match record.overhead_kind {
+        _ if record.object_kind != cupti::ACTIVITY_OBJECT_THREAD => return,
+        cupti::ACTIVITY_OVERHEAD_DRIVER_COMPILER => "CUDA's driver compiling PTX",
+        cupti::ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING
+        | cupti::ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING => LOADING,
+        _ => return,
+    };
+    write_load(reason, record.object_id[1], [record.start, record.end]);
+}
+
+fn write_load(reason: &str, thread: u32, [start_ns, end_ns]: [u64; 2]) {
+    if end_ns.saturating_sub(start_ns) >= LEAST_LOAD_NS {
+        let (api, role) = (DeviceApi::Cuda, CallRole::Load);
+        let load = DeviceCall { api, role, thread, start_ns, end_ns, ..DeviceCall::default() };
+        writer::device_call(&load, Name::shared(reason.as_bytes()));
     }
 }
 

@@ -12,7 +12,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from .. import _core, _hooks, _imports, _patches, _service
+from .. import _core, _hooks, _imports, _patches, _service, _stalls
 from . import ranges
 from .patcher import Patcher
 
@@ -62,6 +62,7 @@ def update() -> None:
         if context != _context:
             _imports.stop_waiting()
             _patches.undo()
+            _stalls.undo()
             _core.publish_always(False)
             _context = context
             if context is not None:
@@ -111,6 +112,8 @@ def _choose(text: str, is_automatic: bool) -> set[str]:
     servers = [SERVERS[it] for it in named if it in SERVERS]
     if servers or not named:
         named.update(_hooks.INTEGRATIONS, *(it.brings for it in servers))
+    if not _core.wants_stalls():
+        named.discard("stalls")
     return {it for it in NAMES if it in named and f"-{it}" not in words}
 
 

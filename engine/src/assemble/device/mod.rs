@@ -11,6 +11,7 @@ mod spins;
 mod unmarked;
 
 use describe::{Describer, Label};
+use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{Anomaly, Cause, Counts, Parentage, Span, Text, Value, keys};
 use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, Name, Seed, SpanContext};
 use launches::{Launches, Origin};
@@ -154,6 +155,10 @@ impl DeviceJoin {
             let Some(origin) = view.origin(call.thread, call.start_ns.midpoint(call.end_ns)) else {
                 return true;
             };
+            if call.role == CallRole::Load {
+                self.finish_load(call, std::mem::take(name), origin, view, output);
+                return false;
+            }
             if !self.is_new(call, origin) {
                 return false;
             }
@@ -233,7 +238,7 @@ impl DeviceJoin {
                 self.launches.insert(call.correlation, origin)
                     || self.last_call.take_if(|last| *last == inner).is_some()
             }
-            role @ (CallRole::Poll | CallRole::Other) => {
+            role => {
                 // A call that seemed to launch nothing may yet get work. A spin gets none, and would
                 // push the launch that it waits for out of the table.
                 if role == CallRole::Other {
@@ -259,6 +264,22 @@ impl DeviceJoin {
         }
         describe::call(&mut span, &call, name);
         self.place(span, origin, [call.start_ns, call.end_ns], view, output);
+    }
+
+    #[cold]
+    fn finish_load(
+        &mut self,
+        call: &DeviceCall,
+        reason: Text,
+        origin: Origin,
+        view: &View<'_>,
+        output: &mut Output,
+    ) {
+        if output.usual.is_some() && origin.owner != Owner::Unknown {
+            let mut span = Box::new(Span { thread: call.thread, ..Span::default() });
+            Stall::new(StallKind::Compile, reason, call.end_ns - call.start_ns).write_on(&mut span);
+            self.place(span, origin, [call.start_ns, call.end_ns], view, output);
+        }
     }
 
     /// Gives a span its parent and its times, and finishes it.

@@ -61,7 +61,7 @@ fn newest(folder: &Path, record: &str) -> String {
 
 #[test]
 fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
-    use cupti::{Api, GraphTrace, Kernel, Memcpy, MemcpyPeer, Memset};
+    use cupti::{Api, GraphTrace, Kernel, Memcpy, MemcpyPeer, Memset, Overhead};
     let oldest =
         component("cuda").join("nvidia-cuda-cupti-cu12-12.0.146/nvidia/cuda_cupti/include");
     for folder in
@@ -80,6 +80,11 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
         work!(MemcpyPeer, "MemcpyPtoP", bytes, channel_id as "channelID");
         work!(Memset, "Memset", bytes, channel_id as "channelID");
         work!(GraphTrace, "GraphTrace",);
+        let theirs = newest(&folder, "Overhead");
+        fields!(claims, Overhead, theirs, kind, overhead_kind, object_kind, object_id, start, end);
+        if theirs != "CUpti_ActivityOverhead" {
+            constants!(claims, "CUPTI_", cupti, ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING, ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING);
+        }
         fields!(
             claims,
             Api,
@@ -105,6 +110,9 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
             ACTIVITY_KIND_RUNTIME,
             ACTIVITY_KIND_CONCURRENT_KERNEL,
             ACTIVITY_KIND_MEMCPY2,
+            ACTIVITY_KIND_OVERHEAD,
+            ACTIVITY_OVERHEAD_DRIVER_COMPILER,
+            ACTIVITY_OBJECT_THREAD,
             ACTIVITY_KIND_GRAPH_TRACE,
             ACTIVITY_MEMCPY_KIND_HTOD,
             ACTIVITY_MEMCPY_KIND_DTOH,
