@@ -4,11 +4,14 @@
 
 #![cfg(target_os = "linux")]
 
+mod frame;
+mod memory;
 pub mod perf;
 pub mod python;
 mod stack;
 mod switches;
 
+pub use frame::Frame;
 pub use python::Interpreter;
-pub use stack::{Capture, Frame, StackReader, Symbolizer};
+pub use stack::{Capture, StackReader, Symbolizer};
 pub use switches::{State, Switch, Switches};

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::{io, ptr, slice};
 
+pub(crate) const CPU_CLOCK: u64 = 0;
 pub(crate) const DUMMY: u64 = 9;
 pub(crate) const SAMPLE_TIME: u64 = 1 << 2;
 const SOFTWARE: u32 = 1;
@@ -20,12 +21,12 @@ const TAIL: usize = 129;
 /// Whether `perf_event_open` may be used here. If not, gives the cause and the cure.
 pub fn check() -> Result<(), String> {
     static ANSWER: OnceLock<Result<(), String>> = OnceLock::new();
+    // Asked each time, since a program may install a filter at any moment.
+    if may_be_filtered() {
+        let why = "a seccomp filter may forbid perf_event_open";
+        return Err(format!("{why}; run without one (Docker: --security-opt seccomp=unconfined)"));
+    }
     let ask = || {
-        if may_be_filtered() {
-            return Err("a seccomp filter may forbid perf_event_open; run without one \
-                        (Docker: --security-opt seccomp=unconfined)"
-                .to_owned());
-        }
         let opened = Attributes { config: DUMMY, ..Attributes::default() }.open(0);
         opened.map(drop).map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => {
@@ -90,8 +91,7 @@ pub(crate) struct Ring {
 impl Ring {
     /// `pages` must be a power of two.
     pub fn open(attributes: Attributes, tid: u32, pages: usize) -> Option<(Self, File)> {
-        // The program may have installed a filter since the first check.
-        if tid == 0 || check().is_err() || may_be_filtered() {
+        if tid == 0 || check().is_err() {
             return None;
         }
         let file = attributes.open(tid).ok()?;

@@ -13,6 +13,8 @@ pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
 pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::control::Control;
+#[cfg(target_os = "linux")]
+use crate::linux::snapshot::Mailbox;
 use crate::record::{RECORD_BYTES, Words};
 use crate::resource::Source;
 use crate::{FlushReport, Loss, Sampler, Seed};
@@ -154,6 +156,14 @@ impl Segment {
     pub fn header(&self) -> &Header {
         // SAFETY: the header comes first.
         unsafe { self.at(0) }
+    }
+
+    /// The second half of the header's pages.
+    #[cfg(target_os = "linux")]
+    pub fn mailbox(&self) -> *const Mailbox {
+        const OFFSET: usize = HEADER_BYTES / 2;
+        const { assert!(size_of::<Header>() <= OFFSET && size_of::<Mailbox>() <= OFFSET) };
+        self.base.wrapping_add(OFFSET).cast()
     }
 
     pub fn name_table(&self) -> &[AtomicU64; NAME_TABLE_WORDS] {

@@ -1,26 +1,11 @@
-//! Reads a CPython interpreter from outside.
+//! Reads a CPython interpreter from outside, while it runs.
 
-/// The address for [`Interpreter::attach`]. Call it in a Python process, with the GIL held.
-pub fn locate() -> Option<u64> {
-    None
-}
+mod code;
+mod interpreter;
+mod layout;
+mod lines;
+mod locate;
 
-/// The interpreter of a traced process.
-pub struct Interpreter;
-
-impl Interpreter {
-    /// `address` is what [`locate`] gave in that process, or in one that it was forked from.
-    pub fn attach(_pid: u32, _address: u64) -> Option<Self> {
-        None
-    }
-
-    /// Whether a thread that sleeps on this futex waits for the GIL.
-    pub fn is_gil(&self, _futex_address: u64) -> bool {
-        false
-    }
-
-    /// The kernel's id of the thread that holds the GIL.
-    pub fn gil_holder(&self) -> Option<u32> {
-        None
-    }
-}
+pub(crate) use interpreter::Call;
+pub use interpreter::Interpreter;
+pub use locate::locate;

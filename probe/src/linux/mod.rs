@@ -12,6 +12,8 @@ pub mod os;
 mod owner;
 mod peer;
 mod setenv;
+pub(crate) mod snapshot;
+mod snapshot_thread;
 pub(crate) mod socket;
 pub mod sudden_exit;
 

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
 
 use super::socket::{self, Hello};
-use super::{environment, memory, peer};
+use super::{environment, memory, peer, snapshot_thread};
 use crate::control::{Control, PAUSE_SIGN_SUFFIX};
 use crate::offers::{Match, Offers};
 use crate::resource::Source;
@@ -73,6 +73,9 @@ static STATE: Mutex<State> = Mutex::new(State {
     offers: Offers::new(),
     thread_exit_key: None,
 });
+
+/// Set when a segment goes to another process's engine, until [`offer_snapshots`] has seen it.
+static JOINED_OTHER_PROCESS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static SLOT: Slot = const { Slot::new() };
@@ -147,6 +150,7 @@ impl State {
         publish_control(control);
         self.last_epoch += 1;
         TABLE.epoch.store(self.last_epoch, Release);
+        JOINED_OTHER_PROCESS.store(self.engine_pid != std::process::id(), Relaxed);
         Ok(())
     }
 
@@ -215,6 +219,16 @@ impl State {
     }
 }
 
+/// Not under the lock: it needs the loader's, whose holder may be waiting for ours in a constructor.
+fn offer_snapshots() {
+    if JOINED_OTHER_PROCESS.swap(false, Relaxed)
+        && let Some((Some(segment), epoch)) = with_state(|state| (state.segment, state.last_epoch))
+    {
+        let start = || snapshot_thread::start(segment, move || TABLE.epoch.load(Relaxed) == epoch);
+        sys::keeping_errno(|| crate::contain_panic(start));
+    }
+}
+
 fn program() -> [u8; 128] {
     let path = std::env::current_exe().unwrap_or_default();
     let mut padded = [0; 128];
@@ -243,7 +257,7 @@ extern "C" fn binding() -> Binding {
             inherited: state.inherited,
         })
     };
-    with_state(bind).flatten().unwrap_or(Binding::OFF)
+    with_state(bind).flatten().inspect(|_| offer_snapshots()).unwrap_or(Binding::OFF)
 }
 
 unsafe extern "C" fn intern(text: *const u8, len: usize) -> u32 {
@@ -255,7 +269,7 @@ unsafe extern "C" fn intern(text: *const u8, len: usize) -> u32 {
 unsafe extern "C" fn attach(address: *const u8, len: usize) -> i32 {
     // SAFETY: callers pass the parts of a slice.
     let address = unsafe { slice::from_raw_parts(address, len) };
-    match with_state(|state| state.attach(address)) {
+    match with_state(|state| state.attach(address)).inspect(|_| offer_snapshots()) {
         Some(Ok(())) => 0,
         Some(Err(error)) => error.raw_os_error().unwrap_or(libc::EINVAL),
         None => libc::EDEADLK,

@@ -11,6 +11,7 @@ mod decode;
 #[cfg(all(feature = "fuzzing", not(test)))]
 mod fuzz_writer;
 mod listener;
+mod snapshots;
 
 use std::fs::File;
 use std::io;
@@ -20,6 +21,9 @@ pub use decode::{Key, Leaf, Malformed, Record, Records, SpanStart, Subject};
 #[cfg(all(feature = "fuzzing", not(test)))]
 pub use fuzz_writer::FuzzWriter;
 pub use listener::Listener;
+pub use snapshots::Snapshots;
+
+pub use crate::linux::snapshot::{SIGNAL as SNAPSHOT_SIGNAL, Snapshot};
 
 use crate::control::Control;
 use crate::linux::environment::MAX_CHUNKS;
@@ -199,6 +203,11 @@ impl Reader {
     /// Its switches: pause, and domains.
     pub fn control(&self) -> &Control {
         &self.segment.header().control
+    }
+
+    /// The means to sample its running threads without perf.
+    pub fn snapshots(&self) -> Option<Snapshots> {
+        if self.owns_mapping { Snapshots::of(&self.segment) } else { Snapshots::of_this_process() }
     }
 
     /// How often it has met this loss.

@@ -1,0 +1,11 @@
+//! The crate against real threads and processes.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+mod native;
+mod python;
+mod support;
+mod switches;
+#[allow(dead_code)]
+#[path = "../subjects/work.rs"]
+mod work;
