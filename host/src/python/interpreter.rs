@@ -81,11 +81,15 @@ impl Interpreter {
         frames.take(2 * MAX_FRAMES).filter_map(call).take(MAX_FRAMES).collect()
     }
 
-    /// `None` if a call is not what it should be, because its thread has moved on.
-    pub(crate) fn frames(&self, calls: &[Call]) -> Option<Vec<Frame>> {
+    /// Leaves out the inner calls if their objects are gone, because the thread has moved on.
+    pub(crate) fn frames(&self, calls: &[Call]) -> Vec<Frame> {
         let Self { memory, layout, landmarks } = self;
         let objects = Objects { memory, layout, landmarks };
-        calls.iter().map(|call| objects.frame(call.code, call.instruction)).collect()
+        let inwards =
+            calls.iter().rev().map_while(|call| objects.frame(call.code, call.instruction));
+        let mut frames: Vec<_> = inwards.collect();
+        frames.reverse();
+        frames
     }
 
     fn thread_state(&self, address: u64) -> Option<Vec<u8>> {

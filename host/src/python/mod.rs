@@ -6,6 +6,5 @@ mod layout;
 mod lines;
 mod locate;
 
-pub(crate) use interpreter::Call;
 pub use interpreter::Interpreter;
 pub use locate::locate;

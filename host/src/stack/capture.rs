@@ -10,11 +10,10 @@ use super::maps::Maps;
 use super::sample;
 use crate::frame::Frame;
 use crate::memory::Memory;
-use crate::python::{Call, Interpreter};
+use crate::python::Interpreter;
 
 const STACK_WORDS: usize = 8192;
 const MAPS_LIFE_NS: u64 = 5_000_000_000;
-const PYTHON_TRIES: usize = 3;
 
 /// A thread's stack at one moment, not yet symbolized.
 pub struct Capture {
@@ -57,13 +56,10 @@ impl StackReader {
         let calls = || python.map(|python| python.calls(tid)).unwrap_or_default();
         let before = calls();
         let native = cfg!(target_arch = "x86_64").then(|| self.native(tid, &status)).flatten();
-        let (calls, python_frames): (Vec<Call>, _) = (0..PYTHON_TRIES).find_map(|_| {
-            let calls = calls();
-            let frames = python.map_or(Some(Vec::new()), |python| python.frames(&calls))?;
-            Some((calls, frames))
-        })?;
+        let after = calls();
+        let python_frames = python.map(|python| python.frames(&after)).unwrap_or_default();
         // Native frames belong under a Python line only if the thread was there all along.
-        let native = native.filter(|_| calls == before || calls.is_empty());
+        let native = native.filter(|_| after == before && python_frames.len() == after.len());
         (native.is_some() || !python_frames.is_empty()).then(|| Capture {
             ns: native.as_ref().map_or_else(monotonic_ns, |native| native.ns),
             pid: self.pid,

@@ -8,6 +8,8 @@ use kernspan_probe::reader::Snapshot;
 use super::binary::Binary;
 use crate::frame::MAX_FRAMES;
 
+const SEARCH_BYTES: u64 = 32 << 10;
+
 /// What is at an address of the process.
 pub(super) enum Code {
     /// With the address as the file has it.
@@ -71,15 +73,16 @@ impl<F: FnMut(u64) -> Option<Code>> Walk<'_, F> {
                 bp.checked_add_signed(offset)?
             }
             (CfaRule::RegisterAndOffset { register: X86_64::RBP, .. }, None) => {
-                let saved = 8 * row.registers().count() as u64;
-                self.search(at.sp.checked_add(saved + locals(binary, entry.initial_address()))?)?
+                let start = entry.initial_address();
+                let size = 8 * row.registers().count() as u64 + locals(binary, start);
+                self.search(at.sp.checked_add(size)?, binary, start)?
             }
-            // A function that realigns its stack keeps a frame pointer. Other cases end the walk.
-            _ if matches!(row.register(X86_64::RBP), Some(RegisterRule::Expression(_)))
-                && !entry.is_signal_trampoline() =>
-            {
+            _ if entry.is_signal_trampoline() => return None,
+            // Compilers use expressions for functions that realign their stack, and linkers for stubs.
+            _ if matches!(row.register(X86_64::RBP), Some(RegisterRule::Expression(_))) => {
                 return self.realigned(at);
             }
+            _ if is_stub(binary, address) => at.sp.checked_add(8)?,
             _ => return None,
         };
         let saved = |register| match row.register(register)? {
@@ -97,12 +100,22 @@ impl<F: FnMut(u64) -> Option<Code>> Walk<'_, F> {
         Some(Registers { sp: slots.find(|it| self.word(*it) == Some(copy.pc))? + 8, ..copy })
     }
 
-    /// The kernel does not tell a sleeping thread's frame pointer. So the end of a frame that needs it
-    /// is taken to be the first return address at or above where its prologue says.
-    fn search(&mut self, least: u64) -> Option<u64> {
-        (least..least.checked_add(4096)?).step_by(8).find(|end| {
+    /// The kernel does not tell a sleeping thread's frame pointer, so a frame that needs it is taken
+    /// to end where its prologue says. If it has grown since, it may hold stale return addresses, and
+    /// only that of a direct call of this very function will do.
+    fn search(&mut self, expected: u64, own: &Binary, function: u64) -> Option<u64> {
+        (expected..expected.checked_add(SEARCH_BYTES)?).step_by(8).find(|&end| {
             let code = self.word(end - 8).and_then(|word| (self.code_at)(word));
-            matches!(code, Some(Code::InFile(binary, address)) if follows_call(&binary, address))
+            let Some(Code::InFile(binary, address)) = code else { return false };
+            let Some(before) = binary.code::<7>(address.wrapping_sub(7)) else { return false };
+            if let [_, _, 0xe8, a, b, c, d] = before {
+                let target = address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                return target == function && std::ptr::eq(&*binary, own)
+                    || end == expected && is_stub(&binary, target);
+            }
+            let is_indirect =
+                |length: usize| before[7 - length] == 0xff && before[8 - length] >> 3 & 7 == 2;
+            end == expected && [2, 3, 4, 6, 7].into_iter().any(is_indirect)
         })
     }
 }
@@ -118,9 +131,14 @@ fn locals(binary: &Binary, function: u64) -> u64 {
     operand.unwrap_or(0).into()
 }
 
-fn follows_call(binary: &Binary, address: u64) -> bool {
-    let Some(before) = binary.code::<7>(address.wrapping_sub(7)) else { return false };
-    let is_indirect =
-        |length: usize| before[7 - length] == 0xff && before[8 - length] >> 3 & 7 == 2;
-    before[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
+/// Whether the code is a jump through the table of imports, with or without `endbr64` before it.
+fn is_stub(binary: &Binary, address: u64) -> bool {
+    matches!(
+        binary.code::<6>(address),
+        Some(
+            [0xff, 0x25, ..]
+                | [0xf3, 0x0f, 0x1e, 0xfa, 0xf2, 0xff]
+                | [0xf3, 0x0f, 0x1e, 0xfa, 0xff, 0x25]
+        )
+    )
 }

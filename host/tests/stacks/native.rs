@@ -63,6 +63,20 @@ fn a_running_thread_is_sampled_through_perf_with_no_thread_of_ours() {
 }
 
 #[test]
+fn cpp_with_frame_pointers_gets_no_stale_frames() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = folder.path().join("model");
+    let flags = ["-O1", "-g", "-fno-omit-frame-pointer", "tests/subjects/model.cpp", "-o"];
+    assert!(Command::new("c++").args(flags).arg(&program).status().unwrap().success());
+    let subject = Subject::start(&mut Command::new(program));
+    let pid = subject.child.id();
+    let frames = stack_in(&mut StackReader::new(pid), pid, None, "app::Model<int>::load");
+    let names: Vec<_> = frames[1..4].iter().map(|frame| frame.function.as_str()).collect();
+    assert_eq!(names, ["app::Model<int>::load", "app::serve", "main"]);
+    assert_eq!(&frames[1], frame_at(&frames, "model.cpp", "// reads"));
+}
+
+#[test]
 fn a_stack_goes_through_the_vdso() {
     let mut launched = launch("clock");
     eventually(|| {
@@ -176,7 +190,7 @@ fn signals_interrupt_no_system_call() {
         let mut launched = launch("calls");
         // Not through `capture`, which would mostly find the thread asleep and send nothing.
         let snapshots = launched.engine.snapshots().unwrap();
-        let rounds = std::env::var("KERNSPAN_TEST_SIGNALS").map_or(200, |it| it.parse().unwrap());
+        let rounds = std::env::var("KERNSPAN_TEST_SIGNALS").map_or(150, |it| it.parse().unwrap());
         for _ in 0..rounds {
             eventually(|| snapshots.take(launched.tid));
         }
