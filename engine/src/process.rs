@@ -6,7 +6,7 @@ use kernspan_host::{Observation, Order};
 use kernspan_model::{Anomaly, Cause, Counts, Resource, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
-use kernspan_probe::reader::{Progress, Reader, Run};
+use kernspan_probe::reader::{Progress, Reader, Run, Snapshots};
 use kernspan_probe::{Loss, SpanContext, os};
 
 use crate::assemble::{Assembler, Output};
@@ -23,6 +23,7 @@ enum Flush {
 pub(crate) struct Process {
     reader: Reader,
     key: u64,
+    snapshots: Option<Snapshots>,
     assembler: Assembler,
     defaults: Defaults,
     /// The resource, and the ids of the process's own attributes that went into it.
@@ -50,6 +51,7 @@ impl Process {
         assembler.stalls.interpreter =
             ancestor.and_then(|it| others[it].assembler.stalls.interpreter);
         Self {
+            snapshots: reader.snapshots().filter(|_| records_stalls),
             reader,
             key: os::random_u64(),
             assembler,
@@ -148,7 +150,13 @@ impl Process {
     pub fn order(&mut self, now_ns: u64) -> Order {
         let (threads, interpreter) =
             (self.assembler.watches(now_ns), self.assembler.stalls.interpreter);
-        Order { key: self.key, pid: self.reader.pid(), interpreter, threads }
+        Order {
+            key: self.key,
+            pid: self.reader.pid(),
+            interpreter,
+            snapshots: self.snapshots.clone(),
+            threads,
+        }
     }
 
     pub fn observe(&mut self, observation: Observation) {

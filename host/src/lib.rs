@@ -4,6 +4,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod frame;
+mod memory;
 mod monitor;
 pub mod perf;
 pub mod python;
@@ -12,9 +14,10 @@ mod schedule;
 mod stack;
 mod switches;
 
+pub use frame::Frame;
 pub use monitor::{Monitor, Observation, Order, Subject, Watch, check};
 pub use python::Interpreter;
 pub use sample::{Sample, Sleep};
 pub use schedule::{Schedule, Window};
-pub use stack::{Capture, Frame, StackReader, Symbolizer};
+pub use stack::{Capture, StackReader, Symbolizer};
 pub use switches::{State, Switch, Switches};

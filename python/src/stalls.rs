@@ -4,6 +4,7 @@
 //! `torch.compile` could trace.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
@@ -27,7 +28,8 @@ static INTRODUCED: AtomicU32 = AtomicU32::new(0);
 
 fn tell(topic: Topic, number: u64, reason: &str, detail: &str) {
     if INTRODUCED.swap(std::process::id(), Relaxed) != std::process::id() {
-        tell(Topic::Interpreter, kernspan_host::python::locate().unwrap_or(0), "", "");
+        static ADDRESS: LazyLock<Option<u64>> = LazyLock::new(kernspan_host::python::locate);
+        tell(Topic::Interpreter, ADDRESS.unwrap_or(0), "", "");
     }
     let [reason, detail] =
         [reason, detail].map(|it| Name::inline(&it.as_bytes()[..it.len().min(MAX_TEXT)]));

@@ -1,6 +1,7 @@
 //! What the engine asks the monitor to look at, and what it gets back.
 
 use kernspan_model::intervals::Interval;
+use kernspan_probe::reader::Snapshots;
 
 use crate::sample::Sample;
 
@@ -13,6 +14,8 @@ pub struct Order {
     pub pid: u32,
     /// What [`locate`](crate::python::locate) gave in it.
     pub interpreter: Option<u64>,
+    /// The way to the stacks of its running threads, where perf is refused.
+    pub snapshots: Option<Snapshots>,
     /// Its threads that have spans.
     pub threads: Vec<Watch>,
 }

@@ -13,9 +13,10 @@ use super::order::{Observation, Order, Subject, Watch};
 use super::sleep::Sleeps;
 use super::thread::Thread;
 use super::{descriptors, neighbours, proc};
+use crate::frame::Frame;
 use crate::python::Interpreter;
 use crate::sample::{Sample, Sleep};
-use crate::stack::{Capture, Frame, StackReader, Symbolizer};
+use crate::stack::{Capture, StackReader, Symbolizer};
 use crate::switches::Switches;
 
 const SECOND_NS: u64 = 1_000_000_000;
@@ -51,11 +52,13 @@ struct Process {
 }
 
 impl Process {
-    fn new(pid: u32) -> Self {
+    fn new(&Order { pid, ref snapshots, .. }: &Order) -> Self {
+        let mut stacks = StackReader::new(pid);
+        snapshots.iter().for_each(|it| stacks.set_snapshots(it.clone()));
         Self {
             sleeps: Sleeps { pid, interpreter: None },
             interpreter: None,
-            stacks: StackReader::new(pid),
+            stacks,
             threads: FxHashMap::default(),
             quotas: Vec::new(),
             quotas_found_ns: 0,
@@ -180,7 +183,7 @@ impl Rounds {
             self.forget_one();
         }
 
-        let process = self.processes.entry(order.key).or_insert_with(|| Process::new(order.pid));
+        let process = self.processes.entry(order.key).or_insert_with(|| Process::new(order));
         if std::mem::replace(&mut process.interpreter, order.interpreter) != order.interpreter {
             process.sleeps.interpreter =
                 order.interpreter.and_then(|it| Interpreter::attach(order.pid, it));

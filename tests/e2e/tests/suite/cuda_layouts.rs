@@ -83,7 +83,13 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
         let theirs = newest(&folder, "Overhead");
         fields!(claims, Overhead, theirs, kind, overhead_kind, object_kind, object_id, start, end);
         if theirs != "CUpti_ActivityOverhead" {
-            constants!(claims, "CUPTI_", cupti, ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING, ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING);
+            constants!(
+                claims,
+                "CUPTI_",
+                cupti,
+                ACTIVITY_OVERHEAD_RUNTIME_TRIGGERED_MODULE_LOADING,
+                ACTIVITY_OVERHEAD_LAZY_FUNCTION_LOADING
+            );
         }
         fields!(
             claims,
