@@ -20,9 +20,10 @@ pub use diff::{Calls, Change, Diff, Run, Verdict};
 pub use durations::Durations;
 pub use events::{EventList, Events, TimedEvent};
 pub use explain::{
-    Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, Track, Visitor, explain,
+    Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, SlowCause, SlowRequests,
+    Track, Visitor, explain,
 };
 pub use profile::{Profiler, Window};
-pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times};
+pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, StallRow, Times};
 pub use requests::{Group, Member, RequestLog, ShownRequest};
 pub use text::{Column, Row, Style, Table, duration};

@@ -30,6 +30,8 @@ pub struct Report {
     pub operations: Vec<OperationRow>,
     /// The longest times between two operations of a device, the longest first.
     pub idle_gaps: Vec<Gap>,
+    /// Stalls of the host, the most time first.
+    pub stalls: Vec<StallRow>,
 }
 
 impl Report {
@@ -140,4 +142,24 @@ pub struct Gap {
     pub host: Option<String>,
     /// How much of it that one filled.
     pub host_ns: u64,
+}
+
+/// The stalls of the host that have one kind and reason.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StallRow {
+    /// `gc`, `compile`, `event_loop`, `gil`, `cpu_wait`, `page_faults` or `blocked`.
+    pub kind: String,
+    /// Such as `generation 2` or `socket`.
+    pub reason: String,
+    /// How many there were. One that delayed several spans counts once.
+    pub count: u64,
+    /// The time that they took.
+    pub total_ns: u64,
+    /// The longest. Short ones that were recorded as a sum count with their mean.
+    pub max_ns: u64,
+    /// How many spans they were recorded under.
+    pub delayed_spans: u64,
+    /// How many traces those are in: requests, and batch steps.
+    pub delayed_traces: u64,
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use kernspan_analysis::{EventList, Events, Profiler, Style, Window};
-use kernspan_formats::read::{Input, Purpose, ReadError};
+use kernspan_analysis::{EventList, Events, Profiler, SlowRequests, Style, Visitor, Window};
+use kernspan_formats::read::{Input, Purpose};
 use serde::Serialize;
 
 use crate::{Failure, terminal};
@@ -46,6 +46,8 @@ struct Findings {
     #[serde(flatten)]
     report: kernspan_analysis::Report,
     #[serde(flatten)]
+    slow: SlowRequests,
+    #[serde(flatten)]
     events: Option<EventList>,
 }
 
@@ -58,16 +60,33 @@ impl Report {
         Ok(0)
     }
 
-    fn read(&self, input: &mut Input) -> Result<Findings, ReadError> {
-        let mut profiler = Profiler::new(Window::FILE);
-        let mut events = self.trace.then(|| Events::new(self.raw));
-        let counts = input.read(&mut |resource, spans| {
-            let spans = || spans.iter().map(|span| &**span);
-            profiler.add(resource, spans());
-            events.iter_mut().for_each(|events| events.add(resource, spans()));
-        })?;
-        profiler.set_counts(&counts);
-        Ok(Findings { report: profiler.report(self.raw), events: events.map(Events::finish) })
+    fn read(&self, input: &mut Input) -> Result<Findings, String> {
+        let (mut report, mut events) = (None, self.trace.then(|| Events::new(self.raw)));
+        // The profile shares the first pass. Later ones explain the slow requests.
+        let mut read = |visit: &mut Visitor<'_>| {
+            if report.is_some() {
+                return Ok(input.read(visit).map(drop)?);
+            }
+            let mut profiler = Profiler::new(Window::FILE);
+            let counts = input.read(&mut |resource, spans| {
+                visit(resource, spans);
+                let spans = || spans.iter().map(|span| &**span);
+                profiler.add(resource, spans());
+                events.iter_mut().for_each(|events| events.add(resource, spans()));
+            })?;
+            profiler.set_counts(&counts);
+            report = Some(profiler.report(self.raw));
+            Ok(())
+        };
+        let slow = match self.trace && !self.json {
+            true => read(&mut |_, _| {}).map(|()| SlowRequests::default())?,
+            false => SlowRequests::read(&mut read)?,
+        };
+        Ok(Findings {
+            report: report.unwrap_or_default(),
+            slow,
+            events: events.map(Events::finish),
+        })
     }
 
     fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {
@@ -75,9 +94,12 @@ impl Report {
         if self.json {
             return terminal::write_json(out, &findings);
         }
-        let Findings { report, events } = findings;
+        let Findings { report, slow, events } = findings;
         match (events, terminal::width(io::stdout())) {
-            (None, _) => write!(out, "{}", report.render(&style)),
+            (None, _) => {
+                let (head, tables) = (report.render_head(&style), report.render_tables(&style));
+                write!(out, "{head}{}{tables}", slow.render(&style))
+            }
             (Some(events), None) => write!(out, "{}\n{events}", report.render_head(&style)),
             (Some(events), Some(width)) => {
                 let width = width.min(u16::MAX.into());

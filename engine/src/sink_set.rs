@@ -1,7 +1,7 @@
 //! All the sinks of an engine. It routes finished spans to them, and counts what each has lost.
 //!
 //! ```text
-//! finished spans ─┬──────────────────────────> sinks with SinkInput::All
+//! finished spans ─┬──────────────────────────> sinks with SinkInput::All or AllAndSlow
 //!                 └─> tail sampler, if any ──> sinks with SinkInput::Sampled
 //! ```
 //!
@@ -57,7 +57,7 @@ pub(crate) struct SinkSet {
 impl SinkSet {
     pub fn new(destinations: Vec<Destination>, sampler: Option<Box<dyn TailSampling>>) -> Self {
         let all = Vec::from_iter(destinations.into_iter().map(GuardedSink::new).map(Arc::new));
-        let sampler = sampler.filter(|_| all.iter().any(|sink| sink.input == SinkInput::Sampled));
+        let sampler = sampler.filter(|_| all.iter().any(|sink| sink.input != SinkInput::All));
         let (has_sampler, sampler) = (sampler.is_some(), Mutex::new(sampler));
         let (shutdown, flow, generations) = Default::default();
         Self { all, has_sampler, sampler, shutdown, flow, generations }
@@ -105,7 +105,7 @@ impl SinkSet {
         }
         self.flow().unsampled += spans.len() as u64;
         for sink in &self.all {
-            if sink.input == SinkInput::All && !self.is_past(|it| it.cutoff) {
+            if sink.input != SinkInput::Sampled && !self.is_past(|it| it.cutoff) {
                 sink.call(|sink| sink.export(resource, spans));
             }
         }
@@ -138,6 +138,10 @@ impl SinkSet {
                 self.flow().released += spans.len() as u64;
                 self.fan_out(true, resource, spans);
             });
+            for slow in sampler.take_slow() {
+                let sinks = self.all.iter().filter(|sink| sink.input == SinkInput::AllAndSlow);
+                sinks.for_each(|sink| sink.call(|sink| sink.count_slow(&slow)));
+            }
             let departures = sampler.departures();
             self.flow().departures = departures;
         }
@@ -226,7 +230,7 @@ impl SinkSet {
 
     /// The counts that `sink` is told. Spans that sampling keeps from it are no loss of its own.
     fn counts_for(&self, sink: &GuardedSink, settled: &Counts) -> Counts {
-        if sink.input == SinkInput::All {
+        if sink.input != SinkInput::Sampled {
             return *settled;
         }
         let mut counts = settled.losses_since(&Counts::default());

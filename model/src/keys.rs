@@ -25,7 +25,7 @@ pub const PART_EARLIER_SPANS: &str = "kernspan.part.earlier_spans";
 pub const PART_CONTINUED: &str = "kernspan.part.continued";
 /// On a metric's point: the name of the marker or the kernel.
 pub const NAME: &str = "kernspan.name";
-/// On a metric's point: why spans were dropped.
+/// On a metric's point: why spans were dropped, or the kind of a stall or of a slow request's cause.
 pub const CAUSE: &str = "kernspan.cause";
 /// True on the point that stands for all series past the limit.
 pub const METRIC_OVERFLOW: &str = "otel.metric.overflow";

@@ -35,7 +35,7 @@ pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,
     TraceState, Value, from_hex, hex, set_attribute, value_of,
 };
-pub use tail_sampling::{Departures, Release, TailSampling, Traced, Urgency};
+pub use tail_sampling::{Departures, Release, SlowCount, TailSampling, Traced, Urgency};
 pub use text::{Text, intern};
 pub use times::{PossibleTimes, TimeSurvey};
 pub use token_bucket::TokenBucket;

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::{Counts, Resource, Span};
+use crate::{Counts, Resource, SlowCount, Span};
 
 /// A consumer of finished spans. Only [`shutdown`](Self::shutdown) may block.
 pub trait Sink: Send {
     /// Takes spans of one process. Those that it has no room for, it counts as lost.
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]);
+
+    /// Hears of slow requests, if its input is [`SinkInput::AllAndSlow`].
+    fn count_slow(&mut self, _: &SlowCount) {}
 
     /// Called often, with the counts of the run so far. `_flush` asks it to send all that it holds.
     fn tick(&mut self, _: &Counts, _flush: bool) {}
@@ -42,6 +45,8 @@ pub enum SinkInput {
     Sampled,
     /// Every span, for a sink that computes statistics.
     All,
+    /// The same, and the tail sampler's counts of slow requests.
+    AllAndSlow,
 }
 
 /// A sink, as the engine is given it.

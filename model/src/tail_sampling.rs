@@ -33,6 +33,16 @@ pub struct Departures {
     pub rescued: u64,
 }
 
+/// Some slow requests of one process, kept or not, whose first causes are of one kind.
+pub struct SlowCount {
+    /// Their process.
+    pub resource: Arc<Resource>,
+    /// The first word of their `kernspan.slow.cause`, or `unknown` if they have none.
+    pub cause: String,
+    /// How many they are.
+    pub requests: u64,
+}
+
 /// What the engine knows of the traced processes at the end of a pass.
 pub trait Traced {
     /// Whether any has device records, which come late.
@@ -61,6 +71,11 @@ pub trait TailSampling: Send {
 
     /// Called during a shutdown, with the time from which it must skip all optional work.
     fn hurry_from(&mut self, _: Instant) {}
+
+    /// The slow requests that it has decided on since the last call.
+    fn take_slow(&mut self) -> Vec<SlowCount> {
+        Vec::new()
+    }
 
     /// Its counts so far.
     fn departures(&self) -> Departures;

@@ -46,14 +46,39 @@ pub enum Moment {
 /// Answers `question` from the spans that `read` gives, or says why it cannot.
 pub fn explain(question: &Question, read: &mut Reader<'_>) -> Result<Explanation, String> {
     let mut explanation = explain_alone(question, read)?;
-    if let Some(Cause { is_in_step: true, trace_id, .. }) = explanation.causes.first()
-        && let Ok(step) =
-            explain_alone(&Question { trace: trace_id.clone(), ..Question::default() }, read)
-        && step.unusual
-    {
-        take_causes_of_step(&mut explanation, step);
-    }
+    // A step that cannot be explained leaves the request's own causes.
+    let _ = go_into_steps(std::slice::from_mut(&mut explanation), &mut Input::new(read));
     Ok(explanation)
+}
+
+/// Where a request's first cause is a batch step that was unusual, gives it that step's causes.
+pub(super) fn go_into_steps(
+    requests: &mut [Explanation],
+    input: &mut Input<'_, '_>,
+) -> Result<(), String> {
+    let step_of = |request: &Explanation| {
+        from_hex(request.causes.first().filter(|it| it.is_in_step)?.trace_id.as_deref()?)
+    };
+    let mut steps = Matches::from_iter(requests.iter().filter_map(step_of).map(|id| (id, None)));
+    if steps.is_empty() {
+        return Ok(());
+    }
+    let mut survey = Survey::default();
+    let mut offer = |judged: &_, baseline: &_| keep_longest(&mut steps, judged, baseline);
+    input.each(|process, span| survey.add(process.number, span, &mut offer))?;
+    survey.finish(offer);
+    let unusual = Vec::from_iter(steps.values().flatten().filter(|it| it.judged.is_unusual()));
+    if unusual.is_empty() {
+        return Ok(());
+    }
+    let explained = explain_all(input, &survey, &unusual)?;
+    let explained = FxHashMap::from_iter(explained.iter().map(|(key, step)| (key.0, step)));
+    for request in requests {
+        if let Some(step) = step_of(request).and_then(|trace| explained.get(&trace)) {
+            take_causes_of_step(request, (*step).clone());
+        }
+    }
+    Ok(())
 }
 
 /// The first cause is that the request's steps took longer, and the longest of them knows why.
@@ -133,6 +158,18 @@ fn explain_alone(question: &Question, read: &mut Reader<'_>) -> Result<Explanati
 const NO_SPANS: &str = "the file has no spans";
 const RANGE_HINT: &str = "explain a range of time with --from and --to";
 
+/// The longest request of each trace that is looked for.
+type Matches = FxHashMap<TraceId, Option<Chosen>>;
+
+fn keep_longest(matches: &mut Matches, judged: &Judged, baseline: &Baseline) {
+    let rank = |it: &Judged| (it.request.class, it.request.duration());
+    if let Some(best) = matches.get_mut(&judged.request.key.0)
+        && best.as_ref().is_none_or(|best| rank(judged) > rank(&best.judged))
+    {
+        *best = Some(Chosen::new(judged, baseline));
+    }
+}
+
 /// What the first pass looks for.
 enum Search {
     Slowest(Ranking),
@@ -141,8 +178,7 @@ enum Search {
         ids: RangeInclusive<TraceId>,
         /// The id that they are with leading zeros, which Jaeger leaves out.
         whole: TraceId,
-        /// The longest request of each trace that matches.
-        matches: FxHashMap<TraceId, Option<Chosen>>,
+        matches: Matches,
     },
 }
 
@@ -167,14 +203,7 @@ impl Search {
     fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
         match self {
             Self::Slowest(ranking) => ranking.offer(judged, baseline),
-            Self::Trace { matches, .. } => {
-                let rank = |it: &Judged| (it.request.class, it.request.duration());
-                if let Some(best) = matches.get_mut(&judged.request.key.0)
-                    && best.as_ref().is_none_or(|best| rank(judged) > rank(&best.judged))
-                {
-                    *best = Some(Chosen::new(judged, baseline));
-                }
-            }
+            Self::Trace { matches, .. } => keep_longest(matches, judged, baseline),
         }
     }
 

@@ -5,6 +5,7 @@ mod gaps;
 mod launches;
 mod rows;
 mod sink;
+mod stalls;
 mod summary;
 mod tree;
 
@@ -18,6 +19,7 @@ use kernspan_model::{
 };
 pub(crate) use launches::Launches;
 use rows::Rows;
+use stalls::Stalls;
 use tree::Tree;
 
 /// How many spans may come between two that belong together, which is what sets the memory.
@@ -47,6 +49,7 @@ pub struct Profiler {
     markers: Rows,
     calls: Rows,
     operations: Rows,
+    stalls: Stalls,
     tree: Tree,
     /// The calls of the tree's old and young generation.
     recent_calls: [Vec<Activity>; 2],
@@ -81,7 +84,12 @@ impl Profiler {
                 Role::Call(kind) => self.add_call(span, kind, process.number),
                 Role::Work(work) => self.add_work(span, &work, &process),
                 Role::Unmarked => self.tree.add_marker(span, tree::NO_ROW, 0, &mut []),
-                Role::Counter | Role::Stall => continue,
+                Role::Stall => {
+                    // It may have begun before the span that it delayed, so it is no wall time.
+                    self.stalls.add(span);
+                    continue;
+                }
+                Role::Counter => continue,
             }
             self.first_start = self.first_start.min(span.start);
             self.last_end = self.last_end.max(span.end);

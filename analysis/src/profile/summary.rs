@@ -66,6 +66,7 @@ impl Profiler {
             devices,
             operations: operation_rows(self.operations.clone()),
             idle_gaps,
+            stalls: self.stalls.rows(),
         }
     }
 }

@@ -9,6 +9,7 @@ use anstyle::AnsiColor;
 use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 use kernspan_probe::printable;
 pub use tables::{Column, Row, Table};
+pub(crate) use tables::{table, top};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 pub use units::duration;
 pub(crate) use units::{bytes, count};
@@ -71,7 +72,13 @@ impl Report {
     /// Those and its tables.
     #[doc(hidden)]
     pub fn render(&self, style: &Style) -> String {
-        let mut out = self.render_head(style);
+        self.render_head(style) + &self.render_tables(style)
+    }
+
+    /// Its tables, each after an empty line.
+    #[doc(hidden)]
+    pub fn render_tables(&self, style: &Style) -> String {
+        let mut out = String::new();
         for table in self.tables(style.rows) {
             out.push('\n');
             table.render(&mut out, style);

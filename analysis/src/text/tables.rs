@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::units::{bytes, count, duration, share};
-use crate::{DeviceRow, Report, Times};
+use crate::{DeviceRow, Report, StallRow, Times};
 
 /// A table. Its first column names the rows.
 #[derive(Debug, Serialize)]
@@ -37,20 +37,20 @@ pub enum Row {
     Remark(String),
 }
 
-fn table(title: &str, columns: &[(&'static str, u8)], rows: Vec<Row>) -> Option<Table> {
+pub(crate) fn table(title: &str, columns: &[(&'static str, u8)], rows: Vec<Row>) -> Option<Table> {
     let columns = columns.iter().map(|&(title, spare)| Column { title, spare }).collect();
     (!rows.is_empty()).then(|| Table { title: title.to_owned(), columns, rows })
 }
 
 /// The first `limit` as rows, and a remark on the rest.
-fn top<T>(
+pub(crate) fn top<T>(
     items: &[T],
     limit: usize,
-    times: impl Fn(&T) -> &Times,
+    total_ns: impl Fn(&T) -> u64,
     cells: impl Fn(&T) -> Vec<String>,
 ) -> Vec<Row> {
     let (shown, rest) = items.split_at(limit.min(items.len()));
-    let rest_ns = rest.iter().map(|item| times(item).total_ns).fold(0, u64::saturating_add);
+    let rest_ns = rest.iter().map(total_ns).fold(0, u64::saturating_add);
     let remark = format!("and {} more, with {}", count(rest.len() as u64), duration(rest_ns));
     let remark = (!rest.is_empty()).then_some(Row::Remark(remark));
     shown.iter().map(|item| Row::Cells(cells(item))).chain(remark).collect()
@@ -71,6 +71,7 @@ impl Report {
         let tables = [
             self.per_call_table(),
             self.marker_table(limit),
+            self.stall_table(limit),
             self.host_table(limit),
             self.device_table(),
             self.operation_table(limit),
@@ -98,7 +99,7 @@ impl Report {
             rows.extend(top(
                 domain,
                 limit,
-                |row| &row.times,
+                |row| row.times.total_ns,
                 |row| {
                     let times =
                         [row.times.total_ns, row.self_ns, row.times.p50_ns, row.times.p99_ns];
@@ -123,11 +124,29 @@ impl Report {
         table("Markers", &columns[..6 + usize::from(has_device)], rows)
     }
 
+    fn stall_table(&self, limit: usize) -> Option<Table> {
+        let cells = |row: &StallRow| {
+            let colon = if row.reason.is_empty() { "" } else { ": " };
+            let cells = [format!("{}{colon}{}", row.kind, row.reason), count(row.count)];
+            let delayed = [row.delayed_spans, row.delayed_traces].map(count);
+            [cells, [row.total_ns, row.max_ns].map(duration), delayed].concat()
+        };
+        let columns = [
+            ("", 0),
+            ("Count", 1),
+            ("Total", 0),
+            ("Longest", 2),
+            ("In spans", 4),
+            ("In traces", 3),
+        ];
+        table("Stalls of the host", &columns, top(&self.stalls, limit, |row| row.total_ns, cells))
+    }
+
     fn host_table(&self, limit: usize) -> Option<Table> {
         let mut rows = top(
             &self.api_calls,
             limit,
-            |row| &row.times,
+            |row| row.times.total_ns,
             |row| {
                 let Times { calls, total_ns, p50_ns, p99_ns, .. } = row.times;
                 let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(duration);
@@ -175,7 +194,7 @@ impl Report {
         let rows = top(
             &self.operations,
             limit,
-            |row| &row.times,
+            |row| row.times.total_ns,
             |row| {
                 let Times { calls, total_ns, p50_ns, p99_ns, .. } = row.times;
                 let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(duration);

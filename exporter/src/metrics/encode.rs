@@ -81,6 +81,12 @@ impl Encoder {
         sum("kernspan.gpu.bytes", "By", "Bytes copied or filled", bytes);
         let busy = self.points(&table.busy, |(_, total)| time(total.unsent().into()));
         sum("kernspan.gpu.busy_time", "s", "Time in which a device ran any traced work", busy);
+        let times = self.points(&table.stalls, |stalls| time(stalls.time_ns));
+        sum("kernspan.stall.time", "s", "Time that stalls of the host took", times);
+        let stalls = self.points(&table.stalls, |stalls| count(stalls.count));
+        sum("kernspan.stall.count", "{stall}", "Stalls of the host", stalls);
+        let slow = self.points(&table.slow, |requests| count(*requests));
+        sum("kernspan.requests.slow", "{request}", "Slow requests, by their first causes", slow);
 
         // These are the engine's, so only its first service has them.
         if self.service == 0 {

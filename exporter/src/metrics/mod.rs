@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_formats::{Message, MessageQueue};
-use kernspan_model::{Counts, Destination, Resource, Sink, SinkStatus, Span};
+use kernspan_model::{Counts, Destination, Resource, Sink, SinkInput, SinkStatus, SlowCount, Span};
 use kernspan_probe::clock::wall_ns;
 use prost::Message as _;
 use series::Table;
@@ -45,7 +45,7 @@ impl Metrics {
             // The next request has all that a lost one had.
             policy.give_up_after = schedule.interval;
         }
-        Ok(Destination::observer(Self {
+        let sink = Box::new(Self {
             table: Table::default(),
             schedule,
             is_json: endpoint.protocol == Protocol::HttpJson,
@@ -53,7 +53,8 @@ impl Metrics {
             start_ns: wall_ns(),
             last_sent: Instant::now(),
             has_changed: false,
-        }))
+        });
+        Ok(Destination { name: None, input: SinkInput::AllAndSlow, sink })
     }
 
     fn send(&mut self) {
@@ -76,6 +77,11 @@ impl Metrics {
 impl Sink for Metrics {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         self.table.add(resource, spans);
+        self.has_changed = true;
+    }
+
+    fn count_slow(&mut self, slow: &SlowCount) {
+        self.table.add_slow(slow);
         self.has_changed = true;
     }
 

@@ -4,8 +4,9 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use kernspan_model::intervals::IntervalUnion;
+use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{
-    Attribute, Cause, Counts, DeviceWork, Resource, Role, Span, Text, Value, keys,
+    Attribute, Cause, Counts, DeviceWork, Resource, Role, SlowCount, Span, Text, Value, keys,
 };
 use kernspan_probe::warn;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -44,6 +45,12 @@ pub(super) struct Work {
     pub operations: u64,
     pub time_ns: u128,
     pub bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Stalls {
+    pub count: u64,
+    pub time_ns: u128,
 }
 
 pub(super) struct Series<T> {
@@ -111,6 +118,8 @@ pub(super) struct Table {
     pub markers: Family<Durations>,
     pub work: Family<Work>,
     pub busy: Family<(IntervalUnion, Running)>,
+    pub stalls: Family<Stalls>,
+    pub slow: Family<u64>,
     pub recorded: Running,
     pub folded: Running,
     pub dropped: [Running; Cause::ALL.len()],
@@ -123,6 +132,7 @@ impl Table {
             match Role::of(span) {
                 Role::Work(work) => self.add_work(service, span, &work),
                 Role::Marker if span.scope != keys::BATCH_SCOPE => self.add_marker(service, span),
+                Role::Stall => self.add_stall(service, span),
                 _ => {}
             }
         }
@@ -186,6 +196,22 @@ impl Table {
         }
     }
 
+    fn add_stall(&mut self, service: usize, span: &Span) {
+        let is_counted = |stall: &Stall| stall.kind != StallKind::Running && !stall.is_shared;
+        let Some(Stall { kind, count, ns, .. }) = Stall::read(span).filter(is_counted) else {
+            return;
+        };
+        let attributes = || vec![label(keys::CAUSE, kind.name())];
+        let sums = self.stalls.find(service, kind.name(), MAX_SERIES, attributes);
+        sums.count = sums.count.saturating_add(count);
+        sums.time_ns += u128::from(ns);
+    }
+
+    pub fn add_slow(&mut self, SlowCount { resource, cause, requests }: &SlowCount) {
+        let service = self.service_of(resource);
+        *self.slow.find(service, cause, MAX_SERIES, || vec![label(keys::CAUSE, cause)]) += requests;
+    }
+
     /// True if any has changed.
     pub fn set_counts(&mut self, counts: &Counts) -> bool {
         let mut has_changed =
@@ -200,6 +226,8 @@ impl Table {
     pub fn begin_interval(&mut self) {
         self.markers.0.clear();
         self.work.0.clear();
+        self.stalls.0.clear();
+        self.slow.0.clear();
         let busy = self.busy.0.values_mut().map(|series| &mut series.sums.1);
         for running in busy.chain([&mut self.recorded, &mut self.folded]).chain(&mut self.dropped) {
             running.sent = running.total;

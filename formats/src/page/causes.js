@@ -10,6 +10,8 @@ function showCauses(why, waterfall) {
   const choose = (chosen) => {
     buttons.forEach((button, index) => button.setAttribute("aria-pressed", why.causes[index] === chosen));
     waterfall.shade(chosen?.times ?? []);
+    byId("hint").textContent = chosen ? `Hint: ${data.texts[chosen.hint]}` : "";
+    byId("stack").replaceChildren(...(chosen?.stack ?? []).map((id) => element("li", {}, data.texts[id])));
   };
   const buttons = why.causes.map((cause) => {
     const percent = `${Math.round(100 * cause.extra_ns / why.extra_ns)}%`;

@@ -1,7 +1,8 @@
 //! What the page's script draws, as JSON.
 
 use kernspan_analysis::{Explanation, Group, Member, Report, ShownRequest, Table, Times};
-use kernspan_model::{Attribute, Role, keys};
+use kernspan_model::stall::{Stall, StallKind};
+use kernspan_model::{Attribute, Role, Value, keys};
 use kernspan_probe::printable;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -10,6 +11,8 @@ use serde::Serialize;
 const ROWS: usize = 50;
 /// Longer texts are cut.
 const MAX_TEXT: usize = 500;
+/// Of a longer stack, the outer frames are left out.
+const MAX_FRAMES: usize = 64;
 
 #[derive(Serialize)]
 struct Data<'a> {
@@ -66,6 +69,8 @@ struct CauseData {
     summary: TextId,
     title: TextId,
     evidence: TextId,
+    hint: TextId,
+    stack: Vec<TextId>,
     extra_ns: u64,
     times: Vec<(u64, u64)>,
 }
@@ -91,6 +96,7 @@ enum Kind {
     Failed,
     Call,
     Device,
+    Stall,
 }
 
 #[derive(Default)]
@@ -142,6 +148,8 @@ fn why(explanation: &Explanation, texts: &mut Texts) -> WhyData {
         summary: texts.id(&format!("{}: {}", cause.kind.name(), cause.name)),
         title: texts.id(&cause.title()),
         evidence: texts.id(&cause.evidence),
+        hint: texts.id(cause.kind.hint()),
+        stack: cause.stack().take(MAX_FRAMES).map(|it| texts.id(&it.to_string())).collect(),
         extra_ns: cause.extra_ns,
         times: cause.times.clone(),
     });
@@ -162,6 +170,7 @@ fn request(request: &ShownRequest, texts: &mut Texts) -> RequestData {
         members().zip(0..).map(|(member, index)| (member.span.context.span, index)).collect();
     let has_several = members().any(|member| member.process.number != root.process.number);
     let mut span = |Member { process, span, .. }: &Member| {
+        let stall = Stall::read(span);
         let (kind, mut lane) = match Role::of(span) {
             Role::Work(work) => {
                 let context = match work.context {
@@ -172,6 +181,11 @@ fn request(request: &ShownRequest, texts: &mut Texts) -> RequestData {
                 (Kind::Device, format!("{device} · {}", work.lane_title()))
             }
             Role::Call(_) => (Kind::Call, "Host".to_owned()),
+            // They have a lane of their own, since they need not nest with the markers.
+            Role::Stall => {
+                let is_sample = stall.as_ref().is_some_and(|it| it.kind == StallKind::Running);
+                (if is_sample { Kind::Call } else { Kind::Stall }, "Stalls".to_owned())
+            }
             _ if span.error.is_some() => (Kind::Failed, "Host".to_owned()),
             _ => (Kind::Marker, "Host".to_owned()),
         };
@@ -186,13 +200,16 @@ fn request(request: &ShownRequest, texts: &mut Texts) -> RequestData {
             (format!("event at {at}"), format!("{} {}", event.name, pairs(&event.attributes)))
         });
         let links = span.links.iter().map(|link| ("link".to_owned(), link.context.to_string()));
-        let fields =
-            span.attributes.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        let fields = span.attributes.iter().flat_map(|(key, value)| field_rows(key, value));
+        let name = match stall.filter(|it| !it.reason.is_empty()) {
+            Some(stall) => format!("{}: {}", span.name, stall.reason).into(),
+            None => span.name.clone(),
+        };
         let fields = error.chain(fields).chain(thread).chain(events).chain(links);
         SpanData(
             kind,
             indices.get(&span.parent).copied().unwrap_or(-1),
-            [lane.as_str(), &span.scope, &span.name].map(|it| texts.id(it)),
+            [lane.as_str(), &span.scope, &name].map(|it| texts.id(it)),
             (span.start.wrapping_sub(root.span.start) as i64, span.duration()),
             fields.flat_map(|(key, value)| [key, value]).map(|text| texts.id(&text)).collect(),
         )
@@ -205,6 +222,15 @@ fn request(request: &ShownRequest, texts: &mut Texts) -> RequestData {
         spans: members().map(&mut span).collect(),
         why,
     }
+}
+
+/// A stack has a row for each frame, with the key on the first.
+fn field_rows(key: &str, value: &Value) -> Vec<(String, String)> {
+    let Some(stack) = value.as_text().filter(|_| key == keys::STACK) else {
+        return vec![(key.to_owned(), value.to_string())];
+    };
+    let keys = [key].into_iter().chain([""; MAX_FRAMES - 1]);
+    keys.zip(stack.lines()).map(|(key, frame)| (key.to_owned(), frame.to_owned())).collect()
 }
 
 fn pairs(attributes: &[Attribute]) -> String {

@@ -1,4 +1,4 @@
-// One request against time: the host's spans by their depth, then a lane for each device stream.
+// One request against time: the host's spans by their depth, its stalls, then a lane for each device stream.
 
 const ROW = 20, AXIS = 24, LANE_GAP = 10, MAX_ROWS = 60;
 
@@ -37,6 +37,7 @@ function layOut(spans) {
 
 function fill(span) {
   if (span.kind === "failed") return "#f29a9a";
+  if (span.kind === "stall") return "#f58fdc";
   if (span.kind === "call") return "#c9ced8";
   const hash = [...span.name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 9973, 7);
   const [hue, spread] = span.kind === "device" ? [15, 45] : [150, 130];

@@ -40,6 +40,8 @@ impl DeviceLayout {
 enum Place {
     /// Zero for none.
     Thread(u32),
+    /// The stalls of that thread, or of none.
+    Stalls(u32),
     Stream {
         index: usize,
         correlation: Option<u64>,
@@ -118,6 +120,7 @@ impl Encoder {
                 let (correlation, launch_time) = (work.correlation, work.launch_time(span));
                 Place::Stream { index: self.streams.index(&key, &work), correlation, launch_time }
             }
+            Role::Stall => Place::Stalls(span.thread),
             Role::Call(CallKind::Launch) => self.launch(key.number, span),
             _ if span.attribute(keys::ASYNC) == Some(&Value::Bool(true)) => Place::Thread(0),
             _ => Place::Thread(span.thread),
@@ -207,6 +210,7 @@ impl Encoder {
         let (body, mut flow, mut kind) = (&self.bodies[slice.body], None, EventType::Instant);
         let uuid = match slice.place {
             Place::Thread(thread) => process.place(thread, extent, ids, packets),
+            Place::Stalls(thread) => process.place_stall(thread, extent, ids, packets),
             Place::Counter(name) => {
                 let uuid = ids.of((process.uuid, "counter", &name));
                 if described.insert(uuid) {

@@ -25,6 +25,8 @@ pub(super) struct Process {
     is_described: bool,
     threads: FxHashMap<u32, Thread>,
     unthreaded: Lanes,
+    /// By thread, or zero.
+    stalls: FxHashMap<u32, Lanes>,
 }
 
 #[derive(Default)]
@@ -47,6 +49,7 @@ impl ProcessTracks {
                 is_described: false,
                 threads: FxHashMap::default(),
                 unthreaded: Lanes::default(),
+                stalls: FxHashMap::default(),
             }
         });
         process.name = match key.pid {
@@ -80,14 +83,18 @@ impl ProcessTracks {
         for process in self.all.values_mut() {
             process.is_described = false;
             let threads = process.threads.values_mut().map(|thread| &mut thread.lane);
-            tracks += 1 + threads.chain(&mut process.unthreaded.all).map(Lane::end_window).count();
+            let others = process.stalls.values_mut().chain([&mut process.unthreaded]);
+            let lanes = threads.chain(others.flat_map(|lanes| &mut lanes.all));
+            tracks += 1 + lanes.map(Lane::end_window).count();
         }
         tracks
     }
 
     /// Evicts all but their process ids. The tracks of threads get the same uuids again.
     pub fn evict_tracks(&mut self) {
-        self.all.values_mut().for_each(|it| (it.threads, it.unthreaded) = Default::default());
+        self.all
+            .values_mut()
+            .for_each(|it| (it.threads, it.unthreaded, it.stalls) = Default::default());
     }
 }
 
@@ -109,6 +116,27 @@ impl Process {
             });
         }
         lane
+    }
+
+    /// Stalls have tracks of their own under their thread's. On that one, a stall that does not nest
+    /// would push markers off it, or cut those of an earlier window short.
+    pub fn place_stall(
+        &mut self,
+        thread: u32,
+        slice: Extent,
+        ids: &mut Ids,
+        packets: &mut Packets<'_>,
+    ) -> u64 {
+        let (parent, name) = match thread {
+            0 => (self.uuid, "Async stalls"),
+            _ => (self.thread_track(thread, ids, packets).uuid, "Stalls"),
+        };
+        let lanes = self.stalls.entry(thread).or_default();
+        let lane = lanes.place(Extent { parent: 0, ..slice }, || ids.fresh());
+        if !std::mem::replace(&mut lane.is_described, true) {
+            packets.track(lane.uuid, parent, name, |_| ());
+        }
+        lane.uuid
     }
 
     /// The track for a marker or a call: its thread's if it has one and nests there.

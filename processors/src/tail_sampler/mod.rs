@@ -20,7 +20,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kernspan_model::{
-    Departures, Release, Resource, Span, SpanKind, TailSampling, TraceId, Traced, Urgency,
+    Departures, Release, Resource, SlowCount, Span, SpanKind, TailSampling, TraceId, Traced,
+    Urgency,
 };
 use kernspan_probe::warn;
 use pending::PendingTrace;
@@ -320,6 +321,10 @@ impl TailSampling for TailSampler {
 
     fn hurry_from(&mut self, time: Instant) {
         self.deadline = Some(time);
+    }
+
+    fn take_slow(&mut self) -> Vec<SlowCount> {
+        std::mem::take(&mut self.output.slow)
     }
 
     fn departures(&self) -> Departures {

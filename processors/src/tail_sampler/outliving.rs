@@ -137,6 +137,6 @@ impl TailSampler {
         release: Release<'_>,
     ) {
         work.spans[work.root].is_root = true;
-        self.export(work, decision, release);
+        self.export(work, decision, false, release);
     }
 }

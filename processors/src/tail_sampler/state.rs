@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::OnlineExplainer;
+use kernspan_model::request::Class;
 use kernspan_model::{
     BoundedMap, PackedSpan, Payload, Release, Resource, SpanKind, SpanTemplates, TraceId, Value,
     keys, set_attribute,
@@ -124,14 +125,17 @@ impl TailSampler {
         release: Release<'_>,
     ) {
         self.remember(&request, decision.reason.is_some());
-        self.export(request, decision, release);
+        let is_request = decision.request.class == Class::Request;
+        self.export(request, decision, is_request, release);
     }
 
-    /// Writes the decision on the root, and exports the request whole or in outline.
+    /// Writes the decision on the root, and exports the request whole or in outline. Steps, and work
+    /// that outlives its request, are not counted as slow requests.
     pub(super) fn export(
         &mut self,
         mut request: PendingRequest,
         decision: Decision,
+        is_request: bool,
         release: Release<'_>,
     ) {
         let is_kept = decision.reason.is_some();
@@ -141,12 +145,14 @@ impl TailSampler {
             let value = reason.map(|reason| Value::Text(reason.name().into()));
             value.map(|value| set_attribute(&mut root.attributes, (key.into(), value)));
         }
-        if decision.reason.or(decision.denied) == Some(Reason::Slow)
-            && !request.is_partly_folded
-            && self.has_time()
-        {
+        let is_slow = decision.reason.or(decision.denied) == Some(Reason::Slow);
+        if is_slow && !request.is_partly_folded && self.has_time() {
             let spans = request.unpacked(&self.templates);
             self.explainer.explain(&mut root, &decision.request, &decision.verdict, spans);
+        }
+        if is_slow && is_request {
+            let cause = root.attribute(keys::SLOW_CAUSE).and_then(Value::as_text);
+            self.output.count_slow(request.resource_of(request.root()), cause.map(|it| &**it));
         }
         if is_kept && root.parent != 0 {
             self.remember_markers(&request);

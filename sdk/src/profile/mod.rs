@@ -18,7 +18,9 @@ mod recording;
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::Durations;
-pub use kernspan_analysis::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, Times};
+pub use kernspan_analysis::{
+    CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, StallRow, Times,
+};
 
 use recording::Recording;
 

@@ -6,13 +6,13 @@ use super::unaccounted::{UNACCOUNTED, UNKNOWN};
 use crate::explain::activity::{Activity, Blames, Difference, Entry, Finding, Kind, against};
 use crate::text::count;
 
-const BATCH_MATE: Kind = Kind {
+pub(super) const BATCH_MATE: Kind = Kind {
     name: "batch_mate",
     title: "Held up by a batch mate",
     blames: Blames::Request,
     hint: "Prefill in smaller chunks (vLLM: --max-num-batched-tokens), or serve long prompts apart.",
 };
-const PREEMPTED: Kind = Kind {
+pub(super) const PREEMPTED: Kind = Kind {
     name: "preempted",
     title: "Preempted",
     blames: Blames::Request,

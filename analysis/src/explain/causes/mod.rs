@@ -9,7 +9,9 @@ pub(super) mod stall;
 pub(super) mod sync;
 pub(super) mod unaccounted;
 
-use super::activity::{Activity, Key, Place};
+use kernspan_model::stall::StallKind;
+
+use super::activity::{Activity, Key, Kind, Place};
 
 /// A span is the first of these that recognises it.
 pub(super) static ACTIVITIES: &[&Activity] = &[
@@ -46,4 +48,21 @@ pub(super) fn key_of(place: &Place<'_>) -> Key {
     };
     let unknown = || Key::new(&unaccounted::UNKNOWN, place.node.name.clone());
     ACTIVITIES.iter().find_map(recognise).unwrap_or_else(unknown)
+}
+
+/// The kind of a cause that was recorded as `kind: name`, unless it is not one of this version's.
+pub(super) fn recorded_kind(kind: &str, name: &str) -> Option<Kind> {
+    let kinds = [
+        batch::BATCH_MATE,
+        batch::PREEMPTED,
+        copy::COPIES,
+        host::HOST,
+        kernel::LONGER,
+        kernel::MORE_KERNELS,
+        queue::kind(name),
+        sync::SYNC,
+        unaccounted::UNACCOUNTED,
+    ];
+    let stalls = StallKind::ALL.map(|stall| stall::kind(stall, name));
+    kinds.into_iter().chain(stalls).find(|it| it.name == kind)
 }

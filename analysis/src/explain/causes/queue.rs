@@ -48,6 +48,11 @@ pub(in crate::explain) static BEHIND: Activity = Activity {
     ..QUEUE
 };
 
+/// The kind of the `queue` cause that has this name.
+pub(super) fn kind(name: &str) -> Kind {
+    if [keys::QUEUE, UNKNOWN_WORK, BETWEEN_STEPS].contains(&name) { WAITING } else { OTHER_WORK }
+}
+
 fn explain_wait(it: &Difference<'_>) -> Finding {
     let verb = match &*it.key.name {
         UNKNOWN_WORK => "launched work did not start for",

@@ -2,7 +2,7 @@
 
 use kernspan_model::stall::{QUOTA, StallKind};
 
-use crate::explain::activity::{Activity, Blames, Difference, Finding, Key, Kind, Measure};
+use crate::explain::activity::{Activity, Blames, Difference, Finding, Kind, Measure};
 
 macro_rules! stall {
     ($kind:ident) => {
@@ -15,7 +15,9 @@ macro_rules! stall {
             measure: Measure::WallTime,
             // The same wait may be put down to another reason in each request.
             family: |_| Some(StallKind::$kind.name()),
-            finding: |key, extra, detail| key.finding(kind(StallKind::$kind, key), extra, detail),
+            finding: |key, extra, detail| {
+                key.finding(kind(StallKind::$kind, &key.name), extra, detail)
+            },
             explain,
         }
     };
@@ -33,7 +35,7 @@ fn explain(all: &[Difference<'_>]) -> Vec<Finding> {
     all.iter().map(|it| it.finding(it.extra, it.time())).collect()
 }
 
-fn kind(stall: StallKind, key: &Key) -> Kind {
+pub(super) fn kind(stall: StallKind, reason: &str) -> Kind {
     let (title, hint) = match stall {
         StallKind::Gc => (
             "Garbage collection",
@@ -51,7 +53,7 @@ fn kind(stall: StallKind, key: &Key) -> Kind {
             "Waiting for the GIL",
             "Move the holder's work to another process, or into code that releases the GIL.",
         ),
-        StallKind::CpuWait if key.name == QUOTA => (
+        StallKind::CpuWait if reason == QUOTA => (
             "Waiting for a core",
             "Run fewer threads than the quota has cores (OMP_NUM_THREADS), or raise the CPU limit.",
         ),
@@ -62,7 +64,7 @@ fn kind(stall: StallKind, key: &Key) -> Kind {
         StallKind::PageFaults => {
             ("Page faults", "Reuse buffers, and touch memory and mapped files before serving.")
         }
-        StallKind::Blocked | StallKind::Running => ("Blocked", cure_for_sleep(&key.name)),
+        StallKind::Blocked | StallKind::Running => ("Blocked", cure_for_sleep(reason)),
     };
     Kind { name: stall.name(), title, blames: Blames::Nobody, hint }
 }

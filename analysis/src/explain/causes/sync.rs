@@ -4,7 +4,7 @@ use crate::explain::activity::{
     Activity, Blames, Difference, Entry, Finding, Kind, Measure, against, times,
 };
 
-const SYNC: Kind = Kind {
+pub(super) const SYNC: Kind = Kind {
     name: "sync",
     title: "Synchronisation",
     blames: Blames::Nobody,
