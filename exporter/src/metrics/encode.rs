@@ -169,3 +169,38 @@ fn key_values(attributes: &[Attribute]) -> Vec<KeyValue> {
     });
     pairs.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use kernspan_model::Span;
+    use kernspan_model::stall::{Stall, StallKind};
+
+    use super::*;
+
+    #[test]
+    fn a_stall_counts_once_under_its_kind_and_a_sample_not_at_all() {
+        let stalls = [
+            Stall::new(StallKind::Gc, "generation 2", 500_000_000),
+            Stall { count: 7, ..Stall::new(StallKind::Gc, "generation 0", 250_000_000) },
+            Stall { is_shared: true, ..Stall::new(StallKind::Gc, "generation 2", 500_000_000) },
+            Stall::new(StallKind::Running, "", 500_000_000),
+        ];
+        let spans = stalls.map(|stall| {
+            let mut span = Box::new(Span { end: 1_000_000_000, ..Span::default() });
+            stall.write_on(&mut span);
+            span
+        });
+        let mut table = Table::default();
+        table.add(&Default::default(), &spans);
+        let encoder = Encoder { service: 0, times: [0; 2], temporality: 0 };
+        let points = |table: &Table, name| {
+            let metric = encoder.metrics(table).into_iter().find(|it| it.name == name)?;
+            if let Data::Sum(sum) = metric.data? { Some(sum.data_points) } else { None }
+        };
+        let of_gc = |value| Some(vec![encoder.point(&[label(keys::CAUSE, "gc")], Some(value))]);
+        assert_eq!(points(&table, "kernspan.stall.time"), of_gc(Number::AsDouble(0.75)));
+        assert_eq!(points(&table, "kernspan.stall.count"), of_gc(Number::AsInt(8)));
+        table.begin_interval();
+        assert_eq!(points(&table, "kernspan.stall.count"), None);
+    }
+}

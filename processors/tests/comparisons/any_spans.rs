@@ -1,6 +1,7 @@
 //! A file may hold anything: circles of parents, children outside them, and times at the limits.
 
-use kernspan_analysis::{Diff, Moment, Question, Run, Style};
+use kernspan_analysis::{Diff, Moment, Question, Run, SlowRequests, Style};
+use kernspan_model::stall::StallKind;
 use kernspan_model::{Link, Span, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
@@ -10,7 +11,7 @@ use crate::simulator::Simulator;
 fn any_span() -> impl Strategy<Value = Span> {
     let time = || prop_oneof![30 => 0..3_000_000u64, 1 => Just(u64::MAX), 1 => any::<u64>()];
     let ids = (1..6u128, 1..8u64, 0..4u64);
-    (ids, 0..12usize, [time(), time(), time()], 0..3u64).prop_map(
+    (ids, 0..20usize, [time(), time(), time()], 0..3u64).prop_map(
         |((trace, id, parent), kind, [a, b, large], small)| {
             let text = |text: &'static str| Value::Text(text.into());
             let large = Value::Int((large >> 1) as i64);
@@ -43,6 +44,19 @@ fn any_span() -> impl Strategy<Value = Span> {
                     "request",
                     vec![("kernspan.size", large), ("kernspan.kept", text("slow"))],
                 ),
+                12.. => (
+                    "kernspan.host",
+                    StallKind::ALL[kind - 12].name(),
+                    vec![
+                        ("kernspan.stall.reason", text(["", "socket", "\x1b"][small as usize])),
+                        (
+                            "kernspan.stall.ns",
+                            if small == 0 { Value::Int(-1) } else { large.clone() },
+                        ),
+                        ("kernspan.stall.count", if small == 1 { 0.into() } else { large }),
+                        ("code.stacktrace", text("a at :0\n\n at b:99999999999")),
+                    ],
+                ),
                 _ => ("a::op", "request", vec![]),
             };
             Span {
@@ -52,6 +66,7 @@ fn any_span() -> impl Strategy<Value = Span> {
                 name: name.into(),
                 start: a.min(b),
                 end: a.max(b),
+                thread: (id % 3) as u32,
                 attributes: attributes
                     .into_iter()
                     .map(|(key, value)| (key.into(), value))
@@ -78,6 +93,8 @@ proptest! {
                 prop_assert_eq!(found.causes.iter().map(|it| it.extra_ns).sum::<u64>() as i64, found.extra_ns);
             }
         }
+        let slow = SlowRequests::read(&mut |visit| it.read(visit)).unwrap();
+        prop_assert_eq!(slow.render(&style).is_empty(), slow.slow_requests == 0);
         let run = Run::read(&mut |visit| it.read(visit)).unwrap();
         let diff = Diff::new(&run, &run);
         prop_assert!(diff.render(&style, true).starts_with("No") || width < 2);

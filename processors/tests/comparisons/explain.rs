@@ -166,6 +166,8 @@ long.
  1.  +5.00 ms 100%  Behind other device work: embed of indexing
                     waited 5.00 ms, typically none; most in the way was trace
                     00000000000001ee0000000000000000
+                    Hint: Move that work to another device, or give requests a
+                    stream of higher priority.
 
 typical                    │████████████████░                        │   3.20 ms
 request                    │█████████████████████████████████████████│   8.20 ms

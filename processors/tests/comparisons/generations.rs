@@ -205,3 +205,18 @@ fn a_marked_step_named_prefill_is_the_prefill_of_its_new_member() {
         ("batch_mate: 900-token prefill".to_owned(), true)
     );
 }
+
+#[test]
+fn the_report_counts_the_cause_that_explain_gives_first_also_from_within_a_step() {
+    use Fault::*;
+    for fault in [LongPrefill, BehindPrefill, Admission, Preemption, Crowd, SlowKernel] {
+        let (all, trace) = served(30, fault);
+        for file in [&keep_slow(&all, Option::None), &all] {
+            let (slow, _) = crate::slow_causes::count(file);
+            let rows = slow.slow_causes.iter().map(|it| format!("{}: {}", it.kind, it.name));
+            let (cause, _) = first_cause(&file.explain(&trace));
+            assert!(fault != SlowKernel || cause == "kernel: gemm");
+            assert_eq!((slow.requests, Vec::from_iter(rows)), (31, vec![cause]));
+        }
+    }
+}

@@ -29,7 +29,7 @@ pub fn keep_slow(it: &Simulator, size_field: Option<&str>) -> Simulator {
 }
 
 /// The one on the root of `trace`.
-fn cause(it: &Simulator, trace: &str) -> String {
+pub fn cause(it: &Simulator, trace: &str) -> String {
     let is_root =
         |span: &&Span| span.parent == 0 && format!("{:032x}", span.context.trace_id()) == trace;
     let cause = it.spans.iter().find(is_root).unwrap().attribute("kernspan.slow.cause");

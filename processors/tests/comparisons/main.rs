@@ -9,3 +9,5 @@ mod explain;
 mod generations;
 mod kept;
 mod simulator;
+mod slow_causes;
+mod stalls;

@@ -16,6 +16,12 @@ CENTRE_OF_FIRST_KERNEL = """() => {
   return { x: waterfall.xOf((span.start + span.end) / 2), y: span.top + 8 };
 }"""
 
+STALLS = "waterfall.lanes[1].rows.map((row) => row.map((span) => span.name))"
+CENTRE_OF_SECOND_STALL = """() => {
+  const span = waterfall.lanes[1].rows[0][1];
+  return { x: waterfall.xOf((span.start + span.end) / 2), y: span.top + 8 };
+}"""
+
 
 def browse(page, seen):
     for name in ("headline", "notes", "percentiles", "choice", "request", "tables"):
@@ -34,6 +40,8 @@ def browse(page, seen):
         page.inner_text("#verdict"),
         causes.all_inner_texts(),
     )
+    seen["hint"] = page.inner_text("#hint")
+    seen["stack"] = page.locator("#stack li").all_inner_texts()
     seen["shaded"] = [page.evaluate("waterfall.shaded")]
     causes.first.click()
     seen["shaded"].append(page.evaluate("waterfall.shaded"))
@@ -41,7 +49,13 @@ def browse(page, seen):
     def view():
         return page.evaluate("[waterfall.start, waterfall.end].map(Math.round)")
 
-    canvas, kernel = page.locator("#waterfall"), page.evaluate(CENTRE_OF_FIRST_KERNEL)
+    canvas = page.locator("#waterfall")
+    if "Stalls" in seen["lanes"]:
+        seen["stalls"] = page.evaluate(STALLS)
+        canvas.click(position=page.evaluate(CENTRE_OF_SECOND_STALL))
+        seen["details"] = page.inner_text("#details")
+        return
+    kernel = page.evaluate(CENTRE_OF_FIRST_KERNEL)
     seen["whole"] = view()
     canvas.click(position=kernel)
     seen["details"] = page.inner_text("#details")

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::{
-    Diff, Events, Moment, Profiler, Question, Run, Style, Visitor, Window, explain,
+    Diff, Events, Moment, Profiler, Question, Run, SlowRequests, Style, Visitor, Window, explain,
 };
 use kernspan_formats::read::TraceFile;
 use kernspan_model::{Counts, Resource, Sink, Span, TailSampling, Urgency};
@@ -77,7 +77,9 @@ fn report(batches: &[Batch], counts: &Counts) {
     profiler.set_counts(counts);
     let (report, events) = (profiler.report(true), events.finish());
     assert_is_text(&format!("{}{events}{events:40}", report.render(&style(batches))));
-    serde_json::to_string(&(report, events)).unwrap();
+    let slow = SlowRequests::read(&mut replay(batches)).unwrap();
+    assert_is_text(&slow.render(&style(batches)));
+    serde_json::to_string(&(report, slow, events)).unwrap();
 }
 
 fn explanations(batches: &[Batch], _: &Counts) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kernspan_formats::otlp::{MessageBuilder, Protobuf};
 use kernspan_formats::read::{Input, Purpose, ReadError};
+use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{
     Attribute, Counts, Event, Link, Resource, Span, Text, Value, keys, set_attribute,
 };
@@ -99,6 +100,7 @@ fn span(dice: &mut Dice<'_>) -> Span {
             ("kernspan.api".into(), Some(known("gpu.call", dice.pick(&["launch", "wait", "poll"]))))
         }
         3 | 4 => ("a::phases".into(), None),
+        5 => (keys::HOST_SCOPE.into(), None),
         _ => (name(dice), None),
     };
     let [start, end] = [0, 1].map(|_| dice.number(NOW));
@@ -113,6 +115,9 @@ fn span(dice: &mut Dice<'_>) -> Span {
         attributes: attributes(dice),
         ..Span::default()
     };
+    if span.scope == keys::HOST_SCOPE {
+        make_stall(&mut span, dice);
+    }
     // The readers keep this one apart.
     span.attributes.retain(|(key, _)| key != "thread.id");
     first.into_iter().for_each(|it| _ = set_attribute(&mut span.attributes, it));
@@ -127,6 +132,20 @@ fn span(dice: &mut Dice<'_>) -> Span {
         }
     }
     span
+}
+
+fn make_stall(span: &mut Span, dice: &mut Dice<'_>) {
+    let stall = Stall {
+        count: dice.number(0),
+        is_shared: dice.below(4) == 0,
+        detail: name(dice),
+        stack: name(dice),
+        culprit: (dice.below(2) == 0).then(|| context(dice)),
+        ..Stall::new(dice.pick(&StallKind::ALL), name(dice), dice.number(0))
+    };
+    let others = std::mem::take(&mut span.attributes);
+    stall.write_on(span);
+    others.into_iter().for_each(|it| _ = set_attribute(&mut span.attributes, it));
 }
 
 fn context(dice: &mut Dice<'_>) -> SpanContext {

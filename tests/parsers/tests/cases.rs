@@ -17,3 +17,16 @@ fn each_case_passes_its_check() {
     }
     assert!(failed.is_empty(), "{failed:#?}");
 }
+
+/// The saved cases are too few to have every kind of span.
+#[test]
+fn spans_made_of_noise_pass_their_check() {
+    let mut state = 1u64;
+    let mut byte = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        // Small bytes give times that lie together, and names with a meaning.
+        (state >> 56) as u8 % if state >> 40 & 7 == 0 { 255 } else { 64 }
+    };
+    (0..100)
+        .for_each(|_| kernspan_parser_checks::spans(&Vec::from_iter((0..3000).map(|_| byte()))));
+}

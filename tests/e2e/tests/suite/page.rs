@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::viewing::{folder_with, inspect, items, kernel, kernspan, line};
+use crate::viewing::{folder_with, inspect, items, kernel, kernspan, line, stalled_requests};
 
 const MARKUP: &str = "</script><!--<script><img src=x onerror=alert(1)>\x1b";
 
@@ -97,4 +97,17 @@ fn a_file_with_no_whole_span_gives_a_page_that_says_so() {
     let seen = browse(["{\"resourceSpans\": [{".to_owned()]);
     assert_eq!(seen["headline"], "Wall time 0 ns, 0 spans, incomplete");
     assert!(seen["notes"].as_str().unwrap().contains("cut short"));
+}
+
+#[test]
+fn a_stall_shows_its_reason_and_its_stack_and_its_cause_has_a_hint() {
+    let seen = browse(stalled_requests(&format!("collect at /srv/app.py:12\n{MARKUP}")));
+    let frames = ["collect at /srv/app.py:12".to_owned(), MARKUP.replace('\x1b', r"\u{1b}")];
+    assert_eq!((&seen["lanes"], &seen["stack"]), (&json!(["Host", "Stalls"]), &json!(frames)));
+    assert!(seen["hint"].as_str().unwrap().starts_with("Hint: Call gc.freeze()"), "{seen}");
+    let stalls = json!([["event_loop: parse", "gc: generation 2"], ["gil: thread hog"]]);
+    assert_eq!(seen["stalls"], stalls);
+    let details = Vec::from_iter(seen["details"].as_str().unwrap().lines());
+    assert!(frames.iter().all(|frame| details.contains(&&**frame)), "{details:?}");
+    assert!(seen["tables"].as_str().unwrap().contains("gc: generation 2\t1\t8.00 ms"), "{seen}");
 }

@@ -189,3 +189,25 @@ fn a_long_trace_of_two_sessions_is_whole() {
     let page = std::fs::read_to_string(program.folder().join("t.html")).unwrap();
     assert_eq!(page.matches("<!doctype html>").count(), 1);
 }
+
+#[test]
+fn stalls_lie_whole_under_their_thread_and_push_no_marker_off_it() {
+    let folder = folder_with(viewing::stalled_requests(""));
+    kernspan(folder.path(), &["convert", "in.jsonl", "out.pftrace"]).succeeded();
+    let decoded = decode(&folder.path().join("out.pftrace"));
+    let slices =
+        items(&decoded["slices"]).filter(|it| it["args"]["trace_id"] == format!("{:032x}", 30));
+    let slices = slices.map(|it| {
+        let start = it["start"].as_u64().unwrap() - EPOCH - 3_000_000_000;
+        json!([it["name"], it["track"], start / 1000, it["duration"].as_u64().unwrap() / 1000])
+    });
+    let expected = json!([
+        ["request", "7 > thread 5", 0, 11_000],
+        ["tokenize", "7 > thread 5", 0, 5500],
+        ["event_loop", "7 > Async stalls", 100, 200],
+        ["gc", "7 > thread 5 > Stalls", 500, 8000],
+        ["forward", "7 > thread 5", 5500, 5500],
+        ["gil", "7 > thread 5 > Stalls", 7000, 2500],
+    ]);
+    assert_eq!(Value::from_iter(slices), expected);
+}

@@ -193,3 +193,33 @@ fn a_cut_file_is_incomplete_and_a_bad_one_costs_no_earlier_output() {
     assert_eq!(fs::read_to_string(folder.path().join("out.html")).unwrap(), "earlier");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
 }
+
+#[test]
+fn slow_requests_come_first_by_cause_and_stalls_are_summed_also_from_a_pipe() {
+    let folder = folder_with(viewing::stalled_requests(""));
+    let report = json_report(folder.path(), &["in.jsonl"]);
+    let counts = ["requests", "slow_requests", "unexplained_requests"].map(|key| &report[key]);
+    assert_eq!(counts, [40, 1, 0]);
+    let cause = json!({
+        "kind": "gc", "name": "generation 2", "requests": 1, "extra_ns": 9_000_000,
+        "worst_trace_id": format!("{:032x}", 30), "worst_extra_ns": 9_000_000,
+        "hint": "Call gc.freeze() after warm-up, or raise the thresholds with gc.set_threshold().",
+    });
+    let stall = json!({
+        "kind": "gil", "reason": "thread hog", "count": 1, "total_ns": 2_500_000,
+        "max_ns": 2_500_000, "delayed_spans": 1, "delayed_traces": 1,
+    });
+    assert_eq!([&report["slow_causes"], &report["stalls"][1]], [&json!([cause]), &stall]);
+
+    let text = kernspan(folder.path(), &["report", "in.jsonl"]).succeeded().stdout.clone();
+    assert!(text.lines().nth(2).unwrap().starts_with("Slow requests: 1 of 40"), "{text}");
+    let script = "cat \"$1\" | \"$0\" report /dev/stdin";
+    let words = [
+        "sh".into(),
+        "-c".into(),
+        script.into(),
+        built("kernspan"),
+        folder.path().join("in.jsonl"),
+    ];
+    assert_eq!(Program::external(words).run().succeeded().stdout, text);
+}

@@ -116,3 +116,30 @@ pub fn folder_with(lines: impl IntoIterator<Item = String>) -> tempfile::TempDir
     std::fs::write(folder.path().join("in.jsonl"), String::from_iter(lines)).unwrap();
     folder
 }
+
+/// Forty requests, of which trace 30 has stalls that do not nest with its markers or each other.
+pub fn stalled_requests(stack: &str) -> impl Iterator<Item = String> {
+    (1..=40).flat_map(move |trace| {
+        let (at, extra) = (trace * 100_000, if trace == 30 { 9000 } else { 0 });
+        let here = |[id, parent]: [u64; 2], names, time: [u64; 2], fields| {
+            line(("host", 7), [trace, id, parent], names, time.map(|us| at + us), fields)
+        };
+        let stall = |id, kind, time, mut fields: Value, thread: u32| {
+            fields["thread.id"] = thread.into();
+            here([id, 1], ["kernspan.host", kind], time, fields)
+        };
+        let gc = json!({"kernspan.stall.reason": "generation 2", "code.stacktrace": stack});
+        let stalls = [
+            stall(4, "gc", [500, 8500], gc, 5),
+            stall(5, "gil", [7000, 9500], json!({"kernspan.stall.reason": "thread hog"}), 5),
+            stall(6, "event_loop", [100, 300], json!({"kernspan.stall.reason": "parse"}), 0),
+        ];
+        let thread = json!({"thread.id": 5});
+        let markers = [
+            here([2, 1], ["app", "tokenize"], [0, 1000 + extra / 2], thread.clone()),
+            here([3, 1], ["app", "forward"], [1000 + extra / 2, 2000 + extra], thread.clone()),
+            here([1, 0], ["app", "request"], [0, 2000 + extra], thread),
+        ];
+        markers.into_iter().chain(stalls.into_iter().filter(move |_| extra > 0))
+    })
+}

@@ -183,3 +183,30 @@ fn device_time_and_bytes_agree_with_the_file() {
     program.env(ENDPOINT, receiver.url()).env("KERNSPAN_API_CALLS", "true").run().succeeded();
     assert!(receiver.trace().in_scope("kernspan.api").count() > 0);
 }
+
+#[test]
+fn slow_requests_are_counted_by_cause_where_metrics_are_the_only_destination() {
+    let program = in_session(|| {
+        for ms in [0; 20].into_iter().chain([400; 3]) {
+            let _request = kernspan::task!(crate::PHASES, "request");
+            let _op = kernspan::task!(crate::OPS, "op");
+            let end = std::time::Instant::now() + std::time::Duration::from_millis(ms);
+            while std::time::Instant::now() < end {}
+        }
+    });
+    let receiver = Receiver::start();
+    let program = program
+        .env("KERNSPAN_OUTPUT", "")
+        .env("OTEL_TRACES_EXPORTER", "none")
+        .env("KERNSPAN_METRICS", "true")
+        .env("KERNSPAN_KEEP", "slow")
+        .env("KERNSPAN_SLOW_OVER", "300ms")
+        .env("KERNSPAN_DETAIL_RATE", "1")
+        .env(ENDPOINT, receiver.url());
+    program.run().succeeded();
+    let last = receiver.metrics().pop().unwrap();
+    let slow = |cause| sum(&last, "kernspan.requests.slow", cause);
+    // A busy machine may keep the thread from its core for most of the time.
+    assert_eq!([slow(""), slow("host") + slow("cpu_wait")], [3.0; 2]);
+    assert_eq!((sum(&last, "kernspan.spans.folded", ""), receiver.trace().spans.len()), (0.0, 0));
+}
