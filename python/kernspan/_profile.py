@@ -32,7 +32,7 @@ class Profile:
 
     @property
     def report(self) -> dict[str, Any]:
-        """The data, as `kernspan report --json` prints it."""
+        """The data, as `kernspan report --json` prints it, less the slow requests."""
         import json  # It would double the time to import kernspan.
 
         if self._report is None:

@@ -4,6 +4,7 @@
 //! before that, until it meets some that had none before it. There it returns to the launch.
 
 mod operations;
+mod stall_index;
 mod stalls;
 mod waits;
 mod walk;
@@ -11,7 +12,7 @@ mod walk;
 use kernspan_model::intervals::Interval;
 use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
-use stalls::Stalls;
+use stall_index::Stalls;
 use walk::{Launched, Walk};
 
 use super::activity::Place;

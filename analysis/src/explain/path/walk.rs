@@ -5,7 +5,7 @@ use kernspan_model::{CallKind, Folded, Text};
 use rustc_hash::FxHashMap;
 
 use super::operations::Operation;
-use super::stalls::Stalls;
+use super::stall_index::Stalls;
 use crate::explain::activity::{Blame, Entry, Key};
 use crate::explain::breakdown::{Breakdown, Timeline};
 use crate::explain::causes::batch::PREEMPTION;

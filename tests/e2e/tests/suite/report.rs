@@ -57,7 +57,10 @@ fn the_figures_are_those_of_the_software_gpus_own_log() {
     let launches = items(&report["api_calls"]).filter(|row| row["kind"] == "launch");
     assert_eq!(launches.map(|row| row["calls"].as_u64().unwrap()).sum::<u64>(), 24);
 
-    let tables = kernspan(program.folder(), &["report", "t.otlp"]).stdout;
+    // Only the report of a file may have slow requests, before the other tables.
+    let text = kernspan(program.folder(), &["report", "t.otlp"]).stdout;
+    let (head, tables) = (text.lines().next().unwrap(), &text[text.find("\nMarkers").unwrap()..]);
+    let tables = format!("{head}\n{tables}");
     assert!(tables.contains("Longest idle gaps") && stderr.contains(&tables), "{stderr}\n{tables}");
     assert!(!launch(&program, &["-o", "t.otlp", "--no-report"]).contains("Wall time"));
 }
