@@ -57,7 +57,10 @@ fn the_figures_are_those_of_the_software_gpus_own_log() {
     let launches = items(&report["api_calls"]).filter(|row| row["kind"] == "launch");
     assert_eq!(launches.map(|row| row["calls"].as_u64().unwrap()).sum::<u64>(), 24);
 
-    let tables = kernspan(program.folder(), &["report", "t.otlp"]).stdout;
+    // Only the report of a file may have slow requests, before the other tables.
+    let text = kernspan(program.folder(), &["report", "t.otlp"]).stdout;
+    let (head, tables) = (text.lines().next().unwrap(), &text[text.find("\nMarkers").unwrap()..]);
+    let tables = format!("{head}\n{tables}");
     assert!(tables.contains("Longest idle gaps") && stderr.contains(&tables), "{stderr}\n{tables}");
     assert!(!launch(&program, &["-o", "t.otlp", "--no-report"]).contains("Wall time"));
 }
@@ -192,4 +195,34 @@ fn a_cut_file_is_incomplete_and_a_bad_one_costs_no_earlier_output() {
     }
     assert_eq!(fs::read_to_string(folder.path().join("out.html")).unwrap(), "earlier");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3);
+}
+
+#[test]
+fn slow_requests_come_first_by_cause_and_stalls_are_summed_also_from_a_pipe() {
+    let folder = folder_with(viewing::stalled_requests(""));
+    let report = json_report(folder.path(), &["in.jsonl"]);
+    let counts = ["requests", "slow_requests", "unexplained_requests"].map(|key| &report[key]);
+    assert_eq!(counts, [40, 1, 0]);
+    let cause = json!({
+        "kind": "gc", "name": "generation 2", "requests": 1, "extra_ns": 9_000_000,
+        "worst_trace_id": format!("{:032x}", 30), "worst_extra_ns": 9_000_000,
+        "hint": "Call gc.freeze() after warm-up, or raise the thresholds with gc.set_threshold().",
+    });
+    let stall = json!({
+        "kind": "gil", "reason": "thread hog", "count": 1, "total_ns": 2_500_000,
+        "max_ns": 2_500_000, "delayed_spans": 1, "delayed_traces": 1,
+    });
+    assert_eq!([&report["slow_causes"], &report["stalls"][1]], [&json!([cause]), &stall]);
+
+    let text = kernspan(folder.path(), &["report", "in.jsonl"]).succeeded().stdout.clone();
+    assert!(text.lines().nth(2).unwrap().starts_with("Slow requests: 1 of 40"), "{text}");
+    let script = "cat \"$1\" | \"$0\" report /dev/stdin";
+    let words = [
+        "sh".into(),
+        "-c".into(),
+        script.into(),
+        built("kernspan"),
+        folder.path().join("in.jsonl"),
+    ];
+    assert_eq!(Program::external(words).run().succeeded().stdout, text);
 }
