@@ -11,6 +11,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::arguments::Arguments;
 use crate::call::call;
 use crate::domain::Domain;
+use crate::stalls::IS_COMPILING;
 use crate::task::TaskRef;
 
 thread_local!(static IS_IN_MODULE: Cell<bool> = const { Cell::new(false) });
@@ -24,7 +25,9 @@ pub fn call_module<'py>(
     keywords: Option<&Bound<'py, PyDict>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = original.py();
-    let Some(module) = arguments.get_item(0).ok().filter(|_| !IS_IN_MODULE.get()) else {
+    // A compiler calls modules only to trace them. Their markers would make its victims a kind of their own.
+    let is_outermost = |_: &_| !IS_IN_MODULE.get() && !IS_COMPILING.get();
+    let Some(module) = arguments.get_item(0).ok().filter(is_outermost) else {
         return call(original, arguments, keywords);
     };
     let task = TaskRef::new(py, domain.0)?;

@@ -26,6 +26,8 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 /// The process that has told the engine of its interpreter. A fork has yet to.
 static INTRODUCED: AtomicU32 = AtomicU32::new(0);
 
+thread_local!(pub static IS_COMPILING: Cell<bool> = const { Cell::new(false) });
+
 fn tell(topic: Topic, number: u64, reason: &str, detail: &str) {
     if INTRODUCED.swap(std::process::id(), Relaxed) != std::process::id() {
         static ADDRESS: LazyLock<Option<u64>> = LazyLock::new(kernspan_host::python::locate);
@@ -101,7 +103,6 @@ pub fn time_compilation<'py>(
     arguments: &Bound<'py, PyTuple>,
     keywords: Keywords<'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    thread_local!(static IS_COMPILING: Cell<bool> = const { Cell::new(false) });
     let (started, is_inner) = (monotonic_ns(), IS_COMPILING.replace(true));
     let result = call(compile, arguments, keywords.as_ref());
     IS_COMPILING.set(is_inner);

@@ -14,6 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1] / "stalls"))
+import confined
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KERNSPAN = [sys.executable, "-m", "kernspan"]
 CLIENT_SPAN = "00f067aa0ba902b7"
@@ -39,6 +42,7 @@ CPU_VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
 }
+COLLECTING = str(Path(__file__).parent / "collect_on_signal")
 
 
 def traced(output, *flags):
@@ -46,7 +50,11 @@ def traced(output, *flags):
 
 
 def environment(**variables):
-    path = [str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])]
+    path = [
+        str(Path(__file__).parent),
+        COLLECTING,
+        *filter(None, [os.getenv("PYTHONPATH")]),
+    ]
     return os.environ | QUIET | {"PYTHONPATH": os.pathsep.join(path)} | variables
 
 
@@ -202,6 +210,43 @@ def preemption(server, chance):
         start_next(1)
         started[0].result()
     return started[2].result(), started[0].result()
+
+
+def processes(server):
+    """The command line of each of its processes, by its id."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(folder.name)) == server.process.pid:
+                found[int(folder.name)] = (folder / "cmdline").read_text()
+    return found
+
+
+def collection(server, chance, tokens=12):
+    """vLLM's engine core collects garbage while a request decodes."""
+    (core,) = [pid for pid, it in processes(server).items() if "EngineCore" in it]
+
+    def on_piece(count):
+        if count == 3:
+            os.kill(core, signal.SIGUSR2)
+
+    return server.complete(prompt(chance, 16), tokens, on_piece=on_piece)
+
+
+def throttling(server, chance, tokens=8, cores=0.2):
+    """A request meets a CPU quota. None if no cgroup can be made."""
+    with contextlib.ExitStack() as stack:
+        try:
+            group = stack.enter_context(confined.cgroup(os.cpu_count()))
+        except OSError:
+            return None
+        for pid in processes(server):
+            (group / "cgroup.procs").write_text(str(pid))
+        # The engine looks for new quotas every other second.
+        time.sleep(2)
+        ordinary(server, chance, 3)
+        confined.set_quota(group, cores)
+        return server.complete(prompt(chance, 16), tokens)
 
 
 def explain(file, *arguments):

@@ -41,6 +41,8 @@ def run(tmp_path_factory):
         it.ordinary = serving.ordinary(server, chance, 24)
         it.held_up, it.long = serving.long_prefill(server, chance)
         it.preempted, it.holder = serving.preemption(server, chance)
+        it.collected = serving.collection(server, chance)
+        it.throttled = serving.throttling(server, chance)
         it.aborted = server.complete(
             [1000] * 10, 500, on_piece=lambda count: count == 3
         )
@@ -120,6 +122,7 @@ def test_steps_have_the_schedulers_members_and_the_workers_spans(run):
     steps = schedule_log.check(run.trace, run.folder / "schedule")
     kept = next(it for it in steps if "kernspan.kept" in it.fields)
     inside = [it for it in run.trace.spans if it.parent == kept.id]
+    inside = [it for it in inside if it.scope != "kernspan.host"]
     assert [it.name for it in inside] == ["execute", "sample"]
     assert inside[0].resource["process.pid"] != kept.resource["process.pid"]
 
@@ -138,7 +141,7 @@ def test_a_long_prefill_is_named_and_its_step_is_kept(run):
         step.fields["kernspan.kept"] in ("batch", "slow")
         and culprit.trace == run.long.trace
     )
-    assert len(rest) < 12
+    assert len([it for it in rest if it.scope != "kernspan.host"]) < 12
 
 
 def test_a_preemption_is_named_with_the_holder_of_the_cache(run):
@@ -148,6 +151,28 @@ def test_a_preemption_is_named_with_the_holder_of_the_cache(run):
     (wait,) = [it for it in run.spans(run.preempted) if it.name == "preempted"]
     assert attributes(wait.raw["links"][0]) == {"kernspan.link": "culprit"}
     assert "recompute" in {it.name for it in run.spans(run.preempted)}
+
+
+def test_a_collection_in_the_engine_core_is_named_in_the_clients_trace(run):
+    root, *rest = run.spans(run.collected)
+    assert root.fields["kernspan.slow.cause"] == "gc: generation 2"
+    first = serving.explain(run.file, run.collected.trace, "--json")[0]
+    assert (first["kind"], "gc.freeze()" in first["hint"]) == ("gc", True)
+    (stall,) = [it for it in rest if it.name == "gc" and it.end - it.start > 1e8]
+    assert stall.resource["process.pid"] != root.resource["process.pid"]
+    times = run.collected.times
+    felt = max(later - earlier for earlier, later in itertools.pairwise(times))
+    assert felt / 2 < (stall.end - stall.start) / 1e9 < felt
+
+
+def test_a_cpu_quota_is_named_in_the_clients_trace(run):
+    if run.throttled is None:
+        pytest.skip("no cgroup can be made here")
+    root, *rest = run.spans(run.throttled)
+    assert root.fields["kernspan.slow.cause"] == "cpu_wait: cgroup quota"
+    assert "cgroup quota" in {it.fields.get("kernspan.stall.reason") for it in rest}
+    text = " ".join(serving.explain(run.file, run.throttled.trace).split())
+    assert "cores in the quota: 0.2" in text.partition(" 2. +")[0]
 
 
 def test_with_vllms_own_tracing_a_receiver_gets_each_span_once(tmp_path):

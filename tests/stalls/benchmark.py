@@ -42,8 +42,21 @@ class Server:
 
     def __init__(self, language, threads, folder, *, is_on, has_perf=True):
         output = tempfile.mkstemp(".otlp", dir=folder)[1]
-        command = [sys.executable, confined.__file__, *([] if has_perf else ["--no-perf"])]
-        command += [*COMMAND, "run", "--no-report", "--keep", "slow", "-o", output, "--"]
+        command = [
+            sys.executable,
+            confined.__file__,
+            *([] if has_perf else ["--no-perf"]),
+        ]
+        command += [
+            *COMMAND,
+            "run",
+            "--no-report",
+            "--keep",
+            "slow",
+            "-o",
+            output,
+            "--",
+        ]
         self.process = subprocess.Popen(
             [*command, *planted.PROGRAMS[language], "load", str(threads)],
             env=os.environ | {"KERNSPAN_STALLS": str(is_on), "OTEL_LOG_LEVEL": "warn"},
@@ -83,7 +96,9 @@ def slowdown(options, folder):
     for language in planted.PROGRAMS:
         ratios = {name: [] for name in list(sides)[1:]}
         for _ in range(options.rounds):
-            servers = {name: Server(language, 1, folder, **it) for name, it in sides.items()}
+            servers = {
+                name: Server(language, 1, folder, **it) for name, it in sides.items()
+            }
             each = min(it.serve(160) for it in servers.values()) / 160
             requests, turns = 8 * round(0.06 / each / 8), []
             for turn in range(20):
@@ -95,19 +110,27 @@ def slowdown(options, folder):
                 server.stop()
         for name, found in ratios.items():
             margin = 2 * statistics.stdev(found) / len(found) ** 0.5
-            print(f"{language}: {name} / off = {statistics.mean(found):.4f} +- {margin:.4f}")
+            print(
+                f"{language}: {name} / off = {statistics.mean(found):.4f} +- {margin:.4f}"
+            )
 
 
 def engine(_, folder):
     for threads, is_busy in ((1, False), (1, True), (200, True)):
-        for side in ({"is_on": False}, {"is_on": True}, {"is_on": True, "has_perf": False}):
+        for side in (
+            {"is_on": False},
+            {"is_on": True},
+            {"is_on": True, "has_perf": False},
+        ):
             server = Server("rust", threads, folder, **side)
             requests = round(10 / server.serve(1000) * 1000)
             time.sleep(3)
             during = (server.serve, requests) if is_busy else (time.sleep, 10)
             share = server.share_of_core(lambda it=during: it[0](it[1]))
             state = f"{threads} threads" if is_busy else "idle"
-            print(f"{state}, {side}: the launcher takes {share:.3%} of a core", flush=True)
+            print(
+                f"{state}, {side}: the launcher takes {share:.3%} of a core", flush=True
+            )
             server.stop()
 
 

@@ -20,7 +20,9 @@ def refuse_perf():
         (answer, 0, 0, 0x0005_0000 | errno.EPERM),
         (answer, 0, 0, 0x7FFF_0000),
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in program))
+    code = ctypes.create_string_buffer(
+        b"".join(struct.pack("HBBI", *it) for it in program)
+    )
     header = struct.pack("HP", len(program), ctypes.addressof(code))
     libc = ctypes.CDLL(None)
     assert libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
@@ -40,7 +42,9 @@ def set_quota(folder, cores, period_us=100_000):
 def cgroup(cores):
     """A new cgroup beneath ours, which takes the right to write there."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
-    groups = {name: it.split(":")[2] for it in lines for name in it.split(":")[1].split(",")}
+    groups = {
+        name: it.split(":")[2] for it in lines for name in it.split(":")[1].split(",")
+    }
     own = f"cpu{groups['cpu']}" if "cpu" in groups else groups[""].lstrip("/")
     folder = Path("/sys/fs/cgroup", own, f"kernspan-test-{os.getpid()}")
     folder.mkdir()

@@ -53,7 +53,11 @@ def score(language, planted, folder, cases, *, seed=1, has_perf=True, is_launche
     else:
         variables["KERNSPAN_OUTPUT"] = str(path)
     limits = [] if has_perf else ["--no-perf"]
-    with confined.cgroup(0.5) if planted == "quota" else contextlib.nullcontext() as group:
+    with (
+        confined.cgroup(0.5)
+        if planted == "quota"
+        else contextlib.nullcontext() as group
+    ):
         limits += ["--cgroup", str(group)] if group else []
         command = [sys.executable, confined.__file__, *limits, *command]
         lines = run(command, folder, **variables).stdout.splitlines()
@@ -81,5 +85,7 @@ def score(language, planted, folder, cases, *, seed=1, has_perf=True, is_launche
         result.right_reasons += has_kind and has_reason
         if not (has_kind and has_reason):
             found = f"{first.get('kind')}: {first.get('name')}"
-            result.misses.append(f"{trace}: {recorded[trace]!r} and {found!r} for {reason}")
+            result.misses.append(
+                f"{trace}: {recorded[trace]!r} and {found!r} for {reason}"
+            )
     return result

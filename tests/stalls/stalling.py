@@ -7,6 +7,7 @@ of input.
 
 import asyncio
 import contextlib
+import functools
 import gc
 import hashlib
 import json
@@ -35,6 +36,10 @@ def slow_function(seconds):
     work(seconds)
 
 
+def model():
+    """`compilation` puts a compiled one here."""
+
+
 def request(plant=lambda: "-"):
     with PHASES.task("request") as root:
         with PHASES.task("fetch"):
@@ -42,6 +47,7 @@ def request(plant=lambda: "-"):
         with PHASES.task("decode"):
             work(0.006)
             reason = plant()
+            model()
             work(0.006)
     print(root.traceparent[3:35], reason)
 
@@ -137,6 +143,7 @@ def collection(case, _):
     def collect():
         if case % 2:
             threading.Timer(0.001, gc.collect).start()
+            time.sleep(0.003)
         else:
             gc.collect()
         return "generation 2"
@@ -147,17 +154,23 @@ def collection(case, _):
 def gil(case, seconds):
     def hold_in_c():
         threading.Thread(target=long_call, name="hog").start()
+        time.sleep(0.003)
         return "thread hog"
 
     def long_call():
         time.sleep(0.001)
         sum(range(int(seconds * 6e7)))
 
+    def call_often():
+        """Each call gives up the GIL, and has to wait to get it back."""
+        for _ in range(5):
+            time.sleep(0.0001)
+
     if case % 2:
         request(hold_in_c)
     else:
         with beside(lambda: sum(range(500)), 4):
-            request(lambda: "thread hog")
+            request(lambda: call_often() or "thread hog")
 
 
 def compilation():
@@ -174,7 +187,9 @@ def compilation():
         layer(torch.ones(case + 3, 8))
         return "torch.compile of compilation.<locals>.layer"
 
-    new_shape(-1)
+    global model
+    model = functools.partial(new_shape, -1)
+    model()
     gc.freeze()
     return lambda case, _: request(lambda: new_shape(case))
 

@@ -391,7 +391,7 @@ impl Assembler {
     }
 
     pub fn observe(&mut self, observation: Observation) {
-        self.stalls.observe(observation, &self.threads, monotonic_ns());
+        self.stalls.observe(observation, &self.threads);
     }
 
     /// Finishes the stalls that all is known of, or with `is_final` all that have ended. It must come

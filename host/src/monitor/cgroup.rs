@@ -7,7 +7,7 @@ use super::proc;
 
 /// A cgroup that has a quota.
 pub(super) struct Quota {
-    pub cores: f64,
+    folder: PathBuf,
     stat: File,
     throttled_ns: u64,
 }
@@ -22,13 +22,18 @@ impl Quota {
     }
 
     fn open(folder: PathBuf) -> Option<Self> {
-        let read = |name| fs::read_to_string(folder.join(name)).ok();
+        let stat = File::open(folder.join("cpu.stat")).ok()?;
+        let quota = Self { throttled_ns: proc::read(&stat, throttled_ns)?, folder, stat };
+        quota.cores().map(|_| quota)
+    }
+
+    /// Its size now. `None` if it has been lifted.
+    pub fn cores(&self) -> Option<f64> {
+        let read = |name| fs::read_to_string(self.folder.join(name)).ok();
         let limit = read("cpu.max")
             .or_else(|| Some(read("cpu.cfs_quota_us")? + &read("cpu.cfs_period_us")?))?;
         let mut numbers = limit.split_whitespace().map(|it| it.parse::<u64>().ok());
-        let cores = numbers.next()?? as f64 / numbers.next()??.max(1) as f64;
-        let stat = File::open(folder.join("cpu.stat")).ok()?;
-        Some(Self { throttled_ns: proc::read(&stat, throttled_ns)?, cores, stat })
+        Some(numbers.next()?? as f64 / numbers.next()??.max(1) as f64)
     }
 
     /// For how long it has been throttled since the last call, summed over the cores.
@@ -89,6 +94,6 @@ mod tests {
         write("cpu.max", "150000 100000\n");
         let mut quota = Quota::open(folder.path().into()).unwrap();
         write("cpu.stat", "usage_usec 9\nnr_throttled 2\nthrottled_usec 12\n");
-        assert_eq!((quota.cores, quota.newly_throttled_ns()), (1.5, 7_000));
+        assert_eq!((quota.cores(), quota.newly_throttled_ns()), (Some(1.5), 7_000));
     }
 }

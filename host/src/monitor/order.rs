@@ -47,8 +47,8 @@ pub enum Subject {
 /// Something that the monitor saw of a process. Each but the first names a thread.
 #[derive(Debug)]
 pub enum Observation {
-    /// Its cgroup was throttled for so long in this time, and has a quota of so many cores.
-    Throttled(Interval, u64, f64),
+    /// Its cgroup was throttled for so long in this time, and has a quota of so many cores now.
+    Throttled(Interval, u64, Option<f64>),
     /// The thread's counters and state.
     Sample(u32, Sample),
     /// At this time it waited for a core on which these threads of traced processes were runnable, by

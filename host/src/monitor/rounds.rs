@@ -67,13 +67,14 @@ impl Process {
     }
 
     fn throttling(&mut self) -> Option<Observation> {
-        let each = self.quotas.iter_mut().map(|it| (it.newly_throttled_ns(), it.cores));
-        let (most, now) = (each.max_by_key(|(ns, _)| *ns), monotonic_ns());
+        let each = self.quotas.iter_mut().map(|it| (it.newly_throttled_ns(), &*it));
+        let most = each.filter(|(ns, _)| *ns > 0).max_by_key(|(ns, _)| *ns);
+        let (most, now) = (most.map(|(ns, quota)| (ns, quota.cores())), monotonic_ns());
         if now - self.quotas_found_ns > QUOTA_INTERVAL_NS {
             (self.quotas, self.quotas_found_ns) = (Quota::all_of(self.sleeps.pid), now);
         }
         let time = (std::mem::replace(&mut self.sampled_ns, now), now);
-        most.filter(|(ns, _)| *ns > 0).map(|(ns, cores)| Observation::Throttled(time, ns, cores))
+        most.map(|(ns, cores)| Observation::Throttled(time, ns, cores))
     }
 }
 

@@ -65,10 +65,11 @@ impl Sleeps {
             return Some(call("stop signal"));
         }
         // Where that takes rights that we lack, the name of the kernel's function says less.
-        match self.read(thread, "syscall", |text| Some(parse(text))) {
-            Some(words) => self.in_call(thread, words?),
-            None => self.by_channel(thread).or((state == 'D').then(|| call("file"))),
-        }
+        let sleep = match self.read(thread, "syscall", |text| Some(parse(text))) {
+            Some(words) => words.and_then(|it| self.in_call(thread, it)),
+            None => self.by_channel(thread),
+        };
+        sleep.or((state == 'D').then(|| call("file")))
     }
 
     fn read<T>(&self, thread: u32, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {

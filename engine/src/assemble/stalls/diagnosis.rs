@@ -19,7 +19,7 @@ const LEAST_NS: u64 = 300_000;
 const APART_NS: u64 = 100_000_000;
 
 /// When the process's cgroup was throttled, for how long in that time, and its quota in cores.
-pub(super) type Throttling = VecDeque<(Interval, u64, f64)>;
+pub(super) type Throttling = VecDeque<(Interval, u64, Option<f64>)>;
 
 pub(super) struct Diagnosis<'a> {
     pub thread: u32,
@@ -163,8 +163,9 @@ impl Diagnosis<'_> {
         let mut details = Vec::from_iter(runnable);
         stall.reason = match (during().next(), neighbour) {
             (Some((.., cores)), _) if throttled >= stall.ns / 3 => {
-                details
-                    .insert(0, format!("the quota is {} cores", (cores * 100.0).round() / 100.0));
+                let quota =
+                    cores.map(|it| format!("cores in the quota: {}", (it * 100.0).round() / 100.0));
+                details.splice(..0, quota);
                 QUOTA.into()
             }
             (_, Some(name)) => format!("thread {name}").into(),

@@ -132,7 +132,7 @@ impl Stalls {
     }
 
     /// Takes what the monitor saw just after the last pass, and so while `threads` were where they are.
-    pub(super) fn observe(&mut self, observation: Observation, threads: &Threads, now: u64) {
+    pub(super) fn observe(&mut self, observation: Observation, threads: &Threads) {
         let name_of = |id: u32| {
             let given = threads.get(id).and_then(|it| it.name.as_ref());
             given.or(self.thread_names.get(&id)).cloned()
@@ -159,12 +159,16 @@ impl Stalls {
                 self.threads.entry(id).and_modify(|it| it.evidence.crowds.push_back(crowd));
             }
             Observation::Captured(id) => {
-                _ = self.threads.entry(id).and_modify(|it| it.expect_stack(now))
+                _ = self.threads.entry(id).and_modify(|it| it.awaited_stacks += 1)
             }
             Observation::Stack(id, ns, subject, text) => {
-                self.threads
-                    .entry(id)
-                    .and_modify(|it| it.add_stack(Stack { ns, subject, text }, now));
+                let Some(watched) = self.threads.get_mut(&id) else { return };
+                watched.awaited_stacks -= 1;
+                watched.evidence.stacks.extend((!text.is_empty()).then_some(Stack {
+                    ns,
+                    subject,
+                    text,
+                }));
             }
         }
     }

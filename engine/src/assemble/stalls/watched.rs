@@ -19,8 +19,8 @@ const SECOND_NS: u64 = 1_000_000_000;
 const PATIENCE_NS: u64 = 1_300_000_000;
 /// A silence that goes on is judged in parts of this length, which bounds what is kept for it.
 const PART_NS: u64 = 20 * SECOND_NS;
-/// Symbols that take longer to look up keep the tail sampler waiting.
-const SLOW_LOOKUP_NS: u64 = 60_000_000;
+/// An overdue silence that has not been judged by then keeps the tail sampler waiting.
+const LATE_NS: u64 = 60_000_000;
 
 #[derive(Default)]
 pub(super) struct Watched {
@@ -31,14 +31,14 @@ pub(super) struct Watched {
     judged_until: u64,
     pub sums: Sums,
     pub has_ended: bool,
-    /// How many stacks have been taken and have yet to arrive, and since when there have been any.
-    awaited: (i32, u64),
+    /// How many stacks have been taken and have yet to arrive. One may overtake the news that it was taken.
+    pub awaited_stacks: i32,
     /// When it was last ordered to be sampled, and to have its stack taken.
     ordered_ns: u64,
     stack_ordered_ns: u64,
     /// Where it was when each of the latest stacks was ordered.
     places: VecDeque<(u64, Place)>,
-    /// Until a sample covers this time, it is urgent.
+    /// When its last overdue silence ended.
     pub urgent_until: u64,
 }
 
@@ -77,19 +77,12 @@ impl Watched {
         })
     }
 
-    pub fn expect_stack(&mut self, now: u64) {
-        self.awaited = (self.awaited.0 + 1, if self.awaited.0 > 0 { self.awaited.1 } else { now });
-    }
-
-    pub fn add_stack(&mut self, stack: Stack, now: u64) {
-        self.awaited = (self.awaited.0 - 1, now);
-        self.evidence.stacks.extend(Some(stack).filter(|it| !it.text.is_empty()));
-    }
-
-    /// Whether its stalls will come later than others.
+    /// Whether stalls that matter are behind their spans, as when symbols are slow or the monitor is.
     pub fn is_late(&self, now: u64) -> bool {
-        self.awaited.0 > 0
-            && (SLOW_LOOKUP_NS..PATIENCE_NS).contains(&now.saturating_sub(self.awaited.1))
+        let next =
+            self.silences.get(self.silences.partition_point(|it| it.time.1 <= self.judged_until));
+        let matters = self.urgent_until > self.judged_until || self.awaited_stacks > 0;
+        matters && next.is_some_and(|it| now.saturating_sub(it.time.1) > LATE_NS)
     }
 
     pub fn is_spent(&self) -> bool {
@@ -120,7 +113,7 @@ impl Watched {
         let first = self.silences.partition_point(|it| it.time.1 <= self.judged_until);
         let is_ready = |it: &&Silence| {
             let age = view.watermark_ns.saturating_sub(it.time.1);
-            let is_seen = (it.time.1 <= until || self.has_ended) && self.awaited.0 <= 0;
+            let is_seen = (it.time.1 <= until || self.has_ended) && self.awaited_stacks <= 0;
             view.is_final || age > PATIENCE_NS || age > 0 && is_seen
         };
         let ready = self.silences.range(first..).take_while(is_ready).count();
