@@ -26,6 +26,11 @@ const STEP_WAIT_NS: u64 = 3_000_000_000;
 /// So many of the latest steps wait at most, and so many stalls for their steps to end.
 const MAX_WAITING: usize = 512;
 
+/// The other kinds may be the step's own work, such as waiting for the device, or a long prefill's.
+pub(crate) fn reaches_members(kind: StallKind) -> bool {
+    kind <= StallKind::CpuWait
+}
+
 /// What one process has finished since its last export.
 #[derive(Default)]
 pub(crate) struct StepNews {
@@ -79,11 +84,12 @@ impl Step {
     fn take(&mut self, stall: Span, out: &mut Vec<Box<Span>>) {
         let Some(Stall { kind, ns, .. }) = Stall::read(&stall) else { return };
         let time = (stall.start, stall.end);
-        // The others may be the step's own work, such as waiting for the device, or a long prefill's.
-        let is_common = kind <= StallKind::CpuWait;
         let is_copied = |it: &(StallKind, Interval)| it.0 == kind && overlap(it.1, time) > ns / 2;
         let is_new = !self.copied.iter().any(is_copied);
-        if is_common && is_new && ns >= LEAST_NS.max((self.turn.1 - self.turn.0) / LEAST_SHARE) {
+        if reaches_members(kind)
+            && is_new
+            && ns >= LEAST_NS.max((self.turn.1 - self.turn.0) / LEAST_SHARE)
+        {
             self.copied.push((kind, time));
             for (member, state) in &self.members {
                 let mut copy =

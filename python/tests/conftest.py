@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import kernspan
 import pytest
@@ -7,6 +8,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support import Trace
+
+# Any sleep, and any busy moment of the machine, would add spans to the trees that tests compare.
+os.environ["KERNSPAN_STALLS"] = "off"
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def accuracy(options, folder):
 class Server:
     """A program under the launcher, which serves requests when it is told to."""
 
-    def __init__(self, language, threads, folder, *, is_on, has_perf=True):
+    def __init__(self, language, threads, folder, *, is_on, has_perf=True, length=1):
         output = tempfile.mkstemp(".otlp", dir=folder)[1]
         command = [
             sys.executable,
@@ -58,10 +58,11 @@ class Server:
             "--",
         ]
         self.process = subprocess.Popen(
-            [*command, *planted.PROGRAMS[language], "load", str(threads)],
-            env=os.environ | {"KERNSPAN_STALLS": str(is_on), "OTEL_LOG_LEVEL": "warn"},
+            [*command, *planted.PROGRAMS[language], "load", str(threads), str(length)],
+            env=os.environ | {"KERNSPAN_STALLS": str(is_on)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
             text=True,
         )
 
@@ -116,18 +117,19 @@ def slowdown(options, folder):
 
 
 def engine(_, folder):
-    for threads, is_busy in ((1, False), (1, True), (200, True)):
+    for threads, length in ((0, 1), (1, 10), (200, 10), (1, 1), (200, 1)):
+        is_busy = threads > 0
         for side in (
             {"is_on": False},
             {"is_on": True},
             {"is_on": True, "has_perf": False},
         ):
-            server = Server("rust", threads, folder, **side)
-            requests = round(10 / server.serve(1000) * 1000)
+            server = Server("rust", threads, folder, length=length, **side)
+            requests = round(10 / server.serve(200) * 200)
             time.sleep(3)
             during = (server.serve, requests) if is_busy else (time.sleep, 10)
             share = server.share_of_core(lambda it=during: it[0](it[1]))
-            state = f"{threads} threads" if is_busy else "idle"
+            state = f"{threads} threads, {length} ms requests" if is_busy else "idle"
             print(
                 f"{state}, {side}: the launcher takes {share:.3%} of a core", flush=True
             )

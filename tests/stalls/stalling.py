@@ -1,7 +1,7 @@
 """Serves requests, of which some meet a real stall that has no marker.
 
 `stalling.py KIND CASES SEED` prints a line for each request: its trace, and the reason
-that its stall should be given, or `-`. `stalling.py load 1` serves a turn for each line
+that its stall should be given, or `-`. `stalling.py load` serves a turn for each line
 of input.
 """
 

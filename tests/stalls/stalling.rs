@@ -1,7 +1,8 @@
 //! Serves requests, of which some meet a real stall that has no marker. It does as `stalling.py` does.
 //!
 //! `kernspan-stalling KIND CASES SEED` prints a line for each request: its trace, and the reason that its
-//! stall should be given, or `-`. `kernspan-stalling load THREADS` serves a turn for each line of input.
+//! stall should be given, or `-`.
+//! `kernspan-stalling load THREADS LENGTH` serves a turn of requests for each line of input.
 
 use std::hint::black_box;
 use std::io::{self, Read, Write};
@@ -184,14 +185,14 @@ fn serve(kind: &str, cases: usize, seed: u64) {
     }
 }
 
-/// Other threads mostly wait, in spans, as those of a pool do.
-fn load(threads: usize) {
+/// One thread computes requests of about `request_ms`. The others wait in spans 100 times as long.
+fn load(threads: usize, request_ms: u64) {
     for _ in 1..threads {
-        thread::spawn(|| {
+        thread::spawn(move || {
             loop {
                 let _request = task!(PHASES, "waiting request");
                 churn(1_000);
-                thread::sleep(ms(fastrand::u64(50..150)));
+                thread::sleep(ms(fastrand::u64(50 * request_ms..150 * request_ms)));
             }
         });
     }
@@ -201,7 +202,7 @@ fn load(threads: usize) {
             let _request = task!(PHASES, "request");
             for _ in 0..20 {
                 let _op = task!(OPS, "op");
-                churn(50_000);
+                churn(50_000 * request_ms);
             }
         }
         println!("{}", started.elapsed().as_secs_f64());
@@ -211,8 +212,10 @@ fn load(threads: usize) {
 fn main() {
     let _session = env::var_os("KERNSPAN_OUTPUT").map(|_| kernspan::init().unwrap());
     match &Vec::from_iter(env::args().skip(1))[..] {
-        [_, threads] => load(threads.parse().unwrap()),
+        [load_it, threads, length] if load_it == "load" => {
+            load(threads.parse().unwrap(), length.parse().unwrap())
+        }
         [kind, cases, seed] => serve(kind, cases.parse().unwrap(), seed.parse().unwrap()),
-        _ => panic!("give KIND CASES SEED, or load THREADS"),
+        _ => panic!("give KIND CASES SEED, or load THREADS LENGTH"),
     }
 }

@@ -133,6 +133,10 @@ impl OpenedSpans {
         found.map(|(span, _)| span)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     pub fn get(&self, span: u64) -> Option<&Partial> {
         self.open.get(&span)
     }

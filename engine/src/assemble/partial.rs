@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kernspan_model::keys::MEMBER_LINK;
+use kernspan_model::stall::StallKind;
 use kernspan_model::{
     Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Parentage, Resource, Span, Text,
     TraceState, Value, keys, set_attribute,
@@ -13,7 +14,7 @@ use super::stand_ins::{Draft, Steps};
 use super::trace_states::TraceStates;
 use super::usual::UsualTimes;
 use crate::sink_set::SinkSet;
-use crate::step_stalls::{Step, StepNews};
+use crate::step_stalls::{Step, StepNews, reaches_members};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -189,14 +190,16 @@ impl Output {
     }
 
     /// A stall may be a batch step's, in this process or another. One with no parent can be no other's.
-    pub(super) fn push_stall(&mut self, mut span: Span) {
+    pub(super) fn push_stall(&mut self, mut span: Box<Span>, kind: StallKind) {
         for link in &mut span.links {
             link.trace_state = self.trace_state(link.context.state_id);
         }
-        if span.parent != 0 {
-            self.push(Box::new(span.clone()));
+        if span.parent == 0 || reaches_members(kind) {
+            self.step_news.stalls.push((*span).clone());
         }
-        self.step_news.stalls.push(span);
+        if span.parent != 0 {
+            self.push(span);
+        }
     }
 
     #[inline(never)]

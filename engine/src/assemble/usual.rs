@@ -1,6 +1,6 @@
 //! How long the spans of each name usually take, and so when an open one is overdue.
 
-use kernspan_model::{BoundedMap, Span, keys};
+use kernspan_model::{BoundedMap, Span};
 
 use super::silence::{SILENCE_NS, name_key};
 
@@ -13,7 +13,7 @@ const SPANS: [u32; 2] = [4, 1_024];
 /// A time is usual if one span in so many has it.
 const ONE_IN: u32 = 5;
 /// Overdue is a quarter more than that, and this.
-const MARGIN_NS: u64 = 8_000_000;
+pub(super) const MARGIN_NS: u64 = 8_000_000;
 /// A span of a name that has no usual time is overdue after such a silence.
 const PATIENCE_NS: u64 = 1_000_000_000;
 /// While the engine is busy, it looks at one short span in so many.
@@ -46,13 +46,12 @@ struct Name {
     spans: u32,
     durations: Histogram,
     silences: Histogram,
-    is_step: bool,
 }
 
 impl Name {
     fn new() -> Box<Self> {
         let [durations, silences] = [(); 2].map(|()| Histogram([0; BUCKETS]));
-        Box::new(Self { spans: 0, durations, silences, is_step: false })
+        Box::new(Self { spans: 0, durations, silences })
     }
 }
 
@@ -75,7 +74,6 @@ impl UsualTimes {
             let name = self.0.touch(name_key(span), Name::new);
             name.spans += if is_sampled { SAMPLED as u32 } else { 1 };
             name.durations.add(span.duration());
-            name.is_step |= span.links.first().is_some_and(|it| it.is_because(keys::MEMBER_LINK));
             if name.spans >= SPANS[1] {
                 name.spans /= 2;
                 name.durations.0.iter_mut().chain(&mut name.silences.0).for_each(|it| *it /= 2);
@@ -91,21 +89,15 @@ impl UsualTimes {
         self.0.get(&name).map(|it| &**it).filter(|it| it.spans >= SPANS[0])
     }
 
-    /// By how much a span that has been open for `ns` is overdue, if it is.
-    pub fn span_overdue(&self, span: &Span, ns: u64) -> Option<u64> {
-        let name = self.known(name_key(span)).filter(|_| ns > MARGIN_NS)?;
-        ns.checked_sub(name.durations.limit_ns(name.spans))
+    /// After how long an open span is overdue, if that is known.
+    pub fn span_limit_ns(&self, span: &Span) -> Option<u64> {
+        self.known(name_key(span)).map(|name| name.durations.limit_ns(name.spans))
     }
 
     /// The same for a silence in a span of this name.
-    pub fn silence_overdue(&self, name: Option<u64>, ns: u64) -> Option<u64> {
-        let name = name.filter(|_| ns > MARGIN_NS).and_then(|name| self.known(name));
-        ns.checked_sub(name.map_or(PATIENCE_NS, |it| it.silences.limit_ns(it.spans)))
-    }
-
-    /// Whether spans like this one have been batch steps.
-    pub fn is_step(&self, span: &Span) -> bool {
-        self.known(name_key(span)).is_some_and(|it| it.is_step)
+    pub fn silence_limit_ns(&self, name: Option<u64>) -> u64 {
+        let name = name.and_then(|name| self.known(name));
+        name.map_or(PATIENCE_NS, |it| it.silences.limit_ns(it.spans))
     }
 }
 
@@ -127,16 +119,15 @@ mod tests {
             let spans = (0..5_000).map(|id| span(id, if id % one_in == 0 { 100 } else { 0 }));
             let mut usual = UsualTimes::default();
             usual.learn(&Vec::from_iter(spans), true);
-            assert_eq!(usual.span_overdue(&span(0, 0), 100 * MS).is_some(), is_overdue);
-            assert_eq!(usual.span_overdue(&span(0, 0), 5 * MS), None);
+            let limit_ns = usual.span_limit_ns(&span(0, 0)).unwrap();
+            assert_eq!((limit_ns < 100 * MS, limit_ns > 5 * MS), (is_overdue, true));
         }
     }
 
     #[test]
     fn a_new_name_is_overdue_only_after_a_long_silence() {
         let usual = UsualTimes::default();
-        assert_eq!(usual.span_overdue(&span(0, 0), 5_000 * MS), None);
-        let overdue = [900, 1_100].map(|ms| usual.silence_overdue(Some(1), ms * MS));
-        assert_eq!(overdue, [None, Some(100 * MS)]);
+        assert_eq!(usual.span_limit_ns(&span(0, 0)), None);
+        assert_eq!(usual.silence_limit_ns(Some(1)), 1_000 * MS);
     }
 }

@@ -25,8 +25,10 @@ pub struct Order {
 pub struct Watch {
     /// Its id.
     pub thread: u32,
-    /// Whether a sleep would delay a span, so that it matters what the thread sleeps on.
-    pub is_at_work: bool,
+    /// Whether a span is current on it.
+    pub is_in_span: bool,
+    /// Whether it matters what the thread sleeps on.
+    pub wants_sleep: bool,
     /// Whether a span of its is overdue, or just was. Other threads are left out when time is short.
     pub is_urgent: bool,
     /// Whether its stack is wanted.

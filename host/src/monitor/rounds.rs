@@ -139,6 +139,8 @@ impl Rounds {
                 }
                 let subject = match sample.sleep {
                     Some(Sleep::Gil(holder)) => holder.map(|it| (Subject::Holder, it)),
+                    // An event loop that has nothing to do.
+                    Some(Sleep::Call("poll", _)) if !watch.is_in_span => None,
                     _ if !sample.is_runnable => Some((Subject::Asleep, watch.thread)),
                     _ => thread.has_run.then_some((Subject::Running, watch.thread)),
                 };
@@ -196,7 +198,7 @@ impl Rounds {
             thread.switches = Switches::open(watch.thread);
         }
         let mut sample =
-            thread.sample(watch.is_at_work.then_some(&process.sleeps), watch.is_urgent)?;
+            thread.sample(watch.wants_sleep.then_some(&process.sleeps), watch.is_urgent)?;
         sample.switches.retain(|_| !records);
         Some((sample, process.threads.entry(watch.thread).insert_entry(thread).into_mut()))
     }

@@ -25,6 +25,8 @@ pub fn clean_command(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
+    // Any sleep, and any busy moment of the machine, would add spans to the trees that tests compare.
+    command.env("KERNSPAN_STALLS", "off");
     command
 }
 

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use kernspan_model::intervals::Interval;
 use kernspan_model::stall::{Stall, StallKind};
-use kernspan_model::{Span, Value, keys};
+use kernspan_model::{Value, keys};
 use kernspan_probe::SpanContext;
 use rustc_hash::FxBuildHasher;
 
@@ -46,13 +46,15 @@ impl Draft {
         let id = (parent.span, thread, start, stall.kind, &stall.reason);
         let context =
             SpanContext { span: FxBuildHasher.hash_one(id).max(1), remote: false, ..parent };
-        let mut span = Span { context, parent: parent.span, thread, ..Span::default() };
+        let mut span = output.blank();
+        (span.context, span.parent, span.thread) = (context, parent.span, thread);
         span.parentage = parentage(view.seed, &parent, view.serial);
         span.start = view.timeline.wall(start);
         span.end = span.start.saturating_add(end - start);
+        let kind = stall.kind;
         Stall { ns: stall.ns.min(end - start), ..stall }.write_on(&mut span);
         span.attributes.extend(is_inferred.then(|| (keys::INFERRED.into(), Value::Bool(true))));
-        output.push_stall(span);
+        output.push_stall(span, kind);
     }
 }
 
@@ -61,6 +63,10 @@ impl Draft {
 pub(super) struct Sums(Vec<Draft>);
 
 impl Sums {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add(&mut self, draft: Draft, view: &View<'_>, output: &mut Output) {
         if draft.stall.ns >= LONG_NS || draft.stall.kind == StallKind::Running {
             return draft.finish(view, output);
@@ -90,7 +96,8 @@ impl Sums {
     ) {
         let is_over = |sum: &mut Draft| {
             let age = view.watermark_ns.saturating_sub(sum.time.0);
-            age > SUM_NS[usize::from(sum.place.is_none())]
+            view.is_final
+                || age > SUM_NS[usize::from(sum.place.is_none())]
                 || sum.root().is_some_and(|it| !goes_on(&it))
         };
         for sum in self.0.extract_if(.., is_over).filter(|sum| sum.stall.ns >= LEAST_SUM_NS) {

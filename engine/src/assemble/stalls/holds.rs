@@ -83,16 +83,18 @@ impl Holds {
         recent.filter(move |it| overlap(it.draft.time, time) > 0)
     }
 
-    /// Gives the stalls of the spans that holds ran in, and of the requests that they kept waiting.
-    pub fn advance(&mut self, view: &View<'_>, has_steps: bool) -> Vec<Draft> {
+    /// Gives the stalls of the spans that holds ran in, and of the requests that they kept waiting, each
+    /// with the thread that told of it.
+    pub fn advance(&mut self, view: &View<'_>, has_steps: bool) -> Vec<(u32, Draft)> {
         let (mut events, mut drafts) = (std::mem::take(&mut self.events), Vec::new());
         events.sort_by_key(|(ns, _)| *ns);
         for (ns, event) in events.drain(..events.partition_point(|it| it.0 < view.watermark_ns)) {
             match event {
-                Event::Hold(draft) => drafts.extend(self.hold(*draft, has_steps)),
-                Event::Resumption(thread, span) if ns <= self.backlog.1 => {
-                    drafts.extend(self.charge(thread, span, ns, view))
+                Event::Hold(draft) => {
+                    drafts.extend(self.hold(*draft, has_steps).map(|it| (it.thread, it)))
                 }
+                Event::Resumption(thread, span) if ns <= self.backlog.1 => drafts
+                    .extend(self.charge(thread, span, ns, view).into_iter().map(|it| (thread, it))),
                 Event::Resumption(..) => {}
             }
         }
@@ -103,7 +105,8 @@ impl Holds {
         };
         if has_steps {
             for hold in self.recent.iter_mut().filter(is_unclaimed) {
-                drafts.push(Draft { stall: hold.claim(), ..hold.draft.clone() });
+                drafts
+                    .push((hold.draft.thread, Draft { stall: hold.claim(), ..hold.draft.clone() }));
             }
         }
         drafts

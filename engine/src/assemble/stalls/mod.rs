@@ -6,6 +6,7 @@
 //! Python ──> holds ─────────────────┘
 //! ```
 
+mod alarms;
 mod diagnosis;
 mod drafts;
 mod evidence;
@@ -14,23 +15,24 @@ mod shares;
 mod view;
 mod watched;
 
+use alarms::{Alarms, name_at};
 use diagnosis::Throttling;
 use drafts::Draft;
 use evidence::{Crowd, Sighting, Stack};
 use holds::Holds;
-use kernspan_host::{Observation, Sleep, Subject, Watch};
+use kernspan_host::{Observation, Sleep, Watch};
 use kernspan_model::intervals::overlap;
 use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{BoundedMap, Text};
 use kernspan_probe::SpanContext;
 use kernspan_probe::runtime::{Note, Topic};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 pub(super) use view::View;
 use watched::Watched;
 
 use super::opened::OpenedSpans;
-use super::partial::{Output, Partial};
-use super::silence::{Place, Silence, name_key};
+use super::partial::Output;
+use super::silence::Silence;
 use super::thread::{Thread, Threads};
 use super::usual::UsualTimes;
 use crate::names::Names;
@@ -39,11 +41,16 @@ use crate::names::Names;
 const THREAD_NAMES: usize = 1_000;
 /// About 20 s of them, which is the longest that a silence waits.
 const MAX_THROTTLINGS: usize = 1_024;
+const SWEEP_NS: u64 = 1_000_000_000;
 
 pub(crate) struct Stalls {
     /// If the process runs Python, the address that describes its interpreter.
     pub interpreter: Option<u64>,
     threads: FxHashMap<u32, Watched>,
+    /// The threads that may have something to finish. The others are only looked at now and then.
+    pending: FxHashSet<u32>,
+    swept_ns: u64,
+    alarms: Alarms,
     holds: Holds,
     throttling: Throttling,
     thread_names: BoundedMap<u32, Text>,
@@ -51,14 +58,10 @@ pub(crate) struct Stalls {
 
 impl Default for Stalls {
     fn default() -> Self {
-        let (interpreter, threads, holds, throttling) = Default::default();
-        Self {
-            interpreter,
-            threads,
-            holds,
-            throttling,
-            thread_names: BoundedMap::new(THREAD_NAMES),
-        }
+        let (interpreter, threads, pending, swept_ns, alarms, holds, throttling) =
+            Default::default();
+        let thread_names = BoundedMap::new(THREAD_NAMES);
+        Self { interpreter, threads, pending, swept_ns, alarms, holds, throttling, thread_names }
     }
 }
 
@@ -73,9 +76,11 @@ impl Stalls {
         let watched = self.threads.entry(thread.id).or_default();
         watched.has_ended = false;
         for silence in thread.silences.drain(..) {
-            let (name, ns) = (name_at(silence.place, opened), silence.time.1 - silence.time.0);
-            if silence.place.is_some() && usual.silence_overdue(name, ns).is_some() {
+            let name = silence.place.and_then(|place| name_at(place, opened));
+            let ns = silence.time.1 - silence.time.0;
+            if silence.place.is_some() && ns > usual.silence_limit_ns(name) {
                 watched.urgent_until = silence.time.1;
+                self.pending.insert(thread.id);
             }
             name.inspect(|name| usual.learn_silence(*name, ns));
             // An id may be that of a thread that has ended, whose times have been judged.
@@ -83,10 +88,12 @@ impl Stalls {
             let time = (since, silence.time.1);
             watched.silences.extend((time.0 < time.1).then_some(Silence { time, ..silence }));
         }
+        self.alarms.set(thread, watched, opened, usual);
     }
 
     pub(super) fn end_thread(&mut self, id: u32) {
         self.threads.entry(id).and_modify(|it| it.has_ended = true);
+        self.pending.insert(id);
     }
 
     #[inline]
@@ -118,9 +125,6 @@ impl Stalls {
             let places = within.filter_map(|it| Some((overlap(it.time, time), it.place?.root)));
             let longest = places.filter(|it| it.0 > stall.ns / 2).map(|(_, root)| root).next();
             stall.culprit = longest.or((thread.last_root.1 > time.0).then_some(thread.last_root.0));
-            let subjects = [Subject::Running, Subject::Asleep];
-            stall.stack =
-                watched.map(|it| it.evidence.stack_in(time, &subjects)).unwrap_or_default();
         }
         self.holds.add(Draft {
             time,
@@ -151,6 +155,7 @@ impl Stalls {
                     watched.evidence.sightings.push_back(Sighting { ns: sample.ns, sleep, holder });
                 }
                 watched.schedule.add(sample);
+                self.pending.insert(id);
             }
             Observation::Neighbours(id, ns, neighbours, runnable) => {
                 let name = |(id, name): (u32, String)| name_of(id).unwrap_or(name.into());
@@ -163,6 +168,7 @@ impl Stalls {
             }
             Observation::Stack(id, ns, subject, text) => {
                 let Some(watched) = self.threads.get_mut(&id) else { return };
+                self.pending.insert(id);
                 watched.awaited_stacks -= 1;
                 watched.evidence.stacks.extend((!text.is_empty()).then_some(Stack {
                     ns,
@@ -182,49 +188,43 @@ impl Stalls {
         now: u64,
     ) -> Vec<Watch> {
         let Some(usual) = &output.usual else { return Vec::new() };
-        let overdue =
-            |open: &Partial| usual.span_overdue(&open.span, now.saturating_sub(open.start_ns));
-        // A step is tied to no thread, but the one that began it runs it.
-        let steps = opened.few().take_while(|_| output.has_steps);
-        let steps = steps.filter(|it| it.span.parent == 0 && usual.is_step(&it.span));
-        let steps = Vec::from_iter(steps.map(|it| (it.span.thread, overdue(it))));
-        let order = |(id, watched): (&u32, &mut Watched)| {
-            let thread = threads.get(*id).filter(|_| !watched.has_ended)?;
-            let silent_ns = now.saturating_sub(thread.changed_ns);
-            let silence = thread
-                .place()
-                .and_then(|it| usual.silence_overdue(name_at(Some(it), opened), silent_ns));
-            let own_steps = steps.iter().filter(|(its, _)| its == id).filter_map(|it| it.1);
-            let overdue_ns =
-                thread.spans().filter_map(overdue).chain(silence).chain(own_steps).min();
-            watched.order(thread, overdue_ns, output.has_steps, now)
-        };
-        self.threads.iter_mut().filter_map(order).collect()
+        let follows_untied = output.has_steps || self.interpreter.is_some();
+        self.alarms.orders(&mut self.threads, (threads, opened), usual, follows_untied, now)
     }
 
     /// Whether some stalls will come later than others.
     pub fn is_late(&self, now: u64) -> bool {
-        self.threads.values().any(|it| it.is_late(now))
+        self.alarms.are_slow()
+            || self.pending.iter().filter_map(|id| self.threads.get(id)).any(|it| it.is_late(now))
     }
 
     /// Finishes the stalls that all is known of. The spans that are tied to no thread must not have been
     /// advanced to this watermark yet.
     pub(super) fn advance(&mut self, view: &View<'_>, output: &mut Output) {
-        for draft in self.holds.advance(view, output.has_steps) {
-            match self.threads.get_mut(&draft.thread) {
+        for (thread, draft) in self.holds.advance(view, output.has_steps) {
+            self.pending.insert(thread);
+            match self.threads.get_mut(&thread) {
+                Some(watched) if draft.stall.kind == StallKind::EventLoop => {
+                    watched.victims.push(draft)
+                }
                 Some(watched) => watched.sums.add(draft, view, output),
                 None if draft.stall.ns >= drafts::LONG_NS => draft.finish(view, output),
                 None => {}
             }
         }
-        self.threads.retain(|id, watched| {
+        if view.is_final || view.watermark_ns.saturating_sub(self.swept_ns) > SWEEP_NS {
+            self.swept_ns = view.watermark_ns;
+            self.pending.extend(self.threads.keys());
+        }
+        self.pending.retain(|id| {
+            let Some(watched) = self.threads.get_mut(id) else { return false };
             watched.advance(*id, (&mut self.holds, &self.throttling), view, output);
-            !watched.is_spent()
+            if watched.is_spent() {
+                self.threads.remove(id);
+                self.alarms.forget(*id);
+                return false;
+            }
+            watched.is_pending()
         });
     }
-}
-
-/// The name of the current span, also if another thread began it.
-fn name_at(place: Option<Place>, opened: &OpenedSpans) -> Option<u64> {
-    place?.name.or_else(|| opened.get(place?.span.span).map(|it| name_key(&it.span)))
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use kernspan_host::{Schedule, Subject, Watch};
 use kernspan_model::stall::{Stall, StallKind};
+use kernspan_probe::SpanContext;
 
 use super::diagnosis::{Diagnosis, Throttling};
 use super::drafts::{Draft, Sums};
@@ -30,14 +31,17 @@ pub(super) struct Watched {
     pub silences: VecDeque<Silence>,
     judged_until: u64,
     pub sums: Sums,
+    /// The stalls of the requests that its event loop kept waiting, until their stacks have arrived.
+    pub victims: Vec<Draft>,
     pub has_ended: bool,
     /// How many stacks have been taken and have yet to arrive. One may overtake the news that it was taken.
     pub awaited_stacks: i32,
     /// When it was last ordered to be sampled, and to have its stack taken.
     ordered_ns: u64,
     stack_ordered_ns: u64,
-    /// Where it was when each of the latest stacks was ordered.
-    places: VecDeque<(u64, Place)>,
+    /// Its outermost span when each of the latest stacks was ordered.
+    roots: VecDeque<(u64, SpanContext)>,
+    stacks_seen_until: u64,
     /// When its last overdue silence ended.
     pub urgent_until: u64,
 }
@@ -48,7 +52,7 @@ impl Watched {
         &mut self,
         thread: &Thread,
         overdue_ns: Option<u64>,
-        has_steps: bool,
+        follows_untied: bool,
         now: u64,
     ) -> Option<Watch> {
         let (quiet_ns, place) = (now.saturating_sub(thread.last_ns), thread.place());
@@ -63,30 +67,48 @@ impl Watched {
         self.ordered_ns = now;
         if wants_stack {
             self.stack_ordered_ns = now;
-            self.places.truncate(64);
-            place.inspect(|place| self.places.push_front((now, *place)));
+            self.roots.truncate(64);
+            place.inspect(|place| self.roots.push_front((now, place.root)));
         }
         let is_urgent = wants_stack
             || overdue_ns.is_some_and(|ns| ns < 2 * SECOND_NS)
-            || self.urgent_until > self.schedule.until();
+            || self.awaits_urgent_sample();
         Some(Watch {
             thread: thread.id,
-            is_at_work: place.is_some() || has_steps,
+            is_in_span: place.is_some(),
+            wants_sleep: place.is_some() || follows_untied && (wants_stack || quiet_ns < SECOND_NS),
             is_urgent,
             wants_stack,
         })
     }
 
+    /// The first that has yet to be judged.
+    fn next_silence(&self) -> Option<&Silence> {
+        self.silences.get(self.silences.partition_point(|it| it.time.1 <= self.judged_until))
+    }
+
     /// Whether stalls that matter are behind their spans, as when symbols are slow or the monitor is.
     pub fn is_late(&self, now: u64) -> bool {
-        let next =
-            self.silences.get(self.silences.partition_point(|it| it.time.1 <= self.judged_until));
         let matters = self.urgent_until > self.judged_until || self.awaited_stacks > 0;
-        matters && next.is_some_and(|it| now.saturating_sub(it.time.1) > LATE_NS)
+        matters && self.next_silence().is_some_and(|it| now.saturating_sub(it.time.1) > LATE_NS)
+    }
+
+    pub fn awaits_urgent_sample(&self) -> bool {
+        self.urgent_until > self.schedule.until().max(self.judged_until)
+    }
+
+    /// Whether it may have something to finish though no new sample comes.
+    pub fn is_pending(&self) -> bool {
+        self.urgent_until > self.judged_until
+            || !self.sums.is_empty()
+            || !self.victims.is_empty()
+            || self
+                .next_silence()
+                .is_some_and(|it| self.has_ended || it.time.1 <= self.schedule.until())
     }
 
     pub fn is_spent(&self) -> bool {
-        self.has_ended && self.silences.back().is_none_or(|it| it.time.1 <= self.judged_until)
+        self.has_ended && !self.is_pending()
     }
 
     /// Judges the silences that all has been seen of.
@@ -130,11 +152,12 @@ impl Watched {
                 diagnosis.stalls(holds).into_iter().for_each(|it| self.sums.add(it, view, output));
             }
         }
-        self.finish_loose_stacks(id, view, output);
+        thread.inspect(|thread| self.finish_loose_stacks(thread, view, output));
+        self.finish_victims(view, output);
         let later = self.silences.range(first + ready..);
         let goes_on =
             |root: &_| later.clone().any(|it| it.place.is_some_and(|it| it.root == *root));
-        self.sums.finish(|root| !view.is_final && goes_on(root), view, output);
+        self.sums.finish(goes_on, view, output);
 
         let needed = self.silences.get(first + ready).map_or(until, |it| it.time.0);
         self.silences.truncate(self.silences.len() - usize::from(present.is_some()));
@@ -142,23 +165,44 @@ impl Watched {
     }
 
     /// A stack that is in no silence, since markers came thick and fast, gets a span for its moment.
-    fn finish_loose_stacks(&mut self, thread: u32, view: &View<'_>, output: &mut Output) {
-        let is_loose = |it: &Stack| {
-            let silence =
-                self.silences.get(self.silences.partition_point(|its| its.time.1 < it.ns));
-            it.subject == Subject::Running
-                && it.ns < view.watermark_ns
-                && silence.is_none_or(|silence| silence.time.0 > it.ns)
-        };
-        while let Some(index) = self.evidence.stacks.iter().position(is_loose) {
-            let Some(Stack { ns, text, .. }) = self.evidence.stacks.remove(index) else { return };
-            let Some((_, place)) = self.places.iter().find(|(ordered, _)| *ordered <= ns) else {
-                continue;
+    fn finish_loose_stacks(&mut self, thread: &Thread, view: &View<'_>, output: &mut Output) {
+        let is_new = |it: &&Stack| (self.stacks_seen_until..view.watermark_ns).contains(&it.ns);
+        for Stack { ns, subject, text } in
+            Vec::from_iter(self.evidence.stacks.iter().filter(is_new))
+        {
+            self.stacks_seen_until = ns + 1;
+            let silence = self.silences.get(self.silences.partition_point(|it| it.time.1 < *ns));
+            let is_loose = *subject == Subject::Running && silence.is_none_or(|it| it.time.0 > *ns);
+            // Its span was open when the stack was ordered, and must have been when it was taken.
+            let was_open = |root: &SpanContext| {
+                thread.spans().any(|it| it.span.context == *root)
+                    || thread.last_root.0 == *root && thread.last_root.1 > *ns
             };
-            let stall = Stall { stack: text.into(), ..Stall::new(StallKind::Running, "", 1_000) };
-            let place = Some(Place { span: place.root, ..*place });
-            Draft { time: (ns, ns + stall.ns), thread, place, stall, is_inferred: true }
-                .finish(view, output);
+            let ordered = self.roots.iter().find(|(ordered_ns, _)| ordered_ns <= ns);
+            if let Some(&(_, root)) = ordered.filter(|(_, root)| is_loose && was_open(root)) {
+                let stall = Stall {
+                    stack: text.clone().into(),
+                    ..Stall::new(StallKind::Running, "", 1_000)
+                };
+                let (time, place) = (
+                    (ns.saturating_sub(stall.ns), *ns),
+                    Some(Place { span: root, root, name: None }),
+                );
+                Draft { time, thread: thread.id, place, stall, is_inferred: true }
+                    .finish(view, output);
+            }
+        }
+    }
+
+    /// Gives the requests that its event loop kept waiting the stack of that time.
+    fn finish_victims(&mut self, view: &View<'_>, output: &mut Output) {
+        let is_ready = |it: &mut Draft| {
+            self.awaited_stacks <= 0 || view.is_final || it.time.1 + PATIENCE_NS < view.watermark_ns
+        };
+        for mut draft in self.victims.extract_if(.., is_ready) {
+            draft.stall.stack =
+                self.evidence.stack_in(draft.time, &[Subject::Running, Subject::Asleep]);
+            draft.finish(view, output);
         }
     }
 

@@ -1,0 +1,275 @@
+"""Real stalls, with no marker at them. `scripts/bench-stalls` runs the same with more cases."""
+
+import gc
+import json
+import sys
+import threading
+
+import confined
+import kernspan
+import planted
+import pytest
+from kernspan import _core
+from support import COMMAND, OPS, PHASES, Trace, as_program, run
+
+HINTS = {"gc": "gc.freeze()", "quota": "quota", "event_loop": "to_thread"}
+# A function that is to be in the stack of a case, with its line.
+STACKS = {
+    ("rust", "slow_code"): "slow_function",
+    ("rust", "blocked"): "wait_for_",
+    ("python", "slow_code"): "slow_function",
+    ("python", "blocked"): "on_",
+    ("python", "gil"): "long_call",
+    ("python", "page_faults"): "touch_new_memory",
+    ("python", "event_loop"): "hog",
+}
+
+
+@pytest.mark.parametrize("way", ["launcher", "init, with perf refused"])
+@pytest.mark.parametrize(("language", "kind"), planted.CASES)
+def test_a_planted_stall_is_named_first(language, kind, way, tmp_path):
+    if kind == "quota":
+        try:
+            with confined.cgroup(1):
+                pass
+        except OSError:
+            pytest.skip("no cgroup can be made here")
+    is_launched = way == "launcher"
+    score = planted.score(
+        language, kind, tmp_path, 4, has_perf=is_launched, is_launched=is_launched
+    )
+    # The machine may add a stall of its own.
+    assert score.right_reasons >= 3, score.misses
+    right = [it for it in score.causes if it.get("kind") == planted.KINDS[kind]]
+    assert all(HINTS.get(kind, " ") in it["hint"] for it in right)
+    if function := STACKS.get((language, kind)):
+        frames = [frame for it in right for frame in it.get("stack", [])]
+        own = [it for it in frames if function in it["function"]]
+        assert any("stalling." in it["file"] and it["line"] > 0 for it in own), frames
+
+    for stall in (it for it in score.trace.spans if it.scope == "kernspan.host"):
+        parent = score.trace.by_id[stall.parent]
+        assert parent.start - 1e5 <= stall.start and stall.end <= parent.end + 1e5
+
+
+def traced(program, folder):
+    command = [*COMMAND, "run", "-o", "trace.jsonl", "--"]
+    run([*command, *as_program(program, folder)], folder, KERNSPAN_STALLS="on")
+    return Trace(folder / "trace.jsonl")
+
+
+def stalls(trace, name):
+    return [it for it in trace.named(name) if it.scope == "kernspan.host"]
+
+
+def test_the_wait_that_every_request_has_is_recorded_and_no_cause(tmp_path):
+    score = planted.score("python", "slow_code", tmp_path, 2)
+    waits = [it for it in stalls(score.trace, "blocked") if it.end - it.start > 1e7]
+    assert {score.trace.path(it) for it in waits} == {"request/fetch/"}
+    for root in score.trace.named("request"):
+        if root.fields.get("kernspan.slow.cause") == "host: decode":
+            text = run(
+                [*COMMAND, "explain", "trace.jsonl", root.trace], tmp_path
+            ).stdout
+            assert (
+                "; in work at " in " ".join(text.split())
+                and "Blocked" not in text.partition(" 2. ")[0]
+            )
+
+    report = json.loads(
+        run([*COMMAND, "report", "--json", "trace.jsonl"], tmp_path).stdout
+    )
+    assert ("blocked", "timer") in [
+        (it["kind"], it["reason"]) for it in report["stalls"]
+    ]
+    assert ("host", "decode") in [
+        (it["kind"], it["name"]) for it in report["slow_causes"]
+    ]
+
+
+def test_a_collection_is_charged_to_each_request_that_it_stopped(tmp_path):
+    def program():
+        import asyncio
+        import gc
+        import threading
+        import time
+
+        heap = [[] for _ in range(2_000_000)]  # noqa: F841
+
+        async def request(name, seconds):
+            with PHASES.task(name):
+                await asyncio.sleep(seconds)
+
+        def on_thread():
+            with PHASES.task("on a thread"):
+                time.sleep(0.11)
+
+        async def collect():
+            await asyncio.sleep(0.1)
+            with PHASES.task("collector"):
+                gc.collect()
+
+        async def main():
+            threading.Thread(target=on_thread).start()
+            due = [request("due", 0.105) for _ in range(3)]
+            await asyncio.gather(collect(), *due, request("not due", 2))
+
+        asyncio.run(main())
+
+    trace = traced(program, tmp_path)
+    found = stalls(trace, "gc")
+    names = sorted(trace.by_id[it.parent].name for it in found)
+    assert names == ["collector", "due", "due", "due", "on a thread"]
+    assert {it.fields["kernspan.stall.reason"] for it in found} == {"generation 2"}
+    assert sum("kernspan.stall.shared" not in it.fields for it in found) == 1
+    assert not stalls(trace, "event_loop")
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_held_loop_names_the_task_and_its_trace(tmp_path, loop, monkeypatch):
+    def program():
+        import asyncio
+        import importlib
+        import os
+        import time
+
+        async def victim():
+            with PHASES.task("victim"):
+                await asyncio.sleep(0.02)
+
+        async def holder():
+            with PHASES.task("holder"):
+                time.sleep(0.2)  # noqa: ASYNC251
+
+        async def main():
+            tasks = [asyncio.create_task(victim())]
+            await asyncio.gather(*tasks, asyncio.create_task(holder(), name="report"))
+
+        importlib.import_module(os.environ["LOOP"]).run(main())
+
+    monkeypatch.setenv("LOOP", loop)
+    trace = traced(program, tmp_path)
+    (stall,) = stalls(trace, "event_loop")
+    assert stall.parent == trace["victim"].id and stall.end - stall.start > 0.19e9
+    assert stall.fields["kernspan.stall.reason"] == "task holder"
+    assert stall.fields["kernspan.stall.detail"] == "the task's name is report"
+    assert stall.raw["links"][0]["traceId"] == trace["holder"].trace
+
+
+def test_short_stalls_are_summed_under_the_request(tmp_path):
+    def program():
+        import time
+
+        with PHASES.task("request"):
+            time.sleep(0.3)  # Until its switches are recorded.
+            for _ in range(100):
+                with OPS.task("op"):
+                    time.sleep(0.003)
+
+    trace = traced(program, tmp_path)
+    sums = [
+        it for it in stalls(trace, "blocked") if "kernspan.stall.count" in it.fields
+    ]
+    assert 0 < len(sums) < 5 and {it.parent for it in sums} == {trace["request"].id}
+    assert 0.1e9 < sum(it.fields["kernspan.stall.ns"] for it in sums) < 1e9
+
+
+def test_slow_code_between_dense_markers_has_its_stack(tmp_path):
+    def program():
+        def slow_function():
+            for _ in range(6_000):
+                pass
+
+        for index in range(30):
+            with PHASES.task("request"):
+                for _ in range(3_000 if index == 25 else 10):
+                    with OPS.task("op"):
+                        slow_function()
+
+    trace = traced(program, tmp_path)
+    longest = max(trace.named("request"), key=lambda it: it.end - it.start)
+    sampled = [it for it in stalls(trace, "running") if it.trace == longest.trace]
+    assert any("slow_function" in it.fields["code.stacktrace"] for it in sampled)
+    assert all(longest.start <= it.start and it.end <= longest.end for it in sampled)
+
+
+def test_no_stack_is_taken_while_all_is_well(tmp_path):
+    def program():
+        import time
+
+        for index in range(60):
+            with PHASES.task("request", index=index):
+                time.sleep(0.4 if index == 50 else 0.02)
+
+    trace = traced(program, tmp_path)
+    sampled = [it for it in trace.spans if "code.stacktrace" in it.fields]
+    parents = [trace.by_id[it.parent] for it in sampled]
+    assert 50 in [it.fields["index"] for it in parents]
+    assert all(it.end - it.start > 0.03e9 for it in parents)
+
+
+def test_a_forked_worker_has_its_stacks_and_its_gil(tmp_path):
+    def program():
+        import os
+        import threading
+        import time
+
+        def hog():
+            time.sleep(0.1)
+            sum(range(100_000_000))
+
+        if os.fork() == 0:
+            with PHASES.task("request"):
+                threading.Thread(target=hog, name="hog").start()
+                time.sleep(0.15)
+            time.sleep(0.1)
+            os._exit(0)
+        os.wait()
+
+    (stall,) = stalls(traced(program, tmp_path), "gil")
+    assert stall.fields["kernspan.stall.reason"] == "thread hog"
+
+
+def test_the_program_keeps_its_descriptors(tmp_path):
+    def program():
+        import os
+        import threading
+        import time
+
+        def request():
+            with PHASES.task("request"):
+                time.sleep(1.5)
+
+        with kernspan.init(output="trace.jsonl"):
+            request()
+            before = os.listdir("/proc/self/fd")
+            threads = [threading.Thread(target=request) for _ in range(40)]
+            for thread in threads:
+                thread.start()
+            while threads[0].is_alive():
+                assert os.listdir("/proc/self/fd") == before
+            for thread in threads:
+                thread.join()
+        time.sleep(0.2)
+        assert len(os.listdir("/proc/self/task")) == 1
+
+    run(as_program(program, tmp_path), tmp_path, KERNSPAN_STALLS="on")
+    trace = Trace(tmp_path / "trace.jsonl")
+    assert len({it.parent for it in stalls(trace, "blocked")}) == 41
+
+
+def test_the_hooks_go_with_the_session_and_with_the_variable(tmp_path, monkeypatch):
+    start = threading.Thread.start
+    for setting in ("on", "off"):
+        monkeypatch.setenv("KERNSPAN_STALLS", setting)
+        with kernspan.init(output=tmp_path / "trace.jsonl"):
+            assert (_core.time_collection in gc.callbacks) == (setting == "on")
+        assert _core.time_collection not in gc.callbacks
+        assert threading.Thread.start is start
+
+
+def test_doctor_says_where_stalls_come_from(tmp_path):
+    command = [sys.executable, confined.__file__, "--no-perf", *COMMAND, "doctor"]
+    lines = run(command, tmp_path).stdout.splitlines()
+    (line,) = [it for it in lines if it.startswith("stalls")]
+    assert "ok" in line and "from /proc" in line and "seccomp" in line
