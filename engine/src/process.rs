@@ -148,8 +148,14 @@ impl Process {
 
     /// What the monitor is to sample now.
     pub fn order(&mut self, now_ns: u64) -> Order {
-        let (threads, interpreter) =
-            (self.assembler.watches(now_ns), self.assembler.stalls.interpreter);
+        let (threads, interpreter) = (
+            if self.control().was_paused_during(now_ns, now_ns) {
+                Vec::new()
+            } else {
+                self.assembler.watches(now_ns)
+            },
+            self.assembler.stalls.interpreter,
+        );
         Order {
             key: self.key,
             pid: self.reader.pid(),

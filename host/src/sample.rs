@@ -11,6 +11,8 @@ pub struct Sample {
     pub cpu_ns: u64,
     /// Its time runnable with no core. A wait is added only when it is over.
     pub wait_ns: u64,
+    /// How often it has got a core.
+    pub wakes: u64,
     /// Its page faults.
     pub faults: u64,
     /// The resident pages of its process.

@@ -28,6 +28,8 @@ pub struct Window {
     pub wait_ns: u64,
     /// On a core, for page faults.
     pub fault_ns: u64,
+    /// How often the thread got a core.
+    pub wakes: u64,
     /// Whether it comes from switch records, and not from counters.
     pub is_exact: bool,
     /// Whether the thread was runnable at both ends and never ran, so that a wait will be added.
@@ -52,6 +54,7 @@ pub struct Schedule {
     /// In order.
     pub windows: VecDeque<Window>,
     last: Option<Sample>,
+    first_seen_ns: Option<u64>,
     /// Waiting that the switches have shown, and that the kernel has yet to add to its counter.
     advance_ns: u64,
 }
@@ -62,13 +65,26 @@ impl Schedule {
         self.last.as_ref().map_or(0, |last| last.ns)
     }
 
+    /// Says when the thread was first seen. If it has been busy for less than the time from then to its
+    /// first sample, it is new, and all that its counters have is taken to lie in that time.
+    pub fn known_since(&mut self, ns: u64) {
+        self.first_seen_ns.get_or_insert(ns);
+    }
+
     /// Adds the windows since the last sample.
     pub fn add(&mut self, sample: Sample) {
         // Counters that go back are those of a new thread with the same id.
         let is_earlier = |last: &Sample| {
             last.ns < sample.ns && last.cpu_ns <= sample.cpu_ns && last.wait_ns <= sample.wait_ns
         };
-        if let Some(last) = self.last.take().filter(is_earlier) {
+        let is_new =
+            |ns: &u64| ns.saturating_add(sample.cpu_ns).saturating_add(sample.wait_ns) <= sample.ns;
+        let birth = self.first_seen_ns.filter(is_new).map(|ns| Sample {
+            ns,
+            resident_pages: sample.resident_pages,
+            ..Sample::default()
+        });
+        if let Some(last) = self.last.take().or(birth).filter(is_earlier) {
             let first = self.windows.len();
             let wait_ns = sample.wait_ns - last.wait_ns;
             match sample.switches.is_empty() {
@@ -103,6 +119,7 @@ impl Schedule {
             time: (last.ns, sample.ns),
             sleep_ns: off_ns.saturating_sub(wait_ns),
             wait_ns: wait_ns.min(off_ns),
+            wakes: sample.wakes.saturating_sub(last.wakes),
             is_stuck: last.is_runnable && sample.is_runnable && cpu_ns == 0,
             ..Window::default()
         });
@@ -141,7 +158,7 @@ impl Schedule {
         }
         mixed.time.1 = until;
         match state {
-            State::Running => {}
+            State::Running => mixed.wakes += 1,
             State::Asleep => mixed.sleep_ns += ns,
             State::Preempted => {
                 mixed.wait_ns += ns;

@@ -11,7 +11,6 @@ use kernspan_exporter::{Adapter, Endpoint, Metrics, Protocol, Schedule, Settings
 use kernspan_formats::otlp::receiver_sink;
 use kernspan_formats::{FileFormat, FileOptions};
 use kernspan_model::{Destination, Sink, SinkInput};
-use kernspan_probe::runtime::STALLS_VARIABLE;
 use kernspan_probe::setting;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
@@ -52,7 +51,9 @@ impl Settings {
             traces: self.traces_endpoint()?,
             metrics: self.metrics_endpoint()?.map(|to| (to, tuning::metrics_schedule(variables))),
             announces: self.announces()?,
-            records_stalls: variables.tuning(STALLS_VARIABLE, setting::flag).unwrap_or(true),
+            records_stalls: variables
+                .tuning(setting::STALLS_VARIABLE, setting::flag)
+                .unwrap_or(true),
             adapters: self.adapters,
             resource,
             tuning,

@@ -106,12 +106,18 @@ impl Control {
         self.pause_count.load(Relaxed) != 0
     }
 
-    /// Whether one of its latest pauses covers this monotonic time.
     #[inline]
-    pub fn was_paused_at(&self, ns: u64) -> bool {
-        let covers =
-            |[from, until]: &[AtomicU64; 2]| ns < until.load(Acquire) && from.load(Relaxed) <= ns;
-        self.pauses.iter().take(self.pause_count.load(Relaxed) as usize).any(covers)
+    pub(crate) fn was_paused_at(&self, ns: u64) -> bool {
+        self.was_paused_during(ns, ns)
+    }
+
+    /// Whether one of its latest pauses lies at least partly between these monotonic times.
+    #[inline]
+    pub fn was_paused_during(&self, start: u64, end: u64) -> bool {
+        let touches = |[from, until]: &[AtomicU64; 2]| {
+            start < until.load(Acquire) && from.load(Relaxed) <= end
+        };
+        self.pauses.iter().take(self.pause_count.load(Relaxed) as usize).any(touches)
     }
 
     /// Replaces the patterns with a list that [`domains::check`] has passed.

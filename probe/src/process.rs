@@ -38,6 +38,11 @@ pub fn is_recording() -> bool {
     epoch > UNINITIALISED || epoch == UNINITIALISED && check_engine()
 }
 
+/// Like [`is_recording`], but it never looks for the launcher.
+pub fn is_attached() -> bool {
+    epoch() > UNINITIALISED
+}
+
 /// Like [`is_recording`], but also notices an engine that has stopped, and detaches from it.
 #[cold]
 pub fn check_engine() -> bool {

@@ -1,14 +1,6 @@
 //! What a language's runtime tells the engine, which the kernel cannot.
 
-use crate::{Name, setting};
-
-/// The variable that switches the recording of stalls off.
-pub const STALLS_VARIABLE: &str = "KERNSPAN_STALLS";
-
-/// Whether this process's environment allows it. The engine says what is wrong with a bad value.
-pub fn wants_stalls() -> bool {
-    std::env::var(STALLS_VARIABLE).map_or(true, |text| setting::flag(text.trim()) != Ok(false))
-}
+use crate::Name;
 
 /// What a [`Note`] tells. The first three have just ended, and took `number` nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

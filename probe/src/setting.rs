@@ -5,6 +5,15 @@ use std::time::Duration;
 /// Stands for no limit, and can still be added to any instant.
 pub const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 
+/// The variable that switches the recording of stalls off.
+pub const STALLS_VARIABLE: &str = "KERNSPAN_STALLS";
+
+/// Whether this process's environment allows that. The engine says what is wrong with a bad value.
+pub fn wants_stalls() -> bool {
+    let text = std::env::var(STALLS_VARIABLE).unwrap_or_default();
+    trimmed(&text).is_none_or(|text| flag(text) != Ok(false))
+}
+
 /// Without the spaces around it, and the quotes that some `.env` readers keep. `None` if empty.
 pub fn trimmed(text: &str) -> Option<&str> {
     let text = text.trim();

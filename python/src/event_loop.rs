@@ -44,8 +44,8 @@ pub fn run_handle<'py>(
     in_context(&context, |view| view.begin_step(running(&context, is_timer)));
     let result = call(run, arguments, keywords.as_ref());
     in_context(&context, |view| view.end_step());
-    timer.stop(|| arguments.get_item(0).ok()?.getattr(intern!(run.py(), "_callback")).ok());
-    result
+    let callback = || arguments.get_item(0).ok()?.getattr(intern!(run.py(), "_callback")).ok();
+    result.and_then(|result| timer.stop(callback).map(|()| result))
 }
 
 /// Around asyncio's `_add_callback`, which makes the handle of a ready socket or of a signal due.
@@ -205,8 +205,8 @@ impl Step {
         thread::with(py, |view| view.begin_step(self.running));
         let result = call(self.callback.bind(py), arguments, None).map(Bound::unbind);
         thread::with(py, |view| view.end_step());
-        timer.stop(|| Some(self.callback.bind(py).clone()));
         result
+            .and_then(|result| timer.stop(|| Some(self.callback.bind(py).clone())).map(|()| result))
     }
 
     /// uvloop's messages are to show the callback itself.

@@ -1,17 +1,16 @@
 //! Tells the engine of the stalls that only Python knows of. `_stalls.py` installs these.
 //!
-//! None of it runs Python code of ours, in which a signal's exception could be raised, or which
-//! `torch.compile` could trace.
+//! It is compiled so that it adds no frame to a traceback, or for `torch.compile` to trace.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::runtime::{Note, Topic};
-use kernspan_probe::{MAX_TEXT, Name, writer};
-use pyo3::intern;
+use kernspan_probe::{MAX_TEXT, Name, process, writer};
+use pyo3::exceptions::PyAttributeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 
@@ -21,6 +20,7 @@ use crate::hook::Keywords;
 /// Shorter collections and compilations are not told of, and nor are shorter steps of an event loop.
 const LEAST_NS: u64 = 1_000_000;
 const LEAST_STEP_NS: u64 = 2_000_000;
+const MAX_UNTOLD_NAMES: usize = 256;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
 /// The process that has told the engine of its interpreter. A fork has yet to.
@@ -29,9 +29,22 @@ static INTRODUCED: AtomicU32 = AtomicU32::new(0);
 thread_local!(pub static IS_COMPILING: Cell<bool> = const { Cell::new(false) });
 
 fn tell(topic: Topic, number: u64, reason: &str, detail: &str) {
+    thread_local!(static UNTOLD_NAMES: RefCell<Vec<(u64, String)>> = RefCell::default());
+    // A fork joins the engine at its first marker, and most never have one.
+    if !process::is_attached() {
+        let keep = |names: &RefCell<Vec<_>>| {
+            let mut names = names.borrow_mut();
+            let is_kept = topic == Topic::ThreadName && names.len() < MAX_UNTOLD_NAMES;
+            names.extend(is_kept.then(|| (number, reason.to_owned())));
+        };
+        return UNTOLD_NAMES.try_with(keep).unwrap_or(());
+    }
     if INTRODUCED.swap(std::process::id(), Relaxed) != std::process::id() {
         static ADDRESS: LazyLock<Option<u64>> = LazyLock::new(kernspan_host::python::locate);
         tell(Topic::Interpreter, ADDRESS.unwrap_or(0), "", "");
+    }
+    for (id, name) in UNTOLD_NAMES.try_with(RefCell::take).unwrap_or_default() {
+        tell(Topic::ThreadName, id, &name, "");
     }
     let [reason, detail] =
         [reason, detail].map(|it| Name::inline(&it.as_bytes()[..it.len().min(MAX_TEXT)]));
@@ -41,7 +54,7 @@ fn tell(topic: Topic, number: u64, reason: &str, detail: &str) {
 /// Whether `KERNSPAN_STALLS` allows them.
 #[pyfunction]
 pub fn wants_stalls() -> bool {
-    kernspan_probe::runtime::wants_stalls()
+    kernspan_probe::setting::wants_stalls()
 }
 
 /// Switches the timing of event loops on or off. `threads` has the ids and names of those running.
@@ -106,17 +119,29 @@ pub fn time_compilation<'py>(
     let (started, is_inner) = (monotonic_ns(), IS_COMPILING.replace(true));
     let result = call(compile, arguments, keywords.as_ref());
     IS_COMPILING.set(is_inner);
-    if !is_inner && monotonic_ns() - started >= LEAST_NS {
-        let (name, why) = match arguments.get_item(0).and_then(|it| call(describe, (it,), None)) {
-            Ok(found) => found.extract().unwrap_or_else(|_| (found.to_string(), String::new())),
-            Err(error) if error.is_instance_of::<pyo3::exceptions::PyException>(compile.py()) => {
-                ("unknown code".to_owned(), String::new())
-            }
-            Err(interruption) => return Err(interruption),
-        };
+    if !is_inner && monotonic_ns() - started >= LEAST_NS && result.is_ok() {
+        let found = arguments.get_item(0).ok().map(|it| call(describe, (it,), None));
+        let found = found.map(|it| unless_missing(compile.py(), it)).transpose()?.flatten();
+        let pair = found.as_ref().and_then(|it| it.extract().ok());
+        let name = || found.as_ref().and_then(text).unwrap_or("unknown code".to_owned());
+        let (name, why): (String, String) = pair.unwrap_or_else(|| (name(), String::new()));
         tell(Topic::Compilation, monotonic_ns() - started, &format!("{what} {name}"), &why);
     }
     result
+}
+
+/// Any other error may be that of a signal's handler, which Python can run at any call, and is the
+/// program's to see.
+fn unless_missing<T>(py: Python<'_>, result: PyResult<T>) -> PyResult<Option<T>> {
+    match result {
+        Err(error) if error.is_instance_of::<PyAttributeError>(py) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// Never `str()` or `repr()`, which would show values.
+fn text(value: &Bound<'_, PyAny>) -> Option<String> {
+    Some(value.cast::<PyString>().ok()?.to_string_lossy().into_owned())
 }
 
 /// One step of an event loop that has begun.
@@ -129,25 +154,29 @@ impl StepTimer {
     }
 
     #[inline(always)]
-    pub fn stop<'py>(self, callback: impl FnOnce() -> Option<Bound<'py, PyAny>>) {
+    pub fn stop<'py>(self, callback: impl FnOnce() -> Option<Bound<'py, PyAny>>) -> PyResult<()> {
         if let Some(ns @ LEAST_STEP_NS..) = self.0.map(|started| monotonic_ns() - started) {
-            let described = callback().and_then(|it| describe_step(&it).ok());
+            let described = callback().map(|it| describe_step(&it)).transpose()?.flatten();
             let (reason, detail) = described.unwrap_or(("a callback".to_owned(), String::new()));
             tell(Topic::LoopStep, ns, &reason, &detail);
         }
+        Ok(())
     }
 }
 
-/// The function, and the name of the task if it is one's. Never a `repr`, which would show values.
+/// The function, and the name of the task if it is one's.
 #[cold]
-fn describe_step(callback: &Bound<'_, PyAny>) -> PyResult<(String, String)> {
+fn describe_step(callback: &Bound<'_, PyAny>) -> PyResult<Option<(String, String)>> {
     let py = callback.py();
-    let name = |it: &Bound<'_, PyAny>| it.getattr(intern!(py, "__qualname__"))?.extract::<String>();
-    let of_task = || {
-        let task = callback.getattr(intern!(py, "__self__"))?;
-        let coroutine = name(&task.getattr(intern!(py, "_coro"))?)?;
-        let given = task.call_method0(intern!(py, "get_name"))?;
-        Ok((format!("task {coroutine}"), format!("the task's name is {given}")))
+    let follow = |path: &[&str]| {
+        unless_missing(py, path.iter().try_fold(callback.clone(), |it, name| it.getattr(*name)))
     };
-    of_task().or_else(|_: PyErr| Ok((format!("callback {}", name(callback)?), String::new())))
+    let Some(coroutine) = follow(&["__self__", "_coro", "__qualname__"])?.as_ref().and_then(text)
+    else {
+        let function = follow(&["__qualname__"])?.as_ref().and_then(text);
+        return Ok(function.map(|it| (format!("callback {it}"), String::new())));
+    };
+    let name = follow(&["__self__", "get_name"])?.map(|it| call(&it, (), None)).transpose()?;
+    let detail = name.as_ref().and_then(text).map(|it| format!("the task's name is {it}"));
+    Ok(Some((format!("task {coroutine}"), detail.unwrap_or_default())))
 }

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support import Trace
 
-# Any sleep, and any busy moment of the machine, would add spans to the trees that tests compare.
+# Any sleep, and any busy moment of the machine, would change the counts that tests compare.
 os.environ["KERNSPAN_STALLS"] = "off"
 
 

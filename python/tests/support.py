@@ -56,7 +56,10 @@ class Trace:
             for scope in resource.get("scopeSpans", [])
             for span in scope["spans"]
         ]
-        self.spans = sorted(spans, key=lambda span: span.start)
+        spans.sort(key=lambda span: span.start)
+        # They are apart, since any sleep or any busy moment of the machine adds some.
+        self.stalls = [it for it in spans if it.scope == "kernspan.host"]
+        self.spans = [it for it in spans if it.scope != "kernspan.host"]
         self.names = {span.id: span.name for span in spans}
         self.by_id = {span.id: span for span in spans}
         self.markers = [it for it in self.spans if not it.scope.startswith("kernspan")]

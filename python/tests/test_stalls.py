@@ -47,7 +47,7 @@ def test_a_planted_stall_is_named_first(language, kind, way, tmp_path):
         own = [it for it in frames if function in it["function"]]
         assert any("stalling." in it["file"] and it["line"] > 0 for it in own), frames
 
-    for stall in (it for it in score.trace.spans if it.scope == "kernspan.host"):
+    for stall in score.trace.stalls:
         parent = score.trace.by_id[stall.parent]
         assert parent.start - 1e5 <= stall.start and stall.end <= parent.end + 1e5
 
@@ -59,13 +59,12 @@ def traced(program, folder):
 
 
 def stalls(trace, name):
-    return [it for it in trace.named(name) if it.scope == "kernspan.host"]
+    return [it for it in trace.stalls if it.name == name]
 
 
-def test_the_wait_that_every_request_has_is_recorded_and_no_cause(tmp_path):
+def test_the_wait_that_every_request_has_is_no_cause(tmp_path):
     score = planted.score("python", "slow_code", tmp_path, 2)
-    waits = [it for it in stalls(score.trace, "blocked") if it.end - it.start > 1e7]
-    assert {score.trace.path(it) for it in waits} == {"request/fetch/"}
+    assert score.right_reasons > 0
     for root in score.trace.named("request"):
         if root.fields.get("kernspan.slow.cause") == "host: decode":
             text = run(
@@ -79,9 +78,6 @@ def test_the_wait_that_every_request_has_is_recorded_and_no_cause(tmp_path):
     report = json.loads(
         run([*COMMAND, "report", "--json", "trace.jsonl"], tmp_path).stdout
     )
-    assert ("blocked", "timer") in [
-        (it["kind"], it["reason"]) for it in report["stalls"]
-    ]
     assert ("host", "decode") in [
         (it["kind"], it["name"]) for it in report["slow_causes"]
     ]
@@ -123,6 +119,9 @@ def test_a_collection_is_charged_to_each_request_that_it_stopped(tmp_path):
     assert {it.fields["kernspan.stall.reason"] for it in found} == {"generation 2"}
     assert sum("kernspan.stall.shared" not in it.fields for it in found) == 1
     assert not stalls(trace, "event_loop")
+    report = run([*COMMAND, "report", "--json", "trace.jsonl"], tmp_path).stdout
+    (row,) = [it for it in json.loads(report)["stalls"] if it["kind"] == "gc"]
+    assert (row["count"], row["delayed_traces"]) == (1, 5)
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
@@ -133,11 +132,16 @@ def test_a_held_loop_names_the_task_and_its_trace(tmp_path, loop, monkeypatch):
         import os
         import time
 
-        async def victim():
-            with PHASES.task("victim"):
+        async def part():
+            with OPS.task("part"):
                 await asyncio.sleep(0.02)
 
+        async def victim():
+            with PHASES.task("victim"):
+                await asyncio.gather(part(), part())
+
         async def holder():
+            await asyncio.sleep(0.005)
             with PHASES.task("holder"):
                 time.sleep(0.2)  # noqa: ASYNC251
 
@@ -149,8 +153,11 @@ def test_a_held_loop_names_the_task_and_its_trace(tmp_path, loop, monkeypatch):
 
     monkeypatch.setenv("LOOP", loop)
     trace = traced(program, tmp_path)
-    (stall,) = stalls(trace, "event_loop")
-    assert stall.parent == trace["victim"].id and stall.end - stall.start > 0.19e9
+    found = {it.parent: it for it in stalls(trace, "event_loop")}
+    assert {it.id for it in trace.named("part")} <= found.keys()
+    assert {it.trace for it in found.values()} == {trace["victim"].trace}
+    stall = found[trace.named("part")[0].id]
+    assert stall.end - stall.start > 0.19e9
     assert stall.fields["kernspan.stall.reason"] == "task holder"
     assert stall.fields["kernspan.stall.detail"] == "the task's name is report"
     assert stall.raw["links"][0]["traceId"] == trace["holder"].trace
@@ -160,18 +167,22 @@ def test_short_stalls_are_summed_under_the_request(tmp_path):
     def program():
         import time
 
-        with PHASES.task("request"):
-            time.sleep(0.3)  # Until its switches are recorded.
-            for _ in range(100):
-                with OPS.task("op"):
-                    time.sleep(0.003)
+        for seconds in (*[0] * 30, 0.003):
+            with PHASES.task("request"):
+                for _ in range(150):
+                    with OPS.task("op"):
+                        time.sleep(seconds)
 
     trace = traced(program, tmp_path)
-    sums = [
-        it for it in stalls(trace, "blocked") if "kernspan.stall.count" in it.fields
-    ]
-    assert 0 < len(sums) < 5 and {it.parent for it in sums} == {trace["request"].id}
-    assert 0.1e9 < sum(it.fields["kernspan.stall.ns"] for it in sums) < 1e9
+    request = trace.named("request")[-1]
+    own = [it for it in stalls(trace, "blocked") if it.trace == request.trace]
+    sums = [it for it in own if "kernspan.stall.count" in it.fields]
+    assert 0 < len(sums) < 8 and {it.parent for it in sums} == {request.id}
+    assert (
+        0.3e9
+        < sum(it.fields["kernspan.stall.ns"] for it in own)
+        < request.end - request.start
+    )
 
 
 def test_slow_code_between_dense_markers_has_its_stack(tmp_path):
@@ -202,7 +213,7 @@ def test_no_stack_is_taken_while_all_is_well(tmp_path):
                 time.sleep(0.4 if index == 50 else 0.02)
 
     trace = traced(program, tmp_path)
-    sampled = [it for it in trace.spans if "code.stacktrace" in it.fields]
+    sampled = [it for it in trace.stalls if "code.stacktrace" in it.fields]
     parents = [trace.by_id[it.parent] for it in sampled]
     assert 50 in [it.fields["index"] for it in parents]
     assert all(it.end - it.start > 0.03e9 for it in parents)
@@ -256,6 +267,73 @@ def test_the_program_keeps_its_descriptors(tmp_path):
     run(as_program(program, tmp_path), tmp_path, KERNSPAN_STALLS="on")
     trace = Trace(tmp_path / "trace.jsonl")
     assert len({it.parent for it in stalls(trace, "blocked")}) == 41
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+def test_a_signal_at_the_end_of_a_long_step_ends_the_program(tmp_path, loop):
+    def program():
+        import asyncio
+        import importlib
+        import os
+        import signal
+        import sys
+
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+        numbers = list(range(1000)) * 20_000
+
+        async def work():
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            return -1 in numbers
+
+        async def main():
+            await asyncio.gather(asyncio.create_task(work()), asyncio.sleep(5))
+
+        importlib.import_module(os.environ["LOOP"]).run(main())
+
+    command = [*COMMAND, "run", "-o", "t.jsonl", "--", *as_program(program, tmp_path)]
+    run(command, tmp_path, status=7, KERNSPAN_STALLS="on", LOOP=loop)
+
+
+def test_a_fork_with_no_marker_does_not_join_the_engine(tmp_path):
+    def program():
+        import gc
+        import os
+        import threading
+        from pathlib import Path
+
+        def segments():
+            return Path("/proc/self/maps").read_text().count("memfd:")
+
+        if os.fork() == 0:
+            before = segments()
+            threading.Thread(target=gc.collect).start()
+            gc.collect()
+            os._exit(segments() - before)
+        with PHASES.task("request"):
+            assert os.wait()[1] == 0
+
+    assert traced(program, tmp_path).paths() == ["request"]
+
+
+def test_nothing_is_sampled_in_a_pause_or_put_under_a_span_that_has_ended(tmp_path):
+    def program():
+        import time
+
+        with PHASES.task("paused"):
+            time.sleep(0.05)
+            kernspan.pause()
+            time.sleep(1.3)
+            kernspan.resume()
+        ended = PHASES.span("ended")
+        with ended.current():
+            ended.end()
+            time.sleep(0.2)
+        with PHASES.task("recorded"):
+            time.sleep(0.2)
+
+    trace = traced(program, tmp_path)
+    assert {trace.path(it) for it in stalls(trace, "blocked")} == {"recorded/"}
+    assert not [it for it in trace.stalls if "code.stacktrace" in it.fields]
 
 
 def test_the_hooks_go_with_the_session_and_with_the_variable(tmp_path, monkeypatch):

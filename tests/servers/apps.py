@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 
 MODEL = os.path.join(os.environ["KERNSPAN_COMPONENTS"], "minilm/model.onnx")
 
@@ -20,6 +21,22 @@ def pieces(count):
         yield f"{session().run(None, inputs)[0].shape[1]} ".encode()
 
 
+def slow_function(milliseconds):
+    end = time.thread_time() + milliseconds / 1000
+    while time.thread_time() < end:
+        pass
+
+
+def work(milliseconds: int):
+    time.sleep(0.01)
+    slow_function(milliseconds)
+    return ""
+
+
+async def work_on_loop(milliseconds: int):
+    return work(milliseconds)
+
+
 def bare(environ, start_response):
     path = environ["PATH_INFO"]
     if path == "/fail":
@@ -35,6 +52,7 @@ def flask():
     app.add_url_rule("/health", "health", lambda: "")
     app.add_url_rule("/fail", "fail", lambda: int("on purpose"))
     app.add_url_rule("/runs/<int:count>", "runs", pieces)
+    app.add_url_rule("/work/<int:milliseconds>", "work", work)
     return app
 
 
@@ -49,6 +67,8 @@ def fastapi():
     app.get("/health")(lambda: "")
     app.get("/fail")(lambda: int("on purpose"))
     app.get("/runs/{count}")(runs)
+    app.get("/work/{milliseconds}")(work)
+    app.get("/loop/{milliseconds}")(work_on_loop)
     return app
 
 

@@ -71,3 +71,22 @@ def test_a_request_is_one_server_span_with_its_streamed_body_inside(tmp_path, na
         assert runs[-1].end <= root.end
     (root,) = [it for it in trace.spans if it.trace == failed.trace]
     assert failed.status == 500 and root.error
+
+
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [
+        ("gunicorn, Flask", "work"),
+        ("gunicorn, FastAPI", "work"),
+        ("gunicorn, FastAPI", "loop"),
+    ],
+)
+def test_slow_code_in_a_handler_is_named_with_its_function(tmp_path, name, route):
+    file = tmp_path / "trace.jsonl"
+    command = [*serving.traced(file), sys.executable, "-m", *SERVERS[name][0]]
+    with serving.Server(command, tmp_path / "log", patience=60) as server:
+        answers = [server.get(f"/{route}/{200 if it == 40 else 2}") for it in range(45)]
+    first, *rest = serving.explain(file, answers[40].trace, "--json")
+    assert (first["kind"], first["stack"][-1]["line"] > 0) == ("host", True)
+    assert "slow_function" in [it["function"] for it in first["stack"]]
+    assert not [it for it in rest if it["kind"] == "blocked" and it["extra_ns"] > 5e6]

@@ -54,6 +54,7 @@ def run(tmp_path_factory):
     assert not server.complaints()
     it.trace = Trace(file)
     it.spans = lambda answer: [s for s in it.trace.spans if s.trace == answer.trace]
+    it.stalls = lambda answer: [s for s in it.trace.stalls if s.trace == answer.trace]
     it.generations = lambda answer: [
         s.fields for s in it.spans(answer) if "gen_ai.operation.name" in s.fields
     ]
@@ -122,7 +123,6 @@ def test_steps_have_the_schedulers_members_and_the_workers_spans(run):
     steps = schedule_log.check(run.trace, run.folder / "schedule")
     kept = next(it for it in steps if "kernspan.kept" in it.fields)
     inside = [it for it in run.trace.spans if it.parent == kept.id]
-    inside = [it for it in inside if it.scope != "kernspan.host"]
     assert [it.name for it in inside] == ["execute", "sample"]
     assert inside[0].resource["process.pid"] != kept.resource["process.pid"]
 
@@ -141,7 +141,7 @@ def test_a_long_prefill_is_named_and_its_step_is_kept(run):
         step.fields["kernspan.kept"] in ("batch", "slow")
         and culprit.trace == run.long.trace
     )
-    assert len([it for it in rest if it.scope != "kernspan.host"]) < 12
+    assert len(rest) < 12
 
 
 def test_a_preemption_is_named_with_the_holder_of_the_cache(run):
@@ -154,7 +154,7 @@ def test_a_preemption_is_named_with_the_holder_of_the_cache(run):
 
 
 def test_a_collection_in_the_engine_core_is_named_in_the_clients_trace(run):
-    root, *rest = run.spans(run.collected)
+    root, rest = run.spans(run.collected)[0], run.stalls(run.collected)
     assert root.fields["kernspan.slow.cause"] == "gc: generation 2"
     first = serving.explain(run.file, run.collected.trace, "--json")[0]
     assert (first["kind"], "gc.freeze()" in first["hint"]) == ("gc", True)
@@ -168,7 +168,7 @@ def test_a_collection_in_the_engine_core_is_named_in_the_clients_trace(run):
 def test_a_cpu_quota_is_named_in_the_clients_trace(run):
     if run.throttled is None:
         pytest.skip("no cgroup can be made here")
-    root, *rest = run.spans(run.throttled)
+    root, rest = run.spans(run.throttled)[0], run.stalls(run.throttled)
     assert root.fields["kernspan.slow.cause"] == "cpu_wait: cgroup quota"
     assert "cgroup quota" in {it.fields.get("kernspan.stall.reason") for it in rest}
     text = " ".join(serving.explain(run.file, run.throttled.trace).split())
@@ -185,6 +185,7 @@ def test_with_vllms_own_tracing_a_receiver_gets_each_span_once(tmp_path):
             scopes = (
                 it for resource in request.resource_spans for it in resource.scope_spans
             )
+            scopes = (it for it in scopes if it.scope.name != "kernspan.host")
             received.extend(span for scope in scopes for span in scope.spans)
             self.send_response(200)
             self.send_header("content-length", "0")

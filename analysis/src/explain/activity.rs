@@ -123,6 +123,8 @@ impl Hash for Key {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Entry {
     pub on_path: f64,
+    /// The same, with the time that stalls took from it.
+    pub with_stalls: f64,
     /// On the critical path or beside it.
     pub total: f64,
     pub count: f64,
@@ -137,6 +139,7 @@ impl Entry {
     pub fn from_fn(mut field: impl FnMut(fn(&Self) -> f64) -> f64) -> Self {
         Self {
             on_path: field(|it| it.on_path),
+            with_stalls: field(|it| it.with_stalls),
             total: field(|it| it.total),
             count: field(|it| it.count),
             size: field(|it| it.size),

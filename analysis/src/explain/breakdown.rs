@@ -55,6 +55,8 @@ pub(super) struct Breakdown {
 /// A stall, or a sampled stack, that tells of a part of the path.
 pub(super) struct Witness<'a> {
     pub key: Key,
+    /// What the time would have counted as.
+    pub in_place_of: Key,
     pub time: Interval,
     pub stall: &'a Stall,
 }
@@ -83,7 +85,7 @@ impl Timeline<'_> {
     /// The stalls that tell of `finding`, the one with the most time first.
     pub fn stalls_of(&self, finding: &Finding) -> Vec<&Stall> {
         let mut times = FxHashMap::<*const Stall, (u64, u64, &Stall)>::default();
-        for Witness { key, time, stall } in &self.witnesses {
+        for Witness { key, time, stall, .. } in &self.witnesses {
             if time.0 < time.1 && finding.keys.contains(key) {
                 times.entry(*stall).or_insert((0, time.0, stall)).0 += time.1 - time.0;
             }

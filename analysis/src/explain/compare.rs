@@ -2,6 +2,7 @@
 
 use kernspan_model::Text;
 use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::stall::StallKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Difference, Entry, Finding, Key};
@@ -40,6 +41,11 @@ pub(super) fn causes(
         *shared += (blame.time.1 - blame.time.0) as f64;
     }
 
+    let most = if timeline.window.is_none() {
+        most_extra(&entries, timeline)
+    } else {
+        FxHashMap::default()
+    };
     let (mut gained_and_saved, mut exposed) = (FxHashMap::<_, [f64; 2]>::default(), 0.0);
     for (key, pair @ [own, usual]) in &entries {
         let extra = extra_of(pair);
@@ -53,7 +59,8 @@ pub(super) fn causes(
         for (key, pair @ [own, usual]) in entries.iter().filter(|(key, _)| key.is(activity)) {
             let family = (activity.family)(key).map(|it| gained_and_saved[&Some(it)]);
             let net = family.map_or(1.0, |[gained, saved]| 1.0 - saved / gained.max(1.0));
-            let extra = extra_of(pair) * net.max(0.0);
+            let extra =
+                (extra_of(pair) * net.max(0.0)).min(most.get(key).copied().unwrap_or(f64::MAX));
             if extra > 0.0 || own.count >= usual.count + 1.0 {
                 let sharers = sharers.remove(key).into_iter().flatten().collect();
                 differences.push(Difference {
@@ -69,6 +76,25 @@ pub(super) fn causes(
         findings.extend((activity.explain)(&differences));
     }
     rank(findings, extra)
+}
+
+/// A wait that every request has is recorded as a stall in some, and as a span's own time in others. So
+/// neither can be more of a cause than that span grew by, stalls and all.
+fn most_extra<'a>(
+    entries: &'a FxHashMap<Key, [Entry; 2]>,
+    timeline: &'a Timeline<'_>,
+) -> FxHashMap<&'a Key, f64> {
+    let growth = |[own, usual]: &[Entry; 2]| (own.with_stalls - usual.with_stalls).max(0.0);
+    let was_stalled = entries.iter().filter(|(_, [_, usual])| usual.with_stalls > usual.on_path);
+    let mut most: FxHashMap<_, _> = was_stalled.map(|(key, pair)| (key, growth(pair))).collect();
+    let mut taken = FxHashMap::<[&Key; 2], f64>::default();
+    for it in timeline.witnesses.iter().filter(|it| it.stall.kind != StallKind::Running) {
+        *taken.entry([&it.key, &it.in_place_of]).or_default() += (it.time.1 - it.time.0) as f64;
+    }
+    for ([stall, span], ns) in taken {
+        *most.entry(stall).or_default() += entries.get(span).map_or(ns, growth).min(ns);
+    }
+    most
 }
 
 /// Leaves of `entries` what lies in `window`. An activity that goes on outside it too, as decoding

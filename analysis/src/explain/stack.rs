@@ -9,7 +9,10 @@ const STANDARD: [&str; 5] = ["/rustc/", "/rustlib/", "/usr/include/", "/sysdeps/
 pub(super) fn telling(stack: &str) -> Option<Frame<'_>> {
     let frames = || stack.lines().map(Frame::parse);
     let own = || frames().filter(|frame| !is_standard(frame));
-    own().find(|frame| frame.line > 0).or_else(|| own().next()).or_else(|| frames().next())
+    // Beneath Python's frames, even those with lines are the interpreter's or a library's.
+    let is_python = |frame: &Frame<'_>| frame.file.ends_with(".py");
+    let with_line = own().find(is_python).or_else(|| own().find(|frame| frame.line > 0));
+    with_line.or_else(|| own().next()).or_else(|| frames().next())
 }
 
 fn is_standard(Frame { function, file, .. }: &Frame<'_>) -> bool {
@@ -34,6 +37,7 @@ mod tests {
         let function = |stack: &[&str]| telling(&stack.join("\n")).map(|it| it.function.to_owned());
         let python = [
             "recv at libc.so.6",
+            "sock_recv at /build/Modules/socketmodule.c:3700",
             "SocketIO.readinto at /usr/lib/python3.12/socket.py:707",
             "fetch at /srv/app.py:12",
             "handle at /srv/app.py:30",

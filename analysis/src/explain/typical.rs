@@ -58,6 +58,7 @@ fn scale(entry: Entry, key: &Key, all: &Phase, detailed: &Phase) -> Entry {
     };
     Entry {
         on_path: entry.on_path * time,
+        with_stalls: entry.with_stalls * time,
         total: entry.total * time,
         shared: entry.shared * time,
         count: entry.count * count,

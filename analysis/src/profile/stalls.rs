@@ -49,6 +49,9 @@ impl Stalls {
         let rows = self.names.all.iter().zip(&self.rows).map(|(names, row)| StallRow {
             kind: names.group.to_string(),
             reason: names.name.to_string(),
+            // Tail sampling may have folded the one span that counts, and kept a copy.
+            count: row.count.max(1),
+            total_ns: row.total_ns.max(row.max_ns),
             ..*row
         });
         let mut rows = Vec::from_iter(rows);

@@ -142,7 +142,7 @@ impl Cupti {
             )?;
             let mut kinds = WORK_KINDS.into_iter().chain(graphs);
             kinds.try_for_each(|kind| self.check("trace device work", (self.enable)(kind)))?;
-            if kernspan_probe::runtime::wants_stalls() {
+            if kernspan_probe::setting::wants_stalls() {
                 // Without it, the loading of code only shows as a slow launch.
                 (self.enable)(sys::ACTIVITY_KIND_OVERHEAD);
             }

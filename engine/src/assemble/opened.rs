@@ -3,13 +3,14 @@
 //! Any thread may add to such a span or end it, and threads are read in no particular order. So
 //! every record but the span's start waits for the watermark.
 
-use kernspan_model::Anomaly;
+use kernspan_model::{Anomaly, BoundedMap};
 use kernspan_probe::SpanContext;
 use kernspan_probe::reader::Key;
 use kernspan_probe::writer::Keyed;
 use rustc_hash::FxHashMap;
 
 use super::partial::{Change, Output, Partial};
+use super::silence::name_key;
 use super::thread::Threads;
 use crate::timeline::Timeline;
 
@@ -17,6 +18,8 @@ use crate::timeline::Timeline;
 /// still have a parent.
 const MAX_OPEN: usize = 200_000;
 const FEW: usize = 4_096;
+/// The size of a generation.
+const REMEMBERED_ENDS: usize = 7_000;
 
 struct Waiting {
     subject: Subject,
@@ -42,15 +45,28 @@ pub(super) enum Action {
     Import(SpanContext, [u64; 2]),
 }
 
-#[derive(Default)]
 pub(super) struct OpenedSpans {
+    /// When the latest ones ended, if stalls are recorded. It is zero for one that is never exported.
+    ends: BoundedMap<u64, u64>,
     open: FxHashMap<u64, Partial>,
     /// The ids that are open under each key, latest last, and whether each may go without an end.
     by_key: FxHashMap<u64, Vec<(u64, bool)>>,
     waiting: Vec<Waiting>,
 }
 
+impl Default for OpenedSpans {
+    fn default() -> Self {
+        let (open, by_key, waiting) = Default::default();
+        Self { ends: BoundedMap::new(REMEMBERED_ENDS), open, by_key, waiting }
+    }
+}
+
 impl OpenedSpans {
+    /// A span can be current on a thread after it has ended, as a request is in its background task.
+    pub fn end_ns(&self, span: u64) -> Option<u64> {
+        self.ends.get(&span).copied()
+    }
+
     pub fn open(&mut self, partial: Partial, output: &mut Output) {
         if self.open.len() < MAX_OPEN {
             self.open.insert(partial.span.context.span, partial);
@@ -97,9 +113,16 @@ impl OpenedSpans {
             };
             if let Action::Change(change) = action {
                 if let Some(partial) = self.open.get_mut(&span) {
+                    let former = matches!(change, Change::Name(_)).then(|| name_key(&partial.span));
                     partial.apply(change, ns, &mut output.counts);
+                    if let Some((usual, former)) = output.usual.as_mut().zip(former) {
+                        usual.learn_renaming(former, &partial.span);
+                    }
                 }
             } else if let Some(partial) = self.open.remove(&span) {
+                if output.usual.is_some() {
+                    self.ends.insert(span, if matches!(action, Action::End) { ns } else { 0 });
+                }
                 let ns = timeline.end_with_drift(partial.start_ns, ns);
                 match action {
                     Action::Discard => {}

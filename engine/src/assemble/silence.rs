@@ -18,6 +18,8 @@ pub(super) struct Silence {
     pub time: Interval,
     /// `None` outside all spans.
     pub place: Option<Place>,
+    /// Whether it, or a span around it, was much longer than usual. The thread does not know that.
+    pub is_overdue: bool,
 }
 
 /// Where in a trace a thread is.

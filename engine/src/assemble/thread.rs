@@ -119,7 +119,7 @@ impl Thread {
             leaf.map_or_else(|| self.place(), |it| Some(self.place_of(it.context, Some(it))));
         // Only another thread's ends of this one's spans can add any while it is not read.
         if self.silences.len() < MAX_SILENCES {
-            self.silences.push(Silence { time: (self.changed_ns, ns), place });
+            self.silences.push(Silence { time: (self.changed_ns, ns), place, is_overdue: false });
         }
     }
 

@@ -12,12 +12,17 @@ const BUCKETS: usize = 80;
 const SPANS: [u32; 2] = [4, 1_024];
 /// A time is usual if one span in so many has it.
 const ONE_IN: u32 = 5;
-/// Overdue is a quarter more than that, and this.
+/// A span is overdue only by so much more.
 pub(super) const MARGIN_NS: u64 = 8_000_000;
 /// A span of a name that has no usual time is overdue after such a silence.
 const PATIENCE_NS: u64 = 1_000_000_000;
 /// While the engine is busy, it looks at one short span in so many.
 const SAMPLED: u64 = 16;
+
+/// Stands for the name of any span of another SDK, which is not known while it is open. The copies of
+/// that SDK's server spans count for it.
+pub(super) const FOREIGN: u64 = 0;
+const SERVER: u8 = 2;
 
 /// How many times were of each length. Those under [`SILENCE_NS`] are left out.
 struct Histogram([u16; BUCKETS]);
@@ -31,14 +36,15 @@ impl Histogram {
         }
     }
 
-    fn limit_ns(&self, spans: u32) -> u64 {
+    /// The longest that is usual, and a quarter more.
+    fn usual_ns(&self, spans: u32) -> u64 {
         let mut longer = 0;
         let bucket = self.0.iter().rposition(|count| {
             longer += u32::from(*count);
             longer * ONE_IN > spans
         });
         let usual = bucket.map_or(0.0, |it| SILENCE_NS as f32 * ((it + 1) as f32 / 4.0).exp2());
-        (1.25 * usual) as u64 + MARGIN_NS
+        (1.25 * usual) as u64
     }
 }
 
@@ -46,12 +52,25 @@ struct Name {
     spans: u32,
     durations: Histogram,
     silences: Histogram,
+    sleeps: Histogram,
+    /// The name that its spans have while they are open, if that is another.
+    begun_as: Option<u64>,
 }
 
 impl Name {
     fn new() -> Box<Self> {
-        let [durations, silences] = [(); 2].map(|()| Histogram([0; BUCKETS]));
-        Box::new(Self { spans: 0, durations, silences })
+        let [durations, silences, sleeps] = [(); 3].map(|()| Histogram([0; BUCKETS]));
+        Box::new(Self { spans: 0, durations, silences, sleeps, begun_as: None })
+    }
+
+    fn add(&mut self, ns: u64, spans: u32) {
+        self.spans += spans;
+        self.durations.add(ns);
+        if self.spans >= SPANS[1] {
+            self.spans /= 2;
+            let all = [&mut self.durations, &mut self.silences, &mut self.sleeps];
+            all.into_iter().flat_map(|it| &mut it.0).for_each(|count| *count /= 2);
+        }
     }
 }
 
@@ -71,18 +90,29 @@ impl UsualTimes {
             if is_sampled && !span.context.span.is_multiple_of(SAMPLED) || span.is_leaf() {
                 continue;
             }
-            let name = self.0.touch(name_key(span), Name::new);
-            name.spans += if is_sampled { SAMPLED as u32 } else { 1 };
-            name.durations.add(span.duration());
-            if name.spans >= SPANS[1] {
-                name.spans /= 2;
-                name.durations.0.iter_mut().chain(&mut name.silences.0).for_each(|it| *it /= 2);
+            let (key, weight) = (name_key(span), if is_sampled { SAMPLED as u32 } else { 1 });
+            let is_foreign = span.is_imported() && span.extras().kind == SERVER;
+            let name = self.0.touch(if is_foreign { FOREIGN } else { key }, Name::new);
+            name.add(span.duration(), weight);
+            if let Some(begun_as) = name.begun_as {
+                self.0.touch(begun_as, Name::new).add(span.duration(), weight);
             }
+        }
+    }
+
+    /// An HTTP request gets its route's name late, and must be told to be overdue before that.
+    pub fn learn_renaming(&mut self, former: u64, span: &Span) {
+        if former != name_key(span) {
+            self.0.touch(name_key(span), Name::new).begun_as = Some(former);
         }
     }
 
     pub fn learn_silence(&mut self, name: u64, ns: u64) {
         self.0.touch(name, Name::new).silences.add(ns);
+    }
+
+    pub fn learn_sleep(&mut self, name: u64, ns: u64) {
+        self.0.touch(name, Name::new).sleeps.add(ns);
     }
 
     fn known(&self, name: u64) -> Option<&Name> {
@@ -91,13 +121,17 @@ impl UsualTimes {
 
     /// After how long an open span is overdue, if that is known.
     pub fn span_limit_ns(&self, span: &Span) -> Option<u64> {
-        self.known(name_key(span)).map(|name| name.durations.limit_ns(name.spans))
+        self.known(name_key(span)).map(|name| name.durations.usual_ns(name.spans) + MARGIN_NS)
     }
 
     /// The same for a silence in a span of this name.
-    pub fn silence_limit_ns(&self, name: Option<u64>) -> u64 {
-        let name = name.and_then(|name| self.known(name));
-        name.map_or(PATIENCE_NS, |it| it.silences.limit_ns(it.spans))
+    pub fn silence_limit_ns(&self, name: u64) -> u64 {
+        self.known(name).map_or(PATIENCE_NS, |it| it.silences.usual_ns(it.spans) + MARGIN_NS)
+    }
+
+    /// How much of one silence a span of this name may be asleep for before that is unusual.
+    pub fn sleep_limit_ns(&self, name: u64) -> Option<u64> {
+        self.known(name).map(|it| it.sleeps.usual_ns(it.spans) + SILENCE_NS)
     }
 }
 
@@ -128,6 +162,6 @@ mod tests {
     fn a_new_name_is_overdue_only_after_a_long_silence() {
         let usual = UsualTimes::default();
         assert_eq!(usual.span_limit_ns(&span(0, 0)), None);
-        assert_eq!(usual.silence_limit_ns(Some(1)), 1_000 * MS);
+        assert_eq!(usual.silence_limit_ns(1), 1_000 * MS);
     }
 }

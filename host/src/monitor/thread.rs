@@ -21,7 +21,7 @@ pub(super) struct Thread {
     /// As of the last sample.
     pub ns: u64,
     pub stat: Stat,
-    counters: [u64; 2],
+    counters: [u64; 3],
     sleep: Option<Sleep>,
     /// Whether it ran since the sample before, and whether it spent much of that time waiting for a core.
     pub has_run: bool,
@@ -39,17 +39,17 @@ impl Thread {
             samples: 0,
             ns: 0,
             stat: Stat::default(),
-            counters: [0; 2],
+            counters: [0; 3],
             sleep: None,
             has_run: false,
             has_waited: false,
         })
     }
 
-    fn read_counters(&self) -> Option<[u64; 2]> {
+    fn read_counters(&self) -> Option<[u64; 3]> {
         proc::read(&self.schedstat, |text| {
-            let mut numbers = text.split(' ').map(|it| it.parse().ok());
-            Some([numbers.next()??, numbers.next()??])
+            let mut numbers = text.split_whitespace().map(|it| it.parse().ok());
+            Some([numbers.next()??, numbers.next()??, numbers.next()??])
         })
     }
 
@@ -80,6 +80,7 @@ impl Thread {
             ns,
             cpu_ns: counters[0],
             wait_ns: counters[1],
+            wakes: counters[2],
             faults: self.stat.faults,
             resident_pages: self.stat.resident_pages,
             ticks: self.stat.ticks,

@@ -9,14 +9,14 @@ use std::time::Duration;
 use super::dynamic::Library;
 use super::snapshot::{self, Mailbox};
 use crate::segment::Segment;
-use crate::{runtime, sys};
+use crate::{setting, sys};
 
 /// How soon the thread notices that it should end. Less than a segment's time in retirement.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// Starts the thread if the engine will need it. `segment` must never be unmapped.
 pub(super) fn start(segment: Segment, is_attached: impl Fn() -> bool + Send + 'static) {
-    if !runtime::wants_stalls() || !perf_is_refused() || !snapshot::is_supported() || is_python() {
+    if !setting::wants_stalls() || !perf_is_refused() || !snapshot::is_supported() || is_python() {
         return;
     }
     // SAFETY: the mapping lasts as long as the process.

@@ -7,6 +7,7 @@ use kernspan_probe::SpanContext;
 
 use crate::kept::keep_slow;
 use crate::simulator::{Simulator, noise, text};
+use crate::stalls::{GC, stall};
 
 const CULPRIT: SpanContext = SpanContext::new(0xbad, 0xbad, true);
 const STEP_US: u64 = 10_000;
@@ -20,6 +21,8 @@ enum Fault {
     Preemption,
     Crowd,
     SlowKernel,
+    /// In a step with another's prefill, which is the first suspect.
+    Collection,
 }
 
 /// A step, and its stand-in under the open marker.
@@ -57,7 +60,10 @@ fn request(it: &mut Simulator, tokens: u64, fault: Fault) -> String {
                 Fault::Crowd => (3 * STEP_US, 64),
                 _ => (STEP_US + if at(Fault::SlowKernel) { 400_000 } else { 0 }, 8),
             };
-            let mate_us = if at(Fault::LongPrefill) { 400_000 } else { 0 };
+            let mate_us = if at(Fault::LongPrefill) || at(Fault::Collection) { 400_000 } else { 0 };
+            if at(Fault::Collection) {
+                stall(it, GC, [it.now + 20_000, it.now + 400_000], |_| {}).thread = 0;
+            }
             step(it, keys::DECODE, [us + noise(it.now, 1000), members, 1], mate_us);
             times.push(it.now);
         }
@@ -102,6 +108,7 @@ fn each_stall_is_named_in_a_short_answer_and_in_one_so_long_that_its_duration_hi
         (Fault::Preemption, "preempted: the KV cache was full", true),
         (Fault::Crowd, "batch_mate: larger batches in decode", false),
         (Fault::SlowKernel, "kernel: gemm", false),
+        (Fault::Collection, "gc: generation 2", false),
     ];
     for (fault, cause, blames_culprit) in cases {
         // The limit is wider for a request that is far larger than all before it.

@@ -260,3 +260,17 @@ Stalls of the host  Count    Total  Longest  In spans  In traces
 ";
     assert!(text.ends_with(expected), "{text}");
 }
+
+#[test]
+fn a_usual_wait_that_is_recorded_in_only_some_requests_is_no_cause() {
+    for is_recorded_in_slow in [true, false] {
+        let run = run(|it, is_slow| {
+            it.op("fetch", |it| match is_slow == is_recorded_in_slow {
+                true => stall_for(it, SOCKET, 2000),
+                false => it.now += 2000,
+            });
+            it.op("tokenize", |it| it.now += if is_slow { 6000 } else { 1000 });
+        });
+        check(run, "host tokenize 5.0", "host: tokenize");
+    }
+}

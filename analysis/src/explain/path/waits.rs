@@ -1,12 +1,10 @@
 //! The steps of the walk: over a stretch of the host's time, and over whatever it waited for.
 
 use kernspan_model::intervals::overlap;
-use kernspan_model::keys;
 
 use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
 use super::walk::Walk;
-use crate::explain::activity::{Blame, Key};
-use crate::explain::causes::batch::{MATES, OTHERS_PREFILLS};
+use crate::explain::activity::Key;
 use crate::explain::causes::queue::{BEHIND, BETWEEN_STEPS, QUEUE, UNKNOWN_WORK};
 use crate::explain::causes::sync::WAIT;
 use crate::explain::causes::unaccounted::{START_LATENCY, UNKNOWN};
@@ -31,7 +29,6 @@ impl Walk<'_, '_> {
             Between::Steps(_) => Key::new(&QUEUE, BETWEEN_STEPS),
             Between::Polls | Between::Anything => self.keys[item].clone(),
         };
-        self.cross_mates(time.0, item);
         if key.is(&QUEUE) {
             let pieces = self.others.during(Lane::Everywhere, (time.0, self.cursor));
             self.spend_on_host(time.0, item, &key);
@@ -46,20 +43,6 @@ impl Walk<'_, '_> {
             self.cross_device(last);
         }
         self.spend_on_host(time.0, item, &key);
-    }
-
-    /// Gives the end of a step to the request's batch mates, as far as they are to blame.
-    fn cross_mates(&mut self, start: u64, item: usize) {
-        let Some(mate) = self.tree.0[item].node.share().and_then(|it| it.mate) else { return };
-        let ns = ((self.cursor - start) as f64 * self.share_of_mates(item)) as u64;
-        let key = Key::new(&MATES, OTHERS_PREFILLS);
-        let time = self.spend(self.cursor.saturating_sub(ns), item, key.clone());
-        let name = match mate.tokens {
-            0 => keys::PREFILL.to_owned(),
-            tokens => format!("{tokens}-token prefill"),
-        };
-        let blame = Blame::request(key, time, name, mate.request.trace);
-        self.timeline.blames.extend((time.0 < time.1).then_some(blame));
     }
 
     /// The operation whose end let the host go on, if the host was waiting.

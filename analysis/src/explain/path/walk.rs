@@ -98,7 +98,6 @@ impl Walk<'_, '_> {
             Part::StandIn(_, Some(share)) => {
                 entry.count = share.steps as f64;
                 entry.size = entry.count * share.members as f64;
-                entry.total -= entry.total * self.share_of_mates(index);
             }
             Part::StandIn(..) => {
                 self.breakdown.is_folded |= item.children.is_empty() && !root.is_kept()
@@ -137,6 +136,7 @@ impl Walk<'_, '_> {
             let is_counted = self.is_counted_whole(item, &key);
             let entry = self.entry(item, key.clone());
             entry.on_path += (time.1 - time.0) as f64;
+            entry.with_stalls += (time.1 - time.0) as f64;
             entry.total += if is_counted { 0.0 } else { (time.1 - time.0) as f64 };
             self.timeline.path.push((time, key, item));
             self.cursor = time.0;

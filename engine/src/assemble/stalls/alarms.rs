@@ -10,7 +10,7 @@ use crate::assemble::opened::OpenedSpans;
 use crate::assemble::partial::Partial;
 use crate::assemble::silence::{Place, name_key};
 use crate::assemble::thread::{Thread, Threads};
-use crate::assemble::usual::{MARGIN_NS, UsualTimes};
+use crate::assemble::usual::{FOREIGN, MARGIN_NS, UsualTimes};
 
 /// All threads are sampled once in this time for each, or in each pass if they are few.
 const ROUTINE_NS_PER_THREAD: u64 = 3_000_000;
@@ -114,6 +114,9 @@ fn deadline(open: &Partial, usual: &UsualTimes) -> Option<u64> {
 }
 
 /// The name of the current span, also if another thread began it.
-pub(super) fn name_at(place: Place, opened: &OpenedSpans) -> Option<u64> {
-    place.name.or_else(|| opened.get(place.span.span).map(|it| name_key(&it.span)))
+pub(super) fn name_at(place: Place, opened: &OpenedSpans) -> u64 {
+    place
+        .name
+        .or_else(|| opened.get(place.span.span).map(|it| name_key(&it.span)))
+        .unwrap_or(FOREIGN)
 }

@@ -11,12 +11,17 @@ use super::evidence::{Evidence, NEAR_NS, Sighting};
 use super::holds::Holds;
 use super::shares::share;
 use crate::assemble::silence::Silence;
+use crate::assemble::usual::UsualTimes;
 
 const UNKNOWN: &str = "something unknown";
 /// Less is the noise of the counters.
 const LEAST_NS: u64 = 300_000;
 /// Stalls of one kind that are further apart stay apart.
 const APART_NS: u64 = 100_000_000;
+/// A sleep that is so long is always seen, while the threads are few.
+const SURE_NS: u64 = 25_000_000;
+/// A little more than Python's usual switch interval.
+const GIL_SLEEP_NS: u64 = 7_000_000;
 
 /// When the process's cgroup was throttled, for how long in that time, and its quota in cores.
 pub(super) type Throttling = VecDeque<(Interval, u64, Option<f64>)>;
@@ -32,13 +37,14 @@ pub(super) struct Diagnosis<'a> {
 }
 
 impl Diagnosis<'_> {
-    pub fn stalls(&self, holds: &mut Holds) -> Vec<Draft> {
+    pub fn stalls(&self, holds: &mut Holds, usual: &mut UsualTimes) -> Vec<Draft> {
         let mut drafts = self.measured();
         let collections = self.without_holds(&mut drafts, holds);
+        self.without_usual_sleeps(&mut drafts, usual);
         drafts.retain_mut(|draft| draft.stall.ns >= LEAST_NS && self.describe(draft));
         drafts.extend(collections);
 
-        let Silence { time, place } = self.silence;
+        let Silence { time, place, .. } = self.silence;
         let stack = self.evidence.stack_in(time, &[Subject::Running]);
         if !stack.is_empty() {
             let own = holds.during(time).filter(|it| self.is_own_hold(&it.draft));
@@ -59,14 +65,16 @@ impl Diagnosis<'_> {
 
     /// What the windows show, with the stalls of one origin in a row as one.
     fn measured(&self) -> Vec<Draft> {
-        let (mut drafts, Silence { time, place }) = (Vec::<Draft>::new(), self.silence);
+        let (mut drafts, Silence { time, place, .. }) = (Vec::<Draft>::new(), self.silence);
         let first = self.windows.partition_point(|it| it.time.1 <= time.0);
         let windows =
             (first..).zip(self.windows.range(first..)).take_while(|it| it.1.time.0 < time.1);
         for (index, window) in windows.filter(|(_, it)| it.sleep_ns + it.wait_ns + it.fault_ns > 0)
         {
             let share = share(self.windows, index, self.silences, &self.silence);
-            let sighting = self.evidence.sleep_at(share.time.0.midpoint(share.time.1), time);
+            let is_broken = window.sleep_ns <= GIL_SLEEP_NS * window.wakes.max(1);
+            let sighting =
+                self.evidence.sleep_at(share.time.0.midpoint(share.time.1), time, is_broken);
             let stalls = [
                 (share.sleep_ns > 0).then(|| of_sleep(sighting, share.sleep_ns)),
                 Some(Stall::new(StallKind::CpuWait, "", share.wait_ns)),
@@ -129,6 +137,25 @@ impl Diagnosis<'_> {
         collections
     }
 
+    /// A short wait that every request has is seen in some and missed in others, and would then pass for
+    /// a cause. It would also double the number of spans.
+    fn without_usual_sleeps(&self, drafts: &mut Vec<Draft>, usual: &mut UsualTimes) {
+        let is_sleep = |it: &Draft| it.stall.kind == StallKind::Blocked;
+        let slept_ns: u64 = drafts.iter().filter(|it| is_sleep(it)).map(|it| it.stall.ns).sum();
+        let name = self.silence.place.and_then(|place| place.name);
+        let is_unusual =
+            name.and_then(|name| usual.sleep_limit_ns(name)).map(|limit| slept_ns > limit);
+        drafts.retain(|it| {
+            let is_known = it.stall.reason != UNKNOWN;
+            !is_sleep(it)
+                || is_unusual.unwrap_or(is_known || self.silence.is_overdue)
+                || is_known && it.stall.ns >= SURE_NS
+        });
+        if let Some(name) = name.filter(|_| !self.silence.is_overdue) {
+            usual.learn_sleep(name, slept_ns);
+        }
+    }
+
     /// Adds what else is known. False if too little is.
     fn describe(&self, Draft { time, place, stall, is_inferred, .. }: &mut Draft) -> bool {
         let (whole, evidence) = (self.silence.time, self.evidence);
@@ -143,9 +170,8 @@ impl Diagnosis<'_> {
             }
             _ => stall.stack = evidence.stack_in(*time, &[Subject::Asleep]),
         }
-        let is_doubtful = stall.reason == UNKNOWN
-            && *is_inferred
-            && stall.ns < LONG_NS.max((whole.1 - whole.0) / 4);
+        let is_vague = *is_inferred && stall.ns < LONG_NS.max((whole.1 - whole.0) / 4);
+        let is_doubtful = stall.reason == UNKNOWN && is_vague;
         // Outside all spans, only a step that is overdue has its stack taken.
         let is_idle = place.is_none() && stall.kind == StallKind::Blocked && stall.stack.is_empty();
         !is_doubtful && !is_idle

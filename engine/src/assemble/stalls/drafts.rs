@@ -38,11 +38,15 @@ impl Draft {
 
     pub fn finish(self, view: &View<'_>, output: &mut Output) {
         let Self { time: (start, end), thread, place, stall, is_inferred } = self;
-        if view.control.was_paused_at(start) {
-            return;
-        }
         let parent =
             place.map_or(SpanContext::NONE, |it| if stall.count > 1 { it.root } else { it.span });
+        let (uncut, end) = (end, view.opened.end_ns(parent.span).map_or(end, |its| its.min(end)));
+        if end <= start
+            || end < uncut && end - start < LEAST_SUM_NS
+            || view.control.was_paused_during(start, end)
+        {
+            return;
+        }
         let id = (parent.span, thread, start, stall.kind, &stall.reason);
         let context =
             SpanContext { span: FxBuildHasher.hash_one(id).max(1), remote: false, ..parent };

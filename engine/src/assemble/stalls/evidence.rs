@@ -50,15 +50,27 @@ impl Evidence {
     }
 
     /// The best guess at what it slept on at `ns`, within a silence.
-    pub fn sleep_at(&self, ns: u64, (start, end): Interval) -> Option<&Sighting> {
+    ///
+    /// Any sleep in Python ends with a wait for the GIL, so one sighting of that says little. But such a
+    /// wait wakes every 5 ms, and so `is_broken`.
+    pub fn sleep_at(&self, ns: u64, (start, end): Interval, is_broken: bool) -> Option<&Sighting> {
         let later = self.sightings.partition_point(|it| it.ns < ns);
         let near =
             || [later.wrapping_sub(1), later].into_iter().filter_map(|it| self.sightings.get(it));
+        let within = || near().filter(|it| (start..=end).contains(&it.ns));
         let distance = |it: &&Sighting| it.ns.abs_diff(ns);
-        let is_near_gil =
-            |it: &&Sighting| matches!(it.sleep, Sleep::Gil(_)) && distance(it) < NEAR_NS;
-        let within = near().filter(|it| (start..=end).contains(&it.ns)).min_by_key(distance);
-        within.or_else(|| near().min_by_key(distance).filter(is_near_gil))
+        let is_gil = |it: &&Sighting| matches!(it.sleep, Sleep::Gil(_));
+        let may_be_gil = is_broken || within().filter(is_gil).count() == 2;
+        let is_near_gil = |it: &&Sighting| is_broken && is_gil(it) && distance(it) < NEAR_NS;
+        let nearest = within().filter(|it| may_be_gil || !is_gil(it)).min_by_key(distance);
+        nearest.or_else(|| near().min_by_key(distance).filter(is_near_gil))
+    }
+
+    pub fn name_holder(&mut self, thread: u32, name: &Text) {
+        for sighting in self.sightings.iter_mut().filter(|it| it.sleep == Sleep::Gil(Some(thread)))
+        {
+            sighting.holder.0 = Some(name.clone());
+        }
     }
 
     /// The thread that was most often on its core around this time, and the most that were runnable.

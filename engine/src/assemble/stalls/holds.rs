@@ -5,9 +5,9 @@
 
 use std::collections::VecDeque;
 
+use kernspan_model::BoundedMap;
 use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::stall::{Stall, StallKind};
-use kernspan_model::{BoundedMap, TraceId};
 use kernspan_probe::SpanContext;
 
 use super::drafts::{Draft, LONG_NS};
@@ -22,7 +22,7 @@ const REACH_NS: u64 = 1_000_000_000;
 const UNCLAIMED_NS: u64 = 60_000_000;
 const MAX_HOLDS: usize = 1_024;
 const MAX_RESUMPTIONS: usize = 100_000;
-/// The size of a generation of requests that have been charged.
+/// The size of a generation of spans that have been charged.
 const CHARGED: usize = 7_000;
 
 pub(super) struct Hold {
@@ -54,8 +54,8 @@ pub(super) struct Holds {
     recent: VecDeque<Hold>,
     /// From the start of its first hold, to when it ends unless more is resumed.
     backlog: Interval,
-    /// When each request was last charged.
-    charged: BoundedMap<TraceId, u64>,
+    /// When each span was last charged. A request may await several at once.
+    charged: BoundedMap<u64, u64>,
 }
 
 impl Default for Holds {
@@ -134,7 +134,7 @@ impl Holds {
         let latest = last.1 + (last.1 - last.0).max(PAUSE_NS);
         self.backlog.1 = self.backlog.1.max(latest.min(ns + PAUSE_NS));
 
-        let charged_ns = std::mem::replace(self.charged.touch(span.trace, || 0), ns);
+        let charged_ns = std::mem::replace(self.charged.touch(span.span, || 0), ns);
         let since = charged_ns.max(self.backlog.0);
         if ns.saturating_sub(since) < LONG_NS {
             return Vec::new();

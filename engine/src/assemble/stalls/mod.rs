@@ -32,7 +32,7 @@ use watched::Watched;
 
 use super::opened::OpenedSpans;
 use super::partial::Output;
-use super::silence::Silence;
+use super::silence::{Place, Silence};
 use super::thread::{Thread, Threads};
 use super::usual::UsualTimes;
 use crate::names::Names;
@@ -75,18 +75,27 @@ impl Stalls {
     ) {
         let watched = self.threads.entry(thread.id).or_default();
         watched.has_ended = false;
+        let first = thread.silences.first().map_or(thread.last_ns, |it| it.time.1);
+        watched.schedule.known_since(first);
         for silence in thread.silences.drain(..) {
-            let name = silence.place.and_then(|place| name_at(place, opened));
+            let name = silence.place.map(|place| name_at(place, opened));
             let ns = silence.time.1 - silence.time.0;
-            if silence.place.is_some() && ns > usual.silence_limit_ns(name) {
+            let is_overdue = name.is_some_and(|name| ns > usual.silence_limit_ns(name));
+            if is_overdue {
                 watched.urgent_until = silence.time.1;
                 self.pending.insert(thread.id);
             }
             name.inspect(|name| usual.learn_silence(*name, ns));
+            let is_overdue = is_overdue || watched.was_overdue_near(silence.time.0);
+            let place = silence.place.map(|place| Place { name, ..place });
             // An id may be that of a thread that has ended, whose times have been judged.
             let since = watched.silences.back().map_or(0, |it| it.time.1).max(silence.time.0);
             let time = (since, silence.time.1);
-            watched.silences.extend((time.0 < time.1).then_some(Silence { time, ..silence }));
+            watched.silences.extend((time.0 < time.1).then_some(Silence {
+                time,
+                place,
+                is_overdue,
+            }));
         }
         self.alarms.set(thread, watched, opened, usual);
     }
@@ -109,7 +118,10 @@ impl Stalls {
         let kind = match note.topic {
             Topic::Interpreter => return self.interpreter = Some(note.number),
             Topic::ThreadName => {
-                self.thread_names.insert(note.number as u32, reason);
+                // The thread that starts another learns its name late, if that one takes the GIL at once.
+                let id = note.number as u32;
+                self.threads.entry(thread.id).and_modify(|it| it.evidence.name_holder(id, &reason));
+                self.thread_names.insert(id, reason);
                 return;
             }
             Topic::Collection => StallKind::Gc,

@@ -79,7 +79,11 @@ mod tests {
         }
         let place = Some(Place { span: SpanContext::NONE, root: SpanContext::NONE, name: None });
         let silences = [((0, time.0), None), (time, place), ((time.1, u64::MAX), None)];
-        let silences = VecDeque::from(silences.map(|(time, place)| Silence { time, place }));
+        let silences = VecDeque::from(silences.map(|(time, place)| Silence {
+            time,
+            place,
+            is_overdue: false,
+        }));
         let shares =
             (0..samples.len() - 1).map(|it| share(&schedule.windows, it, &silences, &silences[1]));
         shares.fold([0; 2], |[sleep, wait], it| [sleep + it.sleep_ns, wait + it.wait_ns])

@@ -8,7 +8,7 @@ use kernspan_probe::SpanContext;
 
 use super::diagnosis::{Diagnosis, Throttling};
 use super::drafts::{Draft, Sums};
-use super::evidence::{Evidence, Stack};
+use super::evidence::{Evidence, NEAR_NS, Stack};
 use super::holds::Holds;
 use super::view::View;
 use crate::assemble::partial::Output;
@@ -39,6 +39,8 @@ pub(super) struct Watched {
     /// When it was last ordered to be sampled, and to have its stack taken.
     ordered_ns: u64,
     stack_ordered_ns: u64,
+    /// When it was last seen with a span that was overdue.
+    overdue_ns: u64,
     /// Its outermost span when each of the latest stacks was ordered.
     roots: VecDeque<(u64, SpanContext)>,
     stacks_seen_until: u64,
@@ -65,6 +67,7 @@ impl Watched {
             return None;
         }
         self.ordered_ns = now;
+        self.overdue_ns = overdue_ns.map_or(self.overdue_ns, |_| now);
         if wants_stack {
             self.stack_ordered_ns = now;
             self.roots.truncate(64);
@@ -91,6 +94,10 @@ impl Watched {
     pub fn is_late(&self, now: u64) -> bool {
         let matters = self.urgent_until > self.judged_until || self.awaited_stacks > 0;
         matters && self.next_silence().is_some_and(|it| now.saturating_sub(it.time.1) > LATE_NS)
+    }
+
+    pub fn was_overdue_near(&self, ns: u64) -> bool {
+        self.overdue_ns + NEAR_NS > ns
     }
 
     pub fn awaits_urgent_sample(&self) -> bool {
@@ -120,8 +127,11 @@ impl Watched {
         output: &mut Output,
     ) {
         let thread = view.threads.get(id).filter(|_| !self.has_ended);
-        let present =
-            thread.map(|it| Silence { time: (it.changed_ns, u64::MAX), place: it.place() });
+        let present = thread.map(|it| Silence {
+            time: (it.changed_ns, u64::MAX),
+            place: it.place(),
+            is_overdue: true,
+        });
         let mut present =
             present.map(|it| Silence { time: (it.time.0.max(self.judged_until), u64::MAX), ..it });
         let until = self.schedule.until().min(view.watermark_ns);
@@ -149,7 +159,8 @@ impl Watched {
                     (&self.silences, &self.schedule.windows, &self.evidence);
                 let diagnosis =
                     Diagnosis { thread: id, silence, silences, windows, evidence, throttling };
-                diagnosis.stalls(holds).into_iter().for_each(|it| self.sums.add(it, view, output));
+                let drafts = diagnosis.stalls(holds, output.usual.get_or_insert_default());
+                drafts.into_iter().for_each(|it| self.sums.add(it, view, output));
             }
         }
         thread.inspect(|thread| self.finish_loose_stacks(thread, view, output));
