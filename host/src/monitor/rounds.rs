@@ -21,7 +21,7 @@ use crate::switches::Switches;
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// The nanoseconds of CPU in a second for all threads, and as many more for the urgent ones.
-const CPU_RATE: f64 = 6e6;
+const CPU_RATE: f64 = 5e6;
 /// So many stacks a second are taken at most, and so many in one round.
 const STACK_RATE: f64 = 20.0;
 const STACKS_IN_ROUND: usize = 2;

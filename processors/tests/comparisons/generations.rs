@@ -37,7 +37,9 @@ fn step(it: &mut Simulator, name: &str, [us, members, tokens]: [u64; 3], mate_us
     let mate = (mate_us > 0).then_some(Mate { request: CULPRIT, tokens: 900, ns: 1000 * mate_us });
     let stand_in = StandIn { step: step.context, steps: 1, members, tokens, mate };
     let context = it.context();
-    stand_in.write_on(it.push(context, [keys::BATCH_SCOPE, name], [start, it.now]));
+    let span = it.push(context, [keys::BATCH_SCOPE, name], [start, it.now]);
+    span.thread = 0;
+    stand_in.write_on(span);
 }
 
 fn request(it: &mut Simulator, tokens: u64, fault: Fault) -> String {

@@ -12,9 +12,10 @@ use crate::assemble::silence::{Place, name_key};
 use crate::assemble::thread::{Thread, Threads};
 use crate::assemble::usual::{FOREIGN, MARGIN_NS, UsualTimes};
 
-/// All threads are sampled once in this time for each, or in each pass if they are few.
+/// All threads are sampled once in this time for each, within these bounds. To wake the monitor at all
+/// costs as much as several threads.
 const ROUTINE_NS_PER_THREAD: u64 = 3_000_000;
-const LONGEST_ROUTINE_NS: u64 = 1_000_000_000;
+const ROUTINE_NS: [u64; 2] = [35_000_000, 1_000_000_000];
 /// With longer between samples, the tail sampler must wait for the stalls of ordinary requests too. Their
 /// usual waits would else be missing from the typical request.
 const SLOW_ROUTINE_NS: u64 = 80_000_000;
@@ -41,7 +42,7 @@ impl Alarms {
     }
 
     fn interval_ns(&self) -> u64 {
-        (ROUTINE_NS_PER_THREAD * self.by_thread.len() as u64).min(LONGEST_ROUTINE_NS)
+        (ROUTINE_NS_PER_THREAD * self.by_thread.len() as u64).clamp(ROUTINE_NS[0], ROUTINE_NS[1])
     }
 
     pub fn are_slow(&self) -> bool {

@@ -19,7 +19,7 @@ const LEAST_NS: u64 = 300_000;
 /// Stalls of one kind that are further apart stay apart.
 const APART_NS: u64 = 100_000_000;
 /// A sleep that is so long is always seen, while the threads are few.
-const SURE_NS: u64 = 25_000_000;
+const SURE_NS: u64 = 45_000_000;
 /// A little more than Python's usual switch interval.
 const GIL_SLEEP_NS: u64 = 7_000_000;
 
@@ -159,6 +159,13 @@ impl Diagnosis<'_> {
     /// Adds what else is known. False if too little is.
     fn describe(&self, Draft { time, place, stall, is_inferred, .. }: &mut Draft) -> bool {
         let (whole, evidence) = (self.silence.time, self.evidence);
+        // It slept on a thread that was throttled, and nothing could see that, as the monitor was too.
+        if stall.reason == UNKNOWN
+            && self.silence.is_overdue
+            && self.throttled_ns(*time) >= stall.ns
+        {
+            (stall.kind, *is_inferred) = (StallKind::CpuWait, true);
+        }
         match stall.kind {
             StallKind::CpuWait => self.blame_for_wait(*time, stall),
             StallKind::Gil => {
@@ -177,18 +184,25 @@ impl Diagnosis<'_> {
         !is_doubtful && !is_idle
     }
 
-    fn blame_for_wait(&self, time: Interval, stall: &mut Stall) {
+    fn throttling_in(
+        &self,
+        (start, end): Interval,
+    ) -> impl Iterator<Item = &(Interval, u64, Option<f64>)> {
         // The kernel counts throttled time when it is over.
-        let during = || {
-            self.throttling.iter().filter(|it| overlap(it.0, (time.0, time.1 + NEAR_NS / 5)) > 0)
-        };
-        let throttled: u64 = during().map(|(_, ns, _)| ns).sum();
+        self.throttling.iter().filter(move |it| overlap(it.0, (start, end + NEAR_NS / 5)) > 0)
+    }
+
+    fn throttled_ns(&self, time: Interval) -> u64 {
+        self.throttling_in(time).map(|(_, ns, _)| ns).sum()
+    }
+
+    fn blame_for_wait(&self, time: Interval, stall: &mut Stall) {
         let (neighbour, runnable) = self.evidence.crowd_in(time);
         let runnable =
             runnable.map(|count| format!("runnable threads in traced processes: {count}"));
         let mut details = Vec::from_iter(runnable);
-        stall.reason = match (during().next(), neighbour) {
-            (Some((.., cores)), _) if throttled >= stall.ns / 3 => {
+        stall.reason = match (self.throttling_in(time).next(), neighbour) {
+            (Some((.., cores)), _) if self.throttled_ns(time) >= stall.ns / 3 => {
                 let quota =
                     cores.map(|it| format!("cores in the quota: {}", (it * 100.0).round() / 100.0));
                 details.splice(..0, quota);

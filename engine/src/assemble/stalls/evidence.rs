@@ -85,7 +85,8 @@ impl Evidence {
         (name.cloned(), crowds().map(|it| it.runnable).max())
     }
 
-    /// Of the stacks of this time, the one that has the most functions in common with the others.
+    /// Of the stacks of this time, the one that has the most functions in common with the others. Among
+    /// equals it is the first, since the last may be of the usual work that followed.
     pub fn stack_in(&self, (start, end): Interval, subjects: &[Subject]) -> Text {
         let is_wanted =
             |it: &&Stack| (start..=end).contains(&it.ns) && subjects.contains(&it.subject);
@@ -99,6 +100,7 @@ impl Evidence {
             |(_, own): &&(_, Vec<&str>)| stacks.iter().map(|it| common(own, &it.1)).sum::<usize>();
         stacks
             .iter()
+            .rev()
             .max_by_key(likeness)
             .map(|(text, _)| Text::Owned((*text).clone()))
             .unwrap_or_default()
