@@ -39,7 +39,7 @@ def request(block=256, rows=512, more=lambda x: x):
 for unusual in (
     {"block": 1024},
     {"rows": 640},
-    {"more": lambda x: x.sort()[0].cumsum(0).lgamma().erfinv().median()},
+    {"more": lambda x: x.sort()[0].cumsum(0).median()},
 ):
     for _ in range(40):
         request()

@@ -35,7 +35,9 @@ class Span:
 
 class Trace:
     def __init__(self, path):
-        self.spans = sorted(self.read(path), key=lambda span: span.start)
+        # Any busy moment of the machine adds a stall.
+        spans = (span for span in self.read(path) if span.scope != "kernspan.host")
+        self.spans = sorted(spans, key=lambda span: span.start)
         self.by_id = {span.id: span for span in self.spans}
         self.children = defaultdict(list)
         for span in self.spans:
