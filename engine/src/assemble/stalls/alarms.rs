@@ -14,11 +14,11 @@ use crate::assemble::usual::{FOREIGN, MARGIN_NS, UsualTimes};
 
 /// All threads are sampled once in this time for each, within these bounds. To wake the monitor at all
 /// costs as much as several threads.
-const ROUTINE_NS_PER_THREAD: u64 = 3_000_000;
+const ROUTINE_NS_PER_THREAD: u64 = 5_000_000;
 const ROUTINE_NS: [u64; 2] = [35_000_000, 1_000_000_000];
 /// With longer between samples, the tail sampler must wait for the stalls of ordinary requests too. Their
 /// usual waits would else be missing from the typical request.
-const SLOW_ROUTINE_NS: u64 = 80_000_000;
+const SLOW_ROUTINE_NS: u64 = 120_000_000;
 
 #[derive(Default)]
 pub(super) struct Alarms {
