@@ -66,7 +66,11 @@ fn crowded(body: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         for _ in 0..6 {
-            let spin = || while !is_over.load(Ordering::Relaxed) {};
+            let spin = || {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            };
             thread::Builder::new().name("hog".into()).spawn_scoped(scope, spin).unwrap();
         }
         body();
