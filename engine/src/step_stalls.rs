@@ -9,7 +9,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use kernspan_model::intervals::{Interval, overlap};
-use kernspan_model::stall::{Stall, StallKind};
+use kernspan_model::stall::{QUOTA, Stall, StallKind};
 use kernspan_model::{
     Link, Parentage, Resource, Span, TraceState, Value, batch, keys, set_attribute,
 };
@@ -67,26 +67,35 @@ impl Step {
         Self { context, thread, start, turn: batch::turn(span), members, copied: Vec::new() }
     }
 
-    /// A collection stops all threads of its process. A sleep between steps is a wait for requests.
+    /// A collection stops all threads of its process. To sleep or spin between steps is to wait for requests.
     fn has(&self, stall: &Span, is_of_its_process: bool) -> bool {
         if stall.parent != 0 {
             return stall.context.trace == self.context.trace;
         }
-        let is_gc = stall.name == StallKind::Gc.name();
-        let slack = if stall.name == StallKind::Blocked.name() { 0 } else { BEFORE_STEP_NS };
+        let is = |kind: StallKind| stall.name == kind.name();
+        let middle = stall.start.midpoint(stall.end);
+        let reach = match is(StallKind::Blocked) || is(StallKind::Running) {
+            true => middle,
+            false => stall.end.saturating_add(BEFORE_STEP_NS),
+        };
         is_of_its_process
-            && (is_gc || stall.thread == self.thread)
-            && self.start <= stall.end.saturating_add(slack)
-            && stall.start.midpoint(stall.end) < self.turn.1
+            && (is(StallKind::Gc) || stall.thread == self.thread)
+            && self.start <= reach
+            && middle < self.turn.1
     }
 
     #[expect(clippy::vec_box, reason = "the engine passes boxes on")]
     fn take(&mut self, stall: Span, out: &mut Vec<Box<Span>>) {
-        let Some(Stall { kind, ns, .. }) = Stall::read(&stall) else { return };
+        let Some(Stall { kind, ns, reason, .. }) = Stall::read(&stall) else { return };
         let time = (stall.start, stall.end);
         let is_copied = |it: &(StallKind, Interval)| it.0 == kind && overlap(it.1, time) > ns / 2;
         let is_new = !self.copied.iter().any(is_copied);
+        // A scheduler may only be waiting for its workers meanwhile. The step's critical path will tell.
+        let may_be_beside = stall.parent == 0
+            && matches!(kind, StallKind::Gil | StallKind::CpuWait)
+            && reason != QUOTA;
         if reaches_members(kind)
+            && !may_be_beside
             && is_new
             && ns >= LEAST_NS.max((self.turn.1 - self.turn.0) / LEAST_SHARE)
         {

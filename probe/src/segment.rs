@@ -13,8 +13,6 @@ pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64};
 pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::control::Control;
-#[cfg(target_os = "linux")]
-use crate::linux::snapshot::Mailbox;
 use crate::record::{RECORD_BYTES, Words};
 use crate::resource::Source;
 use crate::{FlushReport, Loss, Sampler, Seed};
@@ -158,11 +156,10 @@ impl Segment {
         unsafe { self.at(0) }
     }
 
-    /// The second half of the header's pages.
-    #[cfg(target_os = "linux")]
-    pub fn mailbox(&self) -> *const Mailbox {
+    /// The second half of the header's pages, where snapshots of threads are left.
+    pub fn mailbox<T>(&self) -> *const T {
         const OFFSET: usize = HEADER_BYTES / 2;
-        const { assert!(size_of::<Header>() <= OFFSET && size_of::<Mailbox>() <= OFFSET) };
+        const { assert!(size_of::<Header>() <= OFFSET && size_of::<T>() <= OFFSET) };
         self.base.wrapping_add(OFFSET).cast()
     }
 

@@ -204,6 +204,42 @@ def test_slow_code_between_dense_markers_has_its_stack(tmp_path):
     assert all(longest.start <= it.start and it.end <= longest.end for it in sampled)
 
 
+def test_a_scheduler_with_no_span_of_its_own_has_its_stalls_in_its_steps(tmp_path):
+    def program():
+        import sys
+        import time
+
+        import idle_vllm
+
+        def slow_function():
+            until = time.monotonic() + 0.4
+            while time.monotonic() < until:
+                pass
+
+        sys.modules.update(idle_vllm.modules())
+        session = kernspan.init(output="trace.jsonl", integrations="vllm,stalls")
+        engine = idle_vllm.Engine()
+        engine.add("a", 1)
+        for index in range(100):
+            scheduled = engine.scheduler.schedule({"a": 1})
+            # In place of the wait for a worker in another process.
+            time.sleep(0.01)
+            if index == 80:
+                slow_function()
+            engine.scheduler.update_from_output(scheduled)
+        session.shutdown()
+
+    run(as_program(program, tmp_path), tmp_path, KERNSPAN_STALLS="on")
+    trace = Trace(tmp_path / "trace.jsonl")
+    slow = max(trace.named("step"), key=lambda it: it.end - it.start)
+    sampled = [it for it in stalls(trace, "running") if it.parent == slow.id]
+    assert any("slow_function" in it.fields["code.stacktrace"] for it in sampled)
+    assert all(
+        slow.start - 1e5 <= it.start and it.end <= slow.end + 1e5 for it in sampled
+    )
+    assert all(it.end - it.start < 5e9 for it in trace.stalls)
+
+
 def test_no_stack_is_taken_while_all_is_well(tmp_path):
     def program():
         import time

@@ -158,11 +158,19 @@ def test_a_collection_in_the_engine_core_is_named_in_the_clients_trace(run):
     assert root.fields["kernspan.slow.cause"] == "gc: generation 2"
     first = serving.explain(run.file, run.collected.trace, "--json")[0]
     assert (first["kind"], "gc.freeze()" in first["hint"]) == ("gc", True)
-    (stall,) = [it for it in rest if it.name == "gc" and it.end - it.start > 1e8]
-    assert stall.resource["process.pid"] != root.resource["process.pid"]
+    found = [it for it in rest if it.name == "gc" and it.end - it.start > 1e8]
+    assert len(found) == 3
+    assert found[0].resource["process.pid"] != root.resource["process.pid"]
     times = run.collected.times
     felt = max(later - earlier for earlier, later in itertools.pairwise(times))
-    assert felt / 2 < (stall.end - stall.start) / 1e9 < felt
+    assert felt / 2 < sum(it.end - it.start for it in found) / 1e9 < felt
+
+
+def test_stalls_lie_in_the_spans_that_they_delayed(run):
+    for stall in run.trace.stalls:
+        parent = run.trace.by_id[stall.parent]
+        # That of a step may have held it back before it began.
+        assert parent.start - 2e9 < stall.start < parent.end, stall.raw
 
 
 def test_a_cpu_quota_is_named_in_the_clients_trace(run):

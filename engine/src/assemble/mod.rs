@@ -197,10 +197,12 @@ impl Assembler {
                     self.open((beginning, Some(keyed)), [ticks, ns], thread, records, timeline)?
                 }
                 Record::Close(span) => {
+                    thread.before_change(ns);
                     self.opened.act_later(Opened::Id(span), ticks, ns, Action::End);
                     self.last_ns = self.last_ns.max(ns);
                 }
                 Record::CloseKeyed(key) => {
+                    thread.before_change(ns);
                     self.opened.act_later(Opened::Key(key), ticks, ns, Action::End);
                     self.last_ns = self.last_ns.max(ns);
                 }
@@ -314,10 +316,12 @@ impl Assembler {
         &mut self,
         (beginning, keyed): (SpanStart<'_>, Option<Keyed>),
         [ticks, ns]: [u64; 2],
-        thread: &Thread,
+        thread: &mut Thread,
         records: &mut Records<'_>,
         timeline: &Timeline,
     ) -> Result<(), Malformed> {
+        // Such spans are all the markers that a scheduler writes.
+        thread.before_change(ns);
         let start_ns = keyed.map(|keyed| keyed.at_ns).filter(|at_ns| *at_ns != 0).unwrap_or(ns);
         let parent = beginning.parent.as_ref();
         let mut partial = self.begin(&beginning, parent, thread.id, start_ns, timeline);

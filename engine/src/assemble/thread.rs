@@ -40,7 +40,7 @@ pub(super) struct Thread {
     pub last_ns: u64,
     pub in_gap: bool,
     pub name: Option<Text>,
-    /// When the current span last changed.
+    /// When it last wrote a marker. Zero before its first.
     pub changed_ns: u64,
     /// Those that have ended since they were last taken.
     pub silences: Vec<Silence>,
@@ -85,7 +85,7 @@ impl Thread {
         self.last_ns
     }
 
-    /// Like [`advance_to`](Self::advance_to), when the current span is about to change.
+    /// Like [`advance_to`](Self::advance_to), for a marker, at which the current span may change.
     #[inline(always)]
     pub fn before_change(&mut self, ns: u64) -> u64 {
         self.end_interval(ns, None)

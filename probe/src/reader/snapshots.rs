@@ -32,7 +32,7 @@ impl Snapshots {
     }
 
     pub(super) fn of(segment: &Segment) -> Option<Self> {
-        let mailbox = segment.mailbox().cast_mut().cast();
+        let mailbox = segment.mailbox::<Mailbox>().cast_mut().cast();
         // SAFETY: with an old size of zero the call maps shared pages again, and changes no others.
         let copy = unsafe { libc::mremap(mailbox, 0, size_of::<Mailbox>(), libc::MREMAP_MAYMOVE) };
         (copy != libc::MAP_FAILED).then(|| Self(Some(Arc::new(Mutex::new(Mapping(copy.cast()))))))

@@ -1,4 +1,4 @@
-"""On the path of a server, it has SIGUSR2 start a collection of all that the process holds."""
+"""On the path of a server, it has SIGUSR2 start collections of all that the process holds."""
 
 import gc
 import signal
@@ -6,7 +6,9 @@ import signal
 
 def collect(*_):
     gc.unfreeze()
-    gc.collect()
+    # One alone may be within the spread of the steps on a CPU.
+    for _ in range(3):
+        gc.collect()
     gc.freeze()
 
 

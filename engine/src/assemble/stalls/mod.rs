@@ -75,7 +75,10 @@ impl Stalls {
     ) {
         let watched = self.threads.entry(thread.id).or_default();
         watched.has_ended = false;
-        let first = thread.silences.first().map_or(thread.last_ns, |it| it.time.1);
+        if thread.changed_ns == 0 {
+            return;
+        }
+        let first = thread.silences.first().map_or(thread.changed_ns, |it| it.time.1);
         watched.schedule.known_since(first);
         for silence in thread.silences.drain(..) {
             let name = silence.place.map(|place| name_at(place, opened));
