@@ -90,7 +90,8 @@ def test_a_collection_is_charged_to_each_request_that_it_stopped(tmp_path):
         import threading
         import time
 
-        heap = [[] for _ in range(2_000_000)]  # noqa: F841
+        # The collection must outlast the time between two samples.
+        heap = [[] for _ in range(4_000_000)]  # noqa: F841
 
         async def request(name, seconds):
             with PHASES.task(name):

@@ -62,8 +62,9 @@ impl Evidence {
         let is_gil = |it: &&Sighting| matches!(it.sleep, Sleep::Gil(_));
         let may_be_gil = is_broken || within().filter(is_gil).count() == 2;
         let is_near_gil = |it: &&Sighting| is_broken && is_gil(it) && distance(it) < NEAR_NS;
-        let nearest = within().filter(|it| may_be_gil || !is_gil(it)).min_by_key(distance);
-        nearest.or_else(|| near().min_by_key(distance).filter(is_near_gil))
+        let rank = |it: &&Sighting| (is_broken && !is_gil(it), distance(it));
+        let best = within().filter(|it| may_be_gil || !is_gil(it)).min_by_key(rank);
+        best.or_else(|| near().min_by_key(distance).filter(is_near_gil))
     }
 
     pub fn name_holder(&mut self, thread: u32, name: &Text) {
@@ -104,5 +105,20 @@ impl Evidence {
             .max_by_key(likeness)
             .map(|(text, _)| Text::Owned((*text).clone()))
             .unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn between_a_timer_and_the_gil_the_wake_ups_decide() {
+        let (timer, gil) = (Sleep::Call("timer", String::new()), Sleep::Gil(None));
+        let sighting = |(ns, sleep)| Sighting { ns, sleep, holder: (None, None) };
+        let sightings = [(100, timer.clone()), (140, gil.clone())].map(sighting).into();
+        let evidence = Evidence { sightings, ..Evidence::default() };
+        let guess = |is_broken| evidence.sleep_at(120, (0, 200), is_broken).map(|it| &it.sleep);
+        assert_eq!([guess(false), guess(true)], [Some(&timer), Some(&gil)]);
     }
 }
