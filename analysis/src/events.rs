@@ -62,7 +62,7 @@ impl Events {
         for span in spans.into_iter().filter(|span| span.has_possible_times()) {
             let (kind, work) = match Role::of(span) {
                 Role::Call(CallKind::Poll) if !self.shows_polls => continue,
-                Role::Counter | Role::Unmarked => continue,
+                Role::Counter | Role::Unmarked | Role::Window => continue,
                 Role::Marker => ("marker".into(), None),
                 Role::Stall => ("stall".into(), None),
                 Role::Call(kind) => (kind.name().into(), None),

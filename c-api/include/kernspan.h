@@ -124,6 +124,11 @@ void kernspan_begin(kernspan_marker *marker, int kind, kernspan_domain *domain, 
 /* Ends a marker of any kind, and leaves its storage empty. It suits __attribute__((cleanup)). */
 void kernspan_end(kernspan_marker *marker);
 
+/* Also times what a task that has just begun gives a CUDA stream, under --gpu steps or auto. The
+ * stream is a CUstream or a cudaStream_t, NULL for the default one, and must outlive the task. End
+ * the task once its work is launched, and wait for the work outside it. */
+void kernspan_on_cuda_stream(kernspan_marker *task, void *stream);
+
 /* Adds fields, or replaces those with the same keys. */
 void kernspan_record(const kernspan_marker *marker, const kernspan_field *fields, size_t count);
 
@@ -312,6 +317,10 @@ template <int Kind> class Marker : public Room {
     void fail(Text message) noexcept {
         exceptions_ = INT_MAX;
         kernspan_fail(&raw_, message.data);
+    }
+    void on_cuda_stream(void *stream) noexcept {
+        static_assert(Kind == KERNSPAN_TASK, "only a task can be timed on a stream");
+        kernspan_on_cuda_stream(&raw_, stream);
     }
     void keep() const noexcept { kernspan_keep(&raw_); }
     Context context() const noexcept { return kernspan_context_of(&raw_); }

@@ -9,7 +9,7 @@ mod arguments;
 mod context;
 mod marker;
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::io::Write;
 use std::mem::MaybeUninit;
 
@@ -89,6 +89,12 @@ pub extern "C" fn kernspan_end(marker: Option<&mut Marker>) {
     if let Some(marker) = marker.filter(|marker| !matches!(marker, Marker::Empty)) {
         entry(|| *marker = Marker::Empty);
     }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kernspan_on_cuda_stream(task: Option<&mut Marker>, stream: *mut c_void) {
+    // SAFETY: the header asks for a stream that outlives the task.
+    task.into_iter().for_each(|task| entry(|| unsafe { task.time_on(stream) }));
 }
 
 #[unsafe(no_mangle)]
@@ -215,7 +221,7 @@ pub unsafe extern "C" fn kernspan_begin_batch(
 pub extern "C" fn kernspan_keep(marker: Option<&Marker>) {
     let field = (Name::inline(b"kernspan.keep"), Value::Bool(true));
     entry(|| match marker {
-        Some(marker @ (Marker::Task(_) | Marker::Span(_))) => {
+        Some(marker @ (Marker::Task(_) | Marker::Timed(_) | Marker::Span(_))) => {
             marker.annotate(Annotation::Fields(&[field]));
         }
         Some(member @ Marker::Member(_)) => {

@@ -1,11 +1,11 @@
 //! What a `kernspan_marker` holds.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem::{self, ManuallyDrop};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernspan::__private as sdk;
-use kernspan::{Domain, Entered, Member, Span, SpanContext, Task};
+use kernspan::{Domain, Entered, Member, Span, SpanContext, Task, TimedTask};
 use kernspan_probe::writer::Annotation;
 use kernspan_probe::{self as probe, warn};
 
@@ -21,6 +21,7 @@ pub enum Marker {
     Entered(OnThread<Entered<'static>>),
     Span(Span),
     Member(Member),
+    Timed(OnThread<TimedTask>),
 }
 
 const _: () = assert!(size_of::<Marker>() <= 32 * 8 && align_of::<Marker>() <= 8);
@@ -54,6 +55,29 @@ impl Marker {
         Self::Task(OnThread::new(sdk::begin_step(members, begin)))
     }
 
+    /// # Safety
+    ///
+    /// As for [`Task::on_cuda_stream`].
+    pub(crate) unsafe fn time_on(&mut self, stream: *mut c_void) {
+        if matches!(self, Self::Task(task) if task.get().is_some())
+            && let Self::Task(task) = mem::take(self)
+        {
+            // SAFETY: nothing else has the task, which is this thread's. The caller vouches for the stream.
+            let timed = unsafe {
+                ManuallyDrop::take(&mut ManuallyDrop::new(task).value).on_cuda_stream(stream)
+            };
+            *self = Self::Timed(OnThread::new(timed));
+        }
+    }
+
+    fn task(&self) -> Option<&Task> {
+        match self {
+            Self::Task(task) => task.get(),
+            Self::Timed(task) => task.get().map(|it| &**it),
+            _ => None,
+        }
+    }
+
     pub(crate) fn enter(&self) -> Self {
         let Self::Span(span) = self else { return Self::enter_context(self.context()) };
         // SAFETY: the guard holds nothing of the span. Its lifetime only guides Rust's users.
@@ -67,7 +91,7 @@ impl Marker {
 
     pub(crate) fn context(&self) -> Option<SpanContext> {
         match self {
-            Self::Task(task) => task.get()?.context(),
+            Self::Task(_) | Self::Timed(_) => self.task()?.context(),
             Self::Span(span) => span.context(),
             Self::Member(member) => sdk::context_from(sdk::parent_context(member)),
             Self::Empty | Self::Entered(_) => None,
@@ -76,11 +100,8 @@ impl Marker {
 
     pub(crate) fn annotate(&self, annotation: Annotation<'_>) {
         match self {
-            Self::Task(task) => {
-                task.get().into_iter().for_each(|it| sdk::annotate_task(it, annotation))
-            }
             Self::Span(span) => sdk::annotate_span(span, annotation),
-            _ => {}
+            _ => self.task().into_iter().for_each(|it| sdk::annotate_task(it, annotation)),
         }
     }
 }

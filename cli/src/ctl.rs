@@ -6,9 +6,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
 
-use kernspan_pipeline::CONTROL_SUFFIX;
+use kernspan_pipeline::{CONTROL_SUFFIX, REFUSAL_PREFIX};
 use kernspan_probe::process::ENGINE_VARIABLE;
-use kernspan_probe::{os, printable};
+use kernspan_probe::{os, printable, warn};
 
 use crate::Failure;
 
@@ -36,6 +36,9 @@ enum Request {
     /// Record again
     Resume,
     /// Record and keep everything for a while, then go back to how it was
+    ///
+    /// With --gpu steps or auto, every kernel is recorded meanwhile. If a process cannot do that, it says
+    /// why and exits with 1.
     Capture {
         /// For how long
         #[arg(value_parser = seconds)]
@@ -67,9 +70,12 @@ impl Ctl {
         let answer = ask(stream, &request).map_err(|_| {
             fail(format!("the engine of process {pid} did not answer; is it stopped?"))
         })?;
+        let (refusals, status): (Vec<_>, Vec<_>) =
+            answer.iter().partition(|it| it.starts_with(REFUSAL_PREFIX));
         // A closed pipe is the reader's choice.
-        let _ = answer.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)));
-        Ok(0)
+        let _ = status.iter().try_for_each(|line| writeln!(io::stdout(), "{}", printable(line)));
+        refusals.iter().for_each(|line| warn(printable(&line[REFUSAL_PREFIX.len()..])));
+        Ok((!refusals.is_empty()).into())
     }
 }
 

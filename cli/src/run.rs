@@ -8,6 +8,7 @@ use std::{fs, io};
 use kernspan_analysis::{Profiler, Window};
 use kernspan_device::cuda;
 use kernspan_pipeline::Settings;
+use kernspan_probe::setting::{GPU_VARIABLE, GpuMode};
 use kernspan_probe::{contain_panic, domains, os, warn};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
@@ -24,7 +25,7 @@ use crate::{Failure, integrations};
 /// to kernspan-PROGRAM-PID.otlp. At the end, the profile is printed on stderr.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  kernspan run --keep slow -o trace.otlp -- vllm serve MODEL
+  kernspan run --keep slow --gpu auto -o trace.otlp -- vllm serve MODEL
   kernspan run -o trace.html -o trace.jsonl -- python infer.py
   kernspan run --endpoint http://localhost:4318 -- ./server")]
 pub struct Run {
@@ -71,7 +72,13 @@ pub struct Run {
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_parser = integrations::parse)]
     integrations: Option<String>,
 
-    /// Give a CUDA graph a span for each kernel or, far cheaper, for each replay, which is the
+    /// What to record of a GPU: every kernel; only the device time of steps, with kernels during `kernspan
+    /// ctl PID capture`; the same with kernels also when steps become slow, for production; or nothing
+    /// [default: kernels] [env: KERNSPAN_GPU]
+    #[arg(long, value_name = "MODE", value_parser = GpuMode::NAMES, ignore_case = true)]
+    gpu: Option<String>,
+
+    /// With --gpu kernels: give a CUDA graph a span for each kernel or, far cheaper, for each replay, which is the
     /// default with --keep slow [env: KERNSPAN_CUDA_GRAPHS]
     #[arg(long, value_name = "UNIT", value_parser = ["kernels", "replays"])]
     cuda_graphs: Option<String>,
@@ -118,6 +125,7 @@ impl Run {
         let flags = [
             ("KERNSPAN_METRICS", self.metrics.then(|| "true".to_owned())),
             ("KERNSPAN_KEEP", self.keep),
+            (GPU_VARIABLE, self.gpu.clone()),
             ("KERNSPAN_SLOW_OVER", self.slow_over),
             ("KERNSPAN_SIZE_FIELD", self.size_field),
         ];
@@ -135,6 +143,7 @@ impl Run {
         if let Some(graphs) = self.cuda_graphs.or(prefers_replays.then(|| "replays".to_owned())) {
             command.env(cuda::GRAPHS_VARIABLE, graphs);
         }
+        command.envs(self.gpu.map(|mode| (GPU_VARIABLE, mode)));
         let mut choices = Vec::from_iter(self.paused.then_some("--paused"));
         for (flag, variable, value) in [
             ("--domains", domains::VARIABLE, self.domains),

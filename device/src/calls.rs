@@ -48,7 +48,15 @@ impl Function {
     pub fn begin(&self, role: CallRole) -> DeviceCall {
         let correlation = if role == CallRole::Poll { 0 } else { next_correlation() };
         let (api, thread, start_ns) = (self.api, fork::thread_id(), monotonic_ns());
-        DeviceCall { api, role, repeats: 0, thread, correlation, start_ns, end_ns: start_ns }
+        DeviceCall {
+            api,
+            role,
+            thread,
+            correlation,
+            start_ns,
+            end_ns: start_ns,
+            ..DeviceCall::default()
+        }
     }
 
     /// Records a call that has just returned, and returns the time.

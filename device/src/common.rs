@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use kernspan_probe::setting::{self, GpuMode};
 use kernspan_probe::{DeviceApi, warn};
 
 /// How long a vendor library's last records may delay the program's exit.
@@ -13,6 +14,20 @@ pub(crate) fn exit_deadline() -> Instant {
 
 pub(crate) fn warn_host_only(api: DeviceApi, reason: &str) {
     warn(format_args!("{} work is not traced, only host spans: {reason}", api.info().title));
+}
+
+/// For an API that has no way to time steps, when the program first uses it.
+pub(crate) fn explain_lack_of_steps(api: DeviceApi) {
+    if matches!(GpuMode::of_process(), GpuMode::Steps | GpuMode::Auto) {
+        setting::complain(format_args!(
+            "{} work is traced kernel by kernel, as with --gpu kernels: only CUDA has a cheaper way",
+            api.info().title
+        ));
+    }
+}
+
+pub(crate) fn is_off() -> bool {
+    GpuMode::of_process() == GpuMode::Off
 }
 
 /// # Safety

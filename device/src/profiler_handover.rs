@@ -6,7 +6,6 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kernspan_probe::dynamic::Library;
@@ -16,30 +15,29 @@ use kernspan_probe::{DeviceApi, contain_panic, warn};
 /// All of these take at most four integers or pointers, so one type can pass them on.
 type Function = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 
-const MAX_CALLS: usize = 7;
+const MAX_CALLS: usize = 8;
 
 /// A vendor's library that serves one client.
 pub(crate) trait SingleClient {
     const API: DeviceApi;
-    /// The functions that a client may call first.
-    const FIRST_CALLS: &[&CStr];
+    /// The functions that a client may call first, and any others that we must hear of.
+    const CALLS: &[&CStr];
 
-    /// Called once, before the other profiler's first call. False if we were not collecting.
-    fn hand_over() -> bool;
+    /// Called before the other profiler calls one of them, with its first two arguments.
+    fn before_call(function: &CStr, arguments: [usize; 2]);
 }
 
-/// For each API, the addresses of its `FIRST_CALLS`, and whether it has been handed over.
-static STATES: [([AtomicUsize; MAX_CALLS], Once); DeviceApi::ALL.len()] =
-    [const { ([const { AtomicUsize::new(0) }; MAX_CALLS], Once::new()) }; _];
+/// For each API, the addresses of its `CALLS`.
+static ORIGINALS: [[AtomicUsize; MAX_CALLS]; DeviceApi::ALL.len()] =
+    [const { [const { AtomicUsize::new(0) }; MAX_CALLS] }; _];
 
 /// We go on calling the originals, whose addresses we looked up before.
 pub(crate) fn watch<W: SingleClient>(library: Library) {
-    const { assert!(W::FIRST_CALLS.len() <= MAX_CALLS) };
+    const { assert!(W::CALLS.len() <= MAX_CALLS) };
     macro_rules! hooks { ($($index:literal)*) => { [$(hook::<W, $index>),*] } }
-    let hooks: [Function; MAX_CALLS] = hooks!(0 1 2 3 4 5 6);
+    let hooks: [Function; MAX_CALLS] = hooks!(0 1 2 3 4 5 6 7);
     let mut patches = Vec::new();
-    for ((name, hook), original) in W::FIRST_CALLS.iter().zip(hooks).zip(&STATES[W::API as usize].0)
-    {
+    for ((name, hook), original) in W::CALLS.iter().zip(hooks).zip(&ORIGINALS[W::API as usize]) {
         // SAFETY: the symbol is a function's address, which fits a `usize`.
         if let Ok(address) = unsafe { library.symbol::<usize>(name) } {
             original.store(address, Ordering::Release);
@@ -61,22 +59,20 @@ unsafe extern "C" fn hook<W: SingleClient, const INDEX: usize>(
 ) -> u32 {
     // The library may call its own exports while we switch it off.
     thread_local!(static HANDING_OVER: Cell<bool> = const { Cell::new(false) });
-    let (originals, handed_over) = &STATES[W::API as usize];
     if !HANDING_OVER.replace(true) {
-        contain_panic(|| handed_over.call_once(hand_over::<W>));
+        contain_panic(|| W::CALLS.get(INDEX).inspect(|function| W::before_call(function, [a, b])));
         HANDING_OVER.set(false);
     }
-    let original = originals[INDEX].load(Ordering::Acquire);
+    let original = ORIGINALS[W::API as usize][INDEX].load(Ordering::Acquire);
     // SAFETY: `watch` stored the address before anything could call the hook. Arguments that the
     // function does not have are registers that it ignores.
     unsafe { std::mem::transmute::<usize, Function>(original)(a, b, c, d) }
 }
 
-fn hand_over<W: SingleClient>() {
-    if W::hand_over() {
-        warn(format_args!(
-            "GPU spans stop here, because the program has started another {} profiler, such as torch.profiler; host spans go on",
-            W::API.info().title
-        ));
-    }
+/// For a collector that will not come back.
+pub(crate) fn announce(api: DeviceApi) {
+    warn(format_args!(
+        "GPU spans stop here, because the program has started another {} profiler, such as torch.profiler; host spans go on",
+        api.info().title
+    ));
 }

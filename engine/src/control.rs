@@ -11,11 +11,16 @@ use std::time::{Duration, Instant};
 use kernspan_probe::control::{Control, PAUSE_SIGN_SUFFIX};
 use kernspan_probe::os::{self, Connection, ListenSocket};
 use kernspan_probe::setting::{self, FOREVER};
+use kernspan_probe::window::{Offer, Wish};
 
 /// What follows the engine's address in that of its control socket.
 pub const CONTROL_SUFFIX: &str = "/ctl";
 /// The request for a profile of the client's process.
 pub const PROFILE_REQUEST: &str = "profile\n";
+/// Begins a line of the answer to `capture` that says why a process records no kernels.
+pub const REFUSAL_PREFIX: &str = "refused: ";
+/// How long that answer waits for windows to open.
+const WINDOW_TIMEOUT: Duration = Duration::from_secs(5);
 /// Vendor libraries are switched on this long before the markers, so that no request lacks kernels.
 const VENDOR_DELAY: Duration = Duration::from_millis(300);
 const MAX_CLIENTS: usize = 64;
@@ -33,6 +38,8 @@ enum State {
 struct Capture {
     until: Instant,
     then_pause: bool,
+    /// Until its windows have opened: its length, and when they were asked for.
+    opening: Option<(Duration, Instant)>,
 }
 
 pub(crate) struct ControlServer {
@@ -40,8 +47,8 @@ pub(crate) struct ControlServer {
     socket: Option<ListenSocket>,
     /// The clients that have sent no request yet, and when they connected.
     silent: Vec<(Connection, Instant)>,
-    /// The clients that get their answer once the state is stable.
-    waiting: Vec<Connection>,
+    /// The clients that get their answer once the state is stable, and whether each asked for a capture.
+    waiting: Vec<(Connection, bool)>,
     profile_clients: Option<SyncSender<Connection>>,
     state: State,
     /// It is open while the engine is paused, which is how a new process knows to start paused.
@@ -76,6 +83,7 @@ impl ControlServer {
         if control.is_paused_by_engine() || self.state != State::Recording && !has_resumed_itself {
             self.apply(control);
         }
+        self.capture.iter().for_each(|_| control.window.ask(Wish::Capture));
     }
 
     fn apply(&self, control: &Control) {
@@ -99,13 +107,13 @@ impl ControlServer {
         checks.take(MAX_PAUSE_CHECKS).for_each(drop);
     }
 
-    /// Executes the requests that have come. `describe` gives the rest of the status. After one
-    /// that sets the state, it gives how long a capture is now to last.
+    /// Executes the requests that have come. `describe` gives the rest of the status, given whether
+    /// the client asked for a capture. After a request that sets the state, it gives how long a capture is now to last.
     pub fn serve(
         &mut self,
         controls: &[&Control],
         has_devices: bool,
-        describe: impl Fn() -> String,
+        describe: impl Fn(bool) -> String,
     ) -> Option<Duration> {
         let (now, before, mut was_set) = (Instant::now(), self.state, false);
         self.accept(now);
@@ -121,28 +129,54 @@ impl ControlServer {
                 && self.execute(request.trim(), now, has_devices).is_some()
             {
                 was_set |= request.trim() != "status";
-                self.waiting.push(client);
+                let is_capture = request.starts_with("capture");
+                controls.iter().filter(|_| is_capture).for_each(|it| it.window.ask(Wish::Capture));
+                self.waiting.push((client, is_capture));
             }
         }
         if matches!(self.state, State::ResumingAt(at) if at <= now) {
             self.state = State::Recording;
         }
-        if self.capture.take_if(|capture| capture.until <= now).is_some_and(|over| over.then_pause)
-        {
-            self.state = State::Paused;
-        }
+        was_set |= self.follow_capture(controls, now);
         self.update_pause_sign();
         if was_set || self.state != before {
             controls.iter().for_each(|control| self.apply(control));
         }
-        if !matches!(self.state, State::ResumingAt(_)) {
-            for mut client in std::mem::take(&mut self.waiting) {
-                let answer =
-                    format!("state: {}\n{}\n\n", self.state_text(controls, now), describe());
+        let is_opening = self.capture.as_ref().is_some_and(|it| it.opening.is_some());
+        if !matches!(self.state, State::ResumingAt(_)) && !is_opening {
+            for (mut client, is_capture) in std::mem::take(&mut self.waiting) {
+                let answer = format!(
+                    "state: {}\n{}\n\n",
+                    self.state_text(controls, now),
+                    describe(is_capture)
+                );
                 let _ = client.stream.write_all(answer.as_bytes());
             }
         }
         was_set.then(|| self.capture.as_ref().map_or(Duration::ZERO, |it| it.until - now))
+    }
+
+    /// Returns whether its end has moved, as it does while it waits for its windows to open.
+    fn follow_capture(&mut self, controls: &[&Control], now: Instant) -> bool {
+        let mut has_moved = false;
+        if let Some(Capture { until, opening: opening @ Some(_), .. }) = &mut self.capture
+            && let Some((length, asked)) = *opening
+        {
+            let is_pending =
+                |it: &&Control| it.window.offer() != Offer::Nothing && it.window.answer().is_none();
+            (has_moved, *until) = (now + length > *until, (now + length).max(*until));
+            opening.take_if(|_| now - asked >= WINDOW_TIMEOUT || !controls.iter().any(is_pending));
+        }
+        let over = self.capture.take_if(|it| it.until <= now && it.opening.is_none());
+        if over.is_some_and(|over| over.then_pause) {
+            self.state = State::Paused;
+        }
+        for Control { window, .. } in controls.iter().filter(|_| self.capture.is_none()) {
+            if window.wish().1 == Wish::Capture {
+                window.ask(Wish::Closed);
+            }
+        }
+        has_moved
     }
 
     fn accept(&mut self, now: Instant) {
@@ -167,8 +201,9 @@ impl ControlServer {
                 let from = if let State::ResumingAt(at) = resumed { at } else { now };
                 let then_pause =
                     self.capture.as_ref().map_or(self.state == State::Paused, |it| it.then_pause);
-                (self.state, self.capture) =
-                    (resumed, Some(Capture { until: from + length, then_pause }));
+                let capture =
+                    Capture { until: from + length, then_pause, opening: Some((length, now)) };
+                (self.state, self.capture) = (resumed, Some(capture));
             }
             _ => return None,
         }
@@ -178,7 +213,7 @@ impl ControlServer {
     fn state_text(&self, controls: &[&Control], now: Instant) -> String {
         let is_paused = self.state == State::Paused;
         let state = match &self.capture {
-            Some(Capture { until, then_pause }) => {
+            Some(Capture { until, then_pause, .. }) => {
                 let then = if *then_pause { ", then paused" } else { "" };
                 format!("capturing for {:.1} s more{then}", (*until - now).as_secs_f64())
             }
@@ -196,7 +231,8 @@ impl Drop for ControlServer {
     /// A forked child may hold copies of the descriptors, so closing them would tell no client.
     fn drop(&mut self) {
         self.accept(Instant::now());
-        for client in self.silent.iter().map(|(client, _)| client).chain(&self.waiting) {
+        for client in self.silent.iter().map(|it| &it.0).chain(self.waiting.iter().map(|it| &it.0))
+        {
             let _ = client.stream.shutdown(std::net::Shutdown::Both);
         }
     }

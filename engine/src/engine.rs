@@ -9,9 +9,10 @@ use kernspan_model::{Anomaly, Counts, Destination, TailSampling, Traced, Urgency
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::os::Connection;
 use kernspan_probe::reader::{Listener, Run};
-use kernspan_probe::{SpanContext, contain_panic, warn};
+use kernspan_probe::window::{Offer, Wish};
+use kernspan_probe::{SpanContext, contain_panic, setting, warn};
 
-use crate::control::ControlServer;
+use crate::control::{ControlServer, REFUSAL_PREFIX};
 use crate::poll_interval::PollInterval;
 use crate::process::Process;
 use crate::resource::Defaults;
@@ -20,10 +21,14 @@ use crate::sink_set::SinkSet;
 use crate::summary::Summary;
 use crate::timeline::Timeline;
 use crate::watcher::Watcher;
+use crate::windows::Windows;
 
 const LOSS_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 /// How long an engine that has failed waits for what its sinks have queued.
 const SALVAGE_TIME: Duration = Duration::from_secs(2);
+
+/// A busy process usually opens a window so soon after it is asked to.
+const WINDOW_DELAY: Duration = Duration::from_millis(150);
 
 /// How an engine works, apart from its sinks.
 #[derive(Default)]
@@ -38,6 +43,8 @@ pub struct Options {
     pub is_paused: bool,
     /// Whether it records stalls of the host.
     pub records_stalls: bool,
+    /// The share of the time in steps that the windows of `--gpu auto` may cost.
+    pub window_budget: f64,
 }
 
 /// A running engine.
@@ -50,8 +57,14 @@ pub struct Engine {
 impl Engine {
     /// Starts listening.
     pub fn start(destinations: Vec<Destination>, options: Options) -> io::Result<Self> {
-        let Options { tail_sampler, profile_clients, resource, is_paused, records_stalls } =
-            options;
+        let Options {
+            tail_sampler,
+            profile_clients,
+            resource,
+            is_paused,
+            records_stalls,
+            window_budget,
+        } = options;
         let listener = Listener::bind()?;
         let worker = Worker {
             control: ControlServer::new(listener.address(), is_paused, profile_clients),
@@ -63,6 +76,7 @@ impl Engine {
             departed: Counts::default(),
             run: Run::default(),
             watcher: Watcher::new(records_stalls),
+            windows: Windows::new(window_budget),
             last_loss_report: None,
             has_warned_of_jump: false,
         };
@@ -147,6 +161,7 @@ struct Worker {
     departed: Counts,
     run: Run,
     watcher: Watcher,
+    windows: Windows,
     /// When losses were last reported, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
     has_warned_of_jump: bool,
@@ -192,6 +207,9 @@ impl Worker {
             process.drain(monotonic_ns(), &mut self.run, &self.timeline, &self.sinks);
         }
         self.watcher.order(&mut self.processes, true);
+        for process in &mut self.processes {
+            process.follow_windows(u64::MAX, &mut self.windows, &self.timeline, &self.sinks);
+        }
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
@@ -242,13 +260,15 @@ impl Worker {
         let began_ns = monotonic_ns();
         self.calibrate();
         self.watcher.collect(&mut self.processes);
-        for gone in self.processes.extract_if(.., |process| process.is_gone()) {
+        for mut gone in self.processes.extract_if(.., |process| process.is_gone()) {
+            gone.follow_windows(u64::MAX, &mut self.windows, &self.timeline, &self.sinks);
             self.departed += gone.finish(&mut self.run, &self.timeline, &self.sinks);
         }
         let mut runs = 0;
         for process in &mut self.processes {
             runs += process.drain(began_ns, &mut self.run, &self.timeline, &self.sinks);
         }
+        self.follow_windows(began_ns);
         let flush = self.processes.iter().any(Process::needs_flush);
         self.watcher.order(&mut self.processes, flush);
         for process in self.processes.iter_mut().filter(|it| it.needs_flush()) {
@@ -267,15 +287,36 @@ impl Worker {
         runs
     }
 
+    fn follow_windows(&mut self, now_ns: u64) {
+        for process in &mut self.processes {
+            process.follow_windows(now_ns, &mut self.windows, &self.timeline, &self.sinks);
+            let switch = &process.control().window;
+            if matches!(switch.wish().1, Wish::Automatic(_)) && switch.answer().is_some() {
+                process.refusal().into_iter().for_each(setting::complain);
+            }
+        }
+        let running = self.processes.iter_mut().filter(|it| !it.control().is_paused());
+        if let Some(length) = self.windows.choose(now_ns, running.map(Process::window_state)) {
+            self.sinks.capture(length + WINDOW_DELAY);
+        }
+    }
+
     fn serve_control(&mut self, counts: Counts) {
         let controls: Vec<_> = self.processes.iter().map(Process::control).collect();
-        let describe = || {
+        let describe = |is_capture: bool| {
             let (engine, processes) = (std::process::id(), controls.len());
             let keep = if self.sinks.has_sampler { "slow" } else { "all" };
             let counts = self.sinks.summary(counts);
-            format!(
+            let mut text = format!(
                 "keep: {keep}\nengine: in process {engine}\nprocesses: {processes}\nspans: {counts}"
-            )
+            );
+            if controls.iter().any(|it| it.window.offer() != Offer::Nothing) {
+                text += &format!("\n{}", self.windows.status());
+            }
+            let refusals =
+                self.processes.iter().filter(|_| is_capture).filter_map(Process::refusal);
+            text.extend(refusals.map(|refusal| format!("\n{REFUSAL_PREFIX}{refusal}")));
+            text
         };
         let has_devices = self.processes.iter().any(Process::has_devices);
         if let Some(length) = self.control.serve(&controls, has_devices, describe) {

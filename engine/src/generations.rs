@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_model::{BoundedMap, Resource, Span, TraceId, keys, set_attribute};
+use kernspan_model::{BoundedMap, Folded, Resource, Span, TraceId, keys, set_attribute};
 use kernspan_probe::SpanContext;
 
 /// How long a step waits for the records of its device work.
@@ -60,7 +60,7 @@ impl Generations {
     /// True for a generation.
     fn see(&mut self, span: &Span, now: Instant) -> bool {
         if span.is_device_work() {
-            *self.device_ns.touch(span.context.trace, u64::default) += span.duration();
+            *self.device_ns.touch(span.context.trace, u64::default) += Folded::of(span).device_ns;
         } else if !keys::is_phase(&span.scope) {
             return false;
         } else if span.name == keys::PREEMPTED {

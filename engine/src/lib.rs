@@ -24,8 +24,9 @@ mod stepping;
 mod summary;
 mod timeline;
 mod watcher;
+mod windows;
 
-pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST};
+pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST, REFUSAL_PREFIX};
 pub use engine::{Engine, Options};
 pub use resource::parse_attributes;
 #[cfg(feature = "fuzzing")]

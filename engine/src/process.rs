@@ -7,12 +7,14 @@ use kernspan_model::{Anomaly, Cause, Counts, Resource, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run, Snapshots};
-use kernspan_probe::{Loss, SpanContext, os};
+use kernspan_probe::window::{Offer, WindowSwitch, Wish};
+use kernspan_probe::{Loss, SpanContext, os, printable, warn};
 
 use crate::assemble::{Assembler, Output};
 use crate::resource::{Defaults, Sources, ancestors};
 use crate::sink_set::SinkSet;
 use crate::timeline::Timeline;
+use crate::windows::{Watch, Windows};
 
 #[derive(Clone, Copy)]
 enum Flush {
@@ -30,6 +32,7 @@ pub(crate) struct Process {
     resource: Option<([u32; 4], Arc<Resource>)>,
     flush: Option<Flush>,
     replaced: bool,
+    watch: Watch,
 }
 
 impl Process {
@@ -59,6 +62,7 @@ impl Process {
             resource: None,
             flush: None,
             replaced: false,
+            watch: Watch::default(),
         }
     }
 
@@ -167,6 +171,45 @@ impl Process {
 
     pub fn observe(&mut self, observation: Observation) {
         self.assembler.observe(observation);
+    }
+
+    /// Gives `windows` its latest steps, and exports a window of its that is over.
+    pub fn follow_windows(
+        &mut self,
+        now_ns: u64,
+        windows: &mut Windows,
+        timeline: &Timeline,
+        sinks: &SinkSet,
+    ) {
+        let (switch, news) =
+            (&self.reader.control().window, &mut self.assembler.output.window_news);
+        if let Some(window) = windows.follow(now_ns, switch, &mut self.watch, news) {
+            if let Some(slow) = &window.slow_kernel {
+                warn(format_args!(
+                    "steps of process {} have become slow on the GPU: {slow}",
+                    self.reader.pid()
+                ));
+            }
+            self.assembler.finish_window(window, timeline);
+            self.export(sinks);
+        }
+    }
+
+    pub fn window_state(&mut self) -> (&WindowSwitch, &mut Watch) {
+        (&self.reader.control().window, &mut self.watch)
+    }
+
+    /// Why it has opened no window, if it was last asked for one.
+    pub fn refusal(&self) -> Option<String> {
+        let switch = &self.control().window;
+        let reason = match switch.answer() {
+            _ if switch.offer() == Offer::Nothing || switch.wish().1 == Wish::Closed => {
+                return None;
+            }
+            Some(answer) => self.assembler.names.by_id(answer.err()?).map_or("", |it| it),
+            None => "its threads have kept the driver too busy to attach CUPTI so far",
+        };
+        Some(format!("process {} records no kernels: {}", self.reader.pid(), printable(reason)))
     }
 
     /// Whether some of its spans come much later than their parents.

@@ -35,7 +35,9 @@ impl Folded {
         }
         let op = span.attribute(keys::GPU_OP).and_then(Value::as_text).map_or("", |op| op);
         let bytes = if op == "copy" { span.count(keys::GPU_BYTES).unwrap_or(0) } else { 0 };
-        Self { spans: 1, kernels: (op == "kernel").into(), device_ns: span.duration(), bytes }
+        let has_kernels = op == keys::STEP_OP && span.attribute(keys::IN_WINDOW).is_some();
+        let device_ns = if has_kernels { 0 } else { span.duration() };
+        Self { spans: 1, kernels: (op == "kernel").into(), device_ns, bytes }
     }
 
     /// The sums that are written on `span`.

@@ -103,6 +103,25 @@ pub const STALL_SHARED: &str = "kernspan.stall.shared";
 /// On a stall: a sampled stack.
 pub const STACK: &str = "code.stacktrace";
 
+/// The scope of [windows](crate::window).
+pub const WINDOW_SCOPE: &str = "kernspan.windows";
+/// On a window: `baseline`, `slow` or `capture`.
+pub const WINDOW_REASON: &str = "kernspan.window.reason";
+/// On a window: how long attaching and detaching took.
+pub const WINDOW_STALL_NS: &str = "kernspan.window.stall_ns";
+/// On a window that found a slow kernel: its name.
+pub const WINDOW_KERNEL: &str = "kernspan.window.kernel";
+/// On the same: the name of the steps that it is in.
+pub const WINDOW_STEP: &str = "kernspan.window.step";
+/// On the same: its time in each of those.
+pub const WINDOW_KERNEL_NS: &str = "kernspan.window.kernel_ns";
+/// On the same: that time in the baseline.
+pub const WINDOW_TYPICAL_NS: &str = "kernspan.window.typical_ns";
+/// On the same: for how long the steps had been slow.
+pub const WINDOW_SLOW_FOR_NS: &str = "kernspan.window.slow_for_ns";
+/// True on device work and API calls that a window recorded, and on a step whose kernels it did.
+pub const IN_WINDOW: &str = "kernspan.in_window";
+
 /// True, and the first attribute, on the copy of a span that another SDK exports itself.
 pub const IMPORTED: &str = "kernspan.imported";
 /// True on a span whose parent, or whose extent, was inferred.
@@ -129,8 +148,14 @@ pub const TOKEN_COUNTS: [&str; 2] = ["gen_ai.usage.input_tokens", "gen_ai.usage.
 
 /// `cuda`, `level_zero` or `opencl`.
 pub const GPU_API: &str = "gpu.api";
-/// What device work is: `kernel`, `copy`, `fill` or `graph`.
+/// What device work is: `kernel`, `copy`, `fill`, `graph` or [`STEP_OP`].
 pub const GPU_OP: &str = "gpu.op";
+/// All that a timed marker gave one stream, with any idle time in between.
+pub const STEP_OP: &str = "step";
+/// A step is named after its marker, with this at the end.
+pub const STEP_SUFFIX: &str = " on GPU";
+/// On a step: how long the host took to launch it.
+pub const GPU_LAUNCH_DURATION_NS: &str = "gpu.launch_duration_ns";
 /// The size of a copy or a fill.
 pub const GPU_BYTES: &str = "gpu.bytes";
 /// A kernel's blocks in three dimensions.

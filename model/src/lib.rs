@@ -23,6 +23,7 @@ mod text;
 mod times;
 mod token_bucket;
 pub mod tree;
+pub mod window;
 
 pub use bounded_map::BoundedMap;
 pub use counts::{Anomaly, Cause, Counts};

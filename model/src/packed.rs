@@ -128,7 +128,7 @@ struct Template {
     label: u32,
     /// What folding the first span gave.
     folded: Folded,
-    is_copy: bool,
+    has_own_sums: bool,
     /// About how much memory an unpacked span takes.
     bytes: usize,
 }
@@ -247,7 +247,7 @@ impl SpanTemplates {
             attributes: span.attributes.clone(),
             other_flags: span.context.other_flags,
             folded: Folded::of(span),
-            is_copy: op == "copy",
+            has_own_sums: op == "copy" || op == keys::STEP_OP,
         });
         self.bytes += span.bytes();
         let template = self.all.len() as u32 - 1;
@@ -373,7 +373,7 @@ impl SpanTemplates {
         if let Payload::Folded(other) = &packed.payload {
             sums.merge(other);
         } else if packed.kind == SpanKind::Work {
-            let folded = self.either(packed, Folded::of, |template| match template.is_copy {
+            let folded = self.either(packed, Folded::of, |template| match template.has_own_sums {
                 true => Folded::of(&self.unpack([0; 2], packed)),
                 false => Folded { device_ns: time.1.saturating_sub(time.0), ..template.folded },
             });

@@ -3,7 +3,7 @@
 pub use kernspan_probe::CallRole as CallKind;
 use kernspan_probe::DeviceApi;
 
-use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE, HOST_SCOPE};
+use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE, HOST_SCOPE, WINDOW_SCOPE};
 use crate::{Span, Text, Value, keys};
 
 /// What a span stands for.
@@ -12,7 +12,7 @@ pub enum Role<'a> {
     Marker,
     /// A call of a vendor's API.
     Call(CallKind),
-    /// A kernel, copy, fill or graph.
+    /// A kernel, copy, fill, graph or step.
     Work(DeviceWork<'a>),
     /// The root of device work that has no marker.
     Unmarked,
@@ -20,6 +20,8 @@ pub enum Role<'a> {
     Counter,
     /// A [stall](crate::stall) of the host.
     Stall,
+    /// A [window](crate::window).
+    Window,
 }
 
 impl<'a> Role<'a> {
@@ -31,6 +33,7 @@ impl<'a> Role<'a> {
             API_SCOPE => Self::Call(call_kind(span)),
             COUNTER_SCOPE => Self::Counter,
             HOST_SCOPE => Self::Stall,
+            WINDOW_SCOPE => Self::Window,
             _ => Self::Marker,
         }
     }
@@ -60,7 +63,7 @@ impl SpanKind {
     #[inline]
     pub fn of(span: &Span) -> Option<Self> {
         Some(match &*span.scope {
-            COUNTER_SCOPE => return None,
+            COUNTER_SCOPE | WINDOW_SCOPE => return None,
             API_SCOPE => Self::Call,
             keys::BATCH_SCOPE => Self::StandIn,
             HOST_SCOPE => Self::Stall,
@@ -105,6 +108,7 @@ pub struct DeviceWork<'a> {
     pub bytes: Option<u64>,
     /// `kernspan.incomplete`: its marker is unknown.
     pub is_orphan: bool,
+    pub is_in_window: bool,
 }
 
 impl<'a> DeviceWork<'a> {
@@ -122,6 +126,7 @@ impl<'a> DeviceWork<'a> {
             queue_delay_ns: None,
             bytes: None,
             is_orphan: false,
+            is_in_window: false,
         };
         for (key, value) in &span.attributes {
             match (&**key, value) {
@@ -129,6 +134,7 @@ impl<'a> DeviceWork<'a> {
                 (keys::GPU_DEVICE_NAME, Value::Text(text)) => work.device_name = text,
                 (keys::GPU_DEVICE_UUID, Value::Text(text)) => work.device_uuid = text,
                 (keys::INCOMPLETE, Value::Bool(flag)) => work.is_orphan = *flag,
+                (keys::IN_WINDOW, Value::Bool(flag)) => work.is_in_window = *flag,
                 (key, Value::Int(number @ 0..)) => {
                     let number = *number as u64;
                     match key {
@@ -151,6 +157,17 @@ impl<'a> DeviceWork<'a> {
     /// Whether it is a copy or a fill, and not a kernel or a graph.
     pub fn is_copy(&self) -> bool {
         matches!(&**self.op, "copy" | "fill")
+    }
+
+    /// Whether it is all that a timed marker launched.
+    pub fn is_step(&self) -> bool {
+        self.op == keys::STEP_OP
+    }
+
+    /// Whether it is a step whose kernels have spans too, which count in its place in a sum.
+    #[inline]
+    pub fn has_kernels(&self) -> bool {
+        self.is_in_window && self.is_step()
     }
 
     /// When the work of `span` was launched.

@@ -15,6 +15,8 @@ pub const QUOTA: &str = "cgroup quota";
 /// What a thread was kept by. Time that is in two stalls at once belongs to the earlier kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum StallKind {
+    /// kernspan itself, as it opened or closed a [window](crate::window).
+    Profiler,
     /// Python's garbage collector.
     Gc,
     /// Compiling or loading code.
@@ -35,7 +37,8 @@ pub enum StallKind {
 
 impl StallKind {
     /// Every kind.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
+        Self::Profiler,
         Self::Gc,
         Self::Compile,
         Self::EventLoop,
@@ -49,6 +52,7 @@ impl StallKind {
     /// The name of its spans, and of its cause.
     pub const fn name(self) -> &'static str {
         match self {
+            Self::Profiler => "profiler",
             Self::Gc => "gc",
             Self::Compile => "compile",
             Self::EventLoop => "event_loop",

@@ -9,7 +9,7 @@ mod plan;
 mod profile;
 mod settings;
 
-pub use kernspan_engine::{CONTROL_SUFFIX, Engine};
+pub use kernspan_engine::{CONTROL_SUFFIX, Engine, REFUSAL_PREFIX};
 pub use kernspan_exporter::{Adapter, SettingsError};
 pub use plan::Plan;
 pub use profile::ProfileClient;

@@ -21,6 +21,8 @@ use crate::settings::{Settings, keep};
 /// Somebody is waiting for an upload, so it gives up sooner than a server would.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
+const WINDOW_BUDGET: f64 = 0.005;
+
 /// All destinations, ready to be opened.
 pub struct Plan {
     /// The trace files.
@@ -35,12 +37,14 @@ pub struct Plan {
     tuning: Tuning,
     announces: bool,
     records_stalls: bool,
+    window_budget: f64,
 }
 
 impl Settings {
     /// Checks all settings, and gives the destinations. Nothing is opened yet.
     pub fn plan(self) -> Result<Plan, SettingsError> {
         let (resource, variables) = (self.resource()?, self.variables()?);
+        self.gpu_mode()?;
         let mut tuning = Tuning::read(variables);
         let keep = keep::read(variables, tuning.chain.detail_rate)?;
         // A tail sampler applies the rate to whole requests, and what it keeps must arrive whole.
@@ -54,6 +58,9 @@ impl Settings {
             records_stalls: variables
                 .tuning(setting::STALLS_VARIABLE, setting::flag)
                 .unwrap_or(true),
+            window_budget: variables
+                .tuning("KERNSPAN_GPU_BUDGET", keep::share)
+                .unwrap_or(WINDOW_BUDGET),
             adapters: self.adapters,
             resource,
             tuning,
@@ -141,11 +148,19 @@ impl Plan {
     pub fn start(mut self, extra: Option<Destination>, is_paused: bool) -> Result<Engine, String> {
         let tail_sampler = self.keep.take().map(|keep| Box::new(TailSampler::new(keep)) as _);
         let (resource, records_stalls) = (std::mem::take(&mut self.resource), self.records_stalls);
+        let window_budget = self.window_budget;
         let mut destinations = self.open().map_err(|error| error.to_string())?;
         destinations.extend(extra);
         start(
             destinations,
-            Options { tail_sampler, resource, is_paused, records_stalls, profile_clients: None },
+            Options {
+                tail_sampler,
+                resource,
+                is_paused,
+                records_stalls,
+                window_budget,
+                profile_clients: None,
+            },
         )
     }
 

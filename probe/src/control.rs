@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::window::WindowSwitch;
 use crate::{clock, domains, text};
 
 /// While the engine is paused it listens at its address plus this suffix. A new process can thus
@@ -31,6 +32,8 @@ pub struct Control {
     engine_pause: AtomicU32,
     /// When the latest pauses began and ended, for device records, which come late.
     pauses: [[AtomicU64; 2]; KNOWN_PAUSES],
+    /// Whether it records every kernel, if it otherwise only times its steps.
+    pub window: WindowSwitch,
     /// Ends at its first NUL.
     patterns: [AtomicU8; domains::MAX_BYTES],
 }
@@ -42,6 +45,7 @@ impl Control {
             pause_count: AtomicU32::new(0),
             engine_pause: AtomicU32::new(0),
             pauses: [const { [AtomicU64::new(0), AtomicU64::new(0)] }; KNOWN_PAUSES],
+            window: WindowSwitch::new(),
             patterns: [const { AtomicU8::new(0) }; domains::MAX_BYTES],
         }
     }

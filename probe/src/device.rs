@@ -15,6 +15,12 @@ pub enum DeviceOp {
     Fill,
     /// A whole replay of a graph.
     Graph,
+    /// All that a marker gave one stream, from an event before it to an event after it.
+    Step,
+}
+
+impl DeviceOp {
+    const ALL: [Self; 5] = [Self::Kernel, Self::Copy, Self::Fill, Self::Graph, Self::Step];
 }
 
 /// Where and when work was launched.
@@ -70,6 +76,10 @@ pub struct DeviceWork {
     pub bytes: u64,
     /// The shape of a kernel.
     pub shape: KernelShape,
+    /// For a step: how long the host took to launch it.
+    pub launch_duration_ns: u64,
+    /// Whether it was launched in a [window](crate::window). A step's kernels then have records too.
+    pub is_in_window: bool,
 }
 
 fn pair([low, high]: [u32; 2]) -> u64 {
@@ -86,34 +96,37 @@ impl DeviceWork {
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
         let Launch { thread, ns } = self.launch.unwrap_or(Launch { thread: 0, ns: 0 });
         let KernelShape { grid, block, registers, shared_memory } = self.shape;
+        let flags = u32::from(self.queue.is_some()) | u32::from(self.is_in_window) << 1;
         [
             [[self.api as u32, self.op as u32], [self.device, self.context]].map(pair),
             [[self.stream, self.correlation], [thread, self.graph]].map(pair),
-            [ns, self.bytes],
+            [ns, if self.op == DeviceOp::Step { self.launch_duration_ns } else { self.bytes }],
             [self.start_ns, self.end_ns],
             [[grid[0], block[0]], [grid[1], block[1]]].map(pair),
             [[grid[2], block[2]], [registers, shared_memory]].map(pair),
-            [pair(self.device_names), pair([self.queue.unwrap_or(0), self.queue.is_some().into()])],
+            [pair(self.device_names), pair([self.queue.unwrap_or(0), flags])],
         ]
     }
 
     pub(crate) fn unpack(words: &[Words; Self::RECORDS]) -> Option<Self> {
         let [[api, op], [device, context]] = words[0].map(halves);
         let [[stream, correlation], [thread, graph]] = words[1].map(halves);
-        let ([ns, bytes], [start_ns, end_ns]) = (words[2], words[3]);
+        let ([ns, amount], [start_ns, end_ns]) = (words[2], words[3]);
         let ([x, y], [z, [registers, shared_memory]]) =
             (words[4].map(halves), words[5].map(halves));
         let [grid, block] = [0, 1].map(|side| [x[side], y[side], z[side]]);
-        let [queue, has_queue] = halves(words[6][1]);
+        let [queue, flags] = halves(words[6][1]);
+        let op = *DeviceOp::ALL.get(op as usize)?;
+        let (bytes, launch_duration_ns) =
+            if op == DeviceOp::Step { (0, amount) } else { (amount, 0) };
         Some(Self {
             api: *DeviceApi::ALL.get(api as usize)?,
-            op: *[DeviceOp::Kernel, DeviceOp::Copy, DeviceOp::Fill, DeviceOp::Graph]
-                .get(op as usize)?,
+            op,
             device,
             device_names: halves(words[6][0]),
             context,
             stream,
-            queue: (has_queue != 0).then_some(queue),
+            queue: (flags & 1 != 0).then_some(queue),
             correlation,
             graph,
             launch: (thread != 0).then_some(Launch { thread, ns }),
@@ -121,6 +134,8 @@ impl DeviceWork {
             end_ns,
             bytes,
             shape: KernelShape { grid, block, registers, shared_memory },
+            launch_duration_ns,
+            is_in_window: flags & 2 != 0,
         })
     }
 }
@@ -139,11 +154,14 @@ pub enum CallRole {
     Other,
     /// No call, but time in one that went to loading or compiling code. It becomes a stall.
     Load,
+    /// No call, but time in which a window's opening or closing held the thread up. It becomes a stall.
+    Profiler,
 }
 
 impl CallRole {
     /// Every role, indexed by its number in a record.
-    pub const ALL: [Self; 5] = [Self::Launch, Self::Wait, Self::Poll, Self::Other, Self::Load];
+    pub const ALL: [Self; 6] =
+        [Self::Launch, Self::Wait, Self::Poll, Self::Other, Self::Load, Self::Profiler];
 
     /// The value of the `gpu.call` attribute.
     #[inline]
@@ -152,7 +170,7 @@ impl CallRole {
             Self::Launch => "launch",
             Self::Wait => "wait",
             Self::Poll => "poll",
-            Self::Other | Self::Load => "other",
+            Self::Other | Self::Load | Self::Profiler => "other",
         }
     }
 }
@@ -174,6 +192,8 @@ pub struct DeviceCall {
     pub start_ns: u64,
     /// When it returned.
     pub end_ns: u64,
+    /// Whether it was made in a [window](crate::window).
+    pub is_in_window: bool,
 }
 
 impl DeviceCall {
@@ -183,7 +203,7 @@ impl DeviceCall {
     pub(crate) const RECORDS: usize = 2;
 
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
-        let kind = self.role as u32 | (self.api as u32) << 16;
+        let kind = self.role as u32 | u32::from(self.is_in_window) << 8 | (self.api as u32) << 16;
         [
             [[kind, self.repeats], [self.thread, self.correlation]].map(pair),
             [self.start_ns, self.end_ns],
@@ -193,7 +213,8 @@ impl DeviceCall {
     pub(crate) fn unpack(&[ids, [start_ns, end_ns]]: &[Words; Self::RECORDS]) -> Option<Self> {
         let [[kind, repeats], [thread, correlation]] = ids.map(halves);
         let api = *DeviceApi::ALL.get(kind as usize >> 16)?;
-        let role = *CallRole::ALL.get(kind as u16 as usize)?;
-        Some(Self { api, role, repeats, thread, correlation, start_ns, end_ns })
+        let role = *CallRole::ALL.get(kind as u8 as usize)?;
+        let is_in_window = kind >> 8 & 1 != 0;
+        Some(Self { api, role, repeats, thread, correlation, start_ns, end_ns, is_in_window })
     }
 }

@@ -44,6 +44,7 @@ pub mod runtime;
 mod sampler;
 mod segment;
 pub mod setting;
+pub mod stream_timer;
 pub mod switch;
 #[cfg_attr(not(target_os = "linux"), path = "sys_unsupported.rs")]
 mod sys;
@@ -54,6 +55,7 @@ mod thread_state;
 mod trace_state;
 mod truncation;
 mod value;
+pub mod window;
 pub mod writer;
 
 #[cfg(target_os = "linux")]
@@ -85,7 +87,7 @@ pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment, the state that copies of the probe share, and the engine's
 /// sockets. Raise it when any of them changes.
-pub const WIRE_VERSION: u32 = 9;
+pub const WIRE_VERSION: u32 = 10;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

@@ -1,4 +1,4 @@
-//! What a language's runtime tells the engine, which the kernel cannot.
+//! What a language's or a device's runtime tells the engine, which the kernel cannot.
 
 use crate::Name;
 
@@ -15,12 +15,20 @@ pub enum Topic {
     ThreadName,
     /// The process runs Python, and `number` is the address that describes its interpreter.
     Interpreter,
+    /// The thread's innermost marker is being timed on a stream.
+    TimedMarker,
 }
 
 impl Topic {
     /// Every topic, indexed by its number in a record.
-    pub const ALL: [Self; 5] =
-        [Self::Collection, Self::Compilation, Self::LoopStep, Self::ThreadName, Self::Interpreter];
+    pub const ALL: [Self; 6] = [
+        Self::Collection,
+        Self::Compilation,
+        Self::LoopStep,
+        Self::ThreadName,
+        Self::Interpreter,
+        Self::TimedMarker,
+    ];
 }
 
 /// One rare event of a runtime.

@@ -14,6 +14,41 @@ pub fn wants_stalls() -> bool {
     trimmed(&text).is_none_or(|text| flag(text) != Ok(false))
 }
 
+/// The variable that holds a [`GpuMode`].
+pub const GPU_VARIABLE: &str = "KERNSPAN_GPU";
+
+/// How much is recorded of a GPU's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GpuMode {
+    /// Every kernel and copy.
+    #[default]
+    Kernels,
+    /// The device time of timed markers, and every kernel only during a capture.
+    Steps,
+    /// The same, with windows that the engine opens.
+    Auto,
+    /// Nothing.
+    Off,
+}
+
+impl GpuMode {
+    /// Each mode's name, indexed by its number.
+    pub const NAMES: [&str; 4] = ["kernels", "steps", "auto", "off"];
+
+    /// Reads a name, in any case.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let index = Self::NAMES.iter().position(|name| name.eq_ignore_ascii_case(text));
+        let mode = index.map(|index| [Self::Kernels, Self::Steps, Self::Auto, Self::Off][index]);
+        mode.ok_or_else(|| "kernels, steps, auto or off".to_owned())
+    }
+
+    /// That of this process's environment.
+    pub fn of_process() -> Self {
+        let text = std::env::var(GPU_VARIABLE).unwrap_or_default();
+        trimmed(&text).and_then(|it| or_default(GPU_VARIABLE, it, Self::parse)).unwrap_or_default()
+    }
+}
+
 /// Without the spaces around it, and the quotes that some `.env` readers keep. `None` if empty.
 pub fn trimmed(text: &str) -> Option<&str> {
     let text = text.trim();

@@ -39,6 +39,8 @@ pub(crate) struct Table {
     pub synchronize: AtomicPtr<()>,
     /// Null, or what `share_ambient` was given.
     pub ambient: AtomicPtr<()>,
+    /// Null, or what `stream_timer::provide` was given.
+    pub stream_timer: AtomicPtr<()>,
     /// The switches in the segment's header, or the owner's own while there is no segment.
     pub control: AtomicPtr<Control>,
     /// The segment's header, or null.
@@ -95,6 +97,7 @@ impl Table {
             drain: AtomicPtr::new(ptr::null_mut()),
             synchronize: AtomicPtr::new(ptr::null_mut()),
             ambient: AtomicPtr::new(ptr::null_mut()),
+            stream_timer: AtomicPtr::new(ptr::null_mut()),
             control: AtomicPtr::new((&raw const DETACHED_CONTROL).cast_mut()),
             header: AtomicPtr::new(ptr::null_mut()),
             has_offers: AtomicBool::new(false),

@@ -25,6 +25,9 @@ class _NoTask:
     def __call__(self, function: object) -> object:
         return function
 
+    def on_cuda_stream(self, _: object, /) -> object:
+        return self
+
     def record(self, /, **_: object) -> None:
         pass
 

@@ -20,6 +20,20 @@ def fail(self: Task, error: str | BaseException, /) -> None:
     _core.fail(self, error)
 
 
+def on_cuda_stream(self: Task, stream: Any, /) -> _core.TimedTask:
+    """Also times what the task gives a CUDA stream, under `--gpu steps` or `auto`."""
+    if hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        handle = getattr(stream, "cuda_stream", stream)
+    if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
+        raise TypeError(
+            "on_cuda_stream() takes a stream of PyTorch, CuPy or cuda.core, or a stream's "
+            f"handle, not {stream!r}"
+        )
+    return _core.TimedTask(self, handle, stream)
+
+
 def traceparent(self: Task) -> str | None:
     """Its W3C traceparent, or None while nothing is recorded."""
     return _core.traceparent_of(self)
@@ -42,5 +56,6 @@ def _make(domain: str, name: str, keywords: dict[str, Any]) -> Task:
 def complete() -> None:
     methods = {"record": record, "fail": fail, "traceparent": property(traceparent)}
     methods |= {"tracestate": property(tracestate), "__reduce__": reduce}
+    methods["on_cuda_stream"] = on_cuda_stream
     for name, method in methods.items():
         setattr(Task, name, method)

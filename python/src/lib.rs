@@ -22,6 +22,7 @@ mod session;
 mod span;
 mod span_state;
 mod stalls;
+mod streams;
 mod task;
 mod template;
 mod thread;
@@ -68,6 +69,8 @@ mod _core {
     use crate::stalls::{
         start_thread, time_collection, time_compilation, wants_stalls, watch_stalls,
     };
+    #[pymodule_export]
+    use crate::streams::{TimedTask, timed, times_streams};
     #[pymodule_export]
     use crate::template::{Template, arguments_of};
     #[pymodule_export]

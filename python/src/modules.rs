@@ -12,6 +12,7 @@ use crate::arguments::Arguments;
 use crate::call::call;
 use crate::domain::Domain;
 use crate::stalls::IS_COMPILING;
+use crate::streams;
 use crate::task::TaskRef;
 
 thread_local!(static IS_IN_MODULE: Cell<bool> = const { Cell::new(false) });
@@ -32,9 +33,12 @@ pub fn call_module<'py>(
     };
     let task = TaskRef::new(py, domain.0)?;
     task.set_arguments(Arguments::new(module.get_type().name()?.unbind()));
+    let stream = streams::of_module(&module);
     task.enter(py)?;
+    let timer = streams::timer(&task, stream);
     IS_IN_MODULE.set(true);
     let result = call(original, arguments, keywords);
+    drop(timer);
     IS_IN_MODULE.set(false);
     match &result {
         Ok(_) => task.exit(py.None().bind(py)),

@@ -33,7 +33,7 @@
 //! Nothing is recorded until the program calls `init()` or runs under `kernspan run`. On systems
 //! other than Linux, everything compiles and does nothing.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod ambient;
 mod batch;
@@ -55,6 +55,7 @@ pub mod profile;
 mod session;
 mod span;
 mod task;
+mod timed;
 
 pub use batch::Member;
 pub use context::{Entered, InvalidTraceparent, Parent, SpanContext};
@@ -71,6 +72,7 @@ pub use profile::{bench_profile, profile};
 pub use session::{Builder, Error, Session, Totals, builder, init};
 pub use span::Span;
 pub use task::Task;
+pub use timed::TimedTask;
 
 /// Wraps each call of a function in a marker: a [`task!`], or a [`span!`] for an `async fn`, an
 /// `async_trait` method, and any function that ends in an `async` block.

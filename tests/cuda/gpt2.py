@@ -4,8 +4,10 @@ import contextlib
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
+from collections import Counter
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -46,6 +48,7 @@ def summary(finished):
     return {
         "work": [(e.name, e.time_range.elapsed_us()) for e in on_device],
         "operators": [(e.name, kernel.name) for e in operators for kernel in e.kernels],
+        "calls": Counter(e.name for e in events if e.name.startswith("cu")),
     }
 
 
@@ -80,18 +83,35 @@ def profile_inside(profiler_first):
         with profiler():
             torch.ones(1, device="cuda")
     forward = load()
+
+    def prepare():
+        """A test may have a command run, such as one that opens a window."""
+        if command := os.getenv("BEFORE_EACH"):
+            subprocess.run(command, shell=True, check=True, stdout=subprocess.DEVNULL)
+
+    def settle():
+        torch.cuda.synchronize()
+        time.sleep(1.2 if os.getenv("BEFORE_EACH") else 0)
+        torch.cuda.synchronize()
+
+    prepare()
     with torch.cuda.nvtx.range("before"):
         forward()
     results = []
-    for _ in range(2):
-        torch.cuda.synchronize()
+    for number in range(2):
+        settle()
+        if number:
+            prepare()
         with profiler() as finished:
             for _ in range(PASSES):
                 forward()
             torch.cuda.synchronize()
         results.append(summary(finished))
+    settle()
+    prepare()
     with torch.cuda.nvtx.range("after"):
         forward()
+    torch.cuda.synchronize()
     print(json.dumps(results))
 
 

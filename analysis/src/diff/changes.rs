@@ -147,6 +147,8 @@ impl Run {
         input.each(|_, span| {
             let kind = match Role::of(span) {
                 Role::Marker if span.scope != keys::BATCH_SCOPE => "marker",
+                // Only a few requests have them, so they would seem to be rare.
+                Role::Work(work) if work.is_in_window && !work.is_step() => return,
                 Role::Work(work) if work.is_copy() => "copy",
                 Role::Work(_) => "kernel",
                 _ => return,

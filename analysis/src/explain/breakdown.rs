@@ -50,6 +50,8 @@ pub(super) struct Breakdown {
     /// Whether it has only phases and their sums.
     pub is_folded: bool,
     pub launches_without_work: u64,
+    /// For how long a window recorded kernels of it that are left out here.
+    pub in_window_ns: u64,
 }
 
 /// A stall, or a sampled stack, that tells of a part of the path.

@@ -11,6 +11,8 @@ use super::causes::ACTIVITIES;
 use super::causes::unaccounted::{REST, UNACCOUNTED};
 use super::outline;
 use super::typical::Typical;
+use super::windows::{name_kernels, take_overhead};
+use crate::survey::SlowKernels;
 
 /// With less than this part of the extra time, a cause is not named.
 const LEAST_SHARE: f64 = 0.02;
@@ -21,11 +23,24 @@ pub(super) fn causes(
     request: &Breakdown,
     timeline: &Timeline<'_>,
     typical: &Typical,
+    slow_kernels: &SlowKernels,
     extra: f64,
 ) -> Vec<Finding> {
-    if request.is_folded || typical.entries.is_empty() {
-        return rank(outline::findings(request, typical), extra);
-    }
+    let mut findings = match request.is_folded || typical.entries.is_empty() {
+        true => outline::findings(request, typical),
+        false => in_detail(request, timeline, typical, extra),
+    };
+    name_kernels(slow_kernels, &mut findings, timeline);
+    take_overhead(&mut findings, request, extra);
+    rank(findings, extra)
+}
+
+fn in_detail(
+    request: &Breakdown,
+    timeline: &Timeline<'_>,
+    typical: &Typical,
+    extra: f64,
+) -> Vec<Finding> {
     let usual =
         typical.entries.iter().map(|(key, usual)| (key.clone(), [Entry::default(), *usual]));
     let mut entries: FxHashMap<Key, [Entry; 2]> = usual.collect();
@@ -75,7 +90,7 @@ pub(super) fn causes(
         }
         findings.extend((activity.explain)(&differences));
     }
-    rank(findings, extra)
+    findings
 }
 
 /// A wait that every request has is recorded as a stall in some, and as a span's own time in others. So

@@ -11,6 +11,7 @@ use super::node::{Node, Part};
 use super::others::{Owners, note_owner};
 use super::path::{fit_root, follow};
 use super::source::Source;
+use super::windows::{Detail, has_all_kernels};
 
 /// About 300 MB.
 pub(super) const MAX_NODES: usize = 1_500_000;
@@ -49,6 +50,7 @@ pub(super) struct Gathered {
     work: Vec<(Node, u64)>,
     owners: Owners,
     held: usize,
+    has_windows: bool,
 }
 
 impl Gathered {
@@ -118,6 +120,7 @@ impl Gathered {
             note_owner(&mut self.owners, &node);
         }
         if self.held <= MAX_NODES && traces.contains(&node.trace) && windows.touch(node.reach()) {
+            self.has_windows |= node.is_in_window;
             self.traces.entry(node.trace).or_default().push(node);
             self.held += 1;
         }
@@ -147,8 +150,8 @@ impl Gathered {
         nodes
     }
 
-    /// `None` if its root was not found.
-    pub fn follow(&self, request: &Wanted) -> Option<(Breakdown, Timeline<'_>)> {
+    /// The root of a request and all beneath it, with its steps' spans.
+    fn nodes(&self, request: &Wanted) -> Option<(&Node, Vec<&Node>)> {
         let (root, wait) = self.roots.get(&request.root)?;
         let mut nodes = self.beneath(root);
         let mut steps = steps(&nodes);
@@ -157,10 +160,20 @@ impl Gathered {
         }
         let steps = steps.into_iter().filter(|_| request.with_steps);
         nodes.extend(steps.flat_map(|step| self.trace(step)).chain(wait));
+        Some((root, nodes))
+    }
+
+    pub fn has_all_kernels(&self, request: &Wanted) -> bool {
+        self.has_windows && self.nodes(request).is_some_and(|(_, nodes)| has_all_kernels(&nodes))
+    }
+
+    /// `None` if its root was not found.
+    pub fn follow(&self, request: &Wanted, detail: Detail) -> Option<(Breakdown, Timeline<'_>)> {
+        let (root, nodes) = self.nodes(request)?;
         let first = self.work.partition_point(|(_, latest)| *latest < root.start);
         let work = self.work[first..].iter().map(|(node, _)| node);
         let work = work.take_while(|it| it.start <= root.end).filter(|it| it.end >= root.start);
-        Some(follow(root, &nodes, work, &self.owners))
+        Some(follow(root, &nodes, work, &self.owners, detail))
     }
 }
 

@@ -31,6 +31,7 @@ mod stack;
 mod text;
 mod tree;
 mod typical;
+mod windows;
 
 pub use activity::Kind;
 pub use explanation::{Cause, Explanation, Track};

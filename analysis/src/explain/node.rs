@@ -27,6 +27,8 @@ pub(crate) struct Node {
     pub process: u32,
     pub thread: u32,
     pub part: Part,
+    /// Whether it is work or a call that a window recorded, or a step whose kernels one did.
+    pub is_in_window: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,6 +69,9 @@ pub(crate) struct Notes {
 pub(crate) struct Work {
     /// A copy or a fill, and not a kernel or a graph.
     pub is_copy: bool,
+    /// All that a timed marker launched. The device may have been waiting for the host until that
+    /// launch ended, so its node begins no earlier.
+    pub is_step: bool,
     /// Both are the same for work that shares one, and in no order.
     pub device: u64,
     pub stream: u64,
@@ -82,14 +87,17 @@ impl Work {
     pub fn of(process: &ProcessKey, span: &Span, work: &DeviceWork<'_>) -> Self {
         let device = process.device(work);
         let stream = (process.number, device, work.context, work.stream.or(work.queue));
+        let is_step = work.is_step();
+        let launching_ns = is_step.then(|| span.count(keys::GPU_LAUNCH_DURATION_NS)).flatten();
         Self {
+            is_step,
             is_copy: work.is_copy(),
             device: device | 1,
             stream: FxBuildHasher.hash_one(stream),
-            launch: work.launch_time(span),
+            launch: work.launch_time(span).saturating_add(launching_ns.unwrap_or(0)).min(span.end),
             correlation: work.correlation,
             size: work.bytes.unwrap_or_else(|| span.attribute(keys::GPU_GRID).map_or(0, volume)),
-            folded: Folded::of(span),
+            folded: Folded { device_ns: span.duration(), ..Folded::of(span) },
         }
     }
 }
@@ -106,7 +114,7 @@ fn volume(grid: &Value) -> u64 {
 }
 
 impl Node {
-    /// `None` for a counter.
+    /// `None` for a counter or a window.
     pub fn of(process: &ProcessKey, span: &Span) -> Option<Self> {
         let part = match Role::of(span) {
             Role::Marker if span.scope == BATCH_SCOPE => match StandIn::read(span) {
@@ -124,13 +132,20 @@ impl Node {
             Role::Work(work) => Part::Work(Work::of(process, span, &work)),
             Role::Unmarked => Part::Unmarked,
             Role::Stall => Part::Stall(Box::new(Stall::read(span)?)),
-            Role::Counter => return None,
+            Role::Counter | Role::Window => return None,
         };
+        let start = match part {
+            Part::Work(Work { is_step: true, launch, .. }) => span.start.max(launch),
+            _ => span.start,
+        };
+        let is_in_window = matches!(part, Part::Work(_) | Part::Call(..))
+            && span.attribute(keys::IN_WINDOW).is_some();
         Some(Self {
             trace: span.context.trace,
             id: span.context.span,
             parent: span.parent,
-            start: span.start,
+            start,
+            is_in_window,
             end: span.end.max(span.start),
             scope: span.scope.clone(),
             name: span.name.clone(),
@@ -159,6 +174,10 @@ impl Node {
 
     pub fn work(&self) -> Option<&Work> {
         if let Part::Work(work) = &self.part { Some(work) } else { None }
+    }
+
+    pub fn is_step(&self) -> bool {
+        self.work().is_some_and(|work| work.is_step)
     }
 
     pub fn stall(&self) -> Option<&Stall> {

@@ -21,7 +21,9 @@ use super::neighbours::Neighbours;
 use super::node::{Node, Part, other_work_event};
 use super::path::{fit_root, follow};
 use super::typical::Typical;
+use super::windows::Detail;
 use crate::baseline::Verdict;
+use crate::survey::SlowKernels;
 
 /// So many of the latest samples of a kind make its typical request.
 const SAMPLES: usize = 15;
@@ -58,6 +60,7 @@ pub struct OnlineExplainer {
     samples: FxHashMap<u64, Samples>,
     entries: usize,
     steps: StepCauses,
+    slow_kernels: SlowKernels,
     /// How many spans may be examined now.
     budget: TokenBucket,
 }
@@ -68,10 +71,10 @@ fn weight(sample: &Arc<Breakdown>) -> usize {
 
 impl Default for OnlineExplainer {
     fn default() -> Self {
-        let (neighbours, samples) = Default::default();
+        let (neighbours, samples, slow_kernels) = Default::default();
         let (steps, budget) =
             (BoundedMap::new(REMEMBERED_STEPS), TokenBucket::new(RATE, BURST_SECONDS));
-        Self { neighbours, samples, entries: 0, steps, budget }
+        Self { neighbours, samples, entries: 0, steps, slow_kernels, budget }
     }
 }
 
@@ -86,6 +89,11 @@ impl OnlineExplainer {
     #[inline]
     pub fn see_root(&mut self, root: &Span) {
         self.neighbours.see_root(root);
+    }
+
+    /// Takes any span that belongs to no request, which may be a window.
+    pub fn see_window(&mut self, resource: &Arc<Resource>, span: &Span) {
+        self.slow_kernels.see(|| self.neighbours.processes.of(resource).number, span);
     }
 
     /// Renews the budget.
@@ -112,7 +120,9 @@ impl OnlineExplainer {
         if !is_due || !self.budget.is_half_full() {
             return;
         }
-        let sample = self.follow(request, spans, |_, _, sample, _| Some(Arc::new(sample)));
+        let sample = self.follow(request, spans, |_, _, _, sample, _| {
+            (sample.in_window_ns == 0).then(|| Arc::new(sample))
+        });
         let Some(sample) = sample.filter(|sample| weight(sample) <= MAX_ENTRIES / 4) else {
             return;
         };
@@ -149,23 +159,24 @@ impl OnlineExplainer {
         else {
             return;
         };
-        let found = self.follow(request, spans, |samples, steps, breakdown, timeline| {
-            let Samples { latest, typical, .. } = samples.get_mut(&kind)?;
-            let mut cost = 0;
-            typical.take_if(|(sizes, _)| *sizes != request.sizes);
-            let (_, typical) = typical.get_or_insert_with(|| {
-                cost = latest.iter().map(weight).sum();
-                let latest: Vec<_> = latest.iter().map(|sample| &**sample).collect();
-                (request.sizes, Typical::of(&latest, &request.sizes, verdict.typical_ns))
+        let found =
+            self.follow(request, spans, |samples, steps, slow_kernels, breakdown, timeline| {
+                let Samples { latest, typical, .. } = samples.get_mut(&kind)?;
+                let mut cost = 0;
+                typical.take_if(|(sizes, _)| *sizes != request.sizes);
+                let (_, typical) = typical.get_or_insert_with(|| {
+                    cost = latest.iter().map(weight).sum();
+                    let latest: Vec<_> = latest.iter().map(|sample| &**sample).collect();
+                    (request.sizes, Typical::of(&latest, &request.sizes, verdict.typical_ns))
+                });
+                verdict.focus(request).inspect(|wait| timeline.focus(wait.time));
+                let findings = causes(&breakdown, timeline, typical, slow_kernels, extra);
+                let top = findings.first()?;
+                let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
+                let blames = findings.iter().flat_map(|it| worth_noting(it, &timeline.blames));
+                root.events.extend(events(blames.collect()));
+                Some((cause_of_steps(steps, top, timeline).unwrap_or_else(own), top.extra, cost))
             });
-            verdict.focus(request).inspect(|wait| timeline.focus(wait.time));
-            let findings = causes(&breakdown, timeline, typical, extra);
-            let top = findings.first()?;
-            let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
-            let blames = findings.iter().flat_map(|it| worth_noting(it, &timeline.blames));
-            root.events.extend(events(blames.collect()));
-            Some((cause_of_steps(steps, top, timeline).unwrap_or_else(own), top.extra, cost))
-        });
         if let Some((cause, extra, cost)) = found {
             self.budget.tokens -= cost as f64;
             set_attribute(
@@ -183,6 +194,7 @@ impl OnlineExplainer {
         then: impl FnOnce(
             &mut FxHashMap<u64, Samples>,
             &StepCauses,
+            &SlowKernels,
             Breakdown,
             &mut Timeline<'_>,
         ) -> Option<T>,
@@ -198,10 +210,11 @@ impl OnlineExplainer {
         nodes.extend(fit_root(&mut root, request.time()));
         let (work, owners) = self.neighbours.of(&root);
         self.budget.tokens -= (OVERHEAD_SPANS + nodes.len() + work.len()) as f64;
-        let (breakdown, mut timeline) = follow(&root, &Vec::from_iter(&nodes), work, &owners);
+        let (breakdown, mut timeline) =
+            follow(&root, &Vec::from_iter(&nodes), work, &owners, Detail::Steps);
         // No member has its steps here, so all compare alike.
         let breakdown = Breakdown { is_folded: false, sizes: request.sizes, ..breakdown };
-        then(&mut self.samples, &self.steps, breakdown, &mut timeline)
+        then(&mut self.samples, &self.steps, &self.slow_kernels, breakdown, &mut timeline)
     }
 }
 

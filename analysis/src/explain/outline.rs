@@ -9,6 +9,7 @@ use super::causes::copy::COPIES;
 use super::causes::host::HOST;
 use super::causes::kernel::{LONGER, MORE_KERNELS};
 use super::causes::queue::WAITING;
+use super::causes::step::TIMED_STEP;
 use super::causes::unaccounted::{UNACCOUNTED, UNKNOWN};
 use super::typical::Typical;
 use crate::text::{bytes, count, duration};
@@ -23,6 +24,7 @@ pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
         // A folded member has no sums of its steps.
         let is_known = !own.is_step || usual.device_ns > 0.0;
         let device = (own.device_ns - usual.device_ns).max(0.0) * f64::from(is_known);
+        let device = device.min(most_on_device(request, name));
         let wall = (own.wall - usual.wall).max(0.0);
         findings.push(on_device(&longest, name, [own, usual], device));
         awaited_later += (device - wall).max(0.0);
@@ -35,6 +37,14 @@ pub(super) fn findings(request: &Breakdown, typical: &Typical) -> Vec<Finding> {
         rest.map(|(name, phases, extra)| off_device(&longest, name, phases, extra * factor)),
     );
     findings
+}
+
+/// The sums count a timed step's time also while the device waited for the host to launch it.
+fn most_on_device(request: &Breakdown, phase: &Text) -> f64 {
+    let entries = || request.entries.iter().filter(|((its, _), _)| its == phase);
+    let has_steps = entries().any(|((_, key), _)| key.is(&TIMED_STEP));
+    let on_device = entries().filter(|((_, key), _)| key.activity.measure != Measure::WallTime);
+    if has_steps { on_device.map(|(_, entry)| entry.total).sum() } else { f64::MAX }
 }
 
 /// The longest thing that a request with detail did in each phase, on the device and off it.
@@ -67,7 +77,9 @@ fn on_device(longest: &Longest<'_>, phase: &Text, phases: [&Phase; 2], extra: f6
         longest.map_or(own.bytes > 2.0 * usual.bytes, |key| key.activity.measure == Measure::Bytes);
     let (kind, evidence) = if is_copy {
         (COPIES, format!("copied {}", against(own.bytes, usual.bytes, bytes)))
-    } else if (own.kernels - usual.kernels) * usual.device_ns >= extra / 2.0 * usual.kernels {
+    } else if own.kernels > 0.0
+        && (own.kernels - usual.kernels) * usual.device_ns >= extra / 2.0 * usual.kernels
+    {
         (MORE_KERNELS, format!("kernels: {}", against(own.kernels, usual.kernels, count)))
     } else {
         (LONGER, format!("device time {}", against(own.device_ns, usual.device_ns, duration)))

@@ -15,6 +15,7 @@ use super::source::Source;
 use super::stack::telling;
 use super::typical::Typical;
 use crate::baseline::{LEAST_EXTRA, SlowWait};
+use crate::survey::SlowKernels;
 use crate::text::{count, duration};
 
 const MAX_OUTLINE_ROWS: usize = 6;
@@ -26,6 +27,7 @@ pub(super) struct Subject<'a> {
     pub timeline: Timeline<'a>,
     pub peers: &'a [&'a Reference<'a>],
     pub source: &'a dyn Source,
+    pub slow_kernels: &'a SlowKernels,
 }
 
 impl Subject<'_> {
@@ -59,7 +61,7 @@ impl Subject<'_> {
         else {
             return explanation;
         };
-        let findings = causes(&self.breakdown, &self.timeline, typical, extra);
+        let findings = causes(&self.breakdown, &self.timeline, typical, self.slow_kernels, extra);
         let sites: Vec<_> = findings.iter().map(|it| Site::of(it, &self.timeline)).collect();
         explanation.causes =
             findings.iter().zip(&sites).map(|(it, site)| self.cause(it, site)).collect();

@@ -18,6 +18,8 @@ use super::path::follow;
 use super::present::Subject;
 use super::source::Source;
 use super::typical::Typical;
+use super::windows::Detail;
+use crate::survey::SlowKernels;
 use crate::text::{count, duration};
 
 const MAX_WINDOWS: u64 = 24;
@@ -104,7 +106,8 @@ pub(super) fn explain(
         unusual: typical_ns.is_some_and(|ns| length > UNUSUAL * ns),
         compared_with: typical_ns.map_or(0, |_| peers.len() as u64),
         usual_ns: typical_ns.map_or((0, 0), |ns| (ns as u64, (UNUSUAL * ns) as u64)),
-        ..Subject { breakdown, timeline, peers: &[], source }.explain(typical, None)
+        ..Subject { breakdown, timeline, peers: &[], source, slow_kernels: &SlowKernels::default() }
+            .explain(typical, None)
     })
 }
 
@@ -198,7 +201,7 @@ fn follow_thread<'a>(
     let launched: Vec<_> = launched.map(|(node, _)| node).collect();
     own.extend(launched);
     let (mut breakdown, timeline) =
-        follow(root, &own, within().filter(|node| node.work().is_some()), owners);
+        follow(root, &own, within().filter(|node| node.work().is_some()), owners, Detail::Kernels);
     // Work on several streams adds up to more than the time that it covers.
     let length = root.duration() as f64;
     breakdown.entries.values_mut().for_each(|entry| entry.total = entry.total.min(length));

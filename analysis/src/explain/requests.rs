@@ -3,16 +3,20 @@
 use kernspan_model::{SpanKey, hex};
 use rustc_hash::FxHashMap;
 
-use super::breakdown::{Breakdown, Timeline};
+use super::breakdown::Breakdown;
 use super::evidence::Reference;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
 use super::present::Subject;
 use super::source::Source;
 use super::typical::Typical;
+use super::windows::Detail;
 use crate::baseline::{LEAST_EXTRA, Peer};
 use crate::survey::{Chosen, Judged, Survey};
 use crate::text::{count, duration};
+
+/// With so many peers that a window recorded, a request in a window is compared kernel by kernel.
+const LEAST_IN_WINDOWS: usize = 3;
 
 /// One for each request whose spans `source` has.
 pub(crate) fn explain_all(
@@ -59,34 +63,60 @@ pub(crate) fn explain_all(
         peers.iter_mut().for_each(|peers| peers.truncate(peers.len().div_ceil(5)));
     };
 
-    let mut followed = FxHashMap::<SpanKey, Option<(Breakdown, Reference<'_>)>>::default();
+    let mut followed =
+        FxHashMap::<(SpanKey, Detail), Option<(Breakdown, Reference<'_>)>>::default();
     let mut explanations = FxHashMap::default();
     for (Chosen { judged, .. }, peers) in requests.iter().zip(&peers) {
-        for peer in peers {
-            followed.entry(peer.key).or_insert_with(|| {
-                let (breakdown, timeline) = gathered.follow(&of_peer(peer))?;
+        let in_windows =
+            Vec::from_iter(peers.iter().filter(|it| gathered.has_all_kernels(&of_peer(it))));
+        let (detail, peers) = match gathered.has_all_kernels(&of_request(judged)) {
+            true if in_windows.len() >= LEAST_IN_WINDOWS => (Detail::Kernels, in_windows),
+            _ => (Detail::Steps, outside_windows(peers, &in_windows)),
+        };
+        for peer in &peers {
+            followed.entry((peer.key, detail)).or_insert_with(|| {
+                let (breakdown, timeline) = gathered.follow(&of_peer(peer), detail)?;
                 let reference = Reference::of(&timeline, breakdown.is_folded);
                 Some((Breakdown { sizes: peer.sizes, ..breakdown }, reference))
             });
         }
-        let peers = peers.iter().filter_map(|peer| followed[&peer.key].as_ref());
+        let peers = peers.iter().filter_map(|peer| followed[&(peer.key, detail)].as_ref());
         let (breakdowns, references): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
         let typical = Typical::of(&breakdowns, &judged.request.sizes, judged.verdict.typical_ns);
-        if let Some((breakdown, timeline)) = gathered.follow(&of_request(judged)) {
-            let explanation = explain(judged, (breakdown, timeline), &typical, &references, source);
+        if let Some((breakdown, timeline)) = gathered.follow(&of_request(judged), detail) {
+            let explanation = explain(
+                judged,
+                Subject {
+                    breakdown,
+                    timeline,
+                    peers: &references,
+                    source,
+                    slow_kernels: &survey.slow_kernels,
+                },
+                &typical,
+            );
             explanations.insert(judged.request.key, explanation);
         }
     }
     Ok(explanations)
 }
 
+/// A window slows requests, so those are left out if others have their detail.
+fn outside_windows<'a>(peers: &'a [Peer], in_windows: &[&Peer]) -> Vec<&'a Peer> {
+    let is_outside = |peer: &&Peer| in_windows.iter().all(|it| it.key != peer.key);
+    let are_needed = in_windows.iter().any(|it| it.is_kept)
+        && !peers.iter().filter(is_outside).any(|it| it.is_kept);
+    let outside = Vec::from_iter(peers.iter().filter(is_outside));
+    if are_needed || outside.is_empty() { peers.iter().collect() } else { outside }
+}
+
 fn explain(
     judged @ Judged { request, verdict }: &Judged,
-    (breakdown, timeline): (Breakdown, Timeline<'_>),
+    mut subject: Subject<'_>,
     typical: &Typical,
-    peers: &[&Reference<'_>],
-    source: &dyn Source,
 ) -> Explanation {
+    let Subject { breakdown, timeline, source, .. } = &subject;
+    let is_evicted = request.start < source.complete_since();
     let recorded = timeline.spans[0].0.notes().and_then(|notes| notes.cause.clone());
     let is_outline = breakdown.is_folded || typical.entries.is_empty();
     let typical = (verdict.compared_with > 0).then_some((verdict.typical_ns, typical));
@@ -96,7 +126,7 @@ fn explain(
         compared_with: verdict.compared_with as u64,
         usual_ns: (verdict.low_ns as u64, verdict.limit_ns as u64),
         sizes: request.sizes.into_iter().filter(|size| *size > 0).collect(),
-        ..Subject { breakdown, timeline, peers, source }.explain(typical, verdict.focus(request))
+        ..subject.explain(typical, verdict.focus(request))
     };
     let has_causes = !explanation.causes.is_empty();
     let notes = [
@@ -108,7 +138,7 @@ fn explain(
             .then(|| "It is among the first of its name in its process, so it ran cold.".into()),
         (has_causes && verdict.compared_with < 3)
             .then(|| "So few others say little about what is typical.".into()),
-        (has_causes && request.start < source.complete_since()).then(|| {
+        (has_causes && is_evicted).then(|| {
             "The page no longer held all that ran beside it. `kernspan explain` reads that from an OTLP file.".into()
         }),
         recorded.filter(|_| !has_causes || is_outline).map(|cause| format!("When it was recorded, its cause was found to be {cause}.")),

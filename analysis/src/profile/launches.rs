@@ -56,7 +56,7 @@ impl Launches {
             CallKind::Other if name.contains("StreamBeginCapture") => |it| &mut it.begins_capture,
             CallKind::Other if name.contains("StreamEndCapture") => |it| &mut it.ends_capture,
             CallKind::Other if name.contains("GraphInstantiate") => |it| &mut it.instantiates,
-            CallKind::Other | CallKind::Poll | CallKind::Load => return,
+            CallKind::Other | CallKind::Poll | CallKind::Load | CallKind::Profiler => return,
         };
         *field(self.page(process, correlation)) |= 1 << (correlation % 64);
     }

@@ -89,7 +89,7 @@ impl Profiler {
                     self.stalls.add(span);
                     continue;
                 }
-                Role::Counter => continue,
+                Role::Counter | Role::Window => continue,
             }
             self.first_start = self.first_start.min(span.start);
             self.last_end = self.last_end.max(span.end);
@@ -145,8 +145,10 @@ impl Profiler {
         let row = &mut self.operations.all[row as usize];
         row.durations.add(span.duration());
         row.bytes = row.bytes.saturating_add(work.bytes.unwrap_or(0));
-        self.tree.add_device_time(span, span.parent, span.duration(), &mut self.markers.all);
-        self.devices.add(process, work, (span.start, span.end));
+        if !work.has_kernels() {
+            self.tree.add_device_time(span, span.parent, span.duration(), &mut self.markers.all);
+            self.devices.add(process, work, (span.start, span.end));
+        }
         self.defects.orphans += u64::from(work.is_orphan);
         if let Some(correlation) = work.correlation {
             self.launches.note_work(process.number, correlation);

@@ -3,6 +3,7 @@
 use kernspan_model::request::{Request, RequestFinder};
 use kernspan_model::{Span, TraceId};
 
+use super::slow_kernels::SlowKernels;
 use crate::baseline::{Baseline, LEAST_EXTRA, Verdict};
 
 /// Provisional verdicts are looked at again after so many requests.
@@ -71,6 +72,7 @@ impl Classifier {
 pub(crate) struct Survey {
     finder: RequestFinder,
     classifier: Classifier,
+    pub slow_kernels: SlowKernels,
 }
 
 impl Survey {
@@ -80,6 +82,7 @@ impl Survey {
 
     #[inline]
     pub fn add(&mut self, process: u32, span: &Span, mut out: impl FnMut(&Judged, &Baseline)) {
+        self.slow_kernels.see(|| process, span);
         self.finder.add(process, span, |request| self.classifier.take(request, &mut out));
     }
 

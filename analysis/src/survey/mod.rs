@@ -2,6 +2,8 @@
 
 mod judging;
 mod ranking;
+mod slow_kernels;
 
 pub(crate) use judging::{Judged, Survey};
 pub(crate) use ranking::{Chosen, Ranking, Tally};
+pub(crate) use slow_kernels::{Found, SlowKernels};

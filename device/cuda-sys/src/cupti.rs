@@ -42,6 +42,14 @@ pub const ACTIVITY_THREAD_ID_TYPE_SYSTEM: u32 = 1;
 pub const CB_DOMAIN_DRIVER_API: u32 = 1;
 pub const CB_DOMAIN_RUNTIME_API: u32 = 2;
 
+pub const API_ENTER: u32 = 0;
+
+/// The start of `CUpti_CallbackData`.
+#[repr(C)]
+pub struct CallbackData {
+    pub callback_site: u32,
+}
+
 /// `CUpti_ActivityOverhead` and later.
 #[repr(C)]
 pub struct Overhead {
@@ -186,6 +194,9 @@ pub type ActivityGetNextRecord =
     unsafe extern "C" fn(buffer: *mut u8, used: usize, record: *mut *const u32) -> Status;
 pub type ActivityGetNumDroppedRecords =
     unsafe extern "C" fn(context: *mut c_void, stream: u32, dropped: *mut usize) -> Status;
+pub type EnableDomain =
+    unsafe extern "C" fn(enable: u32, subscriber: *mut c_void, domain: u32) -> Status;
+pub type Finalize = unsafe extern "C" fn() -> Status;
 pub type GetCallbackName =
     unsafe extern "C" fn(domain: u32, cbid: u32, name: *mut *const c_char) -> Status;
 pub type GetResultString = unsafe extern "C" fn(status: Status, text: *mut *const c_char) -> Status;

@@ -1,13 +1,8 @@
 //! The pool of buffers into which CUPTI writes its activity records.
 
-use std::ffi::c_void;
-use std::ptr;
 use std::sync::{Mutex, MutexGuard};
 
-use kernspan_cuda_sys::cupti;
-use kernspan_probe::{contain_panic, process};
-
-use super::{CUPTI, records};
+use kernspan_probe::contain_panic;
 
 /// CUPTI clears a buffer on the launching thread, and takes a new one after each flush.
 const BUFFER_WORDS: usize = (256 << 10) / 8;
@@ -43,29 +38,20 @@ pub(super) unsafe extern "C" fn requested(
     };
 }
 
-pub(super) unsafe extern "C" fn completed(
-    _: *mut c_void,
-    _: u32,
-    buffer: *mut u8,
-    _: usize,
-    used: usize,
-) {
+/// Runs `read`, unless the buffer was lent by a profiler before us.
+pub(super) fn take_back(buffer: *mut u8, read: impl FnOnce()) {
     contain_panic(|| {
         let is_returned = |words: &mut Vec<u64>| words.as_ptr().addr() == buffer.addr();
-        // One that is not ours was lent by a profiler before us.
         let Some(words) = pool().lent.extract_if(.., is_returned).next() else { return };
-        if let Some(cupti) = CUPTI.get().filter(|_| used > 0 && process::is_recording()) {
-            let (mut record, mut reader) = (ptr::null(), records::Reader::default());
-            // SAFETY: CUPTI has filled `used` bytes, and gives pointers to whole records in them.
-            unsafe {
-                while (cupti.next_record)(buffer, used, &mut record) == cupti::SUCCESS {
-                    reader.write(record, &cupti.apis);
-                }
-            }
-        }
+        read();
         let mut pool = pool();
         if pool.spare.len() < MAX_SPARE {
             pool.spare.push(words);
         }
     });
+}
+
+/// After a flush, CUPTI has a buffer only if some work in it has not finished.
+pub(super) fn are_lent() -> bool {
+    !pool().lent.is_empty()
 }

@@ -15,6 +15,7 @@ const MAX_CALLS: u32 = 2048;
 /// The driver's or the runtime's API.
 pub(super) struct Api {
     pub kind: u32,
+    pub domain: u32,
     pub calls: Calls,
     pub enable_one: Option<cupti::ActivityEnableApi>,
 }
@@ -50,6 +51,13 @@ impl Calls {
 
     pub fn get(&self, id: u32) -> Option<(CallRole, Name<'static>)> {
         *self.traced.get(id as usize)?
+    }
+
+    pub fn launches(&self, id: u32) -> bool {
+        self.get(id).is_some_and(|(role, name)| {
+            role == CallRole::Launch
+                || role == CallRole::Wait && !name.text.ends_with(b"Synchronize")
+        })
     }
 
     pub fn ids(&self) -> impl Iterator<Item = u32> {

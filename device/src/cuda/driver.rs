@@ -33,6 +33,16 @@ pub(super) fn major_version() -> Option<u32> {
     integer(c"cuDriverGetVersion").map(|version| version as u32 / 1000)
 }
 
+/// For a thread of ours, whose calls would otherwise spoil a graph that another thread is capturing.
+pub(super) fn relax_capture_mode() {
+    const RELAXED: c_int = 2;
+    // SAFETY: the function has this type, and the pointer is to a live temporary.
+    unsafe {
+        function::<unsafe extern "C" fn(*mut c_int) -> u32>(c"cuThreadExchangeStreamCaptureMode")
+            .map(|exchange| exchange(&mut { RELAXED }))
+    };
+}
+
 static DEVICES: OnceLock<Vec<[u32; 2]>> = OnceLock::new();
 
 /// The ids of a device's name and UUID, or zeros before [`describe_devices`] has succeeded.

@@ -4,7 +4,8 @@
 //! the program would get ours.
 
 use std::env;
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use kernspan_probe::dynamic::Library;
@@ -15,23 +16,36 @@ use crate::search::{open, site_packages};
 const VARIABLE: &str = "KERNSPAN_CUPTI";
 const MAJOR_VERSIONS: [u32; 2] = [13, 12];
 
+fn named() -> Option<OsString> {
+    env::var_os(VARIABLE).filter(|path| !path.is_empty())
+}
+
+fn if_loaded(library: &str, major: u32) -> Option<Library> {
+    Library::if_loaded(&CString::new(format!("{library}.so.{major}")).ok()?)
+}
+
+/// What [`cupti`] would give, if that has been loaded.
+pub(super) fn loaded() -> Option<Library> {
+    match named() {
+        Some(path) => Library::if_loaded(&CString::new(path.into_vec()).ok()?),
+        None => MAJOR_VERSIONS.into_iter().find_map(|major| if_loaded("libcupti", major)),
+    }
+}
+
 pub(super) fn cupti() -> Result<Library, String> {
-    if let Some(path) = env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
+    if let Some(path) = named() {
         return open(Path::new(&path)).map_err(|reason| format!("{VARIABLE} is wrong: {reason}"));
     }
-    let loaded = |library: &str, major: u32| {
-        Library::if_loaded(&CString::new(format!("{library}.so.{major}")).ok()?)
-    };
-    if let Some(library) = MAJOR_VERSIONS.into_iter().find_map(|major| loaded("libcupti", major)) {
+    if let Some(library) = loaded() {
         return Ok(library);
     }
     let newest = driver::major_version().unwrap_or(MAJOR_VERSIONS[0]);
     let mut majors: Vec<u32> =
         MAJOR_VERSIONS.into_iter().filter(|major| *major <= newest).collect();
-    majors.sort_by_key(|major| loaded("libcudart", *major).is_none());
+    majors.sort_by_key(|major| if_loaded("libcudart", *major).is_none());
     let site_packages = site_packages();
     let in_version = |major: &u32| {
-        let runtime = loaded("libcudart", *major).and_then(Library::path);
+        let runtime = if_loaded("libcudart", *major).and_then(Library::path);
         let folders = folders(*major, runtime.as_deref().and_then(Path::parent), &site_packages);
         folders
             .into_iter()

@@ -1,51 +1,28 @@
-//! The thread that flushes CUPTI's buffers. Other threads send it requests and wait with a
-//! deadline, so a flush that hangs cannot hang the program.
+//! The thread that flushes CUPTI's buffers while every kernel is recorded.
 
-use std::sync::OnceLock;
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use kernspan_probe::{os, process};
+use kernspan_probe::process;
 
 use super::cupti::Cupti;
 use super::driver;
+use super::worker::{Order, Orders, Worker};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
 /// CUPTI stays on this long after a session, so that a series of profiles does not switch it.
 const LINGER: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    /// Switch CUPTI on again, if an earlier session has left it off.
-    Wake,
-    /// Take all records, finished or not.
-    Flush,
-    /// The same, after which the thread never calls CUPTI again.
-    Stop,
-}
-
-struct Request {
-    order: Order,
-    /// Dropped when the flush is over.
-    _done: Sender<()>,
-}
-
-/// The process that has the thread, and the way to it.
-static FLUSHER: OnceLock<(u32, Sender<Request>)> = OnceLock::new();
+pub(super) static FLUSHER: Worker = Worker::new();
 
 pub(super) fn start(cupti: &'static Cupti) -> Result<(), String> {
-    let (sender, requests) = mpsc::channel();
-    os::spawn("kernspan-cupti", move || serve(cupti, &requests))
-        .map_err(|error| format!("cannot start a thread: {error}"))?;
-    FLUSHER.get_or_init(|| (std::process::id(), sender));
-    Ok(())
+    FLUSHER.start("kernspan-cupti", |orders| serve(cupti, orders))
 }
 
-fn serve(cupti: &Cupti, requests: &Receiver<Request>) {
+fn serve(cupti: &Cupti, orders: &Orders) {
     let (mut is_idle, mut last_recorded) = (false, Instant::now());
     loop {
-        let request = requests.recv_timeout(INTERVAL).ok();
+        let request = orders.next_within(INTERVAL);
         let order = request.as_ref().map(|request| request.order);
         if process::is_recording() {
             last_recorded = Instant::now();
@@ -61,18 +38,5 @@ fn serve(cupti: &Cupti, requests: &Receiver<Request>) {
         if order == Some(Order::Stop) {
             return;
         }
-    }
-}
-
-/// False in a forked child, which has neither the thread nor a usable CUDA.
-pub(super) fn is_in_this_process() -> bool {
-    FLUSHER.get().is_some_and(|(pid, _)| *pid == std::process::id())
-}
-
-pub(super) fn request(order: Order, deadline: Instant) {
-    if let Some((_, requests)) = FLUSHER.get().filter(|_| is_in_this_process()) {
-        let (_done, over) = mpsc::channel();
-        drop(requests.send(Request { order, _done }));
-        let _ = over.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     }
 }

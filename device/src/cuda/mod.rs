@@ -1,23 +1,31 @@
-//! CUDA, through the activity API of NVIDIA's CUPTI.
+//! CUDA: every kernel through the activity API of NVIDIA's CUPTI, or only [`steps`] and [`windows`].
 
 mod buffers;
 mod calls;
+mod coverage;
 mod cupti;
 mod driver;
 mod find;
 mod flusher;
 mod records;
+mod safepoint;
+mod steps;
+mod windows;
+mod worker;
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::Once;
 use std::time::Instant;
 
-use cupti::Cupti;
+use cupti::{CLIENT_CALLS, CUPTI, Cupti};
 pub use driver::set_profiling;
-use flusher::Order;
+use flusher::FLUSHER;
 use kernspan_probe::dynamic::{Library, is_our_collector};
+use kernspan_probe::setting::GpuMode;
+use kernspan_probe::window::Offer;
 use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
+use worker::Order;
 
 use crate::common::{exit_deadline, warn_host_only};
 use crate::nvtx::TOOL_VARIABLE as NVTX_VARIABLE;
@@ -29,9 +37,6 @@ use crate::vendor::{Check, Vendor};
 const TOOL_VARIABLE: &str = "CUDA_INJECTION64_PATH";
 /// `kernels` or `replays`: what a replay of a graph becomes.
 pub const GRAPHS_VARIABLE: &str = "KERNSPAN_CUDA_GRAPHS";
-
-/// CUPTI, from just before it is first called.
-static CUPTI: OnceLock<Cupti> = OnceLock::new();
 
 pub(crate) struct Cuda;
 
@@ -48,14 +53,16 @@ impl Vendor for Cuda {
 
     fn start() {
         let other_tool = std::env::var_os(TOOL_VARIABLE).filter(|tool| !is_our_collector(tool));
-        flusher::request(Order::Wake, exit_deadline());
+        FLUSHER.request(Order::Wake, exit_deadline());
         if driver::is_initialised() && other_tool.is_none() {
             start(true);
         }
     }
 
     fn drain(deadline: Instant) {
-        flusher::request(Order::Flush, deadline);
+        for worker in [&FLUSHER, &steps::READER, &safepoint::DETACHER] {
+            worker.request(Order::Flush, deadline);
+        }
     }
 
     fn synchronize(is_forwarded: bool) {
@@ -86,12 +93,16 @@ fn start(late: bool) {
     if !process::is_recording() || !process::claim(DeviceApi::Cuda) {
         return;
     }
-    if let Err(reason) = try_start(late) {
-        warn_host_only(DeviceApi::Cuda, &reason);
-    }
+    let started = match GpuMode::of_process() {
+        GpuMode::Kernels => record_kernels(late),
+        GpuMode::Steps => steps::start(Offer::Captures),
+        GpuMode::Auto => steps::start(Offer::Automatic),
+        GpuMode::Off => Ok(()),
+    };
+    started.unwrap_or_else(|reason| warn_host_only(DeviceApi::Cuda, &reason));
 }
 
-fn try_start(late: bool) -> Result<(), String> {
+fn record_kernels(late: bool) -> Result<(), String> {
     let loaded = Cupti::load(find::cupti()?, late)?;
     let cupti = CUPTI.get_or_init(|| loaded);
     process::expect_device_work();
@@ -141,27 +152,21 @@ fn span_per_replay(late: bool) -> bool {
 }
 
 extern "C" fn stop_at_exit() {
-    contain_panic(|| flusher::request(Order::Stop, exit_deadline()));
+    contain_panic(|| FLUSHER.request(Order::Stop, exit_deadline()));
 }
 
 impl SingleClient for Cupti {
     const API: DeviceApi = DeviceApi::Cuda;
-    const FIRST_CALLS: &[&CStr] = &[
-        c"cuptiSubscribe",
-        c"cuptiSubscribe_v2",
-        c"cuptiActivityRegisterCallbacks",
-        c"cuptiActivityRegisterTimestampCallback",
-        c"cuptiActivityEnable",
-        c"cuptiSetThreadIdType",
-        c"cuptiFinalize",
-    ];
+    const CALLS: &[&CStr] = CLIENT_CALLS;
 
-    fn hand_over() -> bool {
-        let Some(cupti) = CUPTI.get().filter(|_| flusher::is_in_this_process()) else {
-            return false;
-        };
-        flusher::request(Order::Stop, exit_deadline());
-        cupti.disable();
-        true
+    fn before_call(_: &CStr, _: [usize; 2]) {
+        static HANDED_OVER: Once = Once::new();
+        HANDED_OVER.call_once(|| {
+            if let Some(cupti) = CUPTI.get().filter(|_| FLUSHER.is_in_this_process()) {
+                FLUSHER.request(Order::Stop, exit_deadline());
+                cupti.disable();
+                profiler_handover::announce(Self::API);
+            }
+        });
     }
 }

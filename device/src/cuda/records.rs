@@ -10,7 +10,7 @@ use kernspan_probe::{
 };
 
 use super::calls::{self, Api};
-use super::driver;
+use super::{coverage, driver};
 use crate::common::{c_name, lock};
 
 /// The fields that all records of work have under the same names, at different offsets.
@@ -24,7 +24,8 @@ macro_rules! work {
             device_names: driver::device_names($record.device_id),
             context: $record.context_id,
             stream: $record.stream_id,
-            correlation: $record.correlation_id,
+            correlation: coverage::correlation($record.correlation_id),
+            is_in_window: coverage::has_windows(),
             graph: $record.graph_id,
             start_ns: $record.start,
             end_ns: $record.end,
@@ -118,11 +119,18 @@ impl Reader {
 
     fn write_call(&self, record: &cupti::Api, api: &Api) {
         let Some((role, name)) = api.calls.get(record.cbid) else { return };
-        let &cupti::Api { thread_id: thread, correlation_id: correlation, start, end, .. } = record;
-        // A kernel that succeeded stays a launch, so that the loss of its record shows.
+        let &cupti::Api { thread_id: thread, start, end, .. } = record;
+        if coverage::is_own(thread) {
+            return;
+        }
+        let correlation = coverage::correlation(record.correlation_id);
+        // A kernel that succeeded stays a launch, so that the loss of its record shows. At the edge
+        // of a window, none was due.
         let launched_nothing = role == CallRole::Launch
             && end != 0
-            && (record.return_value != 0 || calls::may_be_empty(name))
+            && (record.return_value != 0
+                || calls::may_be_empty(name)
+                || !coverage::covers(start, end))
             && !self.has_work(correlation);
         let call = DeviceCall {
             api: DeviceApi::Cuda,
@@ -132,6 +140,7 @@ impl Reader {
             correlation,
             start_ns: start,
             end_ns: end,
+            is_in_window: coverage::has_windows(),
         };
         writer::device_call(&call, name);
         if calls::loads_code(name) {

@@ -27,7 +27,7 @@ use kernspan_probe::dynamic::Library;
 use kernspan_probe::{DeviceApi, contain_panic, os, process, warn};
 use loader::Loader;
 
-use crate::common::{exit_deadline, lock};
+use crate::common::{exit_deadline, explain_lack_of_steps, is_off, lock};
 use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
 
@@ -44,6 +44,9 @@ impl Vendor for LevelZero {
     const CHECKS: &[Check] = &[("Level Zero", doctor::loader), ("PTI", doctor::pti)];
 
     fn start() {
+        if is_off() {
+            return;
+        }
         let loader = Loader::if_loaded();
         let running = loader.filter(Loader::has_driver);
         // SAFETY: the symbol is only looked for.
@@ -98,7 +101,7 @@ impl Vendor for LevelZero {
 /// For the launcher, from inside the program's first initialisation of the loader. Says whether
 /// the loader is to switch its tracing layer on.
 pub fn loader_starts() -> bool {
-    if !process::is_recording() || !process::claim(DeviceApi::LevelZero) {
+    if !process::is_recording() || !process::claim(DeviceApi::LevelZero) || is_off() {
         return false;
     }
     let layer =
@@ -111,7 +114,11 @@ pub fn loader_starts() -> bool {
 
 /// For the launcher, at the exit of a process in which [`loader_starts`] was never called.
 pub fn report_unseen_start() {
-    if hooks::layer_is_loaded() && process::is_recording() && process::claim(DeviceApi::LevelZero) {
+    if hooks::layer_is_loaded()
+        && !is_off()
+        && process::is_recording()
+        && process::claim(DeviceApi::LevelZero)
+    {
         warn_host_only(
             "the loader started unseen, as it does in a library that is opened with RTLD_DEEPBIND; \
              add libze_loader.so.1 to LD_PRELOAD",
@@ -132,6 +139,7 @@ static STARTED: Once = Once::new();
 
 fn start_pti() {
     STARTED.call_once(|| {
+        explain_lack_of_steps(DeviceApi::LevelZero);
         process::expect_device_work();
         match pti::start() {
             // Registered after PTI's destructors, so it runs before them. They drop what is queued.

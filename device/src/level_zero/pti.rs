@@ -99,11 +99,17 @@ impl Pti {
 
 impl SingleClient for Pti {
     const API: DeviceApi = DeviceApi::LevelZero;
-    const FIRST_CALLS: &[&CStr] =
+    const CALLS: &[&CStr] =
         &[c"ptiViewSetCallbacks", c"ptiViewSetTimestampCallback", c"ptiViewEnable"];
 
-    fn hand_over() -> bool {
-        let Some(pti) = PTI.get().filter(|_| is_running()) else { return false };
+    fn before_call(_: &CStr, _: [usize; 2]) {
+        static HANDED_OVER: Once = Once::new();
+        HANDED_OVER.call_once(hand_over);
+    }
+}
+
+fn hand_over() {
+    if let Some(pti) = PTI.get().filter(|_| is_running()) {
         super::drain_at_exit();
         set_running(false);
         // SAFETY: the clock has the type that PTI wants, and stays loaded.
@@ -111,7 +117,7 @@ impl SingleClient for Pti {
             VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));
             (pti.set_clock)(crate::common::wall_clock_ns);
         }
-        true
+        profiler_handover::announce(DeviceApi::LevelZero);
     }
 }
 

@@ -10,7 +10,7 @@ use kernspan_probe::dynamic::{Library, describe_address, is_our_collector};
 use kernspan_probe::{DeviceApi, got_patch, os, process};
 
 use super::next;
-use crate::common::warn_host_only;
+use crate::common::{is_off, warn_host_only};
 
 /// Names the layers that a loader loads when it starts, with colons between them.
 pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
@@ -61,7 +61,7 @@ fn obstacle(loader: &CStr) -> Option<String> {
 }
 
 fn warn_once(reason: &str) {
-    if !WARNED.swap(true, Ordering::Relaxed) {
+    if !WARNED.swap(true, Ordering::Relaxed) && !is_off() {
         warn_host_only(DeviceApi::OpenCl, reason);
     }
 }

@@ -18,9 +18,10 @@ use std::ffi::{CStr, c_char, c_void};
 
 use kernspan_opencl_sys::{self as cl, Handle, Status, slot};
 use kernspan_probe::dynamic::Library;
-use kernspan_probe::{contain_panic, process};
+use kernspan_probe::{DeviceApi, contain_panic, process};
 pub use loaders::loader_starts;
 
+use crate::common::{explain_lack_of_steps, is_off};
 use crate::tool_variable::ToolVariable;
 use crate::vendor::{Check, Vendor};
 
@@ -106,6 +107,10 @@ pub extern "C" fn deinit_layer() -> Status {
 
 fn make_table(below: &[usize]) -> &'static [usize] {
     next::set(below);
+    if is_off() {
+        return below.to_vec().leak();
+    }
+    explain_lack_of_steps(DeviceApi::OpenCl);
     // We keep calling the loader and its drivers, so the program must not be able to unload them.
     loaders::all().for_each(|loader| _ = Library::if_loaded(&loader));
     process::expect_device_work();

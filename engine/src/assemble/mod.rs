@@ -19,12 +19,14 @@ mod usual;
 use counters::Counters;
 use device::{DeviceJoin, View};
 use kernspan_host::{Observation, Watch};
+use kernspan_model::window::Window;
 use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
+use kernspan_probe::runtime::Topic;
 use kernspan_probe::writer::{Amendment, Keyed};
-use kernspan_probe::{MAX_DEPTH, Name, Seed, SpanContext};
+use kernspan_probe::{CallRole, MAX_DEPTH, Name, Seed, SpanContext};
 use opened::{Action, OpenedSpans, Subject as Opened};
 pub(crate) use partial::Output;
 use partial::{Change, Partial, parentage};
@@ -261,6 +263,9 @@ impl Assembler {
                         ),
                     }
                 }
+                Record::Runtime(note) if note.topic == Topic::TimedMarker => {
+                    thread.span_mut(0).inspect(|marker| self.devices.expect_step(&marker.span));
+                }
                 Record::Runtime(note) if self.output.usual.is_some() => {
                     self.stalls.note(note, thread, ns, &self.names)
                 }
@@ -271,6 +276,9 @@ impl Assembler {
                 }
                 Record::Work(work, name) => {
                     self.devices.add_work(work, name, &self.names, &mut self.output.counts)
+                }
+                Record::Call(call, reason) if call.role == CallRole::Profiler => {
+                    self.stalls.note_profiler(&call, self.names.text(reason))
                 }
                 Record::Call(call, name) => {
                     self.devices.add_call(call, self.names.text(name), &mut self.output.counts)
@@ -382,6 +390,16 @@ impl Assembler {
 
     pub fn open_spans(&self) -> impl Iterator<Item = &SpanContext> {
         self.threads.spans().chain(self.opened.spans()).map(|open| &open.span.context)
+    }
+
+    pub fn finish_window(&mut self, window: Window, timeline: &Timeline) {
+        let (mut span, (start_ns, end_ns)) = (self.output.blank(), window.time);
+        span.context = SpanContext { sampled: true, ..self.devices.new_trace() };
+        (span.parent, span.parentage, span.thread) = (0, Parentage::Own, 0);
+        span.start = timeline.wall(start_ns);
+        span.end = span.start.saturating_add(end_ns.saturating_sub(start_ns));
+        window.write_on(&mut span);
+        self.output.push(span);
     }
 
     /// Finishes the counters' batches, however small.

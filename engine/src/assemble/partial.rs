@@ -15,6 +15,7 @@ use super::trace_states::TraceStates;
 use super::usual::UsualTimes;
 use crate::sink_set::SinkSet;
 use crate::step_stalls::{Step, StepNews, reaches_members};
+use crate::windows::{News, SizeClass};
 
 /// A batch step has a link for each member.
 const MAX_LINKS: usize = 16_384;
@@ -107,6 +108,7 @@ pub(crate) struct Output {
     /// `None` unless stalls are recorded.
     pub(super) usual: Option<UsualTimes>,
     pub(super) step_news: StepNews,
+    pub window_news: News,
     /// Whether a step has ended that counts tokens.
     pub(super) has_steps: bool,
     steps: Steps,
@@ -229,6 +231,7 @@ impl Output {
         }
         let drafts = self.steps.stand_ins(span);
         self.push_stand_ins(drafts);
+        self.window_news.sizes.extend(SizeClass::of(span).map(|size| (span.context.trace, size)));
         if self.usual.is_some() && span.attribute(keys::BATCH_TOKENS).is_some() {
             self.has_steps = true;
             self.step_news.steps.push(Step::of(span));

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use kernspan_exporter::{Adapter, Endpoint, Setting, SettingsError, Signal};
 use kernspan_model::keys;
-use kernspan_probe::setting;
+use kernspan_probe::setting::{self, GpuMode};
 use variables::Variables;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -64,6 +64,11 @@ impl Settings {
     pub fn shutdown_timeout(&self) -> Result<Duration, SettingsError> {
         let timeout = self.variables()?.tuning("KERNSPAN_SHUTDOWN_TIMEOUT", setting::duration);
         Ok(timeout.unwrap_or(SHUTDOWN_TIMEOUT))
+    }
+
+    /// The mode that code or the environment has chosen, if either has.
+    pub fn gpu_mode(&self) -> Result<Option<GpuMode>, SettingsError> {
+        self.variables()?.get(setting::GPU_VARIABLE).map(|it| it.parse(GpuMode::parse)).transpose()
     }
 
     pub(crate) fn traces_endpoint(&self) -> Result<Receiver, SettingsError> {

@@ -99,6 +99,7 @@ impl TailSampler {
         // Another SDK has sampled its own spans, and a decision written on a copy would reach no backend.
         let packed = if span.is_imported() { None } else { self.templates.pack(span, true) };
         let Some(packed) = packed else {
+            self.explainer.see_window(resource, span);
             return self.output.put(resource, span.clone(), release);
         };
         match packed.kind {

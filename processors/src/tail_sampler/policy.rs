@@ -95,6 +95,12 @@ impl PolicyEvaluator {
     }
 
     pub fn capture(&mut self, window: Range<u64>) {
+        // One that only moves its end takes no second place.
+        let mut window = window;
+        if let Some(going_on) = self.captures.front().filter(|it| it.contains(&window.start)) {
+            window.start = going_on.start;
+            self.captures.pop_front();
+        }
         self.captures.truncate(REMEMBERED_CAPTURES);
         self.captures.iter_mut().for_each(|earlier| earlier.end = earlier.end.min(window.start));
         if !window.is_empty() {

@@ -130,7 +130,8 @@ class _Scheduler:
             return int(len(req.full_untruncated_fill_ids) - req.extend_end)
 
         self.steps.launch(step, tokens, remaining)
-        with _WORK.task("execute", parent=step.span):
+        stream = scheduler.forward_stream if scheduler.enable_overlap else None
+        with _core.timed(_WORK.task("execute", parent=step.span), stream):
             result = yield None
         self.steps.launched_ns = monotonic_ns()
         setattr(result, _OURS, step)

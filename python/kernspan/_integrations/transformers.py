@@ -159,6 +159,7 @@ class _Batching(threading.local):
     def patch(self, module: Any) -> None:
         patches: list[tuple[type, list[Wrapper]]] = [
             (module.ContinuousBatchingManager, [self.add_request, self.cancel_request]),
+            (module.ModelRunner, [self.compute_batch]),
             (module.RequestState, [self.__post_init__]),
             (module.OutputRouter, [self.deliver, self.deliver_batch]),
             (module.ContinuousBatchingIOs, [self.prepare_batch_tensors]),
@@ -242,6 +243,13 @@ class _Batching(threading.local):
             with _WORK.task("execute", parent=batch.launching.span):
                 yield None
             batch.steps.launched_ns = monotonic_ns()
+
+    def compute_batch(self, runner: Any, /, *_: Any, **__: Any) -> Wrapping:
+        """The part of a step that only launches. Without async batching, the rest waits."""
+        stream = runner.inputs_and_outputs.compute_stream
+        if stream is not None and _core.times_streams() and _core.traceparent():
+            with _core.timed(_WORK.task("compute"), stream):
+                yield None
 
     def update_batch(self, processor: Any, /, *_: Any, **__: Any) -> Wrapping:
         """With async batching, the update after a launch is that of the step before."""

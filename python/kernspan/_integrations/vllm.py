@@ -239,13 +239,13 @@ class Worker:
                 self.patcher.wrap(kind, "sample_tokens", self.sample_tokens)
                 if hasattr(kind, "take_draft_token_ids"):
                     self.patcher.wrap(kind, "take_draft_token_ids", self.sample_tokens)
-            with _WORK.task("execute", parent=step):
+            with _core.timed(_WORK.task("execute", parent=step)):
                 output = yield None
             self.launched(output)
 
     def sample_tokens(self, /, *_: Any, **__: Any) -> Wrapping:
         if self.step:
-            with _WORK.task("sample", parent=self.step):
+            with _core.timed(_WORK.task("sample", parent=self.step)):
                 output = yield None
             self.launched(output)
 

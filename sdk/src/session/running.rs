@@ -8,6 +8,7 @@ use kernspan_model::{Cause, Counts};
 use kernspan_pipeline::Engine;
 pub(super) use kernspan_pipeline::{Adapter, Settings};
 use kernspan_probe::resource::Source;
+use kernspan_probe::setting::{GPU_VARIABLE, GpuMode};
 use kernspan_probe::{os, process, sudden_exit, warn};
 
 use super::collectors::start_collectors;
@@ -61,6 +62,13 @@ impl Handle {
         }
         let resource = settings.resource().map_err(|error| error.to_string())?;
         let timeout = settings.shutdown_timeout().map_err(|error| error.to_string())?;
+
+        // The collectors read it when the program first uses a device, in child processes too.
+        if let Some(mode) = settings.gpu_mode().map_err(|error| error.to_string())?
+            && mode != GpuMode::of_process()
+        {
+            os::set_variable(GPU_VARIABLE, GpuMode::NAMES[mode as usize].as_ref());
+        }
 
         let mut engine = None;
         if process::check_engine() {

@@ -143,6 +143,7 @@ pub fn launches() -> Vec<f64> {
                 api: DeviceApi::Cuda,
                 role: CallRole::Launch,
                 repeats: 0,
+                is_in_window: false,
                 thread,
                 correlation,
                 start_ns: ns,

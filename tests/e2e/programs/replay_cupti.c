@@ -90,6 +90,8 @@ int cuptiActivityEnableRuntimeApi(uint32_t id, uint8_t on) { return switch_call(
 int cuptiSetThreadIdType(uint32_t type) { return system_thread_ids = type, 0; }
 int cuptiSubscribe(void **subscriber, void *callback, void *user) { return getenv("ALREADY_SUBSCRIBED") ? 39 : 0; }
 int cuptiUnsubscribe(void *subscriber) { return 0; }
+int cuptiEnableDomain(uint32_t on, void *subscriber, uint32_t domain) { return 0; }
+int cuptiFinalize(void) { return 0; }
 
 #define FORWARD(name) \
     int name(void *a, void *b, void *c) { return ((int (*)(void *, void *, void *))real(#name))(a, b, c); }

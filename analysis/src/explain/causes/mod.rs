@@ -6,15 +6,18 @@ pub(super) mod host;
 pub(super) mod kernel;
 pub(super) mod queue;
 pub(super) mod stall;
+pub(super) mod step;
 pub(super) mod sync;
 pub(super) mod unaccounted;
 
+use kernspan_model::keys;
 use kernspan_model::stall::StallKind;
 
 use super::activity::{Activity, Key, Kind, Place};
 
 /// A span is the first of these that recognises it.
 pub(super) static ACTIVITIES: &[&Activity] = &[
+    &stall::PROFILER,
     &stall::GC,
     &stall::COMPILE,
     &stall::EVENT_LOOP,
@@ -23,6 +26,7 @@ pub(super) static ACTIVITIES: &[&Activity] = &[
     &stall::PAGE_FAULTS,
     &stall::BLOCKED,
     &copy::COPY,
+    &step::TIMED_STEP,
     &kernel::KERNEL,
     &host::LAUNCH,
     &sync::WAIT,
@@ -57,7 +61,7 @@ pub(super) fn recorded_kind(kind: &str, name: &str) -> Option<Kind> {
         batch::PREEMPTED,
         copy::COPIES,
         host::HOST,
-        kernel::LONGER,
+        if name.ends_with(keys::STEP_SUFFIX) { step::LONGER_STEP } else { kernel::LONGER },
         kernel::MORE_KERNELS,
         queue::kind(name),
         sync::SYNC,

@@ -23,6 +23,7 @@ macro_rules! stall {
     };
 }
 
+pub(in crate::explain) static PROFILER: Activity = stall!(Profiler);
 pub(in crate::explain) static GC: Activity = stall!(Gc);
 pub(in crate::explain) static COMPILE: Activity = stall!(Compile);
 pub(in crate::explain) static EVENT_LOOP: Activity = stall!(EventLoop);
@@ -35,8 +36,12 @@ fn explain(all: &[Difference<'_>]) -> Vec<Finding> {
     all.iter().map(|it| it.finding(it.extra, it.time())).collect()
 }
 
-pub(super) fn kind(stall: StallKind, reason: &str) -> Kind {
+pub(in crate::explain) fn kind(stall: StallKind, reason: &str) -> Kind {
     let (title, hint) = match stall {
+        StallKind::Profiler => (
+            "kernspan's own window",
+            "This is not the program's doing. Lower KERNSPAN_GPU_BUDGET, or use --gpu steps.",
+        ),
         StallKind::Gc => (
             "Garbage collection",
             "Call gc.freeze() after warm-up, or raise the thresholds with gc.set_threshold().",

@@ -9,7 +9,7 @@ mod stalls;
 mod waits;
 mod walk;
 
-use kernspan_model::intervals::Interval;
+use kernspan_model::intervals::{Interval, overlap};
 use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
 use stall_index::Stalls;
@@ -21,6 +21,7 @@ use super::causes::key_of;
 use super::node::{Node, Part};
 use super::others::{Others, Owners};
 use super::tree::{Item, Tree};
+use super::windows::Detail;
 
 /// `nodes` holds all beneath `root`, and `work` all device work of that time. Both may hold more.
 pub(super) fn follow<'a>(
@@ -28,11 +29,16 @@ pub(super) fn follow<'a>(
     nodes: &[&'a Node],
     work: impl IntoIterator<Item = &'a Node>,
     owners: &Owners,
+    detail: Detail,
 ) -> (Breakdown, Timeline<'a>) {
-    let tree = Tree::new(root, nodes);
+    let (nodes, hidden): (Vec<&Node>, Vec<&Node>) = nodes.iter().partition(|it| detail.shows(it));
+    let recorded = hidden.iter().filter(|_| detail == Detail::Steps).map(|it| it.reach());
+    let recorded = recorded.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    let tree = Tree::new(root, &nodes);
     let operations = operations(&tree);
     let own: FxHashSet<_> = operations.iter().map(|it| it.node.key()).collect();
-    let mut others: Vec<&Node> = work.into_iter().filter(|it| !own.contains(&it.key())).collect();
+    let mut others: Vec<&Node> =
+        work.into_iter().filter(|it| detail.shows(it) && !own.contains(&it.key())).collect();
     others.extend(tree.0.iter().filter_map(|it| it.node.notes()).flat_map(|notes| &notes.others));
     let launched = operations.iter().rev();
     let launched =
@@ -57,7 +63,11 @@ pub(super) fn follow<'a>(
         others: Others::new(others),
         owners,
         cursor: root.end,
-        breakdown: Breakdown { duration: root.duration(), ..Breakdown::default() },
+        breakdown: Breakdown {
+            duration: root.duration(),
+            in_window_ns: overlap(recorded, root.time()),
+            ..Breakdown::default()
+        },
         timeline: Timeline { spans, ..Timeline::default() },
     };
     (0..tree.0.len()).for_each(|item| walk.count(item));

@@ -74,7 +74,11 @@ impl Walk<'_, '_> {
         };
         match &node.part {
             Part::Work(work) => {
-                add(Folded { device_ns: entry.total as u64, ..work.folded }, 1.0);
+                // The sums of folded phases have all of a step, with the time of its launch.
+                let untold_ns = work.folded.device_ns.saturating_sub(node.duration());
+                let device_ns = entry.total as u64
+                    + if work.is_step && entry.total > 0.0 { untold_ns } else { 0 };
+                add(Folded { device_ns, ..work.folded }, 1.0);
                 entry.size = count * work.size as f64;
                 // What is usual for sharing was known then, and has been folded since.
                 let was_judged = root.notes().is_some_and(|notes| notes.cause.is_some());

@@ -10,7 +10,7 @@ use crate::names::Names;
 
 #[derive(Default)]
 pub(super) struct Label {
-    name: Text,
+    pub name: Text,
     /// What the vendor called it, if that differs.
     symbol: Option<Text>,
 }
@@ -48,6 +48,7 @@ pub(super) fn work(
         DeviceOp::Copy => "copy",
         DeviceOp::Fill => "fill",
         DeviceOp::Graph => "graph",
+        DeviceOp::Step => keys::STEP_OP,
     };
     let api = work.api.info();
     (span.scope, span.name, span.thread) = (GPU_SCOPE.into(), label.name, 0);
@@ -73,7 +74,10 @@ pub(super) fn work(
     if let Some(queue) = work.queue {
         add!(keys::GPU_QUEUE_ID, int(queue));
     }
-    add!(keys::GPU_CORRELATION_ID, int(work.correlation));
+    match work.op {
+        DeviceOp::Step => add!(keys::GPU_LAUNCH_DURATION_NS, work.launch_duration_ns.into()),
+        _ => add!(keys::GPU_CORRELATION_ID, int(work.correlation)),
+    }
     add!(keys::GPU_QUEUE_DELAY_NS, work.start_ns.saturating_sub(launch_ns).into());
     if work.bytes != 0 {
         add!(keys::GPU_BYTES, work.bytes.into());
@@ -92,6 +96,9 @@ pub(super) fn work(
     if let Some(symbol) = label.symbol {
         add!(keys::GPU_KERNEL_SYMBOL, Value::Text(symbol));
     }
+    if work.is_in_window {
+        add!(keys::IN_WINDOW, Value::Bool(true));
+    }
 }
 
 pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
@@ -101,5 +108,8 @@ pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
     if call.role == CallRole::Poll {
         span.attributes
             .push((keys::GPU_CALL_COUNT.into(), Value::Int(i64::from(call.repeats) + 1)));
+    }
+    if call.is_in_window {
+        span.attributes.push((keys::IN_WINDOW.into(), Value::Bool(true)));
     }
 }

@@ -8,6 +8,7 @@ mod describe;
 mod kernel_name;
 mod launches;
 mod spins;
+mod steps;
 mod unmarked;
 
 use describe::{Describer, Label};
@@ -16,6 +17,7 @@ use kernspan_model::{Anomaly, Cause, Counts, Parentage, Span, Text, Value, keys}
 use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, Name, Seed, SpanContext};
 use launches::{Launches, Origin};
 use spins::{Call, Spins};
+use steps::StepNames;
 use unmarked::{Act, UnmarkedRoots};
 
 use super::MAX_WAITING;
@@ -89,6 +91,7 @@ pub(super) struct DeviceJoin {
     spins: Spins,
     launches: Launches,
     describer: Describer,
+    step_names: StepNames,
     unmarked: UnmarkedRoots,
 }
 
@@ -106,8 +109,19 @@ impl DeviceJoin {
             spins: Spins::default(),
             launches: Launches::new(launches::GENERATION),
             describer: Describer::default(),
+            step_names: StepNames::default(),
             unmarked: UnmarkedRoots::default(),
         }
+    }
+
+    /// The context of a root that no record began.
+    pub fn new_trace(&mut self) -> SpanContext {
+        self.ids.next(None)
+    }
+
+    /// Takes a marker that is being timed on a stream.
+    pub fn expect_step(&mut self, marker: &Span) {
+        self.step_names.learn(marker);
     }
 
     /// Buffers `work` until its launch is known and the watermark has passed it.
@@ -202,10 +216,21 @@ impl DeviceJoin {
                 return true;
             }
             excess = excess.saturating_sub(1);
+            // It was launched just before its window opened.
+            if origin.is_none() && work.is_in_window {
+                output.counts.folded += 1;
+                return false;
+            }
             let origin = origin.unwrap_or(unknown);
             if origin.ns == 0 || origin.ns > work.start_ns + MAX_CLOCK_ERROR_NS {
                 output.counts[Cause::InvalidTime] += 1;
                 return false;
+            }
+            if work.op == DeviceOp::Step {
+                label.name = self.step_names.take(origin.owner);
+                steps::note_step(&mut output.window_news, work, origin, label.name.clone());
+            } else if work.is_in_window {
+                steps::note_kernel(&mut output.window_news, work, origin, label.name.clone());
             }
             let mut span = output.blank();
             describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);

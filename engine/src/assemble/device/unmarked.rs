@@ -45,7 +45,7 @@ impl Act {
             CallRole::Wait if is_copy() => Self::BlockingCopy,
             CallRole::Wait => Self::Wait,
             CallRole::Poll if call.repeats > 0 => Self::Wait,
-            CallRole::Poll | CallRole::Other | CallRole::Load => Self::Other,
+            CallRole::Poll | CallRole::Other | CallRole::Load | CallRole::Profiler => Self::Other,
         }
     }
 }

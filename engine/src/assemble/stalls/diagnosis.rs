@@ -58,7 +58,7 @@ impl Diagnosis<'_> {
         drafts
     }
 
-    /// Whether the thread itself collected or compiled.
+    /// Whether the thread itself collected or compiled, or was held up by a window.
     fn is_own_hold(&self, hold: &Draft) -> bool {
         hold.thread == self.thread && hold.stall.kind != StallKind::EventLoop
     }

@@ -1,4 +1,5 @@
 //! *Holds*, which are what Python tells of: a collection, a compilation, or a long step of an event loop.
+//! The opening and closing of a window are holds too.
 //!
 //! A request that awaits something is on no thread, and nothing says when it could have gone on. It is
 //! taken to have been held up if it is resumed in the *backlog*: the burst of work that follows a hold.
@@ -12,6 +13,7 @@ use kernspan_probe::SpanContext;
 
 use super::drafts::{Draft, LONG_NS};
 use super::view::View;
+use crate::assemble::history::Owner;
 use crate::assemble::silence::Place;
 
 /// A backlog ends at such a pause, or a tenth of the hold if that is longer.
@@ -90,7 +92,14 @@ impl Holds {
         events.sort_by_key(|(ns, _)| *ns);
         for (ns, event) in events.drain(..events.partition_point(|it| it.0 < view.watermark_ns)) {
             match event {
-                Event::Hold(draft) => {
+                Event::Hold(mut draft) => {
+                    // Another thread has told of it, and could not know where this one was.
+                    if draft.stall.kind == StallKind::Profiler
+                        && let Owner::Span(span) =
+                            view.threads.owner(draft.thread, draft.time.0.midpoint(draft.time.1))
+                    {
+                        draft.place = Some(Place { span, root: span, name: None });
+                    }
                     drafts.extend(self.hold(*draft, has_steps).map(|it| (it.thread, it)))
                 }
                 Event::Resumption(thread, span) if ns <= self.backlog.1 => drafts
@@ -114,13 +123,13 @@ impl Holds {
 
     fn hold(&mut self, draft: Draft, has_steps: bool) -> Option<Draft> {
         let ((start, end), kind) = (draft.time, draft.stall.kind);
-        if kind != StallKind::Compile {
+        if matches!(kind, StallKind::Gc | StallKind::EventLoop) {
             let first = if start > self.backlog.1 { start } else { self.backlog.0.min(start) };
             self.backlog = (first, self.backlog.1.max(end + PAUSE_NS.max((end - start) / 10)));
         }
         let is_own = match kind {
             StallKind::EventLoop => false,
-            StallKind::Compile => draft.place.is_some() || has_steps,
+            StallKind::Compile | StallKind::Profiler => draft.place.is_some() || has_steps,
             _ => draft.place.is_some(),
         };
         self.recent.drain(..self.recent.len().saturating_sub(MAX_HOLDS));

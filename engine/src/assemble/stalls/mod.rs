@@ -24,8 +24,8 @@ use kernspan_host::{Observation, Sleep, Watch};
 use kernspan_model::intervals::overlap;
 use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{BoundedMap, Text};
-use kernspan_probe::SpanContext;
 use kernspan_probe::runtime::{Note, Topic};
+use kernspan_probe::{DeviceCall, SpanContext};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub(super) use view::View;
 use watched::Watched;
@@ -127,6 +127,7 @@ impl Stalls {
                 self.thread_names.insert(id, reason);
                 return;
             }
+            Topic::TimedMarker => return,
             Topic::Collection => StallKind::Gc,
             Topic::Compilation => StallKind::Compile,
             Topic::LoopStep => StallKind::EventLoop,
@@ -148,6 +149,21 @@ impl Stalls {
             stall,
             is_inferred: false,
         });
+    }
+
+    /// Takes a time in which a window's opening or closing held a thread up.
+    pub(super) fn note_profiler(&mut self, call: &DeviceCall, reason: Text) {
+        if let Some(ns) = call.end_ns.checked_sub(call.start_ns) {
+            let (time, stall) =
+                ((call.start_ns, call.end_ns), Stall::new(StallKind::Profiler, reason, ns));
+            self.holds.add(Draft {
+                time,
+                thread: call.thread,
+                place: None,
+                stall,
+                is_inferred: false,
+            });
+        }
     }
 
     /// Takes what the monitor saw just after the last pass, and so while `threads` were where they are.
@@ -219,6 +235,7 @@ impl Stalls {
         for (thread, draft) in self.holds.advance(view, output.has_steps) {
             self.pending.insert(thread);
             match self.threads.get_mut(&thread) {
+                _ if draft.stall.kind == StallKind::Profiler => draft.finish(view, output),
                 Some(watched) if draft.stall.kind == StallKind::EventLoop => {
                     watched.victims.push(draft)
                 }

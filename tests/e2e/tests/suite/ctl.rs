@@ -12,7 +12,7 @@ use crate::keep::keeping_nothing;
 use crate::processes::forked;
 use crate::{OPS, PHASES, in_session, this_test_again};
 
-fn ctl_of(pid: u32, order: &str) -> std::process::Output {
+pub fn ctl_of(pid: u32, order: &str) -> std::process::Output {
     let mut command = clean_command(built("kernspan"));
     command.args(["ctl", &pid.to_string()]).args(order.split(' ')).output().unwrap()
 }

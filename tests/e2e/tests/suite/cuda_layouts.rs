@@ -132,8 +132,10 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
             ACTIVITY_THREAD_ID_TYPE_DEFAULT,
             ACTIVITY_THREAD_ID_TYPE_SYSTEM,
             CB_DOMAIN_DRIVER_API,
-            CB_DOMAIN_RUNTIME_API
+            CB_DOMAIN_RUNTIME_API,
+            API_ENTER
         );
+        fields!(claims, cupti::CallbackData, "CUpti_CallbackData", callback_site);
         let toolkit =
             ["cuda-runtime-13.5.76", "cuda-crt-13.5.79"].map(|wheel| nvidia(wheel, "include"));
         assert_compiles("cupti_activity.h", &claims, &[&[folder], &toolkit[..]].concat());

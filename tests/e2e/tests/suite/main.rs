@@ -8,6 +8,8 @@ mod ctl;
 mod cuda;
 mod cuda_layouts;
 mod cuda_recording;
+mod cuda_steps;
+mod cuda_windows;
 mod device_calls;
 mod doctor;
 mod explain;

@@ -1,0 +1,148 @@
+//! Chooses when processes that only time their steps open [windows](kernspan_probe::window), and says what
+//! each window found.
+//!
+//! A process gets one window while its steps are ordinary, as a baseline, and one when they become slow. The
+//! kernel that differs between the two is to blame.
+
+mod kernels;
+mod news;
+mod pace;
+mod watch;
+
+use std::time::Duration;
+
+use kernspan_model::intervals::Interval;
+use kernspan_model::window::{OVERHEAD, Reason, Window};
+use kernspan_model::{BoundedMap, TraceId};
+use kernspan_probe::window::{Offer, WindowSwitch, Wish};
+pub(crate) use news::{Kernel, News, SizeClass, Timing};
+pub(crate) use watch::Watch;
+
+/// What attaching and detaching are taken to cost before the first window.
+const FIRST_STALL_NS: u64 = 100_000_000;
+/// The budget is saved up for at most so many windows.
+const MAX_SAVED: f64 = 3.0;
+/// After a refusal, no window is asked for in so long.
+const REST_NS: u64 = 5_000_000_000;
+/// The size of a generation of batch steps.
+const SIZES: usize = 7_000;
+
+/// The budget that all processes share, since one's window may hold the others up.
+pub(crate) struct Windows {
+    /// The share of the time in steps that windows may cost.
+    budget: f64,
+    /// How much of that has not been spent.
+    credit_ns: f64,
+    busy_ns: u64,
+    busy_until_ns: u64,
+    /// What the last window's attaching and detaching cost.
+    stall_ns: u64,
+    /// How many in a row have been in vain. Each doubles the wait for the next.
+    in_vain: i32,
+    rests_until_ns: u64,
+    sizes: BoundedMap<TraceId, SizeClass>,
+    count: u64,
+    /// Of those that the engine chose.
+    cost_ns: f64,
+}
+
+impl Windows {
+    pub fn new(budget: f64) -> Self {
+        let (credit_ns, busy_ns, busy_until_ns, in_vain, rests_until_ns, count, cost_ns) =
+            Default::default();
+        let (stall_ns, sizes) = (FIRST_STALL_NS, BoundedMap::new(SIZES));
+        Self {
+            budget,
+            credit_ns,
+            busy_ns,
+            busy_until_ns,
+            stall_ns,
+            in_vain,
+            rests_until_ns,
+            sizes,
+            count,
+            cost_ns,
+        }
+    }
+
+    /// Takes what is new of a process. Gives a window of its that is over.
+    pub fn follow(
+        &mut self,
+        now_ns: u64,
+        switch: &WindowSwitch,
+        watch: &mut Watch,
+        news: &mut News,
+    ) -> Option<Window> {
+        news.sizes.drain(..).for_each(|(trace, size)| _ = self.sizes.insert(trace, size));
+        watch.take(news);
+        let Self { busy_ns, busy_until_ns, credit_ns, budget, .. } = self;
+        watch.advance(now_ns, switch, &self.sizes, |(start, end): Interval| {
+            let new_ns = end.saturating_sub(start.max(*busy_until_ns));
+            (*busy_until_ns, *busy_ns) = (end.max(*busy_until_ns), *busy_ns + new_ns);
+            *credit_ns += *budget * new_ns as f64;
+            new_ns
+        });
+        let is_called_off = !matches!(switch.wish().1, Wish::Automatic(_))
+            || matches!(switch.answer(), Some(Err(_)));
+        if is_called_off && !watch.has_window(switch) && watch.asked.take().is_some() {
+            self.rests_until_ns = now_ns.saturating_add(REST_NS);
+        }
+
+        let outcome = watch.outcome(now_ns, switch)?;
+        let (time, stall_ns) =
+            ((outcome.closed.start_ns, outcome.closed.end_ns), outcome.closed.stall_ns);
+        self.count += 1;
+        if outcome.reason != Reason::Capture {
+            // A window that waits for an idle thread stays open, and costs nothing meanwhile.
+            let asked =
+                if let Wish::Automatic(length) = switch.wish().1 { length } else { Duration::MAX };
+            let cost_ns =
+                cost_ns(stall_ns, asked.min(Duration::from_nanos(time.1.saturating_sub(time.0))));
+            (self.credit_ns, self.cost_ns) = (self.credit_ns - cost_ns, self.cost_ns + cost_ns);
+            self.in_vain = if outcome.was_in_vain { (self.in_vain + 1).min(6) } else { 0 };
+            self.stall_ns = stall_ns;
+        }
+        Some(Window { time, reason: outcome.reason, stall_ns, slow_kernel: outcome.slow_kernel })
+    }
+
+    /// Asks one of the processes for a window, if it needs one and the budget allows. Gives its length.
+    pub fn choose<'a>(
+        &mut self,
+        now_ns: u64,
+        all: impl Iterator<Item = (&'a WindowSwitch, &'a mut Watch)>,
+    ) -> Option<Duration> {
+        let all = Vec::from_iter(all.filter(|(switch, _)| switch.offer() == Offer::Automatic));
+        let is_taken = |(switch, watch): &(&WindowSwitch, &mut Watch)| {
+            watch.asked.is_some() || watch.has_window(switch) || switch.wish().1 == Wish::Capture
+        };
+        if now_ns < self.rests_until_ns || all.iter().any(is_taken) {
+            return None;
+        }
+        let needs =
+            all.into_iter().filter_map(|(switch, watch)| Some((watch.need()?, switch, watch)));
+        let need = needs.max_by_key(|((reason, _), ..)| *reason == Reason::Slow);
+        let length = need.as_ref().map_or(Duration::from_millis(200), |((_, length), ..)| *length);
+        let price_ns = cost_ns(self.stall_ns, length) * 2f64.powi(self.in_vain);
+        self.credit_ns = self.credit_ns.min(MAX_SAVED * price_ns);
+        let ((reason, _), switch, watch) = need.filter(|_| self.credit_ns >= price_ns)?;
+        // Waiting longer is the price of windows in vain, so what was saved for that is not spent later.
+        self.credit_ns -= price_ns - cost_ns(self.stall_ns, length);
+        watch.asked = Some(reason);
+        switch.ask(Wish::Automatic(length));
+        Some(length)
+    }
+
+    /// A line for `kernspan ctl`.
+    pub fn status(&self) -> String {
+        let (spent, budget) =
+            (100.0 * self.cost_ns / self.busy_ns.max(1) as f64, 100.0 * self.budget);
+        format!(
+            "windows: {}; the automatic ones cost {spent:.2}% of the time in steps, of {budget}% at most",
+            self.count
+        )
+    }
+}
+
+fn cost_ns(stall_ns: u64, length: Duration) -> f64 {
+    stall_ns as f64 + OVERHEAD * length.as_nanos() as f64
+}

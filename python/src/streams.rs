@@ -1,0 +1,105 @@
+//! Tasks that are also timed on a CUDA stream.
+
+use std::cell::Cell;
+
+use kernspan_probe::stream_timer::{self, StreamTimer};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyString;
+
+use crate::call::call;
+use crate::gil::UnderGil;
+use crate::task::TaskRef;
+
+/// Whether [`TimedTask`] would time anything, so that a stream is worth looking up.
+#[pyfunction]
+pub fn times_streams() -> bool {
+    stream_timer::is_on()
+}
+
+fn call_method<'py>(
+    object: &Bound<'py, PyAny>,
+    name: &Bound<'py, PyString>,
+) -> Option<Bound<'py, PyAny>> {
+    call(&object.getattr(name).ok()?, (), None).ok()
+}
+
+/// PyTorch's current device on this thread, and the handle of its current stream. It never starts CUDA.
+fn current(py: Python<'_>) -> Option<(usize, usize)> {
+    static FUNCTIONS: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
+    let look_up = || {
+        let modules = py.import("sys").ok()?.getattr("modules").ok()?;
+        let [cuda, core] = ["torch.cuda", "torch._C"].map(|name| modules.get_item(name).ok());
+        call_method(&cuda?, intern!(py, "is_initialized"))?.is_truthy().ok()?.then_some(())?;
+        let function = |name| Some(core.as_ref()?.getattr(name).ok()?.unbind());
+        Some([function("_cuda_getDevice")?, function("_cuda_getCurrentRawStream")?])
+    };
+    let [device, stream] = FUNCTIONS.get_or_try_init(py, || look_up().ok_or(())).ok()?;
+    let device = device.call0(py).ok()?.extract(py).ok()?;
+    Some((device, stream.call1(py, (device,)).ok()?.extract(py).ok()?))
+}
+
+/// The stream to time a call of a PyTorch module on. A module is taken to run where its first parameter is.
+/// That must be the current device, since a default stream's handle does not say which device it is on.
+pub fn of_module(module: &Bound<'_, PyAny>) -> Option<usize> {
+    let py = stream_timer::is_on().then(|| module.py())?;
+    let path = [intern!(py, "parameters"), intern!(py, "__next__"), intern!(py, "get_device")];
+    let place = path.into_iter().try_fold(module.clone(), |it, name| call_method(&it, name))?;
+    let place: usize = place.extract::<isize>().ok()?.try_into().ok()?;
+    current(py).filter(|(device, _)| *device == place).map(|(_, stream)| stream)
+}
+
+/// For an integration: times a task on one of PyTorch's streams, or else on its current one.
+#[pyfunction]
+#[pyo3(signature = (task, stream = None, /))]
+pub fn timed(py: Python<'_>, task: TaskRef, stream: Option<&Bound<'_, PyAny>>) -> TimedTask {
+    let stream = match stream {
+        _ if !stream_timer::is_on() => None,
+        Some(it) => it.getattr(intern!(py, "cuda_stream")).and_then(|it| it.extract()).ok(),
+        None => current(py).map(|(_, stream)| stream),
+    };
+    TimedTask { task, stream, _owner: None, timer: UnderGil::default() }
+}
+
+/// For a task that has just been entered. With no stream, nothing is timed.
+pub fn timer(task: &TaskRef, stream: Option<usize>) -> Option<StreamTimer> {
+    // SAFETY: as for `ctypes`, Python code answers for the handle that it gives, and for keeping it.
+    stream.filter(|_| task.is_open()).and_then(|stream| unsafe { StreamTimer::begin(stream) })
+}
+
+/// What `Task.on_cuda_stream` returns, for `with`.
+#[pyclass(frozen, module = "kernspan._core")]
+pub struct TimedTask {
+    task: TaskRef,
+    stream: Option<usize>,
+    /// The object that the handle came from, which may destroy the stream when it is dropped.
+    _owner: Option<Py<PyAny>>,
+    timer: UnderGil<Cell<Option<StreamTimer>>>,
+}
+
+#[pymethods]
+impl TimedTask {
+    #[new]
+    #[pyo3(signature = (task, stream, owner, /))]
+    fn new(task: TaskRef, stream: usize, owner: Py<PyAny>) -> Self {
+        Self { task, stream: Some(stream), _owner: Some(owner), timer: UnderGil::default() }
+    }
+
+    fn __enter__(&self, py: Python<'_>) -> PyResult<TaskRef> {
+        self.task.enter(py)?;
+        self.timer.get(py).set(timer(&self.task, self.stream));
+        Ok(self.task.clone())
+    }
+
+    #[pyo3(signature = (_kind, error, _traceback, /))]
+    fn __exit__(
+        &self,
+        _kind: &Bound<'_, PyAny>,
+        error: &Bound<'_, PyAny>,
+        _traceback: &Bound<'_, PyAny>,
+    ) {
+        drop(self.timer.get(error.py()).take());
+        self.task.exit(error);
+    }
+}

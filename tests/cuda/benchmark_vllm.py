@@ -1,0 +1,205 @@
+"""What `--keep slow --gpu auto` costs real vLLM, beside a second untraced server, vLLM's own
+OpenTelemetry tracing and torch.profiler. All four servers share one GPU, and take turns.
+
+usage: benchmark_vllm.py MODEL FOLDER [SECONDS]
+
+MODEL is a folder with the config and tokenizer of an 8B model. The turns take SECONDS in all.
+"""
+
+import asyncio
+import contextlib
+import http.server
+import json
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "servers"))
+import serving
+import turns
+from conftest import Trace
+
+# Clients, tokens in, tokens out, and the share of the time. More clients make noisier turns.
+LOADS = [(1, 64, 48, 0.12), (16, 64, 48, 0.25), (64, 128, 24, 0.5), (1, 64, 1, 0.13)]
+OURS, OTEL, PROFILER = "kernspan", "vLLM's tracing", "torch.profiler"
+
+
+class Receiver(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.send_response(200)
+        self.send_header("content-length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def start(model, folder, name, endpoint):
+    command = [
+        *(*serving.VLLM, model, "--served-model-name=m", "--load-format=dummy"),
+        *("--attention-backend=TRITON_ATTN", "--gpu-memory-utilization=0.05"),
+        *("--kv-cache-memory-bytes=1500000000", "--max-model-len=2048"),
+        *("--max-num-batched-tokens=2048", "--max-num-seqs=64"),
+    ]
+    own = folder / name.replace("'s ", "-")
+    variables = {
+        "VLLM_CACHE_ROOT": str(own),
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",
+        "VLLM_USE_DEEP_GEMM": "0",
+    }
+    if name == OURS:
+        flags = ["--gpu=auto", f"--endpoint={endpoint}"]
+        command = [*serving.traced(folder / "trace.jsonl", *flags), *command]
+    elif name == OTEL:
+        command.append(f"--otlp-traces-endpoint={endpoint}/v1/traces")
+        variables["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] = "http/protobuf"
+    elif name == "control":
+        # It is only started after all other turns.
+        config = {"profiler": "torch", "torch_profiler_dir": str(own / "profiles")}
+        config |= {"torch_profiler_with_stack": False, "ignore_frontend": True}
+        command.append(f"--profiler-config={json.dumps(config)}")
+    return serving.Server(command, f"{own}.log", patience=400, **variables)
+
+
+def request(prompt, tokens):
+    body = {"model": "m", "prompt": prompt, "max_tokens": tokens, "temperature": 0}
+    body = json.dumps(body | {"stream": True, "ignore_eos": True})
+    return (
+        "POST /v1/completions HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n"
+        f"traceparent: 00-{os.urandom(16).hex()}-{serving.CLIENT_SPAN}-01\r\n"
+        f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+    ).encode()
+
+
+async def turn(server, prompts, tokens):
+    """The seconds until all answers are in. For one token, until that has come."""
+
+    async def ask(connection, message):
+        reader, writer = connection
+        writer.write(message)
+        await reader.readuntil(b"data: {")
+        first = time.perf_counter()
+        assert b"[DONE]" in await reader.read()
+        writer.close()
+        return first if tokens == 1 else time.perf_counter()
+
+    messages = [request(prompt, tokens) for prompt in prompts]
+    connections = [
+        await asyncio.open_connection("127.0.0.1", server.port) for _ in prompts
+    ]
+    await asyncio.sleep(0.003)
+    began = time.perf_counter()
+    return max(await asyncio.gather(*map(ask, connections, messages))) - began
+
+
+async def rounds(servers, load, seconds, chance):
+    clients, inputs, outputs, _ = load
+    times, deadline = {name: [] for name in servers}, time.monotonic() + seconds
+    while time.monotonic() < deadline or len(times["untraced"]) < 2:
+        prompts = [serving.prompt(chance, inputs) for _ in range(clients)]
+        for name in chance.sample(list(servers), len(servers)):
+            # The figure that needs the most turns is ours.
+            sits_out = name == OTEL and len(times[name]) % 2
+            server = servers[name]
+            times[name].append(
+                None if sits_out else await turn(server, prompts, outputs)
+            )
+    return times
+
+
+def measure(servers, seconds, chance):
+    for load in LOADS:
+        clients, inputs, outputs, share = load
+        asyncio.run(rounds(servers, load, 0, chance))
+        times = asyncio.run(rounds(servers, load, share * seconds, chance))
+        turns.show(f"{clients} clients, {inputs} tokens in, {outputs} out", times)
+
+
+def ctl(server, *order):
+    return serving.run([*serving.KERNSPAN, "ctl", str(server.process.pid), *order])
+
+
+def cpu_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def open_windows(server, chance):
+    """A context of 1,500 tokens, in place of 40, makes only the attention kernel slow."""
+    for inputs, outputs, repeats in [(40, 80, 2), (1500, 120, 4)]:
+        shared = serving.prompt(chance, inputs)
+        for _ in range(repeats):
+            prompts = [shared + serving.prompt(chance, 4) for _ in range(64)]
+            asyncio.run(turn(server, prompts, outputs))
+    time.sleep(1)
+    ctl(server, "capture", "0.4")
+    asyncio.run(turn(server, [serving.prompt(chance, 64) for _ in range(16)], 100))
+
+
+def show_windows(file):
+    trace, ratios = Trace(file), defaultdict(list)
+    for window in trace.named("window"):
+        print(
+            f"a window of {(window.end - window.start) / 1e6:.0f} ms:",
+            window.attributes,
+        )
+    for root in trace.named("step"):
+        work = list(trace.work_under(root))
+        steps = [it for it in work if it.attributes["gpu.op"] == "step"]
+        if steps and all("kernspan.in_window" in it.attributes for it in steps):
+            streams = {it.attributes["gpu.stream.id"] for it in steps}
+            kernels = [
+                it
+                for it in work
+                if it not in steps and it.attributes["gpu.stream.id"] in streams
+            ]
+            extent = max(it.end for it in kernels) - min(it.start for it in kernels)
+            has_prefill = root.attributes["kernspan.batch.prefill_tokens"] > 0
+            ratios[has_prefill].append(sum(it.end - it.start for it in steps) / extent)
+    for has_prefill, all_ in ratios.items():
+        low, median, high = min(all_), statistics.median(all_), max(all_)
+        print(
+            f"{len(all_)} steps {'with' if has_prefill else 'without'} a prefill, over "
+            f"CUPTI's time: {median:.4f} ({low:.4f} to {high:.4f})"
+        )
+
+
+def main(model, folder, seconds="300"):
+    folder, seconds, chance = Path(folder).resolve(), float(seconds), random.Random(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    receiver = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
+    multiprocessing.Process(target=receiver.serve_forever, daemon=True).start()
+    endpoint, began = f"http://127.0.0.1:{receiver.server_port}", time.monotonic()
+    names = ["untraced", "control", OURS, OTEL]
+    servers = {name: start(model, folder, name, endpoint) for name in names}
+    with contextlib.ExitStack() as stack:
+        for server in servers.values():
+            stack.callback(server.__exit__)
+        for server in servers.values():
+            server.__enter__()
+        print(f"started in {time.monotonic() - began:.0f} s", flush=True)
+        ours = servers[OURS]
+        cpu = cpu_seconds(ours)
+        measure(servers, seconds, chance)
+        print(f"the launcher took {cpu_seconds(ours) - cpu:.2f} s of CPU time")
+        print(ctl(ours, "status"), flush=True)
+        open_windows(ours, chance)
+        servers["control"].post("/start_profile")
+        profiled = {"untraced": servers["untraced"], PROFILER: servers["control"]}
+        measure(profiled, seconds / 25, chance)
+        # To write that profile would take minutes.
+        servers["control"].process.kill()
+    print(
+        *(it for it in ours.log.read_text().splitlines() if "kernspan:" in it), sep="\n"
+    )
+    show_windows(folder / "trace.jsonl")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
