@@ -3,19 +3,16 @@
 //! It is compiled so that the inner calls cost next to nothing, and so that `torch.compile` finds no
 //! frame of ours to compile.
 
-use std::cell::Cell;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::arguments::Arguments;
 use crate::call::call;
 use crate::domain::Domain;
+use crate::hook::IS_NESTED;
 use crate::stalls::IS_COMPILING;
 use crate::streams;
 use crate::task::TaskRef;
-
-thread_local!(static IS_IN_MODULE: Cell<bool> = const { Cell::new(false) });
 
 /// What a hook on `Module.__call__` calls.
 #[pyfunction]
@@ -27,7 +24,7 @@ pub fn call_module<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = original.py();
     // A compiler calls modules only to trace them. Their markers would make its victims a kind of their own.
-    let is_outermost = |_: &_| !IS_IN_MODULE.get() && !IS_COMPILING.get();
+    let is_outermost = |_: &_| !IS_NESTED.get() && !IS_COMPILING.get();
     let Some(module) = arguments.get_item(0).ok().filter(is_outermost) else {
         return call(original, arguments, keywords);
     };
@@ -36,10 +33,10 @@ pub fn call_module<'py>(
     let stream = streams::of_module(&module);
     task.enter(py)?;
     let timer = streams::timer(&task, stream);
-    IS_IN_MODULE.set(true);
+    IS_NESTED.set(true);
     let result = call(original, arguments, keywords);
     drop(timer);
-    IS_IN_MODULE.set(false);
+    IS_NESTED.set(false);
     match &result {
         Ok(_) => task.exit(py.None().bind(py)),
         Err(error) => task.exit(error.value(py)),

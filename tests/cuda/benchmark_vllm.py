@@ -27,6 +27,7 @@ from conftest import Trace
 # Clients, tokens in, tokens out, and the share of the time. More clients make noisier turns.
 LOADS = [(1, 64, 48, 0.12), (16, 64, 48, 0.25), (64, 128, 24, 0.5), (1, 64, 1, 0.13)]
 OURS, OTEL, PROFILER = "kernspan", "vLLM's tracing", "torch.profiler"
+SERVERS = ["untraced", "control", OURS, OTEL]
 
 
 class Receiver(http.server.BaseHTTPRequestHandler):
@@ -176,8 +177,7 @@ def main(model, folder, seconds="300"):
     receiver = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
     multiprocessing.Process(target=receiver.serve_forever, daemon=True).start()
     endpoint, began = f"http://127.0.0.1:{receiver.server_port}", time.monotonic()
-    names = ["untraced", "control", OURS, OTEL]
-    servers = {name: start(model, folder, name, endpoint) for name in names}
+    servers = {name: start(model, folder, name, endpoint) for name in SERVERS}
     with contextlib.ExitStack() as stack:
         for server in servers.values():
             stack.callback(server.__exit__)

@@ -20,7 +20,7 @@ use crate::common::lock;
 
 /// If detaching hangs, the program goes on after so long.
 const LONGEST_STOP: Duration = Duration::from_secs(10);
-/// A thread that has begun no timed marker for so long no longer counts as one that runs steps.
+/// A thread that has begun no step for so long no longer counts as one that runs steps.
 const RECENT_NS: u64 = 10_000_000_000;
 /// A shorter wait is no stall.
 const LEAST_STALL_NS: u64 = 1_000_000;
@@ -42,7 +42,7 @@ pub(super) struct Caller {
     subscription: AtomicU32,
     timed_markers: AtomicU32,
     outer_stream: AtomicUsize,
-    last_marker_ns: AtomicU64,
+    last_step_ns: AtomicU64,
     is_free_launcher: AtomicBool,
     is_stopped: AtomicBool,
     /// The start of the last attaching that it has a stall for.
@@ -94,9 +94,12 @@ impl Caller {
             _ => {}
         }
         caller.timed_markers.fetch_add(1, SeqCst);
-        caller.last_marker_ns.store(monotonic_ns(), Relaxed);
         caller.stop_if_asked();
         Some(caller)
+    }
+
+    pub fn note_step(&self, ns: u64) {
+        self.last_step_ns.store(ns, Relaxed);
     }
 
     pub fn end_timed_marker(&self) {
@@ -140,7 +143,7 @@ impl Caller {
     }
 
     fn runs_steps(&self, now_ns: u64) -> bool {
-        let last_ns = self.last_marker_ns.load(Relaxed);
+        let last_ns = self.last_step_ns.load(Relaxed);
         last_ns > 0 && now_ns.saturating_sub(last_ns) < RECENT_NS
     }
 }

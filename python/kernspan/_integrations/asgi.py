@@ -21,15 +21,15 @@ _PROTOCOLS = ("h11_impl", "httptools_impl", "zttp_impl", "zttp_h2_impl")
 
 def install(patcher: Patcher) -> None:
     def run_asgi(cycle: Any, /, app: Any) -> Wrapping:
-        yield cycle, partial(_serve, patcher, True, app)
+        yield cycle, partial(_serve, patcher, app)
 
     def patch_server(module: Any) -> None:
         patcher.wrap(module.RequestResponseCycle, "run_asgi", run_asgi)
 
     def call(original: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if kwargs or len(args) != 4:
+        if kwargs or len(args) != 4 or not http.needs_span(False):
             return original(*args, **kwargs or {})
-        return _serve(patcher, False, partial(original, args[0]), *args[1:])
+        return _serve(patcher, partial(original, args[0]), *args[1:])
 
     http.install(patcher)
     for protocol in _PROTOCOLS:
@@ -45,9 +45,9 @@ def install(patcher: Patcher) -> None:
 
 
 async def _serve(
-    patcher: Patcher, is_server: bool, app: Any, scope: Any, receive: Any, send: Any
+    patcher: Patcher, app: Any, scope: Any, receive: Any, send: Any
 ) -> Any:
-    request = patcher.attempt(_begin, scope) if http.needs_span(is_server) else None
+    request = patcher.attempt(_begin, scope)
     if request is None:
         return await app(scope, receive, send)
 
@@ -57,7 +57,7 @@ async def _serve(
 
     async def receiving() -> Any:
         message = await receive()
-        patcher.attempt(_received, request, message)
+        patcher.attempt(_received, request, scope, message)
         return message
 
     http.current.set(request)
@@ -69,8 +69,7 @@ async def _serve(
         failure = error
         raise
     finally:
-        if not request.status:
-            patcher.attempt(_route, request, scope)
+        patcher.attempt(_describe, request, scope)
         patcher.attempt(request.end, failure)
         del failure  # Or it and its traceback would keep each other alive.
 
@@ -82,25 +81,39 @@ def _begin(scope: Any) -> http.Request | None:
     for name, value in scope["headers"]:
         if name in (b"traceparent", b"tracestate"):
             headers.setdefault(name.decode(), []).append(value)
+    # Text is the quickest parent to read.
+    is_plain = len(headers) == 1 and "traceparent" in headers
+    parent = headers["traceparent"][0].decode("latin-1") if is_plain else headers
     return http.Request(
-        scope["method"], scope["path"], scope.get("scheme", "http"), headers
+        scope["method"], scope["path"], scope.get("scheme", "http"), parent
     )
 
 
 def _sent(request: http.Request, scope: Any, message: Any) -> None:
     kind = message["type"]
     if kind == "http.response.start":
-        _route(request, scope)
-        request.set_status(int(message["status"]))
+        # The rest can wait until the first token has gone out.
+        request.status = int(message["status"])
+        return
+    _describe(request, scope)
     is_body = kind in ("http.response.body", "http.response.pathsend")
     # Background tasks run after this. The exception behind a 500 also comes later.
     if is_body and not message.get("more_body") and request.status < 500:
         request.end()
 
 
-def _received(request: http.Request, message: Any) -> None:
+def _describe(request: http.Request, scope: Any) -> None:
+    if not request.is_described:
+        request.is_described = True
+        _route(request, scope)
+        if request.status:
+            request.set_status(request.status)
+
+
+def _received(request: http.Request, scope: Any, message: Any) -> None:
     # A stream whose client has left has no last byte, and background tasks come next.
     if message["type"] == "http.disconnect" and 0 < request.status < 500:
+        _describe(request, scope)
         request.end()
 
 

@@ -24,7 +24,7 @@ _METHODS = {
 
 class Request:
     def __init__(
-        self, method: str, path: str, scheme: str, headers: dict[str, Any]
+        self, method: str, path: str, scheme: str, headers: dict[str, Any] | str
     ) -> None:
         # A client chooses the method and the path, so the name has neither as it came.
         self.method = method if method in _METHODS else "HTTP"
@@ -37,7 +37,7 @@ class Request:
             self.method, parent=headers or None, kind="server", **fields
         )
         self.path, self.status = path, 0
-        self.is_open = True
+        self.is_open, self.is_described = True, False
 
     def set_route(self, route: str) -> None:
         _core.rename(self.span, f"{self.method} {route}")

@@ -1,6 +1,7 @@
 """A span for each outermost call of a PyTorch module, named after the module's class."""
 
 from functools import partial
+from typing import Any
 
 from .. import _core
 from .patcher import Patcher
@@ -12,8 +13,8 @@ _MODULES = _core.own_domain("torch::modules")
 
 def install(patcher: Patcher) -> None:
     # Not `_call_impl` or a global hook, both of which `torch.compile` traces.
-    around = partial(_core.call_module, _MODULES)
-    patcher.after_import(
-        "torch.nn.modules.module",
-        lambda it: patcher.replace(it.Module, "__call__", around),
-    )
+    def patch(module: Any) -> None:
+        patcher.replace(module.Module, "__call__", partial(_core.call_module, _MODULES))
+        vars(module.Module)["__call__"].bypass_when_nested()
+
+    patcher.after_import("torch.nn.modules.module", patch)

@@ -86,10 +86,10 @@ class Frontend:
             # vLLM's own span would otherwise begin a second trace.
             headers = {"traceparent": parent} if processor.tracing_enabled else {}
             headers |= request.trace_headers or {}
-            request.trace_headers = headers | {
-                _PARENT: parent,
-                _STATE: span.tracestate or "",
-            }
+            headers[_PARENT] = parent
+            if trace_state := span.tracestate:
+                headers[_STATE] = trace_state
+            request.trace_headers = headers
 
     def process_outputs(
         self, processor: Any, outputs: Any, /, *_: Any, **__: Any
@@ -148,10 +148,9 @@ class Core:
         if id(scheduler) not in self.steps:
             self.patch_scheduler(scheduler)
         if _PARENT in headers:
-            parent = {
-                "traceparent": headers.pop(_PARENT),
-                "tracestate": headers.pop(_STATE),
-            }
+            parent = headers.pop(_PARENT)
+            if _STATE in headers:
+                parent = {"traceparent": parent, "tracestate": headers.pop(_STATE)}
             span = _core.continued(parent)
             # vLLM sends them back with each token.
             request.trace_headers = headers or None

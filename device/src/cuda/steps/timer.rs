@@ -101,6 +101,7 @@ fn record_start(driver: &Events, stream: Stream, caller: &Arc<Caller>) -> Option
         lock(&pool.steps).spare.push(step);
         return None;
     }
+    caller.note_step(step.recorded_ns[0]);
     step.open = Some((pool, Arc::clone(caller)));
     Some(step)
 }
