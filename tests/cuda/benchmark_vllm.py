@@ -24,10 +24,10 @@ import serving
 import turns
 from conftest import Trace
 
-# Clients, tokens in, tokens out, and the share of the time. More clients make noisier turns.
-LOADS = [(1, 64, 48, 0.12), (16, 64, 48, 0.25), (64, 128, 24, 0.5), (1, 64, 1, 0.13)]
 OURS, OTEL, PROFILER = "kernspan", "vLLM's tracing", "torch.profiler"
 SERVERS = ["untraced", "control", OURS, OTEL]
+# So many tokens pass before a steady turn counts.
+WARM_UP = 8
 
 
 class Receiver(http.server.BaseHTTPRequestHandler):
@@ -45,7 +45,7 @@ def start(model, folder, name, endpoint):
     command = [
         *(*serving.VLLM, model, "--served-model-name=m", "--load-format=dummy"),
         *("--attention-backend=TRITON_ATTN", "--gpu-memory-utilization=0.05"),
-        *("--kv-cache-memory-bytes=1500000000", "--max-model-len=2048"),
+        *("--kv-cache-memory-bytes=1400000000", "--max-model-len=2048"),
         *("--max-num-batched-tokens=2048", "--max-num-seqs=64"),
     ]
     own = folder / name.replace("'s ", "-")
@@ -78,31 +78,61 @@ def request(prompt, tokens):
     ).encode()
 
 
-async def turn(server, prompts, tokens):
-    """The seconds until all answers are in. For one token, until that has come."""
+async def connect(server):
+    return await asyncio.open_connection("127.0.0.1", server.port)
 
-    async def ask(connection, message):
-        reader, writer = connection
-        writer.write(message)
-        await reader.readuntil(b"data: {")
-        first = time.perf_counter()
-        assert b"[DONE]" in await reader.read()
-        writer.close()
-        return first if tokens == 1 else time.perf_counter()
 
+async def ask(connection, message):
+    """When the first token came, and when the last did."""
+    reader, writer = connection
+    writer.write(message)
+    await reader.readuntil(b"data: {")
+    first = time.perf_counter()
+    assert b"[DONE]" in await reader.read()
+    writer.close()
+    return first, time.perf_counter()
+
+
+async def burst(server, prompts, tokens):
+    """All clients ask at once. The seconds until the last token has come."""
     messages = [request(prompt, tokens) for prompt in prompts]
-    connections = [
-        await asyncio.open_connection("127.0.0.1", server.port) for _ in prompts
-    ]
+    connections = [await connect(server) for _ in prompts]
     await asyncio.sleep(0.003)
     began = time.perf_counter()
-    return max(await asyncio.gather(*map(ask, connections, messages))) - began
+    times = await asyncio.gather(*map(ask, connections, messages))
+    return max(first if tokens == 1 else last for first, last in times) - began
+
+
+async def steady(server, prompts, tokens):
+    """Clients never pause, and are out of step. Throughput is the inverse of this mean latency."""
+
+    async def client(index, prompt):
+        offset = index * tokens // len(prompts)
+        # A request before and one after keep the batch full. No two prompts share a prefix.
+        await ask(await connect(server), request(prompt[::-1], WARM_UP + offset))
+        began = time.perf_counter()
+        _, last = await ask(await connect(server), request(prompt, tokens))
+        await ask(await connect(server), request([*prompt[1:], 0], tokens - offset))
+        return last - began
+
+    clients = (client(*it) for it in enumerate(prompts))
+    return statistics.mean(await asyncio.gather(*clients))
+
+
+# The kind of turn, clients, tokens in, tokens out, and the share of the time.
+LOADS = [
+    (burst, 1, 64, 64, 0.12),
+    (steady, 16, 64, 64, 0.26),
+    (steady, 64, 64, 64, 0.34),
+    (burst, 64, 128, 24, 0.14),
+    (burst, 1, 64, 1, 0.14),
+]
 
 
 async def rounds(servers, load, seconds, chance):
-    clients, inputs, outputs, _ = load
+    turn, clients, inputs, outputs, _ = load
     times, deadline = {name: [] for name in servers}, time.monotonic() + seconds
-    while time.monotonic() < deadline or len(times["untraced"]) < 2:
+    while time.monotonic() < deadline or not times["untraced"]:
         prompts = [serving.prompt(chance, inputs) for _ in range(clients)]
         for name in chance.sample(list(servers), len(servers)):
             # The figure that needs the most turns is ours.
@@ -114,12 +144,14 @@ async def rounds(servers, load, seconds, chance):
     return times
 
 
-def measure(servers, seconds, chance):
+def measure(servers, seconds, chance, warm_ups):
     for load in LOADS:
-        clients, inputs, outputs, share = load
-        asyncio.run(rounds(servers, load, 0, chance))
+        turn, clients, inputs, outputs, share = load
+        for _ in range(warm_ups):
+            asyncio.run(rounds(servers, load, 0, chance))
         times = asyncio.run(rounds(servers, load, share * seconds, chance))
-        turns.show(f"{clients} clients, {inputs} tokens in, {outputs} out", times)
+        title = f"{turn.__name__}, {clients} clients, {inputs} tokens in, {outputs} out"
+        turns.show(title, times)
 
 
 def ctl(server, *order):
@@ -133,14 +165,25 @@ def cpu_seconds(server):
 
 def open_windows(server, chance):
     """A context of 1,500 tokens, in place of 40, makes only the attention kernel slow."""
-    for inputs, outputs, repeats in [(40, 80, 2), (1500, 120, 4)]:
-        shared = serving.prompt(chance, inputs)
-        for _ in range(repeats):
-            prompts = [shared + serving.prompt(chance, 4) for _ in range(64)]
-            asyncio.run(turn(server, prompts, outputs))
+
+    def serve(shared, outputs):
+        prompts = [shared + serving.prompt(chance, 4) for _ in range(64)]
+        asyncio.run(burst(server, prompts, outputs))
+
+    def slowdowns():
+        return server.log.read_text().count("have become slow")
+
+    short, long = (serving.prompt(chance, tokens) for tokens in (40, 1500))
+    for _ in range(2):
+        serve(short, 80)
+    before, began = slowdowns(), time.monotonic()
+    while slowdowns() == before and time.monotonic() < began + 35:
+        serve(long, 90)
+    seconds = time.monotonic() - began
+    print(f"{slowdowns() - before} slowdowns were named in {seconds:.1f} s")
     time.sleep(1)
     ctl(server, "capture", "0.4")
-    asyncio.run(turn(server, [serving.prompt(chance, 64) for _ in range(16)], 100))
+    asyncio.run(burst(server, [serving.prompt(chance, 64) for _ in range(16)], 100))
 
 
 def show_windows(file):
@@ -186,13 +229,13 @@ def main(model, folder, seconds="300"):
         print(f"started in {time.monotonic() - began:.0f} s", flush=True)
         ours = servers[OURS]
         cpu = cpu_seconds(ours)
-        measure(servers, seconds, chance)
+        measure(servers, seconds, chance, warm_ups=1)
         print(f"the launcher took {cpu_seconds(ours) - cpu:.2f} s of CPU time")
         print(ctl(ours, "status"), flush=True)
         open_windows(ours, chance)
         servers["control"].post("/start_profile")
         profiled = {"untraced": servers["untraced"], PROFILER: servers["control"]}
-        measure(profiled, seconds / 25, chance)
+        measure(profiled, seconds / 30, chance, warm_ups=0)
         # To write that profile would take minutes.
         servers["control"].process.kill()
     print(

@@ -145,6 +145,13 @@ def test_contexts_may_go_and_graphs_be_captured_while_steps_are_read(rig, server
     assert len(contexts) == 4
 
 
+def test_python_times_the_streams_of_three_libraries(rig):
+    done, trace = rig.trace(["python3", HERE / "streams.py"], "--gpu=steps")
+    for name, millis in json.loads(done.stdout).items():
+        step = trace.named(f"{name} on GPU")[-1]
+        assert (step.end - step.start) / 1e6 == pytest.approx(millis, rel=0.02)
+
+
 def test_torch_profiler_works_as_without_us_and_windows_come_back(rig):
     command = [*rig.gpt2, "profile"]
     alone = json.loads(rig.run(command).stdout)

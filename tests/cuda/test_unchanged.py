@@ -80,3 +80,18 @@ def test_transformers_generates_alone_and_in_batches(tmp_path):
         assert it.attributes["gen_ai.usage.output_tokens"] == 12
         assert it.attributes["kernspan.gpu_share_ns"] > 0
     assert all(list(trace.work_under(it)) for it in trace.named("step"))
+
+
+def test_transformers_steps_are_timed_also_where_it_captures_graphs(tmp_path):
+    file = tmp_path / "transformers.jsonl"
+    lengths = traced(file, "transformers_graphs", "--gpu=steps").splitlines()[1:]
+    assert lengths == [str([12] * 8)] * 2
+    trace = Trace(file)
+
+    def work_under(span):
+        return [it.name for it in trace.work_under(span)]
+
+    alone = trace.named("text_completion")[0]
+    assert work_under(alone) == ["LlamaForCausalLM on GPU"] * 12
+    steps = [work_under(it) for it in trace.named("step")]
+    assert len(steps) > 24 and all(it == ["compute on GPU"] for it in steps)

@@ -31,7 +31,7 @@ def jax_loop():
         time.sleep(0.002)
 
 
-def transformers_batches():
+def transformers_batches(use_cuda_graph=False):
     import torch
     import transformers
 
@@ -58,12 +58,16 @@ def transformers_batches():
             num_blocks=64,
             max_batch_tokens=64,
             use_async_batching=is_async,
-            use_cuda_graph=False,
+            use_cuda_graph=use_cuda_graph,
         )
         results = model.generate_batch(
             prompts, options, continuous_batching_config=batching, progress_bar=False
         )
         print([len(it.generated_tokens) for it in results.values()])
+
+
+def transformers_graphs():
+    transformers_batches(use_cuda_graph=True)
 
 
 globals()[sys.argv[1]]()

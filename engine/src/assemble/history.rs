@@ -1,6 +1,7 @@
 //! A thread's history: which span was current on it, and when. Device work is reported late, and
 //! its parent is looked up here by the time of its launch.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use kernspan_probe::SpanContext;
@@ -22,6 +23,8 @@ pub(super) struct History {
     /// The end of each interval, and its owner.
     intervals: VecDeque<(u64, Owner)>,
     known_from: u64,
+    /// The index that was found last. Launches come nearly in order.
+    hint: Cell<usize>,
 }
 
 impl History {
@@ -45,7 +48,11 @@ impl History {
         if ns < self.known_from {
             return Some(Owner::Unknown);
         }
-        let index = self.intervals.partition_point(|(end, _)| *end <= ns);
+        let is_over = |index: usize| self.intervals.get(index).is_some_and(|(end, _)| *end <= ns);
+        let holds = |index: &usize| !is_over(*index) && (*index == 0 || is_over(index - 1));
+        let near = (self.hint.get()..).take(3).find(holds);
+        let index = near.unwrap_or_else(|| self.intervals.partition_point(|(end, _)| *end <= ns));
+        self.hint.set(index);
         self.intervals.get(index).map(|(_, owner)| *owner)
     }
 

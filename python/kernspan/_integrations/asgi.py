@@ -53,7 +53,9 @@ async def _serve(
 
     async def sending(message: Any) -> None:
         await send(message)
-        patcher.attempt(_sent, request, scope, message)
+        # Nearly all messages of a stream are tokens in its middle.
+        if not (request.is_described and message.get("more_body")):
+            patcher.attempt(_sent, request, scope, message)
 
     async def receiving() -> Any:
         message = await receive()
