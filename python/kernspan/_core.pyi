@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, TypeVar, fi
 
 from typing_extensions import Self
 
+_Hook = TypeVar("_Hook", bound=Hook)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class _OpenTelemetryContext(Protocol):
@@ -211,6 +212,8 @@ class Hook:
     def __wrapped__(self) -> Any: ...
     def bypass_when_nested(self) -> None: ...
     def set_around(self, around: Callable[..., object] | None) -> None: ...
+
+def method_class(sample: _Hook) -> type[_Hook]: ...
 
 # What a hook calls in place of the original.
 add_callback: Callable[..., object]

@@ -31,6 +31,8 @@ class _Hook(_core.Hook):
         return pkgutil.resolve_name, (f"{self.__module__}:{self.__qualname__}",)
 
 
+_MethodHook = _core.method_class(_Hook(len))
+
 # Each hook, with its owner, whether that had the original as its own attribute, and its
 # group. They are used again, since `from … import` may have taken one.
 _hooks: dict[tuple[int, str], tuple[Any, _Hook, bool, str]] = {}
@@ -44,7 +46,7 @@ def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
         present = vars(owner)[name]
     hook = _hooks[key][1] if key in _hooks else None
     if hook is None or (present is not hook and present != hook.__wrapped__):
-        hook = _Hook(present)
+        hook = (_MethodHook if hasattr(type(present), "__get__") else _Hook)(present)
     if present is not hook:
         _hooks[key] = owner, hook, name in vars(owner), group
         setattr(owner, name, hook)

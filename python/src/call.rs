@@ -7,6 +7,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{hint, mem, ptr};
 
+use kernspan_probe::dynamic::Library;
 use pyo3::BoundObject;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, PyObject};
@@ -43,6 +44,41 @@ pub fn call<'py>(
         let result = call(function.as_ptr(), arguments.as_ptr(), keywords);
         mem::forget(hold);
         Bound::from_owned_ptr_or_err(py, result)
+    }
+}
+
+/// `PyObject_Vectorcall`, which passes arguments on as they came.
+#[derive(Clone, Copy)]
+pub struct Vectorcall(
+    unsafe extern "C-unwind" fn(
+        *mut PyObject,
+        *const *mut PyObject,
+        usize,
+        *mut PyObject,
+    ) -> *mut PyObject,
+);
+
+impl Vectorcall {
+    /// Python exports it from 3.11 on.
+    pub fn find() -> Option<Self> {
+        // SAFETY: that has always been its signature.
+        unsafe { Library::GLOBAL.symbol(c"PyObject_Vectorcall") }.ok().map(Self)
+    }
+
+    /// The thread must be attached, and all but `function` be as Python gave them to a `vectorcallfunc`.
+    #[inline(always)]
+    pub unsafe fn call(
+        self,
+        function: *mut PyObject,
+        values: *const *mut PyObject,
+        count: usize,
+        names: *mut PyObject,
+    ) -> *mut PyObject {
+        let hold = ParkThread;
+        // SAFETY: the caller's promise.
+        let result = unsafe { self.0(function, values, count, names) };
+        mem::forget(hold);
+        result
     }
 }
 

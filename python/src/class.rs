@@ -17,8 +17,8 @@ use crate::call::{entry, with_pyo3};
 use crate::task::{CLASS, Object, TaskRef, VECTORCALL};
 
 /// Both have had these values since Python 3.8, and are in the stable ABI from 3.12 on.
-const HAVE_VECTORCALL: c_uint = 1 << 11;
-const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
+pub const HAVE_VECTORCALL: c_uint = 1 << 11;
+pub const ARGUMENTS_OFFSET: usize = 1 << (usize::BITS - 1);
 unsafe extern "C" {
     fn PyVectorcall_Call(_: *mut PyObject, _: *mut PyObject, _: *mut PyObject) -> *mut PyObject;
 }
@@ -80,7 +80,7 @@ unsafe extern "C" fn bind(
     }
 }
 
-fn new_class<'py>(
+pub fn new_class<'py>(
     py: Python<'py>,
     (name, size, flags): (&'static std::ffi::CStr, usize, c_uint),
     slots: &[(c_int, *const c_void)],
@@ -99,20 +99,25 @@ fn new_class<'py>(
     unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyType_FromSpec(&mut spec)) }
 }
 
-/// Makes the class. `_task.py` adds the methods that need not be fast.
-pub fn task_class(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+/// The slot that says where in an instance its `vectorcallfunc` is.
+pub fn vectorcall_at(offset: usize) -> (c_int, *const c_void) {
     let offset = ffi::PyMemberDef {
         name: c"__vectorcalloffset__".as_ptr(),
         type_code: ffi::Py_T_PYSSIZET,
-        offset: offset_of!(Object, vectorcall) as ffi::Py_ssize_t,
+        offset: offset as ffi::Py_ssize_t,
         flags: ffi::Py_READONLY,
         doc: ptr::null(),
     };
     let members = Box::leak(Box::new([offset, ffi::PyMemberDef::default()]));
+    (ffi::Py_tp_members, members.as_ptr().cast())
+}
+
+/// Makes the class. `_task.py` adds the methods that need not be fast.
+pub fn task_class(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     let flags = HAVE_VECTORCALL | ffi::Py_TPFLAGS_DISALLOW_INSTANTIATION as c_uint;
     let slots = [
         (ffi::Py_tp_doc, c"A marker. Use it in `with`, once, or as a decorator.".as_ptr().cast()),
-        (ffi::Py_tp_members, members.as_ptr().cast()),
+        vectorcall_at(offset_of!(Object, vectorcall)),
         (ffi::Py_tp_call, PyVectorcall_Call as *const c_void),
         (ffi::Py_tp_dealloc, free as *const c_void),
     ];

@@ -46,7 +46,7 @@ mod _core {
         resume_reading, run_handle, run_loop, schedule,
     };
     #[pymodule_export]
-    use crate::hook::Hook;
+    use crate::hook::{Hook, method_class};
     #[pymodule_export]
     use crate::lifecycle::{fail, record, traceparent_of};
     #[pymodule_export]
