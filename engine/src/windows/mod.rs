@@ -37,8 +37,10 @@ pub(crate) struct Windows {
     busy_until_ns: u64,
     /// What the last window's attaching and detaching cost.
     stall_ns: u64,
-    /// How many in a row have been in vain. Each doubles the wait for the next.
-    in_vain: i32,
+    /// How many in a row have been in vain, of those for a clear need and of those for a doubtful one. Each
+    /// doubles the wait for the next of its sort.
+    in_vain: [i32; 2],
+    was_doubtful: bool,
     rests_until_ns: u64,
     sizes: BoundedMap<TraceId, SizeClass>,
     count: u64,
@@ -58,6 +60,7 @@ impl Windows {
             busy_until_ns,
             stall_ns,
             in_vain,
+            was_doubtful: false,
             rests_until_ns,
             sizes,
             count,
@@ -99,7 +102,11 @@ impl Windows {
             let cost_ns =
                 cost_ns(stall_ns, asked.min(Duration::from_nanos(time.1.saturating_sub(time.0))));
             (self.credit_ns, self.cost_ns) = (self.credit_ns - cost_ns, self.cost_ns + cost_ns);
-            self.in_vain = if outcome.was_in_vain { (self.in_vain + 1).min(6) } else { 0 };
+            let in_vain = &mut self.in_vain[usize::from(self.was_doubtful)];
+            *in_vain = (*in_vain + 1).min(6);
+            if !outcome.was_in_vain {
+                self.in_vain = [0; 2];
+            }
             self.stall_ns = stall_ns;
         }
         Some(Window { time, reason: outcome.reason, stall_ns, slow_kernel: outcome.slow_kernel })
@@ -120,16 +127,31 @@ impl Windows {
         }
         let needs =
             all.into_iter().filter_map(|(switch, watch)| Some((watch.need()?, switch, watch)));
-        let need = needs.max_by_key(|((reason, _), ..)| *reason == Reason::Slow);
-        let length = need.as_ref().map_or(Duration::from_millis(200), |((_, length), ..)| *length);
-        let price_ns = cost_ns(self.stall_ns, length) * 2f64.powi(self.in_vain);
-        self.credit_ns = self.credit_ns.min(MAX_SAVED * price_ns);
-        let ((reason, _), switch, watch) = need.filter(|_| self.credit_ns >= price_ns)?;
-        // Waiting longer is the price of windows in vain, so what was saved for that is not spent later.
-        self.credit_ns -= price_ns - cost_ns(self.stall_ns, length);
-        watch.asked = Some(reason);
+        let need = needs.max_by_key(|(it, ..)| (!it.is_doubtful, it.reason == Reason::Slow));
+        let length = need.as_ref().map_or(Duration::from_millis(200), |(it, ..)| it.length);
+        let is_doubtful = need.as_ref().is_some_and(|(it, ..)| it.is_doubtful);
+        self.pay(cost_ns(self.stall_ns, length), need.is_some().then_some(is_doubtful))
+            .then_some(())?;
+        let (need, switch, watch) = need?;
+        watch.asked = Some(need.reason);
         switch.ask(Wish::Automatic(length));
         Some(length)
+    }
+
+    /// Whether the credit allows a window, if one is needed. Its own cost is taken once it is over.
+    fn pay(&mut self, cost_ns: f64, is_doubtful: Option<bool>) -> bool {
+        let prices_ns = self.in_vain.map(|it| cost_ns * 2f64.powi(it));
+        self.credit_ns = self.credit_ns.min(MAX_SAVED * prices_ns[0].max(prices_ns[1]));
+        let Some(is_doubtful) = is_doubtful else { return false };
+        // A host that is often slow must leave enough for a kernel that turns slow.
+        let reserve_ns = if is_doubtful { prices_ns[0] } else { 0.0 };
+        let price_ns = prices_ns[usize::from(is_doubtful)];
+        if self.credit_ns < price_ns + reserve_ns {
+            return false;
+        }
+        // Waiting longer is the price of windows in vain, so what was saved for that is not spent later.
+        (self.credit_ns, self.was_doubtful) = (self.credit_ns - (price_ns - cost_ns), is_doubtful);
+        true
     }
 
     /// A line for `kernspan ctl`.
@@ -145,4 +167,19 @@ impl Windows {
 
 fn cost_ns(stall_ns: u64, length: Duration) -> f64 {
     stall_ns as f64 + OVERHEAD * length.as_nanos() as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_in_vain_for_a_slow_host_do_not_delay_one_for_a_slow_device() {
+        let mut windows = Windows { in_vain: [0, 4], credit_ns: 16.5, ..Windows::new(0.005) };
+        assert!(!windows.pay(1.0, Some(true)));
+        windows.credit_ns = 17.0;
+        assert!(windows.pay(1.0, Some(true)));
+        windows.credit_ns -= 1.0;
+        assert!(!windows.pay(1.0, Some(true)) && windows.pay(1.0, Some(false)));
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use kernspan_model::intervals::Interval;
 use kernspan_model::{BoundedMap, Text};
 
 use super::news::SizeClass;
@@ -26,6 +27,8 @@ struct Judged {
     typical_ns: u64,
     /// Zero unless it is slow.
     extra_ns: u64,
+    /// How long the device went on after the launch.
+    lag_ns: u64,
 }
 
 pub(super) struct Pace {
@@ -61,12 +64,21 @@ impl Pace {
         self.latest.len() == LATEST
     }
 
+    /// Whether the slow steps ended with their launches. The host may then have set their pace, or have
+    /// waited for the device inside them.
+    pub fn is_doubtful(&self) -> bool {
+        let extra_ns: u64 = self.latest.iter().map(|it| it.extra_ns).sum();
+        2 * self.latest.iter().map(|it| it.extra_ns.min(it.lag_ns)).sum::<u64>() < extra_ns
+    }
+
     /// Takes a step that no window has slowed.
-    pub fn add(&mut self, kind: Kind, launch_ns: u64, ns: u64) {
+    pub fn add(&mut self, kind: Kind, host: Interval, device: Interval) {
+        let (launch_ns, ns, lag_ns) =
+            (host.0, device.1 - device.0, device.1.saturating_sub(host.1));
         let lengths = self.lengths.touch(kind, VecDeque::new);
         let judged = expectation(lengths).map(|[typical_ns, limit_ns]| {
             let extra_ns = if ns > limit_ns { ns - typical_ns } else { 0 };
-            Judged { launch_ns, typical_ns, extra_ns }
+            Judged { launch_ns, typical_ns, extra_ns, lag_ns }
         });
         // A lone slow step is part of the spread. A run of them must not become typical before a window.
         let follows_slow = self.latest.iter().take(3).any(|it| it.extra_ns > 0);
@@ -104,7 +116,7 @@ mod tests {
     fn slow_since(lengths: impl IntoIterator<Item = u64>) -> Option<u64> {
         let mut pace = Pace::default();
         for (index, ns) in (0..).zip([1_000; 100].into_iter().chain(lengths)) {
-            pace.add(Kind::default(), index, ns + index % 7);
+            pace.add(Kind::default(), (index, index), (index, index + ns + index % 7));
         }
         pace.slow_since
     }
@@ -113,6 +125,16 @@ mod tests {
     fn a_slowdown_lasts_until_steps_are_fast_again() {
         assert_eq!(slow_since([1_300; 5_000]), Some(100));
         assert_eq!(slow_since([[1_500; 50], [1_000; 50]].concat()), None);
+    }
+
+    #[test]
+    fn steps_that_end_with_their_launches_may_be_the_hosts_fault() {
+        for (launching_ns, is_doubtful) in [(1_990, true), (900, false)] {
+            let mut pace = Pace::default();
+            (0..100).for_each(|_| pace.add(Kind::default(), (0, 900), (0, 1_000)));
+            (0..20).for_each(|_| pace.add(Kind::default(), (0, launching_ns), (0, 2_000)));
+            assert_eq!((pace.slow_since, pace.is_doubtful()), (Some(0), is_doubtful));
+        }
     }
 
     #[test]

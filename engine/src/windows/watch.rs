@@ -24,6 +24,15 @@ const MAX_BASELINES: usize = 256;
 const STEPS: u32 = 12;
 const LENGTHS: [Duration; 2] = [Duration::from_millis(60), Duration::from_secs(2)];
 
+/// A window that would be of use now.
+#[derive(Clone, Copy)]
+pub(super) struct Need {
+    pub reason: Reason,
+    pub length: Duration,
+    /// Whether the steps may be slow only because the host is.
+    pub is_doubtful: bool,
+}
+
 /// A window that is over, with what it found.
 pub(super) struct Outcome {
     pub closed: Closed,
@@ -74,19 +83,23 @@ impl Watch {
             if step.is_in_window && self.steps_in_window.len() < MAX_ITEMS {
                 self.steps_in_window.push((kind, step));
             } else if !is_slowed && !step.is_in_window {
-                self.pace.add(kind, time.0, step.device.1 - step.device.0);
+                self.pace.add(kind, step.host, step.device);
             }
         }
     }
 
-    /// Why a window would be of use now, if one would, and how long it should be.
-    pub(super) fn need(&self) -> Option<(Reason, Duration)> {
+    pub(super) fn need(&self) -> Option<Need> {
         let reason = match self.pace.slow_since {
             Some(_) => Reason::Slow,
             None if self.baselines.is_empty() && self.pace.is_known() => Reason::Baseline,
             None => return None,
         };
-        Some((reason, (STEPS * Duration::from_nanos(self.step_ns)).clamp(LENGTHS[0], LENGTHS[1])))
+        let length = (STEPS * Duration::from_nanos(self.step_ns)).clamp(LENGTHS[0], LENGTHS[1]);
+        Some(Need {
+            reason,
+            length,
+            is_doubtful: reason == Reason::Slow && self.pace.is_doubtful(),
+        })
     }
 
     /// Whether a window has begun that has no outcome yet.
