@@ -290,15 +290,14 @@ impl Worker {
     fn follow_windows(&mut self, now_ns: u64) {
         for process in &mut self.processes {
             process.follow_windows(now_ns, &mut self.windows, &self.timeline, &self.sinks);
-            let switch = &process.control().window;
+            let (switch, watch) = process.window_state();
+            watch.opened(switch).inspect(|length| self.sinks.capture(*length + WINDOW_DELAY));
             if matches!(switch.wish().1, Wish::Automatic(_)) && switch.answer().is_some() {
                 process.refusal().into_iter().for_each(setting::complain);
             }
         }
         let running = self.processes.iter_mut().filter(|it| !it.control().is_paused());
-        if let Some(length) = self.windows.choose(now_ns, running.map(Process::window_state)) {
-            self.sinks.capture(length + WINDOW_DELAY);
-        }
+        self.windows.choose(now_ns, running.map(Process::window_state));
     }
 
     fn serve_control(&mut self, counts: Counts) {

@@ -25,7 +25,7 @@ def on_cuda_stream(self: Task, stream: Any, /) -> _core.TimedTask:
     if hasattr(stream, "__cuda_stream__"):
         handle = stream.__cuda_stream__()[1]
     else:
-        handle = getattr(stream, "cuda_stream", stream)
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
     if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
         raise TypeError(
             "on_cuda_stream() takes a stream of PyTorch, CuPy or cuda.core, or a stream's "

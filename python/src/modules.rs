@@ -30,7 +30,7 @@ pub fn call_module<'py>(
     };
     let task = TaskRef::new(py, domain.0)?;
     task.set_arguments(Arguments::new(module.get_type().name()?.unbind()));
-    let stream = streams::of_module(&module);
+    let stream = streams::of_module(&module)?;
     task.enter(py)?;
     let timer = streams::timer(&task, stream);
     IS_NESTED.set(true);

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use kernspan_probe::stream_timer::{self, StreamTimer};
+use pyo3::exceptions::PyException;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -11,6 +12,9 @@ use pyo3::types::PyString;
 use crate::call::call;
 use crate::gil::UnderGil;
 use crate::task::TaskRef;
+
+/// So many modules are searched for a parameter. They may refer to each other.
+const MAX_MODULES: u32 = 100;
 
 /// Whether [`TimedTask`] would time anything, so that a stream is worth looking up.
 #[pyfunction]
@@ -42,12 +46,36 @@ fn current(py: Python<'_>) -> Option<(usize, usize)> {
 
 /// The stream to time a call of a PyTorch module on. A module is taken to run where its first parameter is.
 /// That must be the current device, since a default stream's handle does not say which device it is on.
-pub fn of_module(module: &Bound<'_, PyAny>) -> Option<usize> {
-    let py = stream_timer::is_on().then(|| module.py())?;
-    let path = [intern!(py, "parameters"), intern!(py, "__next__"), intern!(py, "get_device")];
-    let place = path.into_iter().try_fold(module.clone(), |it, name| call_method(&it, name))?;
-    let place: usize = place.extract::<isize>().ok()?.try_into().ok()?;
-    current(py).filter(|(device, _)| *device == place).map(|(_, stream)| stream)
+pub fn of_module(module: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+    let (py, mut visits) = (module.py(), MAX_MODULES);
+    if !stream_timer::is_on() {
+        return Ok(None);
+    }
+    let place = match device_of(module, &mut visits) {
+        // Such as the `KeyboardInterrupt` of a signal's handler.
+        Err(error) if !error.is_instance_of::<PyException>(py) => return Err(error),
+        place => place.ok().flatten().and_then(|it| usize::try_from(it).ok()),
+    };
+    Ok(place.and_then(|place| current(py).filter(|it| it.0 == place)).map(|(_, stream)| stream))
+}
+
+/// Unlike `parameters()`, this runs no Python code for a plain module, and so no signal's handler.
+fn device_of(module: &Bound<'_, PyAny>, visits: &mut u32) -> PyResult<Option<isize>> {
+    let py = module.py();
+    let values =
+        |name| call(&module.getattr(name)?.getattr(intern!(py, "values"))?, (), None)?.try_iter();
+    let is_given = |it: &PyResult<Bound<'_, PyAny>>| !it.as_ref().is_ok_and(|it| it.is_none());
+    if let Some(parameter) = values(intern!(py, "_parameters"))?.find(is_given) {
+        return call(&parameter?.getattr(intern!(py, "get_device"))?, (), None)?.extract();
+    }
+    for child in values(intern!(py, "_modules"))?.filter(is_given) {
+        let Some(left) = visits.checked_sub(1) else { break };
+        *visits = left;
+        if let Some(device) = device_of(&child?, visits)? {
+            return Ok(Some(device));
+        }
+    }
+    Ok(None)
 }
 
 /// For an integration: times a task on one of PyTorch's streams, or else on its current one.

@@ -90,14 +90,14 @@ pub extern "C" fn initialize_injection() -> i32 {
 }
 
 fn start(late: bool) {
-    if !process::is_recording() || !process::claim(DeviceApi::Cuda) {
+    let mode = GpuMode::of_process();
+    if mode == GpuMode::Off || !process::is_recording() || !process::claim(DeviceApi::Cuda) {
         return;
     }
-    let started = match GpuMode::of_process() {
-        GpuMode::Kernels => record_kernels(late),
+    let started = match mode {
         GpuMode::Steps => steps::start(Offer::Captures),
         GpuMode::Auto => steps::start(Offer::Automatic),
-        GpuMode::Off => Ok(()),
+        _ => record_kernels(late),
     };
     started.unwrap_or_else(|reason| warn_host_only(DeviceApi::Cuda, &reason));
 }
@@ -159,7 +159,11 @@ impl SingleClient for Cupti {
     const API: DeviceApi = DeviceApi::Cuda;
     const CALLS: &[&CStr] = CLIENT_CALLS;
 
-    fn before_call(_: &CStr, _: [usize; 2]) {
+    fn before_call(function: &CStr, _: [usize; 2]) {
+        // No client begins with that.
+        if function == c"cuptiActivityDisable" {
+            return;
+        }
         static HANDED_OVER: Once = Once::new();
         HANDED_OVER.call_once(|| {
             if let Some(cupti) = CUPTI.get().filter(|_| FLUSHER.is_in_this_process()) {

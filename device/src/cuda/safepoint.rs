@@ -128,6 +128,10 @@ impl Caller {
             let (mutex, released) = &RELEASED;
             // Under the lock, so that a thread on its way out is not counted for the next stop.
             let held = released.wait_timeout_while(lock(mutex), LONGEST_STOP, |()| is_asked());
+            if is_asked() {
+                STOPPING.store(Stopping::Nobody as u8, SeqCst);
+                released.notify_all();
+            }
             self.is_stopped.store(false, SeqCst);
             drop(held);
             self.write_stall("detaching CUPTI", [start_ns, monotonic_ns()]);
@@ -185,6 +189,11 @@ pub(super) fn set_stopping(who: Stopping) {
     let _held = lock(&RELEASED.0);
     STOPPING.store(who as u8, SeqCst);
     RELEASED.1.notify_all();
+}
+
+/// False once a thread has tired of waiting, and has called the stop off.
+pub(super) fn stops_everybody() -> bool {
+    STOPPING.load(SeqCst) == Stopping::Everybody as u8
 }
 
 fn callers() -> Vec<Arc<Caller>> {

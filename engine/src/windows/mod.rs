@@ -40,7 +40,6 @@ pub(crate) struct Windows {
     /// How many in a row have been in vain, of those for a clear need and of those for a doubtful one. Each
     /// doubles the wait for the next of its sort.
     in_vain: [i32; 2],
-    was_doubtful: bool,
     rests_until_ns: u64,
     sizes: BoundedMap<TraceId, SizeClass>,
     count: u64,
@@ -60,7 +59,6 @@ impl Windows {
             busy_until_ns,
             stall_ns,
             in_vain,
-            was_doubtful: false,
             rests_until_ns,
             sizes,
             count,
@@ -85,6 +83,8 @@ impl Windows {
             *credit_ns += *budget * new_ns as f64;
             new_ns
         });
+        // A capture takes over the window that is open.
+        watch.asked.take_if(|_| switch.wish().1 == Wish::Capture);
         let is_called_off = !matches!(switch.wish().1, Wish::Automatic(_))
             || matches!(switch.answer(), Some(Err(_)));
         if is_called_off && !watch.has_window(switch) && watch.asked.take().is_some() {
@@ -95,47 +95,45 @@ impl Windows {
         let (time, stall_ns) =
             ((outcome.closed.start_ns, outcome.closed.end_ns), outcome.closed.stall_ns);
         self.count += 1;
-        if outcome.reason != Reason::Capture {
+        if let Some(need) = outcome.need {
             // A window that waits for an idle thread stays open, and costs nothing meanwhile.
-            let asked =
-                if let Wish::Automatic(length) = switch.wish().1 { length } else { Duration::MAX };
-            let cost_ns =
-                cost_ns(stall_ns, asked.min(Duration::from_nanos(time.1.saturating_sub(time.0))));
+            let open = Duration::from_nanos(time.1.saturating_sub(time.0));
+            let cost_ns = cost_ns(stall_ns, need.length.min(open));
             (self.credit_ns, self.cost_ns) = (self.credit_ns - cost_ns, self.cost_ns + cost_ns);
-            let in_vain = &mut self.in_vain[usize::from(self.was_doubtful)];
+            let in_vain = &mut self.in_vain[usize::from(need.is_doubtful)];
             *in_vain = (*in_vain + 1).min(6);
             if !outcome.was_in_vain {
                 self.in_vain = [0; 2];
             }
             self.stall_ns = stall_ns;
         }
-        Some(Window { time, reason: outcome.reason, stall_ns, slow_kernel: outcome.slow_kernel })
+        let reason = outcome.need.map_or(Reason::Capture, |it| it.reason);
+        Some(Window { time, reason, stall_ns, slow_kernel: outcome.slow_kernel })
     }
 
-    /// Asks one of the processes for a window, if it needs one and the budget allows. Gives its length.
+    /// Asks one of the processes for a window, if it needs one and the budget allows.
     pub fn choose<'a>(
         &mut self,
         now_ns: u64,
         all: impl Iterator<Item = (&'a WindowSwitch, &'a mut Watch)>,
-    ) -> Option<Duration> {
+    ) {
         let all = Vec::from_iter(all.filter(|(switch, _)| switch.offer() == Offer::Automatic));
         let is_taken = |(switch, watch): &(&WindowSwitch, &mut Watch)| {
             watch.asked.is_some() || watch.has_window(switch) || switch.wish().1 == Wish::Capture
         };
         if now_ns < self.rests_until_ns || all.iter().any(is_taken) {
-            return None;
+            return;
         }
         let needs =
             all.into_iter().filter_map(|(switch, watch)| Some((watch.need()?, switch, watch)));
         let need = needs.max_by_key(|(it, ..)| (!it.is_doubtful, it.reason == Reason::Slow));
         let length = need.as_ref().map_or(Duration::from_millis(200), |(it, ..)| it.length);
-        let is_doubtful = need.as_ref().is_some_and(|(it, ..)| it.is_doubtful);
-        self.pay(cost_ns(self.stall_ns, length), need.is_some().then_some(is_doubtful))
-            .then_some(())?;
-        let (need, switch, watch) = need?;
-        watch.asked = Some(need.reason);
-        switch.ask(Wish::Automatic(length));
-        Some(length)
+        let is_paid =
+            self.pay(cost_ns(self.stall_ns, length), need.as_ref().map(|it| it.0.is_doubtful));
+        if let Some((need, switch, watch)) = need.filter(|_| is_paid) {
+            watch.asked = Some(need);
+            switch.ask(Wish::Automatic(length));
+        }
     }
 
     /// Whether the credit allows a window, if one is needed. Its own cost is taken once it is over.
@@ -150,7 +148,7 @@ impl Windows {
             return false;
         }
         // Waiting longer is the price of windows in vain, so what was saved for that is not spent later.
-        (self.credit_ns, self.was_doubtful) = (self.credit_ns - (price_ns - cost_ns), is_doubtful);
+        self.credit_ns -= price_ns - cost_ns;
         true
     }
 

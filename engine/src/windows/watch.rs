@@ -36,7 +36,8 @@ pub(super) struct Need {
 /// A window that is over, with what it found.
 pub(super) struct Outcome {
     pub closed: Closed,
-    pub reason: Reason,
+    /// `None` for a capture.
+    pub need: Option<Need>,
     pub slow_kernel: Option<SlowKernel>,
     /// Whether it gave neither a baseline nor a kernel's name.
     pub was_in_vain: bool,
@@ -51,8 +52,10 @@ pub(crate) struct Watch {
     steps_in_window: Vec<(Kind, Timing)>,
     kernels: Vec<Kernel>,
     baselines: FxHashMap<Kind, Profile>,
-    /// Why the engine has asked for a window, from then until that is over.
-    pub(super) asked: Option<Reason>,
+    /// What the engine has asked for a window for, from then until that is over.
+    pub(super) asked: Option<Need>,
+    /// The start of the last window that [`opened`](Self::opened) gave.
+    opened_ns: u64,
     /// The start of the last window that is over.
     finished_ns: u64,
 }
@@ -102,6 +105,12 @@ impl Watch {
         })
     }
 
+    /// The length of an automatic window, once, as soon as it has opened.
+    pub fn opened(&mut self, switch: &WindowSwitch) -> Option<Duration> {
+        let start_ns = switch.open_since().unwrap_or(switch.last().start_ns);
+        (std::mem::replace(&mut self.opened_ns, start_ns) < start_ns).then_some(self.asked?.length)
+    }
+
     /// Whether a window has begun that has no outcome yet.
     pub(super) fn has_window(&self, switch: &WindowSwitch) -> bool {
         switch.open_since().is_some() || switch.last().start_ns > self.finished_ns
@@ -117,9 +126,9 @@ impl Watch {
         let (steps, mut kernels) =
             (std::mem::take(&mut self.steps_in_window), std::mem::take(&mut self.kernels));
         let profiles = profiles(&steps, &mut kernels, |kind| self.pace.typical_ns(kind));
-        let reason = self.asked.take().unwrap_or(Reason::Capture);
+        let need = self.asked.take();
         let mut outcome =
-            Outcome { closed, reason, slow_kernel: None, was_in_vain: profiles.is_empty() };
+            Outcome { closed, need, slow_kernel: None, was_in_vain: profiles.is_empty() };
         if let Some(since) = self.pace.slow_since.filter(|_| !profiles.is_empty()) {
             outcome.slow_kernel = self.slow_kernel(&profiles, since);
             outcome.was_in_vain = outcome.slow_kernel.is_none();

@@ -11,7 +11,7 @@ use crate::simulator::Simulator;
 fn any_span() -> impl Strategy<Value = Span> {
     let time = || prop_oneof![30 => 0..3_000_000u64, 1 => Just(u64::MAX), 1 => any::<u64>()];
     let ids = (1..6u128, 1..8u64, 0..4u64);
-    (ids, 0..20usize, [time(), time(), time()], 0..3u64).prop_map(
+    (ids, 0..14 + StallKind::ALL.len(), [time(), time(), time()], 0..3u64).prop_map(
         |((trace, id, parent), kind, [a, b, large], small)| {
             let text = |text: &'static str| Value::Text(text.into());
             let large = Value::Int((large >> 1) as i64);
@@ -44,9 +44,26 @@ fn any_span() -> impl Strategy<Value = Span> {
                     "request",
                     vec![("kernspan.size", large), ("kernspan.kept", text("slow"))],
                 ),
-                12.. => (
+                12 => {
+                    let mut step = work("step");
+                    step.push(("gpu.launch_duration_ns", large.clone()));
+                    step.extend((small == 0).then_some(("kernspan.in_window", Value::Bool(true))));
+                    ("kernspan.gpu", "request on GPU", step)
+                }
+                13 => (
+                    "kernspan.windows",
+                    "window",
+                    vec![
+                        ("kernspan.window.kernel", text("gemm")),
+                        ("kernspan.window.step", text("request on GPU")),
+                        ("kernspan.window.kernel_ns", (small * 100_000).into()),
+                        ("kernspan.window.typical_ns", 100_000u64.into()),
+                        ("kernspan.window.slow_for_ns", large),
+                    ],
+                ),
+                14.. => (
                     "kernspan.host",
-                    StallKind::ALL[kind - 12].name(),
+                    StallKind::ALL[kind - 14].name(),
                     vec![
                         ("kernspan.stall.reason", text(["", "socket", "\x1b"][small as usize])),
                         (

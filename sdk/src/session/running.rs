@@ -63,12 +63,7 @@ impl Handle {
         let resource = settings.resource().map_err(|error| error.to_string())?;
         let timeout = settings.shutdown_timeout().map_err(|error| error.to_string())?;
 
-        // The collectors read it when the program first uses a device, in child processes too.
-        if let Some(mode) = settings.gpu_mode().map_err(|error| error.to_string())?
-            && mode != GpuMode::of_process()
-        {
-            os::set_variable(GPU_VARIABLE, GpuMode::NAMES[mode as usize].as_ref());
-        }
+        choose_gpu_mode(&settings)?;
 
         let mut engine = None;
         if process::check_engine() {
@@ -139,6 +134,23 @@ impl Handle {
     fn stop_if_ours(&self) -> Option<Option<Counts>> {
         if self.pid == std::process::id() { stop() } else { None }
     }
+}
+
+/// The collectors read the variable when the program first uses a device, in child processes too.
+fn choose_gpu_mode(settings: &Settings) -> Result<(), String> {
+    // What an earlier session's code chose, and what the variable was before. The session's lock guards it.
+    static REPLACED: Mutex<Option<[GpuMode; 2]>> = Mutex::new(None);
+    let set = |mode| os::set_variable(GPU_VARIABLE, GpuMode::NAMES[mode as usize].as_ref());
+    let mut replaced = REPLACED.lock().unwrap_or_else(PoisonError::into_inner);
+    replaced
+        .take()
+        .filter(|[ours, _]| *ours == GpuMode::of_process())
+        .inspect(|[_, before]| set(*before));
+    let chosen = settings.gpu_mode().map_err(|error| error.to_string())?;
+    *replaced =
+        chosen.map(|it| [it, GpuMode::of_process()]).filter(|[ours, before]| ours != before);
+    replaced.inspect(|[ours, _]| set(*ours));
+    Ok(())
 }
 
 fn start_engine(settings: Settings) -> Result<Option<Engine>, String> {

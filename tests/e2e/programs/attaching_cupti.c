@@ -44,8 +44,12 @@ static void call_back(uint32_t id, int is_exit) {
 static void around_other_call(int is_exit) { call_back(CUPTI_DRIVER_TRACE_CBID_cuEventRecord, is_exit); }
 
 static CUptiResult attach(void) {
-    if (!atomic_exchange(&is_attached, 1)) attachments++, around_call = around_other_call, usleep(15000);
-    return 0;
+    if (atomic_exchange(&is_attached, 1)) return 0;
+    /* As in the real one, launches wait meanwhile. */
+    pthread_mutex_lock(&lock);
+    attachments++, around_call = around_other_call;
+    usleep(getenv("SLOW_ATTACHING") ? 500000 : 15000);
+    return pthread_mutex_unlock(&lock);
 }
 
 static void give_back(void) {

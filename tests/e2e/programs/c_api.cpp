@@ -177,6 +177,20 @@ void device() {
     }).join();
 }
 
+void timed() {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"))(0);
+    Span request(PHASES, "request");
+    kernspan_on_cuda_stream(const_cast<kernspan_marker *>(request.get()), nullptr);
+    kernspan_on_cuda_stream(nullptr, nullptr);
+    Entered entered(request);
+    Task forward(OPS, "forward");
+    forward.on_cuda_stream(reinterpret_cast<void *>(3));
+    forward.on_cuda_stream(nullptr);
+    forward.record({{"tokens", 16}});
+    Task inner(OPS, "inner");
+}
+
 } // extern "C"
 
 int main(int, char **arguments) { reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, arguments[1]))(); }

@@ -84,4 +84,5 @@ unsafe extern "C" fn end(step: NonNull<()>) {
 
 extern "C" fn stop_at_exit() {
     contain_panic(|| READER.request(Order::Stop, exit_deadline()));
+    windows::stop_at_exit();
 }

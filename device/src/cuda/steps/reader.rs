@@ -23,24 +23,27 @@ pub(super) struct Reader(Vec<Context>);
 impl Reader {
     /// Returns whether there were any steps.
     pub fn read(&mut self, events: &Events) -> bool {
+        let known = self.0.len();
         for pool in lock(&POOLS).iter() {
             if !self.0.iter().any(|known| Arc::ptr_eq(&known.pool, pool)) {
                 self.0.push(Context { pool: Arc::clone(pool), clock: None, unread: Vec::new() });
             }
         }
-        let mut has_steps = false;
+        // A new context may have replaced one that is gone.
+        let (checks_all, mut has_steps) = (self.0.len() > known, false);
         self.0.retain_mut(|context| {
             context.unread.append(&mut lock(&context.pool.steps).ended);
-            if context.unread.is_empty() {
+            let is_idle = context.unread.is_empty();
+            if is_idle && !checks_all {
                 return true;
             }
-            has_steps = true;
+            has_steps |= !is_idle;
             let (_own_calls, handle) = (safepoint::own_calls(), context.pool.context);
             let is_alive = events.is_alive(handle);
-            if is_alive {
+            if is_alive && !is_idle {
                 driver::describe_devices();
                 events.within(handle, || context.read(events));
-            } else {
+            } else if !is_alive {
                 writer::count_loss(Loss::Vendor, context.unread.len());
                 lock(&POOLS).retain(|pool| pool.context != handle);
             }

@@ -57,24 +57,30 @@ pub(super) fn follow_wish() {
 }
 
 fn answer(serial: u32, result: Result<(), String>) {
-    let result = result.map_err(|reason| Name::intern(reason.as_bytes()).id);
+    let result = result.map_err(|reason| Name::shared(reason.as_bytes()).id);
     process::control().window.set_answer(serial, result);
 }
 
 fn open(is_automatic: bool) -> Result<Window, String> {
     let cupti = match CUPTI.get() {
         Some(cupti) => cupti,
-        None => watch(Cupti::look_up(find::cupti()?, true)?),
+        None => {
+            let came_unseen = find::loaded().is_some();
+            let cupti = watch(Cupti::look_up(find::cupti()?, true)?);
+            others().came_unseen = came_unseen;
+            cupti
+        }
     };
     cupti.check_can_detach()?;
+    // It must run before CUPTI's destructors, which are registered as it loads and as it first attaches.
+    static STOPS_AT_EXIT: [Once; 2] = [const { Once::new() }; 2];
+    STOPS_AT_EXIT[0].call_once(|| os::at_exit(stop_at_exit));
     let window = Window::open(cupti, is_automatic)?;
-    // Registered after CUPTI's own destructors, so it runs before them.
-    static STOPS_AT_EXIT: Once = Once::new();
-    STOPS_AT_EXIT.call_once(|| os::at_exit(stop_at_exit));
+    STOPS_AT_EXIT[1].call_once(|| os::at_exit(stop_at_exit));
     Ok(window)
 }
 
-extern "C" fn stop_at_exit() {
+pub(super) extern "C" fn stop_at_exit() {
     contain_panic(|| DETACHER.request(Order::Stop, exit_deadline()));
 }
 

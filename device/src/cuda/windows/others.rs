@@ -17,6 +17,8 @@ pub(super) struct Others {
     pub settings: ClientSettings,
     /// Whether CUPTI is attached for good, since they use it or since we could not detach it.
     pub stays_attached: bool,
+    /// Whether they loaded CUPTI while we were not watching, and so may have called it.
+    pub came_unseen: bool,
     /// Whether a window is open, or is being opened.
     pub is_ours: bool,
     /// Whether a window has replaced their settings.
@@ -29,6 +31,7 @@ pub(super) fn others() -> MutexGuard<'static, Others> {
         last_call: None,
         settings: ClientSettings::DEFAULT,
         stays_attached: false,
+        came_unseen: false,
         is_ours: false,
         are_settings_lost: false,
     });

@@ -1,6 +1,7 @@
 //! One window: attaching CUPTI, and detaching it at a safe moment.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use kernspan_cuda_sys::cupti as sys;
@@ -12,6 +13,7 @@ use super::others::others;
 use crate::cuda::cupti::{CUPTI, Cupti, Subscriber};
 use crate::cuda::safepoint::{self, Stopping};
 use crate::cuda::{buffers, coverage, driver};
+use crate::fork::Process;
 
 /// How long stopped threads wait for a launcher that is in no call.
 const IDLE_PATIENCE: Duration = Duration::from_millis(25);
@@ -19,6 +21,8 @@ const IDLE_PATIENCE: Duration = Duration::from_millis(25);
 const BUSY_PATIENCE: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 const ATTEMPTS: u32 = 6;
+
+static SUBSCRIBED_IN: OnceLock<Process> = OnceLock::new();
 
 pub(super) struct Window {
     cupti: &'static Cupti,
@@ -48,6 +52,11 @@ impl Window {
                 let reason = "several threads run steps, so no moment to detach CUPTI may be safe";
                 return Err(reason.to_owned());
             }
+            if is_automatic && others.came_unseen {
+                let reason = "the program loaded CUPTI after it started CUDA, so another profiler may be using \
+                              it; load it first, as by importing torch";
+                return Err(reason.to_owned());
+            }
             (others.is_ours, others.are_settings_lost) = (true, true);
             others.stays_attached
         };
@@ -63,6 +72,7 @@ impl Window {
         if stays_attached {
             cupti.return_buffers();
         } else {
+            SUBSCRIBED_IN.get_or_init(Process::this);
             safepoint::begin_subscription();
             let subscriber = cupti.subscribe_to_calls(on_call);
             window.subscriber = Some(subscriber.inspect_err(|_| others().is_ours = false)?);
@@ -130,7 +140,7 @@ impl Window {
                 // Detaching waits for the device, whose work might be waiting for a stopped thread's.
                 if census.in_calls == 0 && self.is_drained() {
                     let census = safepoint::census();
-                    if census.launchers + census.in_calls == 0 {
+                    if census.launchers + census.in_calls == 0 && safepoint::stops_everybody() {
                         coverage::end();
                         self.cupti.finalize();
                         return true;
@@ -173,6 +183,10 @@ impl Window {
 }
 
 unsafe extern "C" fn on_call(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    // A forked child has no thread that would end a stop.
+    if !SUBSCRIBED_IN.get().is_some_and(|process| process.is_this()) {
+        return;
+    }
     // SAFETY: we subscribe only to the two domains whose callbacks have this data.
     let site = unsafe { (*data.cast::<sys::CallbackData>()).callback_site };
     contain_panic(|| {

@@ -239,8 +239,8 @@ fn the_library_exports_its_functions_and_nothing_else() {
     let mut nm = Command::new("nm");
     let listed = nm.args(["-Dj", "--defined-only"]).arg(PREFIX.join("lib/libkernspan.so")).output();
     let expected = "begin begin_batch context_of counter end enter enter_context event fail \
-                    format_traceparent format_tracestate is_on keep name_thread parse_traceparent \
-                    queue record set_paused with_tracestate";
+                    format_traceparent format_tracestate is_on keep name_thread on_cuda_stream \
+                    parse_traceparent queue record set_paused with_tracestate";
     let expected = expected.split(' ').map(|name| format!("kernspan_{name}\n"));
     assert_eq!(String::from_utf8(listed.unwrap().stdout).unwrap(), String::from_iter(expected));
 }
@@ -278,4 +278,15 @@ fn installing_again_leaves_a_loaded_library_alone_and_a_bad_prefix_is_named() {
         assert_eq!(program.run().said_once(cause).status.code(), Some(125));
         assert_eq!(fs::read_dir(program.folder()).unwrap().count(), 0);
     }
+}
+
+#[test]
+fn a_task_is_timed_on_its_first_stream_and_other_markers_on_none() {
+    let program = crate::cuda::with_cuda(case("timed")).env("KERNSPAN_GPU", "steps");
+    let trace = program.run_launched().trace();
+    assert_eq!(trace.without_calls().spans.len(), 4);
+    let step = trace.one("forward on GPU");
+    assert_eq!(step.attributes["gpu.stream.id"], 13);
+    assert_eq!(trace.parent(step).unwrap().attributes["tokens"], 16);
+    program.run().succeeded();
 }

@@ -150,6 +150,18 @@ fn the_mode_comes_from_a_flag_or_from_code_and_a_wrong_one_is_refused() {
 }
 
 #[test]
+fn a_mode_from_code_holds_for_one_session() {
+    let program = Program::new(|| {
+        let off = kernspan::builder().setting("KERNSPAN_GPU", "off").init().unwrap();
+        start_cuda();
+        off.shutdown();
+        let _session = kernspan::init().unwrap();
+        drop(timed("step", 0));
+    });
+    assert_eq!(in_mode(program, "steps").run_alone().trace().shape(), "step(step on GPU)");
+}
+
+#[test]
 fn steps_that_a_reset_or_the_exit_cuts_off_are_counted() {
     let program = Program::new(|| {
         start_cuda();

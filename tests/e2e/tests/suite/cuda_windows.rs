@@ -248,5 +248,49 @@ fn automatic_windows_wait_for_their_budget_and_for_a_single_thread_of_steps() {
     let program = with_windows(program, "auto");
     assert_eq!(program.run_alone().succeeded().stderr, "");
     let program = program.env("KERNSPAN_GPU_BUDGET", "1").env("SECOND_THREAD", "1");
-    program.run_alone().succeeded().said_once("records no kernels: several threads run steps");
+    let outcome = program.env("KERNSPAN_KEEP", "slow").run_alone();
+    let trace = outcome.said_once("records no kernels: several threads run steps").trace();
+    assert!(trace.spans.iter().all(|it| it.attributes["kernspan.kept"] != "capture"));
+}
+
+#[test]
+fn no_window_opens_by_itself_on_a_cupti_that_the_program_loaded_unseen() {
+    let program = in_session(|| {
+        start_cuda();
+        serve(3.0, MS);
+        assert_eq!(call(CUPTI, c"count_attachments") as u32, 0);
+    });
+    let program = with_windows(program, "auto").env("KERNSPAN_GPU_BUDGET", "1");
+    program.run_alone().succeeded().said_once("loaded CUPTI after it started CUDA");
+}
+
+#[test]
+fn a_child_that_is_forked_while_a_window_waits_to_close_is_not_stopped() {
+    let program = in_session(|| {
+        start();
+        capture("0.3").unwrap();
+        launch(2, c"free", MS);
+        std::thread::sleep(Duration::from_secs(1));
+        let began = Instant::now();
+        crate::processes::forked(|| _ = launch(2, c"free", MS));
+        assert!(began.elapsed() < Duration::from_secs(9) && is(c"is_recording"));
+    });
+    with_windows(program, "steps").run_launched().succeeded();
+}
+
+#[test]
+fn a_request_that_attaching_holds_up_is_not_the_programs_fault() {
+    let program = in_session(|| {
+        start();
+        beside(&[&|| request(MS)], || {
+            std::thread::sleep(Duration::from_secs(1));
+            capture("0.1").unwrap();
+            wait_within(PATIENT, "it has detached", || is(c"is_detached"));
+        });
+    });
+    let program = with_windows(program, "steps").env("SLOW_ATTACHING", "1");
+    let trace = program.run_alone().trace();
+    let held = trace.named("request").max_by_key(|it| it.end - it.start).unwrap();
+    let first = &explanation(&program, "alone.otlp", Some(held.trace_id))["causes"][0];
+    assert_eq!(json!([first["kind"], first["name"]]), json!(["profiler", "attaching CUPTI"]));
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use kernspan_tests::{Trace, built, clean_command};
+use kernspan_tests::{Program, Trace, built, clean_command};
 
 pub const GPU: &str = "kernspan.gpu";
 pub const API: &str = "kernspan.api";
@@ -19,6 +19,22 @@ pub fn assert_each_work_has_its_call(trace: &Trace) {
         assert_eq!(call.parent, work.parent, "{call:?} {work:?}");
         assert!(["launch", "wait"].contains(&call.attributes["gpu.call"].as_str().unwrap()));
         assert!(call.attributes["thread.id"].is_u64());
+    }
+}
+
+pub fn assert_takes_each_mode(program: &Program) {
+    for outcome in program.clone().env("KERNSPAN_GPU", "off").run_both() {
+        let trace = outcome.trace();
+        assert_eq!(trace.in_scope(GPU).chain(trace.in_scope(API)).count(), 0);
+        assert!(
+            !trace.spans.is_empty() && !outcome.stderr.contains(" work "),
+            "{}",
+            outcome.stderr
+        );
+    }
+    for outcome in program.clone().env("KERNSPAN_GPU", "auto").run_both() {
+        let trace = outcome.said_once("only CUDA has a cheaper way").trace();
+        assert!(trace.in_scope(GPU).count() > 0);
     }
 }
 

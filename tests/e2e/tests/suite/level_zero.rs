@@ -8,7 +8,7 @@ use kernspan_tests::{Program, Trace};
 use serde_json::json;
 use tracing_subscriber::prelude::*;
 
-use crate::device_calls::{API, GPU, assert_each_work_has_its_call};
+use crate::device_calls::{API, GPU, assert_each_work_has_its_call, assert_takes_each_mode};
 use crate::level_zero_start::with_oldest_pti;
 use crate::{OPS, PHASES, flush_launcher, in_session, with_launcher_stopped};
 
@@ -455,4 +455,14 @@ fn a_child_that_is_forked_before_level_zero_starts_is_traced_on_its_own() {
     for outcome in program.on_soft_gpu().run_both() {
         assert_eq!(outcome.trace().without_calls().shape(), "child(child), parent(parent)");
     }
+}
+
+#[test]
+fn it_can_be_off_but_has_no_cheaper_mode() {
+    let program = in_session(|| {
+        let (mut stream, _op) = (stream(), task!(OPS, "op"));
+        launch(&mut stream, "op");
+        stream.synchronize().unwrap();
+    });
+    assert_takes_each_mode(&program.on_soft_gpu());
 }

@@ -10,7 +10,9 @@ use serde_json::json;
 
 use crate::c_programs::{compile_library, function, program};
 use crate::cuda_layouts::assert_compiles;
-use crate::device_calls::{API, GPU, assert_each_work_has_its_call, assert_spin, report_notes};
+use crate::device_calls::{
+    API, GPU, assert_each_work_has_its_call, assert_spin, assert_takes_each_mode, report_notes,
+};
 use crate::{OPS, PATIENT, in_session, wait_within};
 
 pub fn compile_client(output: &Path) {
@@ -234,4 +236,9 @@ fn a_profile_waits_for_commands_that_were_never_flushed() {
         );
     }));
     program.run_both().iter().for_each(|outcome| _ = outcome.succeeded());
+}
+
+#[test]
+fn it_can_be_off_but_has_no_cheaper_mode() {
+    assert_takes_each_mode(&on_pocl(in_session(|| steps("start build buffers"))));
 }
