@@ -130,8 +130,8 @@ class _Scheduler:
             return int(len(req.full_untruncated_fill_ids) - req.extend_end)
 
         self.steps.launch(step, tokens, remaining)
-        stream = scheduler.forward_stream if scheduler.enable_overlap else None
-        with _core.timed(_WORK.task("execute", parent=step.span), stream):
+        execute = _WORK.task("execute", parent=step.span)
+        with _core.timed(execute, scheduler.forward_stream):
             result = yield None
         self.steps.launched_ns = monotonic_ns()
         setattr(result, _OURS, step)
