@@ -1,4 +1,4 @@
-//! CUDA: every kernel through the activity API of NVIDIA's CUPTI, or only [`steps`] and [`windows`].
+//! CUDA: every kernel through the activity API of NVIDIA's CUPTI, or only steps and windows.
 
 mod buffers;
 mod calls;
