@@ -169,8 +169,11 @@ def test_a_collection_in_the_engine_core_is_named_in_the_clients_trace(run):
 def test_stalls_lie_in_the_spans_that_they_delayed(run):
     for stall in run.trace.stalls:
         parent = run.trace.by_id[stall.parent]
+        # A cancelled request ends in the frontend while its last step goes on.
+        steps = (it for it in run.trace.spans if it.scope == "kernspan.batch")
+        end = max([parent.end, *(it.end for it in steps if it.parent == parent.id)])
         # That of a step may have held it back before it began.
-        assert parent.start - 2e9 < stall.start < parent.end, stall.raw
+        assert parent.start - 2e9 < stall.start < end, stall.raw
 
 
 def test_a_cpu_quota_is_named_in_the_clients_trace(run):
