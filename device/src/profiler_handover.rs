@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use kernspan_probe::dynamic::Library;
@@ -69,10 +70,15 @@ unsafe extern "C" fn hook<W: SingleClient, const INDEX: usize>(
     unsafe { std::mem::transmute::<usize, Function>(original)(a, b, c, d) }
 }
 
-/// For a collector that will not come back.
-pub(crate) fn announce(api: DeviceApi) {
-    warn(format_args!(
-        "GPU spans stop here, because the program has started another {} profiler, such as torch.profiler; host spans go on",
-        api.info().title
-    ));
+/// For a collector that will not come back. `stop` is called once, and gives false if we were not collecting.
+pub(crate) fn hand_over(api: DeviceApi, stop: impl FnOnce() -> bool) {
+    static HANDED_OVER: [Once; DeviceApi::ALL.len()] = [const { Once::new() }; _];
+    HANDED_OVER[api as usize].call_once(|| {
+        if stop() {
+            warn(format_args!(
+                "GPU spans stop here, because the program has started another {} profiler, such as torch.profiler; host spans go on",
+                api.info().title
+            ));
+        }
+    });
 }

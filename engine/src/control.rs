@@ -83,7 +83,9 @@ impl ControlServer {
         if control.is_paused_by_engine() || self.state != State::Recording && !has_resumed_itself {
             self.apply(control);
         }
-        self.capture.iter().for_each(|_| control.window.ask(Wish::Capture));
+        if self.capture.is_some() {
+            control.window.ask(Wish::Capture);
+        }
     }
 
     fn apply(&self, control: &Control) {
@@ -130,7 +132,9 @@ impl ControlServer {
             {
                 was_set |= request.trim() != "status";
                 let is_capture = request.starts_with("capture");
-                controls.iter().filter(|_| is_capture).for_each(|it| it.window.ask(Wish::Capture));
+                if is_capture {
+                    controls.iter().for_each(|it| it.window.ask(Wish::Capture));
+                }
                 self.waiting.push((client, is_capture));
             }
         }

@@ -25,8 +25,8 @@ pub fn times_streams() -> bool {
 fn call_method<'py>(
     object: &Bound<'py, PyAny>,
     name: &Bound<'py, PyString>,
-) -> Option<Bound<'py, PyAny>> {
-    call(&object.getattr(name).ok()?, (), None).ok()
+) -> PyResult<Bound<'py, PyAny>> {
+    call(&object.getattr(name)?, (), None)
 }
 
 /// PyTorch's current device on this thread, and the handle of its current stream. It never starts CUDA.
@@ -35,13 +35,13 @@ fn current(py: Python<'_>) -> Option<(usize, usize)> {
     let look_up = || {
         let modules = py.import("sys").ok()?.getattr("modules").ok()?;
         let [cuda, core] = ["torch.cuda", "torch._C"].map(|name| modules.get_item(name).ok());
-        call_method(&cuda?, intern!(py, "is_initialized"))?.is_truthy().ok()?.then_some(())?;
+        call_method(&cuda?, intern!(py, "is_initialized")).ok()?.is_truthy().ok()?.then_some(())?;
         let function = |name| Some(core.as_ref()?.getattr(name).ok()?.unbind());
         Some([function("_cuda_getDevice")?, function("_cuda_getCurrentRawStream")?])
     };
     let [device, stream] = FUNCTIONS.get_or_try_init(py, || look_up().ok_or(())).ok()?;
-    let device = device.call0(py).ok()?.extract(py).ok()?;
-    Some((device, stream.call1(py, (device,)).ok()?.extract(py).ok()?))
+    let device = call(device.bind(py), (), None).ok()?.extract().ok()?;
+    Some((device, call(stream.bind(py), (device,), None).ok()?.extract().ok()?))
 }
 
 /// The stream to time a call of a PyTorch module on. A module is taken to run where its first parameter is.
@@ -62,11 +62,10 @@ pub fn of_module(module: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
 /// Unlike `parameters()`, this runs no Python code for a plain module, and so no signal's handler.
 fn device_of(module: &Bound<'_, PyAny>, visits: &mut u32) -> PyResult<Option<isize>> {
     let py = module.py();
-    let values =
-        |name| call(&module.getattr(name)?.getattr(intern!(py, "values"))?, (), None)?.try_iter();
+    let values = |name| call_method(&module.getattr(name)?, intern!(py, "values"))?.try_iter();
     let is_given = |it: &PyResult<Bound<'_, PyAny>>| !it.as_ref().is_ok_and(|it| it.is_none());
     if let Some(parameter) = values(intern!(py, "_parameters"))?.find(is_given) {
-        return call(&parameter?.getattr(intern!(py, "get_device"))?, (), None)?.extract();
+        return call_method(&parameter?, intern!(py, "get_device"))?.extract();
     }
     for child in values(intern!(py, "_modules"))?.filter(is_given) {
         let Some(left) = visits.checked_sub(1) else { break };

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use kernspan_probe::Name;
 use kernspan_probe::dynamic::Library;
 
-const SUCCESS: u32 = 0;
+pub(super) const SUCCESS: u32 = 0;
 
 /// # Safety
 ///

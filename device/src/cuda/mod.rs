@@ -15,7 +15,6 @@ mod worker;
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::sync::Once;
 use std::time::Instant;
 
 use cupti::{CLIENT_CALLS, CUPTI, Cupti};
@@ -164,13 +163,13 @@ impl SingleClient for Cupti {
         if function == c"cuptiActivityDisable" {
             return;
         }
-        static HANDED_OVER: Once = Once::new();
-        HANDED_OVER.call_once(|| {
-            if let Some(cupti) = CUPTI.get().filter(|_| FLUSHER.is_in_this_process()) {
-                FLUSHER.request(Order::Stop, exit_deadline());
-                cupti.disable();
-                profiler_handover::announce(Self::API);
-            }
+        profiler_handover::hand_over(Self::API, || {
+            let Some(cupti) = CUPTI.get().filter(|_| FLUSHER.is_in_this_process()) else {
+                return false;
+            };
+            FLUSHER.request(Order::Stop, exit_deadline());
+            cupti.disable();
+            true
         });
     }
 }

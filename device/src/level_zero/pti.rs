@@ -103,21 +103,17 @@ impl SingleClient for Pti {
         &[c"ptiViewSetCallbacks", c"ptiViewSetTimestampCallback", c"ptiViewEnable"];
 
     fn before_call(_: &CStr, _: [usize; 2]) {
-        static HANDED_OVER: Once = Once::new();
-        HANDED_OVER.call_once(hand_over);
-    }
-}
-
-fn hand_over() {
-    if let Some(pti) = PTI.get().filter(|_| is_running()) {
-        super::drain_at_exit();
-        set_running(false);
-        // SAFETY: the clock has the type that PTI wants, and stays loaded.
-        unsafe {
-            VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));
-            (pti.set_clock)(crate::common::wall_clock_ns);
-        }
-        profiler_handover::announce(DeviceApi::LevelZero);
+        profiler_handover::hand_over(Self::API, || {
+            let Some(pti) = PTI.get().filter(|_| is_running()) else { return false };
+            super::drain_at_exit();
+            set_running(false);
+            // SAFETY: the clock has the type that PTI wants, and stays loaded.
+            unsafe {
+                VIEWS.into_iter().for_each(|view| _ = (pti.disable)(view));
+                (pti.set_clock)(crate::common::wall_clock_ns);
+            }
+            true
+        });
     }
 }
 

@@ -49,20 +49,17 @@ pub(crate) struct Windows {
 
 impl Windows {
     pub fn new(budget: f64) -> Self {
-        let (credit_ns, busy_ns, busy_until_ns, in_vain, rests_until_ns, count, cost_ns) =
-            Default::default();
-        let (stall_ns, sizes) = (FIRST_STALL_NS, BoundedMap::new(SIZES));
         Self {
             budget,
-            credit_ns,
-            busy_ns,
-            busy_until_ns,
-            stall_ns,
-            in_vain,
-            rests_until_ns,
-            sizes,
-            count,
-            cost_ns,
+            credit_ns: 0.0,
+            busy_ns: 0,
+            busy_until_ns: 0,
+            stall_ns: FIRST_STALL_NS,
+            in_vain: [0; 2],
+            rests_until_ns: 0,
+            sizes: BoundedMap::new(SIZES),
+            count: 0,
+            cost_ns: 0.0,
         }
     }
 
@@ -100,9 +97,10 @@ impl Windows {
             let open = Duration::from_nanos(time.1.saturating_sub(time.0));
             let cost_ns = cost_ns(stall_ns, need.length.min(open));
             (self.credit_ns, self.cost_ns) = (self.credit_ns - cost_ns, self.cost_ns + cost_ns);
-            let in_vain = &mut self.in_vain[usize::from(need.is_doubtful)];
-            *in_vain = (*in_vain + 1).min(6);
-            if !outcome.was_in_vain {
+            if outcome.was_in_vain {
+                let in_vain = &mut self.in_vain[usize::from(need.is_doubtful)];
+                *in_vain = (*in_vain + 1).min(6);
+            } else {
                 self.in_vain = [0; 2];
             }
             self.stall_ns = stall_ns;

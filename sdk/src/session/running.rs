@@ -142,14 +142,18 @@ fn choose_gpu_mode(settings: &Settings) -> Result<(), String> {
     static REPLACED: Mutex<Option<[GpuMode; 2]>> = Mutex::new(None);
     let set = |mode| os::set_variable(GPU_VARIABLE, GpuMode::NAMES[mode as usize].as_ref());
     let mut replaced = REPLACED.lock().unwrap_or_else(PoisonError::into_inner);
-    replaced
-        .take()
-        .filter(|[ours, _]| *ours == GpuMode::of_process())
-        .inspect(|[_, before]| set(*before));
-    let chosen = settings.gpu_mode().map_err(|error| error.to_string())?;
-    *replaced =
-        chosen.map(|it| [it, GpuMode::of_process()]).filter(|[ours, before]| ours != before);
-    replaced.inspect(|[ours, _]| set(*ours));
+    if let Some([ours, before]) = replaced.take()
+        && ours == GpuMode::of_process()
+    {
+        set(before);
+    }
+    if let Some(ours) = settings.gpu_mode().map_err(|error| error.to_string())?
+        && let before = GpuMode::of_process()
+        && ours != before
+    {
+        *replaced = Some([ours, before]);
+        set(ours);
+    }
     Ok(())
 }
 

@@ -4,11 +4,12 @@ use std::ffi::{c_int, c_uint};
 
 use kernspan_probe::dynamic::Library;
 
+use crate::cuda::driver::SUCCESS;
+
 /// The handle of an event, a stream or a context.
 pub(super) type Handle = usize;
 type Status = u32;
 
-const SUCCESS: Status = 0;
 const NOT_READY: Status = 600;
 const STREAM_NON_BLOCKING: c_uint = 1;
 

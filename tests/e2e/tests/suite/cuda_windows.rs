@@ -74,6 +74,14 @@ fn capture(seconds: &str) -> Result<(), String> {
     output.status.success().then_some(()).ok_or(String::from_utf8(output.stderr).unwrap())
 }
 
+/// Its window is left waiting for this thread's next call.
+fn start_and_idle_past_a_capture() {
+    start();
+    capture("0.3").unwrap();
+    launch(2, c"free", MS);
+    std::thread::sleep(Duration::from_secs(1));
+}
+
 fn window_reasons(trace: &Trace) -> Vec<&str> {
     trace
         .in_scope("kernspan.windows")
@@ -118,10 +126,7 @@ fn captures_attach_and_detach_while_other_threads_launch() {
 #[test]
 fn an_idle_launcher_is_waited_for_and_two_keep_cupti_attached() {
     let program = in_session(|| {
-        start();
-        capture("0.3").unwrap();
-        launch(2, c"free", MS);
-        std::thread::sleep(Duration::from_secs(1));
+        start_and_idle_past_a_capture();
         assert!(is(c"is_recording"));
         launch(2, c"free", MS);
         assert!(is(c"is_detached"));
@@ -267,10 +272,7 @@ fn no_window_opens_by_itself_on_a_cupti_that_the_program_loaded_unseen() {
 #[test]
 fn a_child_that_is_forked_while_a_window_waits_to_close_is_not_stopped() {
     let program = in_session(|| {
-        start();
-        capture("0.3").unwrap();
-        launch(2, c"free", MS);
-        std::thread::sleep(Duration::from_secs(1));
+        start_and_idle_past_a_capture();
         let began = Instant::now();
         crate::processes::forked(|| _ = launch(2, c"free", MS));
         assert!(began.elapsed() < Duration::from_secs(9) && is(c"is_recording"));
