@@ -24,6 +24,9 @@ pub use explain::{
     Track, Visitor, explain,
 };
 pub use profile::{Profiler, Window};
-pub use report::{CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, StallRow, Times};
+pub use report::{
+    CallRow, ClassRow, DeviceRow, Gap, IdleTime, MarkerRow, OperationRow, RankRow, Report,
+    StallRow, Times,
+};
 pub use requests::{Group, Member, RequestLog, ShownRequest};
 pub use text::{Column, Row, Style, Table, duration};

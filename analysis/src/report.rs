@@ -28,6 +28,10 @@ pub struct Report {
     pub devices: Vec<DeviceRow>,
     /// Kernels, copies, fills and graphs, the most time first.
     pub operations: Vec<OperationRow>,
+    /// The same by class, the most time first, less graphs and steps.
+    pub kernel_classes: Vec<ClassRow>,
+    /// The ranks of each communicator.
+    pub ranks: Vec<RankRow>,
     /// The longest times between two operations of a device, the longest first.
     pub idle_gaps: Vec<Gap>,
     /// Stalls of the host, the most time first.
@@ -109,6 +113,61 @@ pub struct DeviceRow {
     pub operations: u64,
     /// The time during which it ran at least one.
     pub busy_ns: u64,
+    /// Why it ran none in the rest of the time. `None` in an incomplete report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idle: Option<IdleTime>,
+}
+
+/// A device's idle time, by its reasons.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct IdleTime {
+    /// The host was at work, and had yet to launch the next operation.
+    pub launching_ns: u64,
+    /// The host had waited for the device, and so had launched nothing ahead.
+    pub sync_ns: u64,
+    /// A thread that launches work was stalled.
+    pub stall_ns: u64,
+    /// Work had been launched, and had yet to start.
+    pub starting_ns: u64,
+    /// No marker was open in any process that uses the device.
+    pub no_work_ns: u64,
+}
+
+/// The kernels and copies of one class.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ClassRow {
+    /// `matrix`, `attention`, `elementwise`, `collective`, `copy` or `other`.
+    pub class: String,
+    /// How many ran.
+    pub calls: u64,
+    /// For how long.
+    pub total_ns: u64,
+}
+
+/// One rank's part in the collectives of a communicator.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RankRow {
+    /// The communicator's id.
+    pub communicator: String,
+    /// The rank.
+    pub rank: u64,
+    /// Its process.
+    pub process: String,
+    /// How many collectives were matched with those of all other ranks.
+    pub collectives: u64,
+    /// At how many of them it arrived last.
+    pub last: u64,
+    /// The sum of the times by which it arrived after the first rank.
+    pub late_ns: u64,
+    /// The longest of those.
+    pub max_late_ns: u64,
+    /// For how long it waited for the last rank.
+    pub wait_ns: u64,
+    /// The rest of its time in them.
+    pub transfer_ns: u64,
 }
 
 /// The device operations of one name.
@@ -119,6 +178,9 @@ pub struct OperationRow {
     pub op: String,
     /// The kernel's name, `copy H2D` and the like.
     pub name: String,
+    /// Such as `add`, where kernels of one name do several things. Otherwise it is empty.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub operation: String,
     /// Their durations.
     #[serde(flatten)]
     pub times: Times,

@@ -36,6 +36,7 @@ impl Doctor {
         let mut is_well = show("ITT", "failed", itt());
         kernspan_device::checks()
             .for_each(|(subject, check)| _ = show(subject, "missing", check()));
+        show("GPU state", "missing", kernspan_host::cards::check());
         if let Some(finding) = endpoint {
             is_well &= show("endpoint", "failed", finding);
         }

@@ -75,7 +75,7 @@ impl Explain {
                 question.trace.take().map(|id| input.origin_of_part(&id).unwrap_or(id));
             explain(&question, &mut |visit| Ok(input.read(visit).map(drop)?))
         })?;
-        explanation.notes.extend(input.notes());
+        explanation.notes.extend(input.notes().into_iter().chain(input.notes_on_ranks()));
         if json {
             let verdict = (!explanation.unusual).then(|| explanation.verdict());
             verdict.into_iter().chain(explanation.remarks()).for_each(warn);
@@ -103,9 +103,17 @@ struct JsonCause<'a> {
     extra_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    because: Option<JsonReason<'a>>,
     hint: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     stack: Vec<JsonFrame<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonReason<'a> {
+    kind: &'static str,
+    name: &'a str,
 }
 
 #[derive(Serialize)]
@@ -126,6 +134,7 @@ impl<'a> Json<'a> {
             name: &it.name,
             extra_ns: it.extra_ns,
             trace_id: it.trace_id.as_deref(),
+            because: it.because.as_ref().map(|(kind, name)| JsonReason { kind: kind.name(), name }),
             hint: it.kind.hint(),
             stack: Vec::from_iter(it.stack().map(|frame| JsonFrame {
                 function: frame.function,

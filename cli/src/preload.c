@@ -80,6 +80,11 @@ char *secure_getenv(const char *name) {
     return look_up(next_secure_getenv, name, __builtin_return_address(0));
 }
 
+/* Its old name, by which the CUDA toolkit's OpenCL loader calls it. */
+char *__secure_getenv(const char *name) {
+    return look_up(next_secure_getenv, name, __builtin_return_address(0));
+}
+
 static int is_tracing_layer(struct dl_phdr_info *object, size_t size, void *unused) {
     return object->dlpi_name && strstr(object->dlpi_name, "libze_tracing_layer");
 }

@@ -82,11 +82,9 @@ impl Report {
             true => read(&mut |_, _| {}).map(|()| SlowRequests::default())?,
             false => SlowRequests::read(&mut read)?,
         };
-        Ok(Findings {
-            report: report.unwrap_or_default(),
-            slow,
-            events: events.map(Events::finish),
-        })
+        let mut report = report.unwrap_or_default();
+        report.notes.extend(input.notes_on_ranks());
+        Ok(Findings { report, slow, events: events.map(Events::finish) })
     }
 
     fn write(&self, out: &mut dyn Write, findings: Findings) -> io::Result<()> {

@@ -12,6 +12,7 @@ use kernspan_probe::reader::{Listener, Run};
 use kernspan_probe::window::{Offer, Wish};
 use kernspan_probe::{SpanContext, contain_panic, setting, warn};
 
+use crate::cards::Cards;
 use crate::control::{ControlServer, REFUSAL_PREFIX};
 use crate::poll_interval::PollInterval;
 use crate::process::Process;
@@ -43,6 +44,8 @@ pub struct Options {
     pub is_paused: bool,
     /// Whether it records stalls of the host.
     pub records_stalls: bool,
+    /// Whether it samples the clocks and other state of GPUs.
+    pub samples_cards: bool,
     /// The share of the time in steps that the windows of `--gpu auto` may cost.
     pub window_budget: f64,
 }
@@ -63,6 +66,7 @@ impl Engine {
             resource,
             is_paused,
             records_stalls,
+            samples_cards,
             window_budget,
         } = options;
         let listener = Listener::bind()?;
@@ -76,6 +80,7 @@ impl Engine {
             departed: Counts::default(),
             run: Run::default(),
             watcher: Watcher::new(records_stalls),
+            cards: Cards::new(samples_cards),
             windows: Windows::new(window_budget),
             last_loss_report: None,
             has_warned_of_jump: false,
@@ -161,6 +166,7 @@ struct Worker {
     departed: Counts,
     run: Run,
     watcher: Watcher,
+    cards: Cards,
     windows: Windows,
     /// When losses were last reported, and how many there were.
     last_loss_report: Option<(Instant, u64)>,
@@ -213,7 +219,7 @@ impl Worker {
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
-        self.sinks.release_generations(false, true);
+        self.sinks.release_held(false, true);
         self.sinks.flow().counts = Some(self.departed);
         self.sinks.advance_sampler(&(), Urgency::End);
         self.sinks.tick(self.departed, true);
@@ -260,6 +266,7 @@ impl Worker {
         let began_ns = monotonic_ns();
         self.calibrate();
         self.watcher.collect(&mut self.processes);
+        self.cards.pass(&mut self.processes, &self.timeline);
         for mut gone in self.processes.extract_if(.., |process| process.is_gone()) {
             gone.follow_windows(u64::MAX, &mut self.windows, &self.timeline, &self.sinks);
             self.departed += gone.finish(&mut self.run, &self.timeline, &self.sinks);
@@ -275,7 +282,7 @@ impl Worker {
             process.flush_stalls(&self.timeline, &self.sinks);
         }
         let traced = Processes(&self.processes, &self.sinks);
-        self.sinks.release_generations(self.processes.iter().any(Process::has_devices), flush);
+        self.sinks.release_held(self.processes.iter().any(Process::has_devices), flush);
         self.sinks.advance_sampler(&traced, Urgency::Routine);
         if flush {
             self.sinks.advance_sampler(&traced, Urgency::Flush);

@@ -57,10 +57,17 @@ impl Generations {
         self.held.extend(generations.into_iter().map(|span| (now, Arc::clone(resource), span)));
     }
 
+    /// For device work that has not come through [`take`](Self::take).
+    pub fn see_work(&mut self, work: &Span) {
+        if self.is_active {
+            *self.device_ns.touch(work.context.trace, u64::default) += Folded::of(work).device_ns;
+        }
+    }
+
     /// True for a generation.
     fn see(&mut self, span: &Span, now: Instant) -> bool {
         if span.is_device_work() {
-            *self.device_ns.touch(span.context.trace, u64::default) += Folded::of(span).device_ns;
+            self.see_work(span);
         } else if !keys::is_phase(&span.scope) {
             return false;
         } else if span.name == keys::PREEMPTED {

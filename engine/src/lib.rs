@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
+mod cards;
 mod control;
 mod engine;
 mod generations;
@@ -15,6 +16,7 @@ mod guarded_sink;
 mod names;
 mod poll_interval;
 mod process;
+mod ranks;
 mod resource;
 mod shutdown;
 mod sink_set;

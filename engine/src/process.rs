@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use kernspan_host::cards::CardSample;
 use kernspan_host::{Observation, Order};
-use kernspan_model::{Anomaly, Cause, Counts, Resource, Value, keys};
+use kernspan_model::{Anomaly, Cause, Counts, Resource, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Progress, Reader, Run, Snapshots};
@@ -74,6 +75,19 @@ impl Process {
 
     pub fn retire_if_pid(&mut self, pid: u32) {
         self.replaced |= self.reader.pid() == pid;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.reader.pid()
+    }
+
+    /// The name and the UUID of each device that has done its work.
+    pub fn cards(&self) -> impl Iterator<Item = [&Text; 2]> {
+        self.assembler.cards()
+    }
+
+    pub fn add_card_sample(&mut self, card: [Text; 2], sample: &CardSample, timeline: &Timeline) {
+        self.assembler.add_card_sample(card, sample, timeline);
     }
 
     pub fn control(&self) -> &Control {

@@ -19,6 +19,7 @@ use kernspan_probe::{clock, warn};
 
 use crate::generations::Generations;
 use crate::guarded_sink::GuardedSink;
+use crate::ranks::Ranks;
 use crate::shutdown::{GRACE, Job, Shutdown};
 use crate::step_stalls::StepStalls;
 use crate::summary::Summary;
@@ -54,6 +55,7 @@ pub(crate) struct SinkSet {
     flow: Mutex<Flow>,
     generations: Mutex<Generations>,
     step_stalls: Mutex<StepStalls>,
+    ranks: Mutex<Ranks>,
 }
 
 impl SinkSet {
@@ -61,8 +63,8 @@ impl SinkSet {
         let all = Vec::from_iter(destinations.into_iter().map(GuardedSink::new).map(Arc::new));
         let sampler = sampler.filter(|_| all.iter().any(|sink| sink.input != SinkInput::All));
         let (has_sampler, sampler) = (sampler.is_some(), Mutex::new(sampler));
-        let (shutdown, flow, generations, step_stalls) = Default::default();
-        Self { all, has_sampler, sampler, shutdown, flow, generations, step_stalls }
+        let (shutdown, flow, generations, step_stalls, ranks) = Default::default();
+        Self { all, has_sampler, sampler, shutdown, flow, generations, step_stalls, ranks }
     }
 
     /// The stage before all sinks. Only the engine's thread locks it.
@@ -75,9 +77,16 @@ impl SinkSet {
         self.step_stalls.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Exports the generations that have waited long enough, or with `flush` all of them.
-    pub fn release_generations(&self, has_devices: bool, flush: bool) {
-        let released = self.generations().release(has_devices, flush);
+    /// The same.
+    pub fn ranks(&self) -> MutexGuard<'_, Ranks> {
+        self.ranks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Exports the collectives and generations that have waited long enough, or with `flush` all of them.
+    pub fn release_held(&self, has_devices: bool, flush: bool) {
+        let mut released = self.ranks().release(flush);
+        released.iter().for_each(|(_, work)| self.generations().see_work(work));
+        released.append(&mut self.generations().release(has_devices, flush));
         for (resource, span) in released {
             let export = if span.context.sampled { Self::export } else { Self::observe_unsampled };
             export(self, &resource, &[span]);

@@ -1,9 +1,10 @@
-//! What a traced thread was doing while it stalled, seen from outside that thread.
+//! What a traced thread was doing while it stalled, seen from outside that thread, and the state of the GPUs.
 //!
 //! This crate is internal and has no stable interface. Programs use the `kernspan` crate.
 
 #![cfg(target_os = "linux")]
 
+pub mod cards;
 mod frame;
 mod memory;
 mod monitor;

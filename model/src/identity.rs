@@ -35,8 +35,13 @@ impl ProcessKey {
     pub fn device(&self, work: &DeviceWork<'_>) -> u64 {
         match work.device_uuid.trim_start_matches(['0', '-']) {
             "" => FxBuildHasher.hash_one((self.number, work.api, work.device_index)),
-            uuid => FxBuildHasher.hash_one((&self.host, uuid)),
+            _ => self.card(work.device_uuid),
         }
+    }
+
+    /// The same, for the device of its host that has this UUID.
+    pub fn card(&self, uuid: &str) -> u64 {
+        FxBuildHasher.hash_one((&self.host, uuid))
     }
 }
 

@@ -184,12 +184,40 @@ pub const GPU_KERNEL_REGISTERS: &str = "gpu.kernel.registers";
 pub const GPU_KERNEL_SHARED_MEMORY_BYTES: &str = "gpu.kernel.shared_memory_bytes";
 /// The kernel's name before demangling.
 pub const GPU_KERNEL_SYMBOL: &str = "gpu.kernel.symbol";
+/// What a kernel computes, where its name is shared by many operations, or ends in a hash.
+pub const GPU_KERNEL_OPERATION: &str = "gpu.kernel.operation";
+/// On a call: the event that it records, or waits for.
+pub const GPU_EVENT_ID: &str = "gpu.event.id";
 /// The hardware queue.
 pub const GPU_QUEUE_ID: &str = "gpu.queue.id";
 /// From the launch to the start of the work.
 pub const GPU_QUEUE_DELAY_NS: &str = "gpu.queue_delay_ns";
 /// The stream.
 pub const GPU_STREAM_ID: &str = "gpu.stream.id";
+
+/// On a [collective](crate::collective): such as `all_reduce`.
+pub const COLLECTIVE_OPERATION: &str = "gpu.collective.operation";
+/// On the same: its communicator's id, in hexadecimal.
+pub const COMMUNICATOR: &str = "gpu.collective.communicator";
+/// On the same: how many ranks that has.
+pub const COMMUNICATOR_SIZE: &str = "gpu.collective.size";
+/// On the same: the process's rank.
+pub const RANK: &str = "gpu.collective.rank";
+/// On the same: how many collectives the communicator had before it.
+pub const SEQUENCE: &str = "gpu.collective.sequence";
+/// On the same: the rank that arrived last.
+pub const LAST_RANK: &str = "gpu.collective.last_rank";
+/// On the same: how long it waited for that rank.
+pub const RANK_WAIT_NS: &str = "gpu.collective.wait_ns";
+/// On the same: how long after the first rank it arrived.
+pub const RANK_LATE_NS: &str = "gpu.collective.late_ns";
+/// The reason of its link to the last rank's span.
+pub const LAST_RANK_LINK: &str = "last_rank";
+/// The reason of that span's link to the first rank's.
+pub const FIRST_RANK_LINK: &str = "first_rank";
+
+/// On a sample of a [card](crate::card)'s other processes: the name of the busiest one that runs kernels.
+pub const BUSY_PROCESS: &str = "process.executable.name";
 
 /// True on a span that was cut down to fit in one message.
 pub const ABRIDGED: &str = "kernspan.abridged";

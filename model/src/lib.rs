@@ -7,10 +7,13 @@
 
 pub mod batch;
 mod bounded_map;
+pub mod card;
+pub mod collective;
 mod counts;
 mod folded;
 mod identity;
 pub mod intervals;
+pub mod kernel;
 pub mod keys;
 mod packed;
 pub mod request;

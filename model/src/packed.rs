@@ -222,7 +222,10 @@ impl SpanTemplates {
     }
 
     fn look_up(&mut self, span: &Span) -> Option<u32> {
-        let key = FxBuildHasher.hash_one((&*span.name, span.scope.len(), span.context.other_flags));
+        // Dozens of operations share one of PyTorch's kernel names.
+        let operation = span.attribute(keys::GPU_KERNEL_OPERATION).and_then(Value::as_text);
+        let key = (&*span.name, operation, span.scope.len(), span.context.other_flags);
+        let key = FxBuildHasher.hash_one(key);
         let known = self.by_name.get(&key).map_or(&[][..], |known| known);
         if let Some(template) =
             known.iter().find(|template| self.all[**template as usize].fits(span))

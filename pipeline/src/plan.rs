@@ -37,6 +37,7 @@ pub struct Plan {
     tuning: Tuning,
     announces: bool,
     records_stalls: bool,
+    samples_cards: bool,
     window_budget: f64,
 }
 
@@ -58,6 +59,7 @@ impl Settings {
             records_stalls: variables
                 .tuning(setting::STALLS_VARIABLE, setting::flag)
                 .unwrap_or(true),
+            samples_cards: variables.tuning("KERNSPAN_GPU_SAMPLING", setting::flag).unwrap_or(true),
             window_budget: variables
                 .tuning("KERNSPAN_GPU_BUDGET", keep::share)
                 .unwrap_or(WINDOW_BUDGET),
@@ -148,7 +150,7 @@ impl Plan {
     pub fn start(mut self, extra: Option<Destination>, is_paused: bool) -> Result<Engine, String> {
         let tail_sampler = self.keep.take().map(|keep| Box::new(TailSampler::new(keep)) as _);
         let (resource, records_stalls) = (std::mem::take(&mut self.resource), self.records_stalls);
-        let window_budget = self.window_budget;
+        let (samples_cards, window_budget) = (self.samples_cards, self.window_budget);
         let mut destinations = self.open().map_err(|error| error.to_string())?;
         destinations.extend(extra);
         start(
@@ -158,6 +160,7 @@ impl Plan {
                 resource,
                 is_paused,
                 records_stalls,
+                samples_cards,
                 window_budget,
                 profile_clients: None,
             },

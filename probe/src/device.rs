@@ -175,6 +175,17 @@ impl CallRole {
     }
 }
 
+/// What a call records an event in, or waits for. A call that waits for a whole context has only that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SyncObjects {
+    /// The context, or zero if the vendor does not say what the call is about.
+    pub context: u32,
+    /// The stream, numbered as for work.
+    pub stream: Option<u32>,
+    /// The event's number in this process.
+    pub event: Option<u32>,
+}
+
 /// A call of the vendor's API, or several consecutive polls. Times are as in [`DeviceWork`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeviceCall {
@@ -194,27 +205,45 @@ pub struct DeviceCall {
     pub end_ns: u64,
     /// Whether it was made in a [window](crate::window).
     pub is_in_window: bool,
+    /// Its stream and its event.
+    pub objects: SyncObjects,
 }
 
 impl DeviceCall {
     /// Polls that are further apart than this do not belong to one spin-wait.
     pub const MAX_POLL_GAP_NS: u64 = 100_000;
 
-    pub(crate) const RECORDS: usize = 2;
+    pub(crate) const RECORDS: usize = 3;
 
     pub(crate) fn pack(&self) -> [Words; Self::RECORDS] {
         let kind = self.role as u32 | u32::from(self.is_in_window) << 8 | (self.api as u32) << 16;
+        let SyncObjects { context, stream, event } = self.objects;
         [
             [[kind, self.repeats], [self.thread, self.correlation]].map(pair),
             [self.start_ns, self.end_ns],
+            [context.into(), pair([stream, event].map(|id| id.unwrap_or(u32::MAX)))],
         ]
     }
 
-    pub(crate) fn unpack(&[ids, [start_ns, end_ns]]: &[Words; Self::RECORDS]) -> Option<Self> {
+    pub(crate) fn unpack(
+        &[ids, [start_ns, end_ns], objects]: &[Words; Self::RECORDS],
+    ) -> Option<Self> {
         let [[kind, repeats], [thread, correlation]] = ids.map(halves);
         let api = *DeviceApi::ALL.get(kind as usize >> 16)?;
         let role = *CallRole::ALL.get(kind as u8 as usize)?;
         let is_in_window = kind >> 8 & 1 != 0;
-        Some(Self { api, role, repeats, thread, correlation, start_ns, end_ns, is_in_window })
+        let [stream, event] = halves(objects[1]).map(|id| (id != u32::MAX).then_some(id));
+        let objects = SyncObjects { context: objects[0] as u32, stream, event };
+        Some(Self {
+            api,
+            role,
+            repeats,
+            thread,
+            correlation,
+            start_ns,
+            end_ns,
+            is_in_window,
+            objects,
+        })
     }
 }

@@ -73,7 +73,7 @@ mod host;
 
 pub use context::{InvalidTraceparent, SpanContext};
 pub use context_cache::ContextCache;
-pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch};
+pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch, SyncObjects};
 pub use device_api::{ApiInfo, DeviceApi};
 pub use host::thread_is_ending;
 pub use ids::Seed;
@@ -87,7 +87,7 @@ pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment, the state that copies of the probe share, and the engine's
 /// sockets. Raise it when any of them changes.
-pub const WIRE_VERSION: u32 = 10;
+pub const WIRE_VERSION: u32 = 11;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

@@ -17,17 +17,20 @@ pub enum Topic {
     Interpreter,
     /// The thread's innermost marker is being timed on a stream.
     TimedMarker,
+    /// The thread's innermost span calls a collective, which its fields describe.
+    Collective,
 }
 
 impl Topic {
     /// Every topic, indexed by its number in a record.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Collection,
         Self::Compilation,
         Self::LoopStep,
         Self::ThreadName,
         Self::Interpreter,
         Self::TimedMarker,
+        Self::Collective,
     ];
 }
 

@@ -48,7 +48,7 @@ static void completed(CUcontext, uint32_t, uint8_t *buffer, size_t, size_t used)
 static void enable_calls(CUpti_CallbackDomain domain, CUptiResult (*enable)(CUpti_CallbackId, uint8_t)) {
     std::regex traced(
         "cu(da)?((Launch|GraphLaunch|Memcpy|Memset|Malloc|Free|HostAlloc|MemAlloc|MemFree|MemHostAlloc"
-        "|ModuleLoad|LibraryLoad|GraphInstantiate|Stream(Begin|End)Capture).*|([^_]*Synchronize|EventQuery|StreamQuery)(_.*)?)");
+        "|ModuleLoad|LibraryLoad|GraphInstantiate|EventRecord|StreamWaitEvent|Stream(Begin|End)Capture).*|([^_]*Synchronize|EventQuery|StreamQuery)(_.*)?)");
     const char *name;
     for (uint32_t id = 0; id < 2048; id++)
         if (cuptiGetCallbackName(domain, id, &name) == CUPTI_SUCCESS && name && std::regex_match(name, traced)) enable(id, 1);
@@ -59,7 +59,8 @@ extern "C" int InitializeInjection() {
     cuptiSetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
     cuptiActivityRegisterTimestampCallback(now_ns);
     cuptiActivityRegisterCallbacks(requested, completed);
-    for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET})
+    for (auto kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMCPY2, CUPTI_ACTIVITY_KIND_MEMSET,
+                      CUPTI_ACTIVITY_KIND_CUDA_EVENT, CUPTI_ACTIVITY_KIND_SYNCHRONIZATION})
         if (cuptiActivityEnable(kind) != CUPTI_SUCCESS) abort();
     if (getenv("TRACE_WHOLE_GRAPHS")) cuptiActivityEnable(CUPTI_ACTIVITY_KIND_GRAPH_TRACE);
     enable_calls(CUPTI_CB_DOMAIN_DRIVER_API, cuptiActivityEnableDriverApi);

@@ -158,8 +158,8 @@ def ctl(server, *order):
     return serving.run([*serving.KERNSPAN, "ctl", str(server.process.pid), *order])
 
 
-def cpu_seconds(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().split()
     return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
 
@@ -228,9 +228,9 @@ def main(model, folder, seconds="300"):
             server.__enter__()
         print(f"started in {time.monotonic() - began:.0f} s", flush=True)
         ours = servers[OURS]
-        cpu = cpu_seconds(ours)
+        cpu = cpu_seconds(ours.process)
         measure(servers, seconds, chance, warm_ups=1)
-        print(f"the launcher took {cpu_seconds(ours) - cpu:.2f} s of CPU time")
+        print(f"the launcher took {cpu_seconds(ours.process) - cpu:.2f} s of CPU time")
         print(ctl(ours, "status"), flush=True)
         open_windows(ours, chance)
         servers["control"].post("/start_profile")

@@ -76,6 +76,7 @@ class Rig:
     def __init__(self, folder):
         binaries = Path(os.environ["KERNSPAN_BINARIES"]).resolve()
         self.folder = folder
+        self.recordings = Path(os.environ.get("RECORDINGS", folder))
         self.kernspan = binaries / "kernspan"
         self.example = binaries / "cuda-launches"
         self.gpt2 = ["python3", HERE / "gpt2.py"]
@@ -118,6 +119,17 @@ class Rig:
         self.clear()
         done = self.run([*self.launcher("t.jsonl", *options), *command], **settings)
         return done, Trace(self.folder / "t.jsonl")
+
+    def explain(self, trace, *flags, files=("t.jsonl",)):
+        return self.run([self.kernspan, "explain", *flags, *files, trace]).stdout
+
+    def causes(self, trace, **options):
+        return json.loads(self.explain(trace, "--json", **options))["causes"]
+
+    def record(self, name, file="t.jsonl"):
+        """Keeps a trace for the tests that have no GPU."""
+        recording = self.recordings / f"{name}.otlp.zst"
+        self.run([self.kernspan, "convert", file, "-o", recording])
 
     def trace_alone(self, command, **settings):
         """The same for a program that calls init()."""

@@ -1,7 +1,5 @@
 """Compilations on a real GPU, with no marker around them."""
 
-import json
-
 import pytest
 from conftest import HERE
 
@@ -14,13 +12,7 @@ def served(rig):
     done, trace = rig.trace(command, "--keep", "slow", **variables)
     roots = {it.trace_id: it for it in trace.named("request")}
 
-    def explain(trace, *flags):
-        return rig.run([rig.kernspan, "explain", *flags, "t.jsonl", trace]).stdout
-
-    return [
-        (roots[it], json.loads(explain(it, "--json"))["causes"], explain(it))
-        for it in done.stdout.split()
-    ]
+    return [(roots[it], rig.causes(it), rig.explain(it)) for it in done.stdout.split()]
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,17 @@ def test_a_request_delayed_by_another_stream_is_explained_as_that(rig, report, h
     assert other.trace_id in text
 
 
+def test_the_path_follows_the_programs_events_past_a_bystander(rig, report):
+    _, trace = rig.trace([rig.workloads, "events", "40"])
+    request = trace.named("request")[-1]
+    spans = {it.name: it.attributes for it in trace.children[request.id]}
+    assert spans["cudaStreamWaitEvent"]["gpu.stream.id"] == spans["demo::empty"]["gpu.stream.id"]
+    assert spans["cudaEventSynchronize"]["gpu.event.id"] == spans["cudaEventRecord"]["gpu.event.id"]
+    report(rig.explain(request.trace_id))
+    top = rig.causes(request.trace_id)[0]
+    assert (top["kind"], top["name"]) == ("kernel", "demo::spin")
+
+
 def other_cuptis():
     return [path for path in os.environ.get("OTHER_CUPTIS", "").split(":") if path]
 
@@ -304,10 +315,13 @@ def test_nsight_compute_works_and_shows_our_markers(rig):
 
 
 def test_record_buffers_for_the_tests_that_have_no_gpu(rig):
-    folder = Path(os.environ.get("RECORDINGS", rig.folder))
-    for name, extra in [("kernels", {}), ("replays", {"TRACE_WHOLE_GRAPHS": "1"})]:
-        file = folder / f"{name}.txt"
+    for name, workload, extra in [
+        ("kernels", ["mixed"], {}),
+        ("replays", ["mixed"], {"TRACE_WHOLE_GRAPHS": "1"}),
+        ("events", ["events", "2"], {}),
+    ]:
+        file = rig.recordings / f"{name}.txt"
         bare = {"CUDA_INJECTION64_PATH": str(rig.bare), "RECORD_TO": str(file)}
-        ranges = rig.run([rig.workloads, "mixed"], **bare, **extra).stdout
+        ranges = rig.run([rig.workloads, *workload], **bare, **extra).stdout
         assert "buffer " in file.read_text()
         file.write_text(ranges + file.read_text())

@@ -46,6 +46,8 @@ __global__ void hog(volatile int *started, unsigned long long nanoseconds) {
     pass_time(nanoseconds);
 }
 
+__global__ void bystander(unsigned long long nanoseconds) { pass_time(nanoseconds); }
+
 __global__ void empty() {}
 
 }  // namespace demo
@@ -330,6 +332,28 @@ static void delayed(const std::string &how) {
     CHECK(cudaDeviceSynchronize());
 }
 
+// The last request's first kernel is slow. A bystander always ends between that kernel and the wait for it.
+static void events(int requests) {
+    cudaStream_t first = new_stream(), second = new_stream(), third = new_stream();
+    cudaEvent_t produced, consumed;
+    CHECK(cudaEventCreateWithFlags(&produced, cudaEventDisableTiming));
+    CHECK(cudaEventCreateWithFlags(&consumed, cudaEventDisableTiming | cudaEventBlockingSync));
+    for (int number = 1; number <= requests; number++) {
+        range("request", [&] {
+            unsigned long long length = number == requests ? 10000000 : 1000000;
+            demo::spin<<<1, 1, 0, first>>>(length);
+            demo::bystander<<<1, 1, 0, third>>>(length + 5000);
+            CHECK(cudaEventRecord(produced, first));
+            CHECK(cudaStreamWaitEvent(second, produced));
+            demo::empty<<<1, 1, 0, second>>>();
+            CHECK(cudaEventRecord(consumed, second));
+            CHECK(cudaEventSynchronize(consumed));
+            CHECK(cudaStreamQuery(second));
+        });
+    }
+    range("end", [&] { CHECK(cudaDeviceSynchronize()); });
+}
+
 int main(int count, char **arguments) {
     std::string name = count > 1 ? arguments[1] : "";
     if (name == "mixed") {
@@ -354,6 +378,8 @@ int main(int count, char **arguments) {
         growing_graphs();
     } else if (name == "delayed" && count > 2) {
         delayed(arguments[2]);
+    } else if (name == "events" && count > 2) {
+        events(atoi(arguments[2]));
     } else if (name == "soak" && count > 2) {
         soak(atoi(arguments[2]));
     } else {

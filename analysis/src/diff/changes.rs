@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kernspan_model::kernel::{marker_row, work_row};
 use kernspan_model::request::{Class, Request, RequestFinder};
 use kernspan_model::{Folded, Role, Text, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -46,6 +47,9 @@ pub struct Change {
     pub domain: String,
     /// Its name.
     pub name: String,
+    /// Such as `add`, where kernels of one name do several things. Otherwise it is empty.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operation: String,
     /// What became of it.
     pub verdict: Verdict,
     /// In run A.
@@ -93,7 +97,8 @@ pub enum Verdict {
     TooFew,
 }
 
-type RowKey = (&'static str, Text, Text);
+/// The kind, the domain, the name and the operation.
+type RowKey = (&'static str, Text, Text, Text);
 
 #[derive(Default)]
 struct Row {
@@ -132,7 +137,8 @@ impl Run {
             roots.extend((roots.len() < MAX_ROWS).then_some((
                 "marker",
                 request.scope,
-                request.name,
+                marker_row(&request.name).unwrap_or(request.name),
+                Text::default(),
             )));
         };
         input.each(|process, span| finder.add(process.number, span, &mut count))?;
@@ -156,7 +162,9 @@ impl Run {
             if kind == "marker" && !span.attributes.is_empty() {
                 run.folded = run.folded.saturating_add(Folded::read(span).spans);
             }
-            let key = (kind, span.scope.clone(), span.name.clone());
+            let (name, operation) = work_row(span);
+            let name = marker_row(name).unwrap_or_else(|| name.clone());
+            let key = (kind, span.scope.clone(), name, operation.cloned().unwrap_or_default());
             if run.rows.len() >= MAX_ROWS && !run.rows.contains_key(&key) {
                 return run.left_out += 1;
             }
@@ -228,7 +236,7 @@ impl Diff {
 
 impl Change {
     fn of(
-        (kind, domain, name): &RowKey,
+        (kind, domain, name, operation): &RowKey,
         pair: [Option<(Calls, f64)>; 2],
         has_requests: bool,
     ) -> Self {
@@ -263,6 +271,7 @@ impl Change {
             kind,
             domain: domain.to_string(),
             name: name.to_string(),
+            operation: operation.to_string(),
             verdict,
             a,
             b,

@@ -45,7 +45,7 @@ impl Diff {
             let (shown, rest) =
                 changes.split_at(if all { changes.len() } else { style.rows.min(changes.len()) });
             let is_shared =
-                |row: &Change| shown.iter().filter(|it| it.name == row.name).count() > 1;
+                |row: &Change| shown.iter().filter(|it| it.title() == row.title()).count() > 1;
             let mut rows: Vec<_> =
                 shown.iter().map(|row| Row::Cells(row.cells(is_shared(row)))).collect();
             rows.extend(
@@ -62,6 +62,11 @@ impl Diff {
 }
 
 impl Change {
+    /// Its name, with its operation if it has one.
+    pub fn title(&self) -> String {
+        kernspan_model::kernel::title(&self.name, &self.operation)
+    }
+
     fn cells(&self, with_domain: bool) -> Vec<String> {
         let verdict = match self.verdict {
             Verdict::Slower => "slower",
@@ -80,11 +85,7 @@ impl Change {
         });
         let sign = if self.per_request_ns < 0 { '-' } else { '+' };
         vec![
-            if with_domain {
-                format!("{} ({})", self.name, self.domain)
-            } else {
-                self.name.clone()
-            },
+            if with_domain { format!("{} ({})", self.title(), self.domain) } else { self.title() },
             verdict.to_owned(),
             each(self.a),
             each(self.b),

@@ -3,13 +3,15 @@
 use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::request::Sizes;
 use kernspan_model::stall::Stall;
-use kernspan_model::{Text, TraceId};
+use kernspan_model::{SpanKey, Text, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::activity::{Blame, Entry, Finding, Key};
 use super::causes::batch::OWN_STEPS;
+use super::causes::rank::RANK_WAIT;
 use super::causes::unaccounted::UNACCOUNTED;
 use super::node::Node;
+use crate::survey::CardState;
 
 /// What is known of a phase whether or not its detail was folded. Inner phases are not part of it.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +54,8 @@ pub(super) struct Breakdown {
     pub launches_without_work: u64,
     /// For how long a window recorded kernels of it that are left out here.
     pub in_window_ns: u64,
+    /// The state of its device, if that was sampled.
+    pub card: Option<CardState>,
 }
 
 /// A stall, or a sampled stack, that tells of a part of the path.
@@ -61,6 +65,14 @@ pub(super) struct Witness<'a> {
     pub in_place_of: Key,
     pub time: Interval,
     pub stall: &'a Stall,
+}
+
+/// The longest wait for a late rank.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LateRank {
+    /// The collective of the rank that waited, and the late one's.
+    pub spans: [SpanKey; 2],
+    pub time: Interval,
 }
 
 /// When the time was spent, and in which spans.
@@ -95,6 +107,15 @@ impl Timeline<'_> {
         let mut stalls = Vec::from_iter(times.into_values());
         stalls.sort_by_key(|(ns, at, _)| (!ns, *at));
         stalls.into_iter().map(|(.., stall)| stall).collect()
+    }
+
+    /// The longest of the waits in `finding`, if that is about a rank.
+    pub fn late_rank(&self, finding: &Finding) -> Option<LateRank> {
+        let key = finding.keys.first().filter(|it| it.is(&RANK_WAIT))?;
+        let waits = self.path.iter().filter(|it| it.1 == *key);
+        let node = self.spans[waits.max_by_key(|(time, ..)| time.1 - time.0)?.2].0;
+        let other = node.collective.as_ref()?.other?;
+        Some(LateRank { spans: [node.key(), (other.trace, other.span)], time: node.rank_wait() })
     }
 
     /// The step whose turn was the longest of those in `finding`, if that is about a member's steps.

@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Difference, Entry, Finding, Key};
 use super::breakdown::{Breakdown, Timeline};
-use super::causes::ACTIVITIES;
 use super::causes::unaccounted::{REST, UNACCOUNTED};
+use super::causes::{ACTIVITIES, card};
 use super::outline;
 use super::typical::Typical;
 use super::windows::{name_kernels, take_overhead};
@@ -30,6 +30,7 @@ pub(super) fn causes(
         true => outline::findings(request, typical),
         false => in_detail(request, timeline, typical, extra),
     };
+    card::blame(&mut findings, request, typical);
     name_kernels(slow_kernels, &mut findings, timeline);
     take_overhead(&mut findings, request, extra);
     rank(findings, extra)

@@ -4,6 +4,7 @@ use kernspan_model::Text;
 use kernspan_model::stall::Frame;
 
 use super::activity::Kind;
+use super::breakdown::LateRank;
 
 /// Why a request, or a range of time, took longer than is typical.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +54,9 @@ pub struct Cause {
     pub evidence: String,
     /// The trace that is most to blame, if that is another.
     pub trace_id: Option<String>,
+    /// For a late rank: the kind and the name of its own first cause.
+    pub because: Option<(Kind, String)>,
+    pub(super) late: Option<LateRank>,
     /// Where the thread was, or the holder of the GIL or of the event loop: a line for each frame.
     pub(super) stack: Text,
     /// Whether that trace is a batch step of the request's, whose own explanation says more.

@@ -173,7 +173,7 @@ impl Gathered {
         let first = self.work.partition_point(|(_, latest)| *latest < root.start);
         let work = self.work[first..].iter().map(|(node, _)| node);
         let work = work.take_while(|it| it.start <= root.end).filter(|it| it.end >= root.start);
-        Some(follow(root, &nodes, work, &self.owners, detail))
+        Some(follow(root, &nodes, work, &self.owners, detail, None))
     }
 }
 

@@ -14,6 +14,7 @@ mod compare;
 mod evidence;
 mod explanation;
 mod gather;
+mod late_ranks;
 mod mates;
 mod neighbours;
 pub(crate) mod node;

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use kernspan_model::intervals::Interval;
+use kernspan_model::kernel::{row_title, work_row};
 use kernspan_model::{BoundedMap, Processes, Resource, Span, Text, TraceId, Value, keys};
 
 use super::node::Node;
@@ -61,7 +62,7 @@ impl Neighbours {
         time.1 = time.1.max(work.end);
         run.node.end = time.1;
         if length > run.longest {
-            (run.longest, run.node.name) = (length, work.name.clone());
+            (run.longest, run.node.name) = (length, row_title(work_row(work)));
         }
     }
 

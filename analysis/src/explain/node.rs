@@ -3,13 +3,16 @@
 use std::hash::BuildHasher;
 
 use kernspan_model::batch::StandIn;
+use kernspan_model::collective::Wait;
 use kernspan_model::intervals::Interval;
+use kernspan_model::kernel::{row_title, work_row};
 use kernspan_model::keys::{self, BATCH_SCOPE, MEMBER_LINK, OTHER_WORK, is_phase};
 use kernspan_model::stall::Stall;
 use kernspan_model::{
     Attribute, CallKind, DeviceWork, Event, Folded, ProcessKey, Role, Span, SpanKey, Text, TraceId,
     Value, from_hex, hex,
 };
+use kernspan_probe::SyncObjects;
 use rustc_hash::FxBuildHasher;
 
 /// Stands for whichever device the request used.
@@ -29,6 +32,10 @@ pub(crate) struct Node {
     pub part: Part,
     /// Whether it is work or a call that a window recorded, or a step whose kernels one did.
     pub is_in_window: bool,
+    /// A call's stream and event, or the stream of work.
+    pub objects: SyncObjects,
+    /// For work whose ranks have been matched.
+    pub collective: Option<Box<Wait>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +79,8 @@ pub(crate) struct Work {
     /// All that a timed marker launched. The device may have been waiting for the host until that
     /// launch ended, so its node begins no earlier.
     pub is_step: bool,
+    /// Its dependencies are the graph's, which no call shows.
+    pub is_in_graph: bool,
     /// Both are the same for work that shares one, and in no order.
     pub device: u64,
     pub stream: u64,
@@ -91,6 +100,7 @@ impl Work {
         let launching_ns = is_step.then(|| span.count(keys::GPU_LAUNCH_DURATION_NS)).flatten();
         Self {
             is_step,
+            is_in_graph: work.op != "graph" && span.attribute(keys::GPU_GRAPH_ID).is_some(),
             is_copy: work.is_copy(),
             device: device | 1,
             stream: FxBuildHasher.hash_one(stream),
@@ -140,7 +150,24 @@ impl Node {
         };
         let is_in_window = matches!(part, Part::Work(_) | Part::Call(..))
             && span.attribute(keys::IN_WINDOW).is_some();
+        let id = |key| u32::try_from(span.count(key)?).ok();
+        let (mut objects, mut name, mut collective) =
+            (SyncObjects::default(), span.name.clone(), None);
+        match part {
+            Part::Work(_) => {
+                (objects.stream, name) = (id(keys::GPU_STREAM_ID), row_title(work_row(span)));
+                collective = span.links.first().and_then(|_| Wait::read(span)).map(Box::new);
+            }
+            Part::Call(..) => {
+                let [context, stream, event] =
+                    [keys::GPU_CONTEXT_ID, keys::GPU_STREAM_ID, keys::GPU_EVENT_ID].map(id);
+                objects = SyncObjects { context: context.unwrap_or(0), stream, event };
+            }
+            _ => {}
+        }
         Some(Self {
+            objects,
+            collective,
             trace: span.context.trace,
             id: span.context.span,
             parent: span.parent,
@@ -148,7 +175,7 @@ impl Node {
             is_in_window,
             end: span.end.max(span.start),
             scope: span.scope.clone(),
-            name: span.name.clone(),
+            name,
             process: process.number,
             thread: span.thread,
             part,
@@ -170,6 +197,12 @@ impl Node {
     /// Its time, with that which device work spent in its queue.
     pub fn reach(&self) -> Interval {
         (self.work().map_or(self.start, |work| work.launch), self.end)
+    }
+
+    /// The start of its time, in which it waited for another rank.
+    pub fn rank_wait(&self) -> Interval {
+        let ns = self.collective.as_ref().map_or(0, |wait| wait.ns);
+        (self.start, self.start.saturating_add(ns).min(self.end))
     }
 
     pub fn work(&self) -> Option<&Work> {

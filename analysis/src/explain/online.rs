@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::activity::{Blame, Blames, Finding, Measure, culprit};
 use super::breakdown::{Breakdown, Timeline};
 use super::causes::batch::OWN_STEPS;
+use super::causes::card;
 use super::causes::unaccounted::{STEP, UNACCOUNTED};
 use super::compare::causes;
 use super::neighbours::Neighbours;
@@ -23,7 +24,7 @@ use super::path::{fit_root, follow};
 use super::typical::Typical;
 use super::windows::Detail;
 use crate::baseline::Verdict;
-use crate::survey::SlowKernels;
+use crate::survey::{Cards, SlowKernels};
 
 /// So many of the latest samples of a kind make its typical request.
 const SAMPLES: usize = 15;
@@ -38,6 +39,8 @@ const BURST_SECONDS: f64 = 20.0;
 const MAX_SPANS: usize = 250_000;
 /// What a request costs besides its spans, as a number of them.
 const OVERHEAD_SPANS: usize = 100;
+/// Over five minutes of each counter.
+const CARD_SAMPLES: usize = 4096;
 const MAX_EVENTS: usize = 16;
 /// The size of a generation of the causes of steps.
 const REMEMBERED_STEPS: usize = 7_000;
@@ -61,6 +64,7 @@ pub struct OnlineExplainer {
     entries: usize,
     steps: StepCauses,
     slow_kernels: SlowKernels,
+    cards: Cards,
     /// How many spans may be examined now.
     budget: TokenBucket,
 }
@@ -74,7 +78,15 @@ impl Default for OnlineExplainer {
         let (neighbours, samples, slow_kernels) = Default::default();
         let (steps, budget) =
             (BoundedMap::new(REMEMBERED_STEPS), TokenBucket::new(RATE, BURST_SECONDS));
-        Self { neighbours, samples, entries: 0, steps, slow_kernels, budget }
+        Self {
+            neighbours,
+            samples,
+            entries: 0,
+            steps,
+            slow_kernels,
+            cards: Cards::new(CARD_SAMPLES),
+            budget,
+        }
     }
 }
 
@@ -91,9 +103,11 @@ impl OnlineExplainer {
         self.neighbours.see_root(root);
     }
 
-    /// Takes any span that belongs to no request, which may be a window.
-    pub fn see_window(&mut self, resource: &Arc<Resource>, span: &Span) {
-        self.slow_kernels.see(|| self.neighbours.processes.of(resource).number, span);
+    /// Takes any span that belongs to no request, which may be a window or a card's counter.
+    pub fn see_surroundings(&mut self, resource: &Arc<Resource>, span: &Span) {
+        let process = self.neighbours.processes.of(resource);
+        self.slow_kernels.see(process.number, span);
+        self.cards.see(&process, span);
     }
 
     /// Renews the budget.
@@ -211,9 +225,10 @@ impl OnlineExplainer {
         let (work, owners) = self.neighbours.of(&root);
         self.budget.tokens -= (OVERHEAD_SPANS + nodes.len() + work.len()) as f64;
         let (breakdown, mut timeline) =
-            follow(&root, &Vec::from_iter(&nodes), work, &owners, Detail::Steps);
+            follow(&root, &Vec::from_iter(&nodes), work, &owners, Detail::Steps, None);
         // No member has its steps here, so all compare alike.
-        let breakdown = Breakdown { is_folded: false, sizes: request.sizes, ..breakdown };
+        let card = card::state(&self.cards, &timeline);
+        let breakdown = Breakdown { is_folded: false, sizes: request.sizes, card, ..breakdown };
         then(&mut self.samples, &self.steps, &self.slow_kernels, breakdown, &mut timeline)
     }
 }

@@ -84,6 +84,12 @@ impl Subject<'_> {
         explanation
     }
 
+    /// The largest cause of `extra` nanoseconds.
+    pub fn first_cause(&self, typical: &Typical, extra: f64) -> Option<Cause> {
+        let findings = causes(&self.breakdown, &self.timeline, typical, self.slow_kernels, extra);
+        findings.first().map(|it| self.cause(it, &Site::of(it, &self.timeline)))
+    }
+
     fn cause(&self, finding: &Finding, site: &Site<'_>) -> Cause {
         let Timeline { path, blames, .. } = &self.timeline;
         let (name, mut evidence) = (finding.title(blames), finding.detail.clone());
@@ -123,12 +129,16 @@ impl Subject<'_> {
             Some(_) => self.track("", finding.blames(blames).map(|blame| blame.time)),
             None => self.track("", on_path),
         };
+        let late = self.timeline.late_rank(finding);
+        let other = culprit.map(|(blame, _)| blame.trace).or(late.map(|it| it.spans[1].0));
         Cause {
             kind: finding.kind,
             name,
             extra_ns: finding.extra as u64,
             evidence,
-            trace_id: step.or(culprit.map(|(blame, _)| blame.trace)).or(holder).map(hex),
+            trace_id: step.or(other).or(holder).map(hex),
+            because: None,
+            late,
             stack: stack.cloned().unwrap_or_default(),
             is_in_step: step.is_some(),
             times: track.times,

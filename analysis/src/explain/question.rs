@@ -65,7 +65,7 @@ pub(super) fn go_into_steps(
     }
     let mut survey = Survey::default();
     let mut offer = |judged: &_, baseline: &_| keep_longest(&mut steps, judged, baseline);
-    input.each(|process, span| survey.add(process.number, span, &mut offer))?;
+    input.each(|process, span| survey.add(process, span, &mut offer))?;
     survey.finish(offer);
     let unusual = Vec::from_iter(steps.values().flatten().filter(|it| it.judged.is_unusual()));
     if unusual.is_empty() {
@@ -127,7 +127,7 @@ fn explain_alone(question: &Question, read: &mut Reader<'_>) -> Result<Explanati
     input.each(|process, span| {
         has_spans = true;
         search.see(span);
-        survey.add(process.number, span, |judged, baseline| search.offer(judged, baseline));
+        survey.add(process, span, |judged, baseline| search.offer(judged, baseline));
     })?;
     survey.finish(|judged, baseline| search.offer(judged, baseline));
     let candidates = if has_spans { search.candidates(question)? } else { Err(NO_SPANS)? };

@@ -200,8 +200,14 @@ fn follow_thread<'a>(
     });
     let launched: Vec<_> = launched.map(|(node, _)| node).collect();
     own.extend(launched);
-    let (mut breakdown, timeline) =
-        follow(root, &own, within().filter(|node| node.work().is_some()), owners, Detail::Kernels);
+    let (mut breakdown, timeline) = follow(
+        root,
+        &own,
+        within().filter(|node| node.work().is_some()),
+        owners,
+        Detail::Kernels,
+        None,
+    );
     // Work on several streams adds up to more than the time that it covers.
     let length = root.duration() as f64;
     breakdown.entries.values_mut().for_each(|entry| entry.total = entry.total.min(length));
@@ -248,5 +254,5 @@ fn for_the_same_work(
     entries.values_mut().for_each(|entry| *entry = Entry::from_fn(|field| factor * field(entry)));
     phases.values_mut().for_each(|phase| *phase = Phase::from_fn(|field| factor * field(phase)));
     let duration = (factor * peers.iter().map(|peer| peer.duration as f64).sum::<f64>()).round();
-    Some((duration, Typical { entries, phases }))
+    Some((duration, Typical { entries, phases, ..Typical::default() }))
 }

@@ -4,9 +4,11 @@ use kernspan_model::{SpanKey, hex};
 use rustc_hash::FxHashMap;
 
 use super::breakdown::Breakdown;
+use super::causes::card;
 use super::evidence::Reference;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
+use super::late_ranks::follow_late_ranks;
 use super::present::Subject;
 use super::source::Source;
 use super::typical::Typical;
@@ -77,7 +79,8 @@ pub(crate) fn explain_all(
             followed.entry((peer.key, detail)).or_insert_with(|| {
                 let (breakdown, timeline) = gathered.follow(&of_peer(peer), detail)?;
                 let reference = Reference::of(&timeline, breakdown.is_folded);
-                Some((Breakdown { sizes: peer.sizes, ..breakdown }, reference))
+                let card = card::state(&survey.cards, &timeline);
+                Some((Breakdown { sizes: peer.sizes, card, ..breakdown }, reference))
             });
         }
         let peers = peers.iter().filter_map(|peer| followed[&(peer.key, detail)].as_ref());
@@ -87,7 +90,10 @@ pub(crate) fn explain_all(
             let explanation = explain(
                 judged,
                 Subject {
-                    breakdown,
+                    breakdown: Breakdown {
+                        card: card::state(&survey.cards, &timeline),
+                        ..breakdown
+                    },
                     timeline,
                     peers: &references,
                     source,
@@ -98,6 +104,9 @@ pub(crate) fn explain_all(
             explanations.insert(judged.request.key, explanation);
         }
     }
+    drop(followed);
+    drop(gathered);
+    follow_late_ranks(explanations.values_mut(), source, survey)?;
     Ok(explanations)
 }
 

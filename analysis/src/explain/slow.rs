@@ -91,7 +91,7 @@ impl SlowRequests {
             {
                 recorded.insert((span.context.trace, span.context.span), cause.clone());
             }
-            survey.add(process.number, span, |judged, baseline| offer(judged, baseline, &recorded));
+            survey.add(process, span, |judged, baseline| offer(judged, baseline, &recorded));
         })?;
         survey.finish(|judged, baseline| offer(judged, baseline, &recorded));
 

@@ -6,13 +6,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Entry, Key, Measure};
 use super::breakdown::{Breakdown, Phase};
-use crate::baseline::fit::usual;
+use crate::baseline::fit::{median, usual};
 
 #[derive(Default)]
 pub(super) struct Typical {
     /// Empty if no request to compare with has its detail.
     pub entries: FxHashMap<Key, Entry>,
     pub phases: FxHashMap<Text, Phase>,
+    /// That of its device, or zero if it is not known.
+    pub clock_hz: f64,
+    /// Whether an untraced process runs kernels beside it.
+    pub is_card_shared: bool,
 }
 
 impl Typical {
@@ -41,7 +45,10 @@ impl Typical {
             };
             entries.entry(key.clone()).or_default().add(&scaled, 1.0);
         }
-        Self { entries, phases }
+        let cards = || peers.iter().filter_map(|peer| peer.card.as_ref());
+        let clock_hz = median(cards().map(|it| it.clock_hz).filter(|hz| *hz > 0.0));
+        let is_card_shared = 2 * cards().filter(|it| it.busy.is_some()).count() > cards().count();
+        Self { entries, phases, clock_hz, is_card_shared }
     }
 }
 

@@ -36,13 +36,20 @@ impl Devices {
         Self { by_user: BoundedMap::new(MAX_USERS), capacity, ..Self::default() }
     }
 
+    /// Gives the device's index.
     #[inline]
-    pub fn add(&mut self, process: &ProcessKey, work: &DeviceWork<'_>, time: Interval) {
+    pub fn add(
+        &mut self,
+        process: &ProcessKey,
+        work: &DeviceWork<'_>,
+        time: Interval,
+    ) -> Option<usize> {
         let known = self.by_user.get(&process.number).map_or(&[][..], Vec::as_slice);
         let known = known.iter().find(|(own, api, _)| *own == work.device_index && api == work.api);
         let Some(index) = known.map(|(.., index)| *index).or_else(|| self.learn(process, work))
         else {
-            return self.is_estimate = true;
+            self.is_estimate = true;
+            return None;
         };
         let share = (self.capacity / self.all.len()).max(64);
         let device = &mut self.all[index];
@@ -52,6 +59,7 @@ impl Devices {
             self.gaps.update(index, device.busy.merged());
             device.busy.fold(share / 2);
         }
+        Some(index)
     }
 
     #[cold]

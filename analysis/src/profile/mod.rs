@@ -2,7 +2,9 @@
 
 mod devices;
 mod gaps;
+mod idle;
 mod launches;
+mod ranks;
 mod rows;
 mod sink;
 mod stalls;
@@ -13,11 +15,14 @@ use std::sync::Arc;
 
 use devices::Devices;
 use gaps::Activity;
+use idle::Idle;
+use kernspan_model::kernel::{marker_row, work_row};
 use kernspan_model::{
     CallKind, Counts, DeviceWork, Folded, ProcessKey, Processes, Resource, Role, Span, Text, Value,
     keys,
 };
 pub(crate) use launches::Launches;
+use ranks::Ranks;
 use rows::Rows;
 use stalls::Stalls;
 use tree::Tree;
@@ -55,6 +60,8 @@ pub struct Profiler {
     recent_calls: [Vec<Activity>; 2],
     window: usize,
     devices: Devices,
+    idle: Idle,
+    ranks: Ranks,
     launches: Launches,
     first_start: u64,
     last_end: u64,
@@ -67,12 +74,20 @@ impl Profiler {
     /// One that has seen nothing, and holds no memory yet.
     pub fn new(Window(window): Window) -> Self {
         let (tree, devices) = (Tree::new(window), Devices::new(2 * window));
-        Self { tree, window, devices, first_start: u64::MAX, ..Self::default() }
+        Self {
+            tree,
+            window,
+            devices,
+            idle: Idle::new(2 * window),
+            first_start: u64::MAX,
+            ..Self::default()
+        }
     }
 
     /// Counts spans of one process.
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let process = self.processes.of(resource);
+        self.idle.turn_to(process.number);
         for span in spans {
             self.spans += 1;
             if !span.has_possible_times() {
@@ -83,10 +98,17 @@ impl Profiler {
                 Role::Marker => self.add_marker(span, process.number),
                 Role::Call(kind) => self.add_call(span, kind, process.number),
                 Role::Work(work) => self.add_work(span, &work, &process),
-                Role::Unmarked => self.tree.add_marker(span, tree::NO_ROW, 0, &mut []),
+                Role::Unmarked => {
+                    self.tree.add_marker(span, tree::NO_ROW, 0, &mut []);
+                    self.idle
+                        .host
+                        .working
+                        .add((span.start, span.end.saturating_add(idle::PAUSE_NS)));
+                }
                 Role::Stall => {
                     // It may have begun before the span that it delayed, so it is no wall time.
-                    self.stalls.add(span);
+                    let time = self.stalls.add(span).map(|ns| (span.end - ns, span.end));
+                    self.idle.host.stalls.extend(time.map(|time| (time, span.thread)));
                     continue;
                 }
                 Role::Counter | Role::Window => continue,
@@ -111,7 +133,9 @@ impl Profiler {
 
     #[inline]
     fn add_marker(&mut self, span: &Span, process: u32) {
-        let row = self.markers.index(&span.scope, &span.name);
+        let row =
+            self.markers.index(&span.scope, marker_row(&span.name).as_ref().unwrap_or(&span.name));
+        self.idle.host.working.add((span.start, span.end));
         let rows = &mut self.markers.all;
         rows[row as usize].durations.add(span.duration());
         self.tree.add_marker(span, row, process, rows);
@@ -134,6 +158,11 @@ impl Profiler {
         };
         self.calls.all[row as usize].durations.add_many(span.duration(), count);
         let time = (span.start, span.end);
+        match kind {
+            CallKind::Launch => self.idle.host.note_launcher(span.thread),
+            CallKind::Wait | CallKind::Poll => self.idle.host.waits.push(time),
+            _ => {}
+        }
         self.recent_calls[1].push(Activity { is_call: true, row, process, time });
         if let Some(correlation) = span.count(keys::GPU_CORRELATION_ID) {
             self.launches.note_call(process, correlation, kind, &span.name, span.duration());
@@ -141,13 +170,20 @@ impl Profiler {
     }
 
     fn add_work(&mut self, span: &Span, work: &DeviceWork<'_>, process: &ProcessKey) {
-        let row = self.operations.index(work.op, &span.name);
+        let (name, operation) = work_row(span);
+        let row = self.operations.index(work.op, name);
+        let row = operation.map_or(row, |operation| self.operations.index_within(row, operation));
         let row = &mut self.operations.all[row as usize];
         row.durations.add(span.duration());
         row.bytes = row.bytes.saturating_add(work.bytes.unwrap_or(0));
         if !work.has_kernels() {
             self.tree.add_device_time(span, span.parent, span.duration(), &mut self.markers.all);
-            self.devices.add(process, work, (span.start, span.end));
+            if let Some(device) = self.devices.add(process, work, (span.start, span.end)) {
+                self.idle.add_work(device, work.launch_time(span), (span.start, span.end));
+            }
+            if !span.links.is_empty() {
+                self.ranks.add(process, span);
+            }
         }
         self.defects.orphans += u64::from(work.is_orphan);
         if let Some(correlation) = work.correlation {

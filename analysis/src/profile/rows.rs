@@ -19,6 +19,7 @@ pub(super) struct Row {
     pub device: u64,
     /// Of device operations.
     pub bytes: u64,
+    pub operation: Text,
 }
 
 #[derive(Clone, Default)]
@@ -27,6 +28,8 @@ pub(super) struct Rows {
     /// Static texts are found by where they are, without reading them.
     by_address: FxHashMap<[usize; 4], u32>,
     by_text: FxHashMap<Text, FxHashMap<Text, u32>>,
+    /// By the operation, and the index of the name's row.
+    by_operation: FxHashMap<(Text, u32), u32>,
 }
 
 impl Rows {
@@ -44,6 +47,20 @@ impl Rows {
             self.by_address.insert(address, index);
         }
         index
+    }
+
+    /// That of one operation among the kernels of a name.
+    pub fn index_within(&mut self, name: u32, operation: &Text) -> u32 {
+        let key = (operation.clone(), name);
+        if self.all.len() >= MAX_ROWS && !self.by_operation.contains_key(&key) {
+            return name;
+        }
+        *self.by_operation.entry(key).or_insert_with(|| {
+            let Row { group, name, .. } = &self.all[name as usize];
+            let (group, name, operation) = (group.clone(), name.clone(), operation.clone());
+            self.all.push(Row { group, name, operation, ..Row::default() });
+            self.all.len() as u32 - 1
+        })
     }
 
     fn index_by_text(&mut self, group: &Text, name: &Text) -> u32 {
@@ -64,9 +81,12 @@ impl Rows {
 
     /// The most time first, and equal times by name, so that the order of spans does not show.
     pub fn sorted(mut self) -> Vec<Row> {
+        self.all.retain(|row| row.durations.count() > 0);
         self.all.sort_by(|a, b| {
             let by_time = b.durations.total().cmp(&a.durations.total());
-            by_time.then_with(|| (&a.group, &a.name).cmp(&(&b.group, &b.name)))
+            by_time.then_with(|| {
+                (&a.group, &a.name, &a.operation).cmp(&(&b.group, &b.name, &b.operation))
+            })
         });
         self.all
     }

@@ -24,10 +24,9 @@ impl Default for Stalls {
 }
 
 impl Stalls {
-    pub fn add(&mut self, span: &Span) {
-        let Some(stall) = Stall::read(span).filter(|it| it.kind != StallKind::Running) else {
-            return;
-        };
+    /// Gives its time, unless it is only a sampled stack or the copy of a stall.
+    pub fn add(&mut self, span: &Span) -> Option<u64> {
+        let stall = Stall::read(span).filter(|it| it.kind != StallKind::Running)?;
         let index = self.names.index(&Text::Borrowed(stall.kind.name()), &stall.reason) as usize;
         self.rows.resize_with(self.names.all.len(), StallRow::default);
         let (row, count) = (&mut self.rows[index], stall.count.max(1));
@@ -43,6 +42,7 @@ impl Stalls {
             *sum += u64::from(self.delayed.get(&key).is_none());
             self.delayed.insert(key, ());
         }
+        (!stall.is_shared || span.thread != 0).then_some(stall.ns)
     }
 
     pub fn rows(&self) -> Vec<StallRow> {

@@ -1,12 +1,15 @@
 //! Turns the sums into a [`Report`].
 
+use std::collections::BTreeMap;
+
+use kernspan_model::kernel::KernelClass;
 use kernspan_model::{CallKind, Cause, Counts};
 use rustc_hash::FxHashMap;
 
 use super::rows::Rows;
 use super::{Defects, Profiler};
 use crate::text::count;
-use crate::{CallRow, Gap, MarkerRow, OperationRow, Report};
+use crate::{CallRow, ClassRow, Gap, MarkerRow, OperationRow, Report};
 
 impl Profiler {
     /// The report of all that was added. Polls are left out of it unless `shows_polls`.
@@ -16,7 +19,7 @@ impl Profiler {
         let has_strays = self.tree.settle_all(&mut markers.all, |it| self.devices.show(it));
         self.recent_calls.iter().flatten().for_each(|call| self.devices.show(*call));
 
-        let (order, devices): (Vec<_>, _) = self.devices.rows().into_iter().unzip();
+        let (order, mut devices): (Vec<_>, Vec<_>) = self.devices.rows().into_iter().unzip();
         let idle_gaps = self.devices.gaps.closed().map(|gap| {
             let host = gap.host();
             Gap {
@@ -41,6 +44,13 @@ impl Profiler {
 
         let mut notes = losses(&self.counts, &self.defects, self.launches.missing());
         let incomplete = !notes.is_empty();
+        let wall_ns = self.last_end.saturating_sub(self.first_start);
+        // Work whose record is missing would seem to be idle time.
+        for (index, device) in order.iter().zip(&mut devices).filter(|_| !incomplete) {
+            let idle_ns = wall_ns.saturating_sub(device.busy_ns);
+            device.idle = self.idle.of(*index, (self.first_start, self.last_end), idle_ns);
+        }
+        let operations = operation_rows(self.operations.clone());
         let unfinished = format!("markers that never ended: {}", count(self.defects.unfinished));
         let strays = format!(
             "some parents were not within {} spans of their children, so self and device times may be off",
@@ -55,7 +65,7 @@ impl Profiler {
         notes.extend(remarks.into_iter().filter(|(holds, _)| *holds).map(|it| it.1.to_owned()));
 
         Report {
-            wall_ns: self.last_end.saturating_sub(self.first_start),
+            wall_ns,
             spans: self.spans,
             incomplete,
             notes,
@@ -64,7 +74,9 @@ impl Profiler {
             api_calls,
             hidden_polls,
             devices,
-            operations: operation_rows(self.operations.clone()),
+            kernel_classes: class_rows(&operations),
+            operations,
+            ranks: self.ranks.rows(),
             idle_gaps,
             stalls: self.stalls.rows(),
         }
@@ -115,6 +127,29 @@ fn call_rows(rows: Rows) -> Vec<CallRow> {
     .collect()
 }
 
+/// Graphs and steps hold kernels of many classes, and are left out.
+fn class_rows(operations: &[OperationRow]) -> Vec<ClassRow> {
+    let mut classes = BTreeMap::<KernelClass, [u64; 2]>::new();
+    for row in operations {
+        let class = match &*row.op {
+            "kernel" => KernelClass::of(&row.name, &row.operation),
+            "copy" | "fill" => KernelClass::Copy,
+            _ => continue,
+        };
+        let [calls, ns] = classes.entry(class).or_default();
+        (*calls, *ns) =
+            (calls.saturating_add(row.times.calls), ns.saturating_add(row.times.total_ns));
+    }
+    let rows = classes.into_iter().map(|(class, [calls, total_ns])| ClassRow {
+        class: class.name().into(),
+        calls,
+        total_ns,
+    });
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|row| !row.total_ns);
+    rows
+}
+
 fn operation_rows(rows: Rows) -> Vec<OperationRow> {
     let rows = rows.sorted().into_iter().map(|row| {
         let rate =
@@ -124,6 +159,7 @@ fn operation_rows(rows: Rows) -> Vec<OperationRow> {
             bytes: row.bytes,
             bytes_per_second: rate.unwrap_or(0).try_into().unwrap_or(u64::MAX),
             op: row.group.into(),
+            operation: row.operation.into(),
             name: row.name.into(),
         }
     });

@@ -37,10 +37,11 @@ impl RequestLog {
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let process = self.numbering.of(resource);
         let number = process.number;
-        self.buffer.processes.insert(number, process);
+        self.buffer.processes.insert(number, Arc::clone(&process));
         for span in spans.into_iter().filter(|span| span.has_possible_times()) {
             self.buffer.push(number, span);
-            self.survey.add(number, span, |judged, baseline| self.ranking.offer(judged, baseline));
+            self.survey
+                .add(&process, span, |judged, baseline| self.ranking.offer(judged, baseline));
             if self.buffer.is_full() {
                 self.save(|tally| tally.all().collect(), true);
                 self.buffer.evict(self.survey.pending().collect());

@@ -1,8 +1,9 @@
 //! Spans in, judged requests out.
 
 use kernspan_model::request::{Request, RequestFinder};
-use kernspan_model::{Span, TraceId};
+use kernspan_model::{ProcessKey, Span, TraceId};
 
+use super::cards::Cards;
 use super::slow_kernels::SlowKernels;
 use crate::baseline::{Baseline, LEAST_EXTRA, Verdict};
 
@@ -73,6 +74,7 @@ pub(crate) struct Survey {
     finder: RequestFinder,
     classifier: Classifier,
     pub slow_kernels: SlowKernels,
+    pub cards: Cards,
 }
 
 impl Survey {
@@ -81,9 +83,15 @@ impl Survey {
     }
 
     #[inline]
-    pub fn add(&mut self, process: u32, span: &Span, mut out: impl FnMut(&Judged, &Baseline)) {
-        self.slow_kernels.see(|| process, span);
-        self.finder.add(process, span, |request| self.classifier.take(request, &mut out));
+    pub fn add(
+        &mut self,
+        process: &ProcessKey,
+        span: &Span,
+        mut out: impl FnMut(&Judged, &Baseline),
+    ) {
+        self.slow_kernels.see(process.number, span);
+        self.cards.see(process, span);
+        self.finder.add(process.number, span, |request| self.classifier.take(request, &mut out));
     }
 
     pub fn finish(&mut self, mut out: impl FnMut(&Judged, &Baseline)) {

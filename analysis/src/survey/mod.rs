@@ -1,9 +1,11 @@
 //! The first pass of an analysis: finds every request, judges it, and ranks those of each name.
 
+mod cards;
 mod judging;
 mod ranking;
 mod slow_kernels;
 
+pub(crate) use cards::{CardState, Cards, Untraced};
 pub(crate) use judging::{Judged, Survey};
 pub(crate) use ranking::{Chosen, Ranking, Tally};
 pub(crate) use slow_kernels::{Found, SlowKernels};

@@ -22,10 +22,10 @@ pub(crate) struct SlowKernels(pub VecDeque<Found>);
 impl SlowKernels {
     /// Takes any span.
     #[inline]
-    pub fn see(&mut self, process: impl FnOnce() -> u32, span: &Span) {
+    pub fn see(&mut self, process: u32, span: &Span) {
         if let Some(slow) = SlowKernel::read(span) {
             self.0.truncate(MAX_FOUND - 1);
-            self.0.push_front(Found { slow, process: process(), trace: span.context.trace });
+            self.0.push_front(Found { slow, process, trace: span.context.trace });
         }
     }
 }

@@ -1,9 +1,10 @@
 //! A report as tables of text, which the terminal and the page both show.
 
+use kernspan_model::kernel::title;
 use serde::Serialize;
 
 use super::units::{bytes, count, duration, share};
-use crate::{DeviceRow, Report, StallRow, Times};
+use crate::{DeviceRow, RankRow, Report, StallRow, Times};
 
 /// A table. Its first column names the rows.
 #[derive(Debug, Serialize)]
@@ -74,7 +75,10 @@ impl Report {
             self.stall_table(limit),
             self.host_table(limit),
             self.device_table(),
+            self.rank_table(limit),
+            self.class_table(),
             self.operation_table(limit),
+            self.idle_table(),
             self.gap_table(),
         ];
         tables.into_iter().flatten().collect()
@@ -187,6 +191,74 @@ impl Report {
         table("Devices", &[("", 0), ("Operations", 2), (busy, 0), ("Of wall", 1)], rows.collect())
     }
 
+    fn rank_table(&self, limit: usize) -> Option<Table> {
+        let cells = |row: &RankRow| {
+            let name = format!("rank {}: {}", row.rank, row.process);
+            let times = [row.late_ns, row.max_late_ns, row.wait_ns, row.transfer_ns].map(duration);
+            [name, count(row.collectives), share(row.last, row.collectives)]
+                .into_iter()
+                .chain(times)
+                .collect()
+        };
+        let mut rows = Vec::new();
+        for ranks in self.ranks.chunk_by(|a, b| a.communicator == b.communicator).take(limit) {
+            let mut ranks = ranks.to_vec();
+            ranks.sort_by_key(|row| !row.late_ns);
+            rows.push(Row::Group(format!("communicator {}", ranks[0].communicator)));
+            rows.extend(top(&ranks, limit, |row| row.late_ns, cells));
+        }
+        let columns = [
+            ("", 0),
+            ("Collectives", 4),
+            ("Last", 3),
+            ("Late", 0),
+            ("At most", 2),
+            ("Waited", 1),
+            ("Transfer", 1),
+        ];
+        table("Ranks", &columns, rows)
+    }
+
+    /// It is left out if no kernel is of a known class.
+    fn class_table(&self) -> Option<Table> {
+        self.kernel_classes.iter().find(|row| !["copy", "other"].contains(&&*row.class))?;
+        let all_ns =
+            self.kernel_classes.iter().map(|row| row.total_ns).fold(0, u64::saturating_add);
+        let rows = self.kernel_classes.iter().map(|row| {
+            Row::Cells(vec![
+                row.class.clone(),
+                count(row.calls),
+                duration(row.total_ns),
+                share(row.total_ns, all_ns),
+            ])
+        });
+        table(
+            "Kernels by class",
+            &[("", 0), ("Calls", 2), ("Total", 0), ("Share", 1)],
+            rows.collect(),
+        )
+    }
+
+    fn idle_table(&self) -> Option<Table> {
+        let mut rows = Vec::new();
+        for (device, idle) in self.devices.iter().filter_map(|it| Some((it, it.idle?))) {
+            let mut reasons = [
+                ("launching too slowly", idle.launching_ns),
+                ("waiting on a synchronisation", idle.sync_ns),
+                ("a stall of the host", idle.stall_ns),
+                ("launched work yet to start", idle.starting_ns),
+                ("no work", idle.no_work_ns),
+            ];
+            reasons.sort_by_key(|(_, ns)| !ns);
+            let all_ns = reasons.iter().map(|(_, ns)| *ns).fold(0, u64::saturating_add);
+            rows.extend((all_ns > 0).then(|| Row::Group(self.device_label(device))));
+            rows.extend(reasons.iter().filter(|(_, ns)| *ns > 0).map(|&(reason, ns)| {
+                Row::Cells(vec![reason.to_owned(), duration(ns), share(ns, all_ns)])
+            }));
+        }
+        table("Why devices were idle", &[("", 0), ("Total", 0), ("Of idle", 1)], rows)
+    }
+
     fn operation_table(&self, limit: usize) -> Option<Table> {
         let totals = self.operations.iter().map(|row| row.times.total_ns);
         let all_ns = totals.fold(0, u64::saturating_add);
@@ -198,8 +270,8 @@ impl Report {
             |row| {
                 let Times { calls, total_ns, p50_ns, p99_ns, .. } = row.times;
                 let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(duration);
-                let mut cells =
-                    vec![row.name.clone(), count(calls), total, share(total_ns, all_ns), p50, p99];
+                let name = title(&row.name, &row.operation);
+                let mut cells = vec![name, count(calls), total, share(total_ns, all_ns), p50, p99];
                 if has_bytes {
                     let moved = [bytes(row.bytes), bytes(row.bytes_per_second) + "/s"];
                     cells.extend(if row.bytes > 0 { moved } else { Default::default() });

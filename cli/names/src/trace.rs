@@ -9,7 +9,8 @@ use super::{Kind, Names};
 pub fn add(span: &Span, names: &mut Names) -> Result<(), String> {
     if span.scope == COUNTER_SCOPE {
         let domain = span.attribute(COUNTER_DOMAIN).and_then(Value::as_text);
-        return names.add(Kind::Counter, domain.map_or("", |domain| domain), &span.name);
+        let domain = domain.map_or("", |domain| domain);
+        return if is_ours(domain) { Ok(()) } else { names.add(Kind::Counter, domain, &span.name) };
     }
     if is_ours(&span.scope) {
         return Ok(());

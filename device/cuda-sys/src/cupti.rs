@@ -19,6 +19,8 @@ pub const ACTIVITY_KIND_RUNTIME: u32 = 5;
 pub const ACTIVITY_KIND_CONCURRENT_KERNEL: u32 = 10;
 pub const ACTIVITY_KIND_OVERHEAD: u32 = 17;
 pub const ACTIVITY_KIND_MEMCPY2: u32 = 22;
+pub const ACTIVITY_KIND_CUDA_EVENT: u32 = 36;
+pub const ACTIVITY_KIND_SYNCHRONIZATION: u32 = 38;
 pub const ACTIVITY_KIND_GRAPH_TRACE: u32 = 51;
 
 pub const ACTIVITY_MEMCPY_KIND_HTOD: u8 = 1;
@@ -156,6 +158,30 @@ pub struct GraphTrace {
     pub stream_id: u32,
 }
 
+/// `CUpti_ActivityCudaEvent` and later: an event was recorded in a stream.
+#[repr(C)]
+pub struct CudaEvent {
+    pub kind: u32,
+    pub correlation_id: u32,
+    pub context_id: u32,
+    pub stream_id: u32,
+    pub event_id: u32,
+}
+
+/// The id of a stream or an event that a [`Synchronization`] does not have.
+pub const SYNCHRONIZATION_INVALID_VALUE: u32 = u32::MAX;
+
+/// `CUpti_ActivitySynchronization` and later: the host or a stream waited.
+#[repr(C)]
+pub struct Synchronization {
+    pub kind: u32,
+    _type_and_times: [u32; 5],
+    pub correlation_id: u32,
+    pub context_id: u32,
+    pub stream_id: u32,
+    pub cuda_event_id: u32,
+}
+
 /// `CUpti_ActivityAPI`
 #[repr(C)]
 pub struct Api {
@@ -188,6 +214,8 @@ pub type ActivityRegisterTimestampCallback = unsafe extern "C" fn(extern "C" fn(
 pub type ActivityEnable = unsafe extern "C" fn(kind: u32) -> Status;
 /// `cuptiActivityEnableDriverApi` and `cuptiActivityEnableRuntimeApi`, which early 12.x lacks.
 pub type ActivityEnableApi = unsafe extern "C" fn(cbid: u32, enable: u8) -> Status;
+/// `cuptiActivityEnableCudaEventDeviceTimestamps`, which 12.x may lack.
+pub type ActivityEnableEventTimes = unsafe extern "C" fn(enable: u8) -> Status;
 pub type ActivityFlushAll = unsafe extern "C" fn(flags: u32) -> Status;
 /// Start with a null `*record`, and call until the result is not [`SUCCESS`].
 pub type ActivityGetNextRecord =

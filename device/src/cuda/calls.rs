@@ -1,5 +1,5 @@
-//! The CUDA calls that we trace: those that launch work, wait or ask for it, allocate, load code, or
-//! make graphs.
+//! The CUDA calls that we trace: those that launch work, wait or ask for it, order streams,
+//! allocate, load code, or make graphs.
 //!
 //! They are picked by name, since each version of CUDA adds some.
 
@@ -75,7 +75,8 @@ fn role(name: &str) -> Option<CallRole> {
     } else if ["EventQuery", "StreamQuery"].contains(&verb) {
         Some(CallRole::Poll)
     } else {
-        (starts_with_any(&SLOW_CALLS) || starts_with_any(&CAPTURE_CALLS)).then_some(CallRole::Other)
+        let lists = [&SLOW_CALLS[..], &CAPTURE_CALLS, &ORDERING_CALLS];
+        lists.into_iter().any(starts_with_any).then_some(CallRole::Other)
     }
 }
 
@@ -93,6 +94,9 @@ pub(super) fn loads_code(name: Name<'_>) -> bool {
 
 /// They show which launches went into a graph, and not to the device.
 const CAPTURE_CALLS: [&str; 2] = ["StreamBeginCapture", "StreamEndCapture"];
+
+/// They make one stream's work wait for another's.
+const ORDERING_CALLS: [&str; 2] = ["EventRecord", "StreamWaitEvent"];
 
 const SLOW_CALLS: [&str; 9] = [
     "Malloc",
@@ -120,6 +124,7 @@ mod tests {
             (Some(CallRole::Wait), "cuCtxSynchronize cudaEventSynchronize cudaMemcpy cuMemcpyDtoH"),
             (Some(CallRole::Poll), "cudaEventQuery cuStreamQuery"),
             (Some(CallRole::Other), "cudaMalloc cuMemFree cuModuleLoadData cudaStreamEndCapture"),
+            (Some(CallRole::Other), "cudaEventRecordWithFlags cuStreamWaitEvent"),
             (None, "cuGraphAddMemcpyNode cudaGetLastError INVALID"),
         ] {
             names.split(' ').for_each(|name| assert_eq!(role(name), expected, "{name}"));

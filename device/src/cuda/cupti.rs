@@ -57,6 +57,9 @@ const WORK_KINDS: [u32; 4] = [
     sys::ACTIVITY_KIND_MEMSET,
 ];
 
+/// They say which stream or event a call records in, or waits for.
+const SYNC_KINDS: [u32; 2] = [sys::ACTIVITY_KIND_CUDA_EVENT, sys::ACTIVITY_KIND_SYNCHRONIZATION];
+
 pub(super) struct Cupti {
     pub library: Library,
     /// Made on first use, since it takes calls of CUPTI.
@@ -67,6 +70,7 @@ pub(super) struct Cupti {
     call_name: sys::GetCallbackName,
     /// For the driver's API and the runtime's.
     enable_one: [Option<sys::ActivityEnableApi>; 2],
+    time_events: Option<sys::ActivityEnableEventTimes>,
     next_record: sys::ActivityGetNextRecord,
     register_callbacks: sys::ActivityRegisterCallbacks,
     register_clock: sys::ActivityRegisterTimestampCallback,
@@ -102,6 +106,7 @@ impl Cupti {
                 call_name: library.symbol(c"cuptiGetCallbackName")?,
                 enable_one: [c"cuptiActivityEnableDriverApi", c"cuptiActivityEnableRuntimeApi"]
                     .map(|name| library.symbol(name).ok()),
+                time_events: library.symbol(c"cuptiActivityEnableCudaEventDeviceTimestamps").ok(),
                 next_record: library.symbol(c"cuptiActivityGetNextRecord")?,
                 register_callbacks: library.symbol(c"cuptiActivityRegisterCallbacks")?,
                 register_clock: library.symbol(c"cuptiActivityRegisterTimestampCallback")?,
@@ -211,6 +216,7 @@ impl Cupti {
             self.take_records()?;
             let graphs = span_per_replay.then_some(sys::ACTIVITY_KIND_GRAPH_TRACE);
             self.enable_kinds(WORK_KINDS.into_iter().chain(graphs))?;
+            self.enable_sync_records();
             if kernspan_probe::setting::wants_stalls() {
                 // Without it, the loading of code only shows as a slow launch.
                 let _ = self.enable_kinds([sys::ACTIVITY_KIND_OVERHEAD]);
@@ -224,7 +230,16 @@ impl Cupti {
     pub fn enable_for_window(&self) -> Result<(), String> {
         self.take_records()?;
         self.check("trace launches", self.switch_calls(true))?;
+        self.enable_sync_records();
         self.enable_kinds(WORK_KINDS)
+    }
+
+    /// Without them, `explain` infers what work waited for.
+    fn enable_sync_records(&self) {
+        // To time events would add work to the program's streams.
+        // SAFETY: it takes no pointers.
+        self.time_events.map(|switch| unsafe { switch(0) });
+        let _ = self.enable_kinds(SYNC_KINDS);
     }
 
     /// It must come before any kind is enabled.
@@ -286,6 +301,7 @@ impl Cupti {
         self.switch_calls(false);
         for kind in WORK_KINDS
             .into_iter()
+            .chain(SYNC_KINDS)
             .chain([sys::ACTIVITY_KIND_GRAPH_TRACE, sys::ACTIVITY_KIND_OVERHEAD])
         {
             // SAFETY: it takes no pointers.

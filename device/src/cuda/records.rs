@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use kernspan_cuda_sys::cupti;
 use kernspan_probe::{
-    CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, writer,
+    CallRole, DeviceApi, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, SyncObjects, writer,
 };
 
 use super::calls::{self, Api};
@@ -36,6 +36,8 @@ macro_rules! work {
 
 /// The id of the last work in each of the last buffers. Its call may open another buffer.
 static LAST_WORK: Mutex<VecDeque<u32>> = Mutex::new(VecDeque::new());
+/// The same for the objects of calls.
+static LAST_OBJECTS: Mutex<VecDeque<(u32, SyncObjects)>> = Mutex::new(VecDeque::new());
 const REMEMBERED_BUFFERS: usize = 256;
 
 const LOADING: &str = "CUDA loading code";
@@ -50,6 +52,8 @@ const LEAST_LOAD_NS: u64 = 1_000_000;
 pub(super) struct Reader {
     /// The correlation ids of the work so far.
     work: Vec<u32>,
+    /// The objects of the call that has this id. Their record too comes just before the call's.
+    objects: Option<(u32, SyncObjects)>,
 }
 
 impl Reader {
@@ -93,6 +97,16 @@ impl Reader {
                     let graph = &*record.cast::<cupti::GraphTrace>();
                     (work!(graph, Graph), b"graph")
                 }
+                cupti::ACTIVITY_KIND_CUDA_EVENT => {
+                    let it = &*record.cast::<cupti::CudaEvent>();
+                    let ids = [it.stream_id, it.event_id];
+                    return self.note_objects(it.correlation_id, it.context_id, ids);
+                }
+                cupti::ACTIVITY_KIND_SYNCHRONIZATION => {
+                    let it = &*record.cast::<cupti::Synchronization>();
+                    let ids = [it.stream_id, it.cuda_event_id];
+                    return self.note_objects(it.correlation_id, it.context_id, ids);
+                }
                 cupti::ACTIVITY_KIND_OVERHEAD => return write_overhead(&*record.cast()),
                 kind => {
                     if let Some(api) = apis.iter().find(|api| api.kind == kind) {
@@ -110,6 +124,20 @@ impl Reader {
         if self.work.last() != Some(&correlation) {
             self.work.push(correlation);
         }
+    }
+
+    fn note_objects(&mut self, correlation: u32, context: u32, ids: [u32; 2]) {
+        let [stream, event] =
+            ids.map(|id| (id != cupti::SYNCHRONIZATION_INVALID_VALUE).then_some(id));
+        let objects = SyncObjects { context, stream, event };
+        self.objects = Some((coverage::correlation(correlation), objects));
+    }
+
+    fn objects_of(&self, correlation: u32) -> SyncObjects {
+        let known = self
+            .objects
+            .or_else(|| lock(&LAST_OBJECTS).iter().find(|(id, _)| *id == correlation).copied());
+        known.filter(|(id, _)| *id == correlation).unwrap_or_default().1
     }
 
     fn has_work(&self, correlation: u32) -> bool {
@@ -141,6 +169,10 @@ impl Reader {
             start_ns: start,
             end_ns: end,
             is_in_window: coverage::has_windows(),
+            objects: match role {
+                CallRole::Launch => SyncObjects::default(),
+                _ => self.objects_of(correlation),
+            },
         };
         writer::device_call(&call, name);
         if calls::loads_code(name) {
@@ -170,11 +202,16 @@ fn write_load(reason: &str, thread: u32, [start_ns, end_ns]: [u64; 2]) {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        if let Some(last) = self.work.last() {
-            let mut remembered = lock(&LAST_WORK);
-            remembered.truncate(REMEMBERED_BUFFERS - 1);
-            remembered.push_front(*last);
-        }
+        remember(&LAST_WORK, self.work.last().copied());
+        remember(&LAST_OBJECTS, self.objects);
+    }
+}
+
+fn remember<T>(remembered: &Mutex<VecDeque<T>>, last: Option<T>) {
+    if let Some(last) = last {
+        let mut remembered = lock(remembered);
+        remembered.truncate(REMEMBERED_BUFFERS - 1);
+        remembered.push_front(last);
     }
 }
 

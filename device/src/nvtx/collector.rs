@@ -11,6 +11,7 @@ use kernspan_probe::{
 };
 
 use super::message::Message;
+use super::nccl;
 use super::payload::{Payloads, registry};
 use super::strings::{Handle, narrow, wide};
 
@@ -122,6 +123,7 @@ trait Call {
     type Output: Copy;
     /// What it gives with no tool, and so also when nothing is recorded.
     const UNRECORDED: Self::Output;
+    const IS_PUSH: bool = false;
 
     fn record(marker: &Marker<'_>, domain_key: u64) -> Self::Output;
 
@@ -135,6 +137,7 @@ struct Mark;
 impl Call for Push {
     type Output = c_int;
     const UNRECORDED: c_int = nvtx::NO_PUSH_POP_TRACKING;
+    const IS_PUSH: bool = true;
 
     fn record(marker: &Marker<'_>, domain_key: u64) -> c_int {
         writer::begin(marker, Kind::NvtxRange, domain_key);
@@ -169,18 +172,32 @@ fn key(domain: Domain) -> u64 {
     domain.map_or(0, |handle| ptr::from_ref(handle).addr() as u64)
 }
 
+fn is_nccl(domain: Domain) -> bool {
+    domain.is_some_and(|handle| handle.name().text == nccl::DOMAIN)
+}
+
 fn call<'a, C: Call>(domain: Domain, message: impl FnOnce() -> Message<'a>) -> C::Output {
     static DEFAULT_DOMAIN: NameSite = NameSite::new();
     let record = || {
         let scope = domain.map_or_else(|| DEFAULT_DOMAIN.fixed("nvtx"), Handle::name);
-        if !(process::is_recording() && switch::is_on(scope.text)) {
+        let is_on = process::is_recording() && switch::is_on(scope.text);
+        let is_nccl = C::IS_PUSH && is_nccl(domain);
+        if !is_on {
             C::skip(key(domain));
+            if is_nccl {
+                message().with_parts(key(domain), |name, it| nccl::range_begins(name.text, it));
+            }
             return None;
         }
         let ambient = process::ambient();
         let ambient = ambient.as_ref();
         Some(message().with_parts(key(domain), |name, fields| {
-            C::record(&Marker { fields, ambient, ..Marker::new(scope, name) }, key(domain))
+            let marker = Marker { fields, ambient, ..Marker::new(scope, name) };
+            let output = C::record(&marker, key(domain));
+            if is_nccl && let Some(operation) = nccl::range_begins(name.text, fields) {
+                operation.record(Selector::Keyed(Kind::NvtxRange, key(domain)));
+            }
+            output
         }))
     };
     contain_panic(record).unwrap_or(C::UNRECORDED)
@@ -223,6 +240,9 @@ unsafe extern "C" fn pop_with_payloads(domain: Domain, data: *const Data, count:
     contain_panic(|| {
         // SAFETY: NVTX takes such a list.
         let payloads = unsafe { Payloads::new(data, count) };
+        if is_nccl(domain) && !payloads.is_empty() {
+            payloads.with_fields(key(domain), &[], false, |_, fields| nccl::range_ends(fields));
+        }
         if payloads.is_empty() || !process::is_recording() || writer::is_skipped(range) {
             return;
         }

@@ -10,6 +10,9 @@ use kernspan_probe::{Field, Name, NameSite, Value};
 use super::payload::Payloads;
 use super::strings::{Handle, UNNAMED, narrow, wide};
 
+/// XLA's ranges have up to three.
+const MAX_PAIRS: usize = 6;
+
 /// The name and the fields of a range or a mark.
 pub(super) struct Message<'a> {
     id: u32,
@@ -83,12 +86,16 @@ impl<'a> Message<'a> {
             ("nvtx.category", category),
             ("nvtx.detail", detail.map(Value::Text)),
         ];
-        let (mut fields, mut count) = ([(Name::inline(b""), Value::Bool(false)); 3], 0);
+        let (mut fields, mut count) = ([(Name::inline(b""), Value::Bool(false)); 3 + MAX_PAIRS], 0);
         for (site, (key, value)) in KEYS.iter().zip(values) {
             if let Some(value) = value {
                 fields[count] = (site.fixed(key), value);
                 count += 1;
             }
+        }
+        for (key, value) in xla_pairs(text).take(MAX_PAIRS) {
+            fields[count] = (Name::inline(key), Value::Text(value));
+            count += 1;
         }
         let (name, fields) = (Name { id: self.id, text }, &fields[..count]);
         if self.payloads.is_empty() {
@@ -99,6 +106,17 @@ impl<'a> Message<'a> {
             take(message.map_or(name, Name::inline), fields)
         })
     }
+}
+
+/// Those of XLA's `Name:#key=value,key=value#`.
+fn xla_pairs(text: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let list = text.strip_suffix(b"#").and_then(|text| {
+        text.windows(2).position(|it| it == b":#").map(|colon| &text[colon + 2..])
+    });
+    list.into_iter().flat_map(|list| list.split(|byte| *byte == b',')).filter_map(|pair| {
+        let equals = pair.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?;
+        Some((&pair[..equals], &pair[equals + 1..]))
+    })
 }
 
 /// PyTorch numbers each range in its text, which would give every span a name of its own.

@@ -3,6 +3,7 @@
 pub mod collector;
 pub mod emit;
 mod message;
+mod nccl;
 mod payload;
 mod strings;
 

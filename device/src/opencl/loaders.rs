@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
 
@@ -14,6 +14,8 @@ use crate::common::{is_off, warn_host_only};
 
 /// Names the layers that a loader loads when it starts, with colons between them.
 pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
+
+const SYSTEM_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
 /// Whether the warning has been printed.
 static WARNED: AtomicBool = AtomicBool::new(false);
@@ -38,15 +40,26 @@ pub(super) fn all() -> impl Iterator<Item = CString> {
     got_patch::loaded_names().filter(|name| is_loader(name))
 }
 
-/// Why the loader in this file will not call us, if it will not.
-pub(super) fn lacks_layers(loader: &Path) -> Option<String> {
+fn has_layers(loader: &Path) -> Option<bool> {
     let (bytes, wanted) = (fs::read(loader).ok()?, LAYERS_VARIABLE.as_bytes());
-    (!bytes.windows(wanted.len()).any(|window| window == wanted)).then(|| {
-        format!(
-            "{} has no support for layers; use ocl-icd 2.3 or later, or Khronos's loader from 2021 on",
-            loader.display()
-        )
-    })
+    Some(bytes.windows(wanted.len()).any(|window| window == wanted))
+}
+
+/// Why the loader in this file will not call us, if it will not. The CUDA toolkit's is such a one, and
+/// comes before the system's. We do not swap them ourselves: that would change the program.
+pub(super) fn lacks_layers(loader: &Path) -> Option<String> {
+    has_layers(loader).filter(|has_layers| !has_layers)?;
+    let path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(SYSTEM_FOLDERS.map(PathBuf::from));
+    let mut others = folders.filter(|it| it.is_absolute()).map(|it| it.join("libOpenCL.so.1"));
+    let cure = match others.find(|other| has_layers(other) == Some(true)) {
+        Some(other) => format!("start the program with LD_PRELOAD={}", other.display()),
+        None => {
+            "install ocl-icd 2.3 or later, and put the path of its libOpenCL.so.1 in LD_PRELOAD"
+                .to_owned()
+        }
+    };
+    Some(format!("{} has no support for layers; {cure}", loader.display()))
 }
 
 fn obstacle(loader: &CStr) -> Option<String> {

@@ -1,7 +1,8 @@
 //! Counter samples. They are batched as the events of a span, so that every processor and sink can
 //! carry them.
 
-use kernspan_model::keys::{COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
+use kernspan_host::cards::{Busy, CardSample};
+use kernspan_model::keys::{self, COUNTER_DOMAIN, COUNTER_SCOPE, SAMPLE, SAMPLE_VALUE};
 use kernspan_model::{Event, Parentage, Text, Value};
 use kernspan_probe::{Seed, SpanContext};
 use rustc_hash::FxHashMap;
@@ -14,17 +15,29 @@ const MAX_WAIT_NS: u64 = 1_000_000_000;
 /// With more counters than this, their batches leave early.
 const MAX_COUNTERS: usize = 1024;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Counter {
+    pub domain: Text,
+    pub name: Text,
+    /// The name and the UUID of the card that it is about.
+    pub card: Option<[Text; 2]>,
+}
+
 struct Batch {
     first_ns: u64,
-    /// Wall times and values.
-    samples: Vec<(u64, Value)>,
+    samples: Vec<Event>,
+}
+
+/// `time` is on the wall clock.
+pub(super) fn sample(time: u64, value: Value) -> Event {
+    let attributes = vec![(SAMPLE_VALUE.into(), value)];
+    Event { name: SAMPLE.into(), time, attributes, dropped_attributes: 0 }
 }
 
 pub(super) struct Counters {
     seed: Seed,
     last_serial: u64,
-    /// By domain and name.
-    batches: FxHashMap<[Text; 2], Batch>,
+    batches: FxHashMap<Counter, Batch>,
 }
 
 impl Counters {
@@ -33,7 +46,7 @@ impl Counters {
         Self { seed, last_serial: 1 << 62, batches: FxHashMap::default() }
     }
 
-    pub fn add(&mut self, counter: [Text; 2], ns: u64, sample: (u64, Value), output: &mut Output) {
+    pub fn add(&mut self, counter: Counter, ns: u64, sample: Event, output: &mut Output) {
         if self.batches.len() >= MAX_COUNTERS {
             self.advance_watermark(u64::MAX, output);
         }
@@ -47,6 +60,29 @@ impl Counters {
         }
     }
 
+    pub fn add_of_card(
+        &mut self,
+        card: [Text; 2],
+        of_card: &CardSample,
+        time: u64,
+        output: &mut Output,
+    ) {
+        let (domain, name) = (keys::GPU_SCOPE.into(), of_card.gauge.info()[0].into());
+        let (counter, mut event) =
+            (Counter { domain, name, card: Some(card) }, sample(time, of_card.value.clone()));
+        if let Some(Busy { pid, name }) = &of_card.busy {
+            event.attributes.push((keys::BUSY_PROCESS.into(), Value::Text(name.clone().into())));
+            event
+                .attributes
+                .extend(pid.map(|pid| (keys::PROCESS_PID.into(), Value::Int(pid.into()))));
+        }
+        self.add(counter.clone(), of_card.ns, event, output);
+        // The driver has told of it late, and the tail sampler is about to ask.
+        if let Some(batch) = self.batches.get_mut(&counter).filter(|_| of_card.busy.is_some()) {
+            batch.first_ns = 0;
+        }
+    }
+
     /// Finishes the batches that have waited long enough by `now_ns`.
     pub fn advance_watermark(&mut self, now_ns: u64, output: &mut Output) {
         let is_due =
@@ -56,8 +92,13 @@ impl Counters {
         }
     }
 
-    fn finish(&mut self, [domain, name]: [Text; 2], mut batch: Batch, output: &mut Output) {
-        batch.samples.sort_by_key(|(time, _)| *time);
+    fn finish(
+        &mut self,
+        Counter { domain, name, card }: Counter,
+        mut batch: Batch,
+        output: &mut Output,
+    ) {
+        batch.samples.sort_by_key(|sample| sample.time);
         self.last_serial += 1;
         let mut span = output.blank();
         // They are no request's, and sampling would only leave holes in the curve.
@@ -67,12 +108,11 @@ impl Counters {
         if !domain.is_empty() {
             span.attributes.push((COUNTER_DOMAIN.into(), Value::Text(domain)));
         }
-        span.events.extend(batch.samples.into_iter().map(|(time, value)| Event {
-            name: SAMPLE.into(),
-            time,
-            attributes: vec![(SAMPLE_VALUE.into(), value)],
-            dropped_attributes: 0,
-        }));
+        let card = [keys::GPU_DEVICE_NAME, keys::GPU_DEVICE_UUID]
+            .into_iter()
+            .zip(card.into_iter().flatten());
+        span.attributes.extend(card.map(|(key, text)| (key.into(), Value::Text(text))));
+        span.events.append(&mut batch.samples);
         [span.start, span.end] =
             [span.events.first(), span.events.last()].map(|event| event.map_or(0, |at| at.time));
         output.push(span);

@@ -16,6 +16,12 @@ pub(super) enum Owner {
     Unknown,
 }
 
+impl Owner {
+    pub fn span(self) -> Option<SpanContext> {
+        if let Self::Span(span) = self { Some(span) } else { None }
+    }
+}
+
 /// Holds only intervals that are over, so it can be switched on at any time: the thread's stack
 /// knows the present.
 #[derive(Default)]
@@ -54,6 +60,13 @@ impl History {
         let index = near.unwrap_or_else(|| self.intervals.partition_point(|(end, _)| *end <= ns));
         self.hint.set(index);
         self.intervals.get(index).map(|(_, owner)| *owner)
+    }
+
+    /// The first span that became current in that time, if that is over.
+    pub fn first_span(&self, (start, end): (u64, u64)) -> Option<SpanContext> {
+        let first = self.intervals.partition_point(|(until, _)| *until <= start);
+        let pairs = self.intervals.range(first..).zip(self.intervals.range(first..).skip(1));
+        pairs.take_while(|((since, _), _)| *since <= end).find_map(|(_, (_, owner))| owner.span())
     }
 
     pub fn evict_before(&mut self, ns: u64) {

@@ -16,8 +16,9 @@ mod thread;
 mod trace_states;
 mod usual;
 
-use counters::Counters;
+use counters::{Counter, Counters};
 use device::{DeviceJoin, View};
+use kernspan_host::cards::CardSample;
 use kernspan_host::{Observation, Watch};
 use kernspan_model::window::Window;
 use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
@@ -181,8 +182,14 @@ impl Assembler {
                         Value::Text(digits) => Value::Float(digits.parse().map_err(|_| Malformed)?),
                         number => number,
                     };
-                    let counter = [domain, name].map(|name| self.names.text(name));
-                    self.counters.add(counter, ns, (timeline.wall(ns), value), &mut self.output);
+                    let [domain, name] = [domain, name].map(|name| self.names.text(name));
+                    let sample = counters::sample(timeline.wall(ns), value);
+                    self.counters.add(
+                        Counter { domain, name, card: None },
+                        ns,
+                        sample,
+                        &mut self.output,
+                    );
                 }
                 Record::Enter(context) => {
                     if thread.depth() >= MAX_DEPTH {
@@ -265,6 +272,12 @@ impl Assembler {
                 }
                 Record::Runtime(note) if note.topic == Topic::TimedMarker => {
                     thread.span_mut(0).inspect(|marker| self.devices.expect_step(&marker.span));
+                }
+                Record::Runtime(note) if note.topic == Topic::Collective => {
+                    if let Some(Partial { span, start_ns }) = thread.span_mut(0) {
+                        self.output.rank = span.count(keys::RANK).or(self.output.rank);
+                        self.devices.expect_collective(span, *start_ns);
+                    }
                 }
                 Record::Runtime(note) if self.output.usual.is_some() => {
                     self.stalls.note(note, thread, ns, &self.names)
@@ -400,6 +413,17 @@ impl Assembler {
         span.end = span.start.saturating_add(end_ns.saturating_sub(start_ns));
         window.write_on(&mut span);
         self.output.push(span);
+    }
+
+    /// The name and the UUID of each device that has done work.
+    pub fn cards(&self) -> impl Iterator<Item = [&Text; 2]> {
+        let texts =
+            |[name, uuid]: &[u32; 2]| Some([self.names.by_id(*name)?, self.names.by_id(*uuid)?]);
+        self.devices.cards.iter().filter_map(texts)
+    }
+
+    pub fn add_card_sample(&mut self, card: [Text; 2], sample: &CardSample, timeline: &Timeline) {
+        self.counters.add_of_card(card, sample, timeline.wall(sample.ns), &mut self.output);
     }
 
     /// Finishes the counters' batches, however small.

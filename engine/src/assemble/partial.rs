@@ -105,6 +105,10 @@ pub(crate) struct Output {
     pub(super) trace_states: TraceStates,
     /// Whether a generation has begun that batch steps serve.
     pub(super) has_batched_generations: bool,
+    /// The process's rank in its last collective.
+    pub(super) rank: Option<u64>,
+    /// Whether a collective is among the finished spans.
+    pub(super) has_collectives: bool,
     /// `None` unless stalls are recorded.
     pub(super) usual: Option<UsualTimes>,
     pub(super) step_news: StepNews,
@@ -168,6 +172,10 @@ impl Output {
         }
         self.counts.exported += self.sampled.len() as u64;
         self.counts.folded += self.unsampled.len() as u64;
+        if std::mem::take(&mut self.has_collectives) {
+            sinks.ranks().take(resource, &mut self.sampled);
+            sinks.ranks().take(resource, &mut self.unsampled);
+        }
         let mut generations = sinks.generations();
         generations.is_active |= self.has_batched_generations;
         if generations.is_active {
@@ -197,7 +205,17 @@ impl Output {
             link.trace_state = self.trace_state(link.context.state_id);
         }
         if span.parent == 0 || reaches_members(kind) {
-            self.step_news.stalls.push((*span).clone());
+            let mut copy = (*span).clone();
+            if let Some(rank) = self.rank.filter(|_| span.parent != 0) {
+                // A member's copy is all that its trace says of that process.
+                let detail = span.attribute(keys::STALL_DETAIL).map(|it| format!("; {it}"));
+                let detail = format!("on rank {rank}{}", detail.unwrap_or_default());
+                set_attribute(
+                    &mut copy.attributes,
+                    (keys::STALL_DETAIL.into(), Value::Text(detail.into())),
+                );
+            }
+            self.step_news.stalls.push(copy);
         }
         if span.parent != 0 {
             self.push(span);

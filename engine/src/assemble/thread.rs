@@ -247,6 +247,13 @@ impl Threads {
         }
     }
 
+    /// The first span that a thread entered in that time.
+    pub fn first_span(&self, thread: u32, time: (u64, u64)) -> Option<SpanContext> {
+        let thread = self.by_id.get(&thread)?;
+        let is_present = (time.0..=time.1).contains(&thread.changed_ns);
+        thread.history.first_span(time).or(thread.present_owner().span().filter(|_| is_present))
+    }
+
     pub fn evict_old_history(&mut self, now_ns: u64) {
         let (mut limit, mut age) = (SMALL_HISTORY, HISTORY_NS);
         while self.by_id.values().map(|thread| thread.history.len()).sum::<usize>() > limit {

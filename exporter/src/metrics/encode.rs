@@ -1,12 +1,13 @@
 //! The table of sums as an OTLP request.
 
+use kernspan_model::card::Gauge;
 use kernspan_model::{Attribute, Cause, Value, keys};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
+    self, AggregationTemporality, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
     ResourceMetrics, ScopeMetrics, Sum,
 };
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -98,7 +99,25 @@ impl Encoder {
             });
             sum("kernspan.spans.dropped", "{span}", "Spans that were lost", dropped.collect());
         }
+        metrics.extend(Gauge::all().filter_map(|gauge| self.of_cards(table, gauge)));
         metrics
+    }
+
+    fn of_cards(&self, table: &Table, gauge: Gauge) -> Option<Metric> {
+        let value = |last: &Option<(Gauge, f64)>| {
+            last.filter(|it| it.0 == gauge).map(|it| Number::AsDouble(it.1))
+        };
+        let data_points = Some(self.points(&table.cards, value)).filter(|it| !it.is_empty())?;
+        let data = match gauge {
+            // The conventions make them up-down counters, which are cumulative whatever the others are.
+            Gauge::MemoryUsed | Gauge::MemoryLimit => {
+                let aggregation_temporality = AggregationTemporality::Cumulative.into();
+                Data::Sum(Sum { data_points, aggregation_temporality, is_monotonic: false })
+            }
+            _ => Data::Gauge(v1::Gauge { data_points }),
+        };
+        let [name, unit, description] = gauge.info();
+        Some(metric(name, unit, description, data))
     }
 
     fn own<'a, T>(&self, family: &'a Family<T>) -> impl Iterator<Item = &'a Series<T>> {

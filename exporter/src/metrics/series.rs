@@ -3,7 +3,9 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use kernspan_model::card::{Gauge, THROTTLE_REASONS};
 use kernspan_model::intervals::IntervalUnion;
+use kernspan_model::kernel::{marker_row, work_row};
 use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{
     Attribute, Cause, Counts, DeviceWork, Resource, Role, SlowCount, Span, Text, Value, keys,
@@ -120,6 +122,8 @@ pub(super) struct Table {
     pub busy: Family<(IntervalUnion, Running)>,
     pub stalls: Family<Stalls>,
     pub slow: Family<u64>,
+    /// The last value of each gauge of each card.
+    pub cards: Family<Option<(Gauge, f64)>>,
     pub recorded: Running,
     pub folded: Running,
     pub dropped: [Running; Cause::ALL.len()],
@@ -133,6 +137,7 @@ impl Table {
                 Role::Work(work) => self.add_work(service, span, &work),
                 Role::Marker if span.scope != keys::BATCH_SCOPE => self.add_marker(service, span),
                 Role::Stall => self.add_stall(service, span),
+                Role::Counter => _ = self.add_card_samples(service, span),
                 _ => {}
             }
         }
@@ -163,7 +168,8 @@ impl Table {
     }
 
     fn add_marker(&mut self, service: usize, span: &Span) {
-        let (domain, name) = (short(&span.scope), short(&span.name));
+        let row = marker_row(&span.name);
+        let (domain, name) = (short(&span.scope), short(row.as_ref().unwrap_or(&span.name)));
         let attributes = || vec![label(keys::COUNTER_DOMAIN, domain), label(keys::NAME, name)];
         let durations = self.markers.find(service, (domain, name), MAX_SERIES, attributes);
         let ns = span.duration();
@@ -174,10 +180,17 @@ impl Table {
     }
 
     fn add_work(&mut self, service: usize, span: &Span, work: &DeviceWork<'_>) {
+        let (name, operation) = work_row(span);
         let [op, name, api, uuid, device_name] =
-            [work.op, &*span.name, work.api, work.device_uuid, work.device_name].map(short);
-        let attributes = || vec![label(keys::GPU_OP, op), label(keys::NAME, name)];
-        let sums = self.work.find(service, (op, name), MAX_SERIES, attributes);
+            [work.op, &**name, work.api, work.device_uuid, work.device_name].map(short);
+        let attributes = || {
+            let operation = operation.map(|it| label(keys::GPU_KERNEL_OPERATION, short(it)));
+            [label(keys::GPU_OP, op), label(keys::NAME, name)]
+                .into_iter()
+                .chain(operation)
+                .collect()
+        };
+        let sums = self.work.find(service, (op, name, operation), MAX_SERIES, attributes);
         sums.operations += 1;
         sums.time_ns += u128::from(span.duration());
         sums.bytes = sums.bytes.saturating_add(work.bytes.unwrap_or(0));
@@ -194,6 +207,29 @@ impl Table {
         if busy.len() >= MAX_INTERVALS {
             busy.fold(MAX_INTERVALS / 2);
         }
+    }
+
+    fn add_card_samples(&mut self, service: usize, span: &Span) -> Option<()> {
+        let (gauge, uuid) = Gauge::of(span)?;
+        let value = span.events.last()?.attributes.first()?.1.as_number()?;
+        let model =
+            span.attribute(keys::GPU_DEVICE_NAME).and_then(Value::as_text).map_or("", |it| it);
+        let mut set = |reason: Option<&str>, value| {
+            let attributes = || {
+                let card = [("hw.id", &**uuid), ("hw.type", "gpu"), ("hw.model", model)];
+                let all = card.into_iter().chain(reason.map(|reason| (keys::CAUSE, reason)));
+                all.map(|(key, text)| label(key, short(text))).collect()
+            };
+            *self.cards.find(service, (gauge, uuid, reason), MAX_SERIES, attributes) =
+                Some((gauge, value));
+        };
+        match gauge {
+            Gauge::Throttled => THROTTLE_REASONS
+                .iter()
+                .for_each(|(bit, reason)| set(Some(reason), (value as i64 & bit != 0).into())),
+            _ => set(None, value),
+        }
+        Some(())
     }
 
     fn add_stall(&mut self, service: usize, span: &Span) {

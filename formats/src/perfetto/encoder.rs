@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use kernspan_model::card::Gauge;
 use kernspan_model::{CallKind, ProcessKey, Processes, Resource, Role, Span, Text, Value, keys};
 use rustc_hash::FxHashSet;
 
@@ -113,7 +114,10 @@ impl Encoder {
             _ => self.interned.span(&mut self.bodies, span),
         }
         let place = match role {
-            Role::Counter => Place::Counter(span.name.clone()),
+            Role::Counter => Place::Counter(match Gauge::of(span) {
+                Some((_, uuid)) => format!("{} of {uuid:.12}", span.name).into(),
+                None => span.name.clone(),
+            }),
             Role::Work(work) => {
                 extent.parent = 0;
                 work.correlation.inspect(|id| self.launches.expect((key.number, *id)));

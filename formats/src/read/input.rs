@@ -1,7 +1,7 @@
 //! What a command reads: several trace files as one stream of spans, as often as it needs.
 //!
-//! Duplicates, split traces and impossible times show only once all spans have been seen. Most
-//! inputs have none, so the first pass looks for them while the command already does its work. If
+//! Duplicates, split traces, impossible times and the ranks of other hosts show only once all spans
+//! have been seen. Most inputs have none, so the first pass looks for them while the command already does its work. If
 //! it finds any, that work is thrown away and begun again, on corrected spans: see [`Input::run`].
 
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use super::error::{EMPTY_ANSWER, ReadError};
 use super::file::{Contents, TraceFile};
 use super::fingerprint::Equality;
 use super::join::{self, Joiner, SplitTraces};
+use super::ranks::{self, Ranks};
 use super::step_links::Steps;
 
 /// Any more are opened only while they are read, since a process may have few descriptors.
@@ -24,7 +25,7 @@ const MAX_OPEN_FILES: usize = 64;
 /// What the spans are read for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Each span counts once, split traces are joined, and impossible times are marked.
+    /// Each span counts once, split traces are joined, impossible times are marked, and ranks are matched.
     Analysis,
     /// The spans stay as they are. One is dropped only if an earlier one is equal in every field.
     Copy,
@@ -57,6 +58,7 @@ pub struct Input {
 struct Corrections {
     split: SplitTraces,
     steps: Steps,
+    ranks: Ranks,
     /// `None` if no span is outside them.
     times: Option<PossibleTimes>,
 }
@@ -169,13 +171,16 @@ impl Input {
         let mut scan = self.duplicates.is_none().then(|| Scan::new(self.equality, BLOCK_LEN));
         let mut is_new = self.duplicates.as_ref().filter(|it| it.count > 0).map(Duplicates::filter);
         let none = Corrections::default();
-        let Corrections { split, steps, times } = self.corrections.as_ref().unwrap_or(&none);
+        let Corrections { split, steps, ranks, times } = self.corrections.as_ref().unwrap_or(&none);
         let (mut joiner, mut tally) = (Joiner::new(split), Tally::default());
 
         let mut deliver = |resource: &Arc<Resource>, spans: &mut [Box<Span>]| {
             for span in &mut *spans {
                 times.inspect(|times| times.mark(span));
                 tally.impossible_times += u64::from(!span.has_possible_times());
+            }
+            if !ranks.is_empty() {
+                ranks.correct(resource, spans, &split.origins);
             }
             tally.spans += spans.len() as u64;
             if !spans.is_empty() {
@@ -214,10 +219,18 @@ impl Input {
     }
 
     fn learn(&mut self, survey: Option<Survey>, scan: Option<Scan>) {
-        if let Some(Survey { split, steps, times }) = survey {
-            let found = Corrections { split: split.finish(), steps, times: times.finish() };
+        if let Some(Survey { split, steps, ranks, times }) = survey {
+            let found = Corrections {
+                split: split.finish(),
+                steps,
+                ranks: ranks.finish(),
+                times: times.finish(),
+            };
             let has_parts = !found.split.origins.is_empty();
-            self.is_stale |= has_parts || !found.steps.is_empty() || found.times.is_some();
+            self.is_stale |= has_parts
+                || !found.steps.is_empty()
+                || found.times.is_some()
+                || !found.ranks.is_empty();
             self.corrections = Some(found);
             // Joining changes ids, so duplicates are looked for after it.
             if has_parts {
@@ -289,6 +302,11 @@ impl Input {
         lost.chain((count > 0).then_some(note)).collect()
     }
 
+    /// Sentences on ranks that several engines traced, and on their clocks, once it has been read.
+    pub fn notes_on_ranks(&self) -> Vec<String> {
+        self.corrections.as_ref().map(|it| it.ranks.notes.clone()).unwrap_or_default()
+    }
+
     fn origin(&self, part: TraceId) -> TraceId {
         self.corrections.as_ref().and_then(|it| it.split.origins.get(&part)).map_or(part, |it| *it)
     }
@@ -310,6 +328,7 @@ impl Input {
 struct Survey {
     split: join::Survey,
     steps: Steps,
+    ranks: ranks::Survey,
     times: TimeSurvey,
 }
 
@@ -318,6 +337,7 @@ impl Survey {
         for span in spans {
             self.split.add(resource, span);
             self.steps.add(span);
+            self.ranks.add(resource, span);
             self.times.add(span);
         }
     }

@@ -14,6 +14,7 @@ mod join;
 mod json;
 mod limits;
 mod protobuf;
+mod ranks;
 mod sniff;
 mod source;
 mod step_links;

@@ -24,12 +24,13 @@ use kernspan_model::{
     Urgency,
 };
 use kernspan_probe::warn;
-use pending::PendingTrace;
-use policy::Reason;
+use pending::{PendingRequest, PendingTrace};
+use policy::Decision;
 pub use policy::SamplingPolicy;
 use rustc_hash::{FxHashMap, FxHashSet};
 use state::Ended;
 pub use state::TailSampler;
+use steps::late_trace;
 use unfinished::Unfinished;
 
 /// How long an ended request waits for spans of other threads and processes.
@@ -99,11 +100,15 @@ impl TailSampler {
         // Another SDK has sampled its own spans, and a decision written on a copy would reach no backend.
         let packed = if span.is_imported() { None } else { self.templates.pack(span, true) };
         let Some(packed) = packed else {
-            self.explainer.see_window(resource, span);
+            self.explainer.see_surroundings(resource, span);
             return self.output.put(resource, span.clone(), release);
         };
         match packed.kind {
-            SpanKind::Work => self.explainer.see_work(resource, span),
+            SpanKind::Work => {
+                self.explainer.see_work(resource, span);
+                let late = late_trace(span).filter(|it| self.decided.get(it).is_none());
+                late.inspect(|late| self.steps.expect_rank(*late));
+            }
             SpanKind::StandIn => self.steps.expect(&packed, &span.name),
             _ if packed.is_root => self.explainer.see_root(span),
             _ => {}
@@ -125,6 +130,7 @@ impl TailSampler {
             && self.kept_markers.get(&span.parent).is_some()
         {
             self.steps.settle(&packed, true);
+            self.steps.settle_rank(&packed, true);
             return self.output.put(resource, span.clone(), release);
         }
         // Spans that may be late for a request are looked at together, after a while.
@@ -206,22 +212,27 @@ impl TailSampler {
             if decision.reason.is_none() {
                 self.decide_outliving(&mut request, release);
             }
-            match decision.reason {
-                None if self.steps.has_members(request.root().id) => {
-                    self.steps.park(request, decision)
-                }
-                _ => self.finish(request, decision, release),
-            }
+            self.park_or_finish(request, decision, release);
         }
         self.settle_late(open, due, unfinished, release);
     }
 
+    fn park_or_finish(
+        &mut self,
+        request: PendingRequest,
+        decision: Decision,
+        release: Release<'_>,
+    ) {
+        match self.steps.dependants_of(&request).filter(|_| decision.reason.is_none()) {
+            Some(key) => self.steps.park(key, request, decision),
+            None => self.finish(request, decision, release),
+        }
+    }
+
     fn finish_steps(&mut self, release: Release<'_>) {
-        while let Some((step, mut decision, is_wanted)) = self.steps.next_ready() {
-            if is_wanted {
-                self.evaluator.admit(&mut decision, Reason::Batch, &step);
-            }
-            self.finish(step, decision, release);
+        while let Some((step, mut decision, wanted)) = self.steps.next_ready() {
+            wanted.inspect(|reason| self.evaluator.admit(&mut decision, *reason, &step));
+            self.park_or_finish(step, decision, release);
         }
     }
 

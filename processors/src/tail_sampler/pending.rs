@@ -159,6 +159,8 @@ pub(super) struct PendingRequest {
     /// Spans that must be exported, because children of theirs have been.
     pub needed: FxHashSet<u64>,
     pub is_partly_folded: bool,
+    /// Whether the ranks that it waited for have been told of its fate.
+    pub are_ranks_settled: bool,
 }
 
 impl PendingRequest {

@@ -41,6 +41,8 @@ pub(super) enum Reason {
     Capture,
     /// It is a step of a request that is kept.
     Batch,
+    /// It is a rank's, and a request that is kept waited for it.
+    Rank,
     Baseline,
 }
 
@@ -52,6 +54,7 @@ impl Reason {
             Self::Slow => "slow",
             Self::Capture => "capture",
             Self::Batch => "batch",
+            Self::Rank => "rank",
             Self::Baseline => "baseline",
         }
     }
@@ -165,7 +168,7 @@ impl PolicyEvaluator {
 
     /// Keeps the request for `reason` if the rate limit allows.
     pub fn admit(&mut self, decision: &mut Decision, reason: Reason, request: &PendingRequest) {
-        let may_empty = decision.is_clear || reason == Reason::Batch;
+        let may_empty = decision.is_clear || matches!(reason, Reason::Batch | Reason::Rank);
         let has_room =
             |it: &TokenBucket| if may_empty { it.tokens > 0.0 } else { it.is_half_full() };
         if self.rate_limit.as_ref().is_none_or(has_room) {

@@ -19,7 +19,8 @@ use std::time::{Duration, Instant};
 
 use kernspan_analysis::Durations;
 pub use kernspan_analysis::{
-    CallRow, DeviceRow, Gap, MarkerRow, OperationRow, Report, StallRow, Times,
+    CallRow, ClassRow, DeviceRow, Gap, IdleTime, MarkerRow, OperationRow, RankRow, Report,
+    StallRow, Times,
 };
 
 use recording::Recording;

@@ -142,12 +142,11 @@ pub fn launches() -> Vec<f64> {
             let call = DeviceCall {
                 api: DeviceApi::Cuda,
                 role: CallRole::Launch,
-                repeats: 0,
-                is_in_window: false,
                 thread,
                 correlation,
                 start_ns: ns,
                 end_ns: ns,
+                ..DeviceCall::default()
             };
             writer::device_call(&call, symbol);
         }

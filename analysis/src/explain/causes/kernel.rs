@@ -35,7 +35,7 @@ fn explain(it: &Difference<'_>) -> Vec<Finding> {
         against(own, usual, unit)
     };
     let mut detail = format!("each {}", each(|entry| entry.total, duration));
-    if queue::is_larger(it) {
+    if queue::is_larger(&it.own, &it.usual) {
         detail += &format!("; blocks: {}", each(|entry| entry.size, count));
     }
     let more = it.extra * it.share_of_count();

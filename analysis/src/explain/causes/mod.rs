@@ -1,10 +1,12 @@
 //! The table of causes. Each module has a kind of cause, and the activities that lead to it.
 
 pub(super) mod batch;
+pub(super) mod card;
 pub(super) mod copy;
 pub(super) mod host;
 pub(super) mod kernel;
 pub(super) mod queue;
+pub(super) mod rank;
 pub(super) mod stall;
 pub(super) mod step;
 pub(super) mod sync;
@@ -33,6 +35,7 @@ pub(super) static ACTIVITIES: &[&Activity] = &[
     &host::CALL,
     &queue::QUEUE,
     &queue::BEHIND,
+    &rank::RANK_WAIT,
     &batch::MATES,
     &batch::PREEMPTION,
     &batch::OWN_STEPS,
@@ -59,11 +62,13 @@ pub(super) fn recorded_kind(kind: &str, name: &str) -> Option<Kind> {
     let kinds = [
         batch::BATCH_MATE,
         batch::PREEMPTED,
+        card::GPU_CLOCK,
         copy::COPIES,
         host::HOST,
         if name.ends_with(keys::STEP_SUFFIX) { step::LONGER_STEP } else { kernel::LONGER },
         kernel::MORE_KERNELS,
-        queue::kind(name),
+        if name.starts_with(card::UNTRACED_PROCESS) { card::UNTRACED } else { queue::kind(name) },
+        rank::LATE_RANK,
         sync::SYNC,
         unaccounted::UNACCOUNTED,
     ];

@@ -2,7 +2,7 @@
 
 use kernspan_model::{Text, keys};
 
-use crate::explain::activity::{Activity, Blames, Difference, Finding, Key, Kind, Measure};
+use crate::explain::activity::{Activity, Blames, Difference, Entry, Finding, Key, Kind, Measure};
 
 pub(crate) const WAITING: Kind = Kind {
     name: "queue",
@@ -10,7 +10,7 @@ pub(crate) const WAITING: Kind = Kind {
     blames: Blames::DeviceWork,
     hint: "Admit less at once, or add capacity.",
 };
-const OTHER_WORK: Kind = Kind {
+pub(super) const OTHER_WORK: Kind = Kind {
     title: "Behind other device work",
     hint: "Move that work to another device, or give requests a stream of higher priority.",
     ..WAITING
@@ -68,14 +68,14 @@ fn behind(owner: &str, key: &Key, extra: f64, detail: String) -> Finding {
     Finding { name, owner: Some(owner.to_owned().into()), ..key.finding(OTHER_WORK, extra, detail) }
 }
 
-pub(super) fn is_larger(Difference { own, usual, .. }: &Difference<'_>) -> bool {
+pub(super) fn is_larger(own: &Entry, usual: &Entry) -> bool {
     usual.size > 0.0 && own.size * usual.count > LARGER * usual.size * own.count
 }
 
 /// The extra time of device work that comes from sharing the device more than usual, and with whom.
 pub(super) fn from_sharing(it: &Difference<'_>) -> (f64, Vec<Finding>) {
     let Difference { own, usual, key, .. } = it;
-    if is_larger(it) || usual.total <= 0.0 {
+    if is_larger(own, usual) || usual.total <= 0.0 {
         return (0.0, Vec::new());
     }
     let not_more = 1.0 - it.share_of_count();

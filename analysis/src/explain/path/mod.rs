@@ -3,12 +3,15 @@
 //! Where the host waited, the path goes over to the work that ended the wait, and along the work
 //! before that, until it meets some that had none before it. There it returns to the launch.
 
+mod dependencies;
 mod operations;
 mod stall_index;
 mod stalls;
 mod waits;
 mod walk;
 
+use dependencies::Dependencies;
+use kernspan_model::SpanKey;
 use kernspan_model::intervals::{Interval, overlap};
 use operations::{launches_without_work, operations};
 use rustc_hash::FxHashSet;
@@ -23,13 +26,15 @@ use super::others::{Others, Owners};
 use super::tree::{Item, Tree};
 use super::windows::Detail;
 
-/// `nodes` holds all beneath `root`, and `work` all device work of that time. Both may hold more.
+/// `nodes` holds all beneath `root`, and `work` all device work of that time. Both may hold more. With
+/// `last`, the path ends at the start of that work.
 pub(super) fn follow<'a>(
     root: &'a Node,
     nodes: &[&'a Node],
     work: impl IntoIterator<Item = &'a Node>,
     owners: &Owners,
     detail: Detail,
+    last: Option<SpanKey>,
 ) -> (Breakdown, Timeline<'a>) {
     let (nodes, hidden): (Vec<&Node>, Vec<&Node>) = nodes.iter().partition(|it| detail.shows(it));
     let recorded = hidden.iter().filter(|_| detail == Detail::Steps).map(|it| it.reach());
@@ -58,6 +63,7 @@ pub(super) fn follow<'a>(
         stalls: Stalls::of(&tree),
         keys: tree.0.iter().enumerate().map(key).collect(),
         launched,
+        dependencies: Dependencies::of(&tree, &operations),
         operations,
         has_waits: tree.0.iter().any(|item| item.node.is_wait()),
         others: Others::new(others),
@@ -72,6 +78,11 @@ pub(super) fn follow<'a>(
     };
     (0..tree.0.len()).for_each(|item| walk.count(item));
     walk.breakdown.launches_without_work = launches_without_work(&tree);
+    if let Some(last) =
+        last.and_then(|key| walk.operations.iter().position(|it| it.node.key() == key))
+    {
+        walk.cross_device(last);
+    }
     tree.host_path().iter().for_each(|stretch| walk.cross(stretch));
     (walk.breakdown, walk.timeline)
 }

@@ -6,13 +6,15 @@ use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
 use super::walk::Walk;
 use crate::explain::activity::Key;
 use crate::explain::causes::queue::{BEHIND, BETWEEN_STEPS, QUEUE, UNKNOWN_WORK};
+use crate::explain::causes::rank::RANK_WAIT;
 use crate::explain::causes::sync::WAIT;
 use crate::explain::causes::unaccounted::{START_LATENCY, UNKNOWN};
 use crate::explain::node::{ANY_DEVICE, Work};
 use crate::explain::others::{Lane, Piece, covered};
 use crate::explain::tree::{Between, Stretch};
 
-/// Work that starts so soon after that of another stream is taken to have waited for it.
+/// Where dependencies are not recorded, work that starts so soon after that of another stream is taken
+/// to have waited for it.
 const HANDOVER_NS: u64 = 200_000;
 /// An idle device may take so long to start work.
 const START_LATENCY_NS: u64 = 50_000;
@@ -61,9 +63,18 @@ impl Walk<'_, '_> {
         let ended = self.operations.partition_point(|it| it.end <= latest);
         let candidates = self.operations[..ended].iter().enumerate().rev();
         let mut candidates = candidates.take_while(|(_, it)| it.end > earliest);
-        let (index, _) =
-            candidates.find(|(_, it)| it.node.process == node.process && it.work.launch < end)?;
-        Some(index)
+        let by_timing =
+            candidates.find(|(_, it)| it.node.process == node.process && it.work.launch < end);
+        let by_timing = by_timing.map(|(index, _)| index);
+        let Some(&recorded) = self.dependencies.awaited.get(&stretch.item) else {
+            return by_timing;
+        };
+        // The default stream also waits for other streams, with no call to show it.
+        let is_prompt =
+            |index: &usize| end.saturating_sub(self.operations[*index].end) <= START_LATENCY_NS;
+        let is_implicit = node.objects.event.is_none() && !is_prompt(&recorded);
+        let has_ended_it = |index: &usize| *index < ended && self.operations[*index].end > earliest;
+        by_timing.filter(|it| is_implicit && is_prompt(it)).or(Some(recorded).filter(has_ended_it))
     }
 
     /// A wait for a whole device, or for a shared stream, also waits for others' earlier work.
@@ -88,14 +99,21 @@ impl Walk<'_, '_> {
         }
     }
 
-    fn cross_device(&mut self, last: usize) {
+    pub(super) fn cross_device(&mut self, last: usize) {
         let mut next = Some(last);
         while let Some(index) = next.filter(|_| self.cursor > self.tree.0[0].node.start) {
             if std::mem::replace(&mut self.operations[index].is_crossed, true) {
                 break;
             }
             let Operation { item, node, work, .. } = self.operations[index];
-            self.spend(node.start, item, self.keys[item].clone());
+            self.spend(node.rank_wait().1, item, self.keys[item].clone());
+            if let Some(wait) = node.collective.as_ref().filter(|wait| wait.ns > 0) {
+                self.spend(
+                    node.start,
+                    item,
+                    Key::new(&RANK_WAIT, format!("rank {}", wait.last_rank)),
+                );
+            }
             next = self.predecessor(index);
             let ready = next.map_or(work.launch, |previous| self.operations[previous].end);
             self.cross_delay(ready, item, &work);
@@ -103,12 +121,23 @@ impl Walk<'_, '_> {
     }
 
     /// The request's own operation that this one had to wait for.
-    fn predecessor(&self, index: usize) -> Option<usize> {
-        let Operation { node, work, previous, .. } = self.operations[index];
+    fn predecessor(&mut self, index: usize) -> Option<usize> {
+        let Operation { item, node, work, previous, .. } = self.operations[index];
+        let recorded = self.dependencies.awaited.get(&item).copied().filter(|it| *it < index);
+        let known = previous.max(recorded);
+        let ready = known.map_or(0, |it| self.operations[it].end).max(work.launch);
+        let delay = node.start.saturating_sub(ready);
+        // No call shows a wait for the default stream, or for cores that the request's own work holds.
+        let slack = if !self.dependencies.are_recorded || work.is_in_graph {
+            Some(HANDOVER_NS)
+        } else {
+            let others = self.others.during(Lane::Device(work.device), (ready, node.start));
+            (delay > START_LATENCY_NS && covered(&others) <= delay / 2).then_some(START_LATENCY_NS)
+        };
         let ended = self.operations[..index].partition_point(|it| it.end <= node.start);
         let handover = ended.checked_sub(1);
-        let handover = handover.filter(|it| node.start - self.operations[*it].end <= HANDOVER_NS);
-        previous.max(handover).filter(|it| self.operations[*it].end > work.launch)
+        let handover = handover.filter(|it| Some(node.start - self.operations[*it].end) <= slack);
+        known.max(handover).filter(|it| self.operations[*it].end > work.launch)
     }
 
     /// From when work could have started to when it did.

@@ -4,6 +4,7 @@ use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::{CallKind, Folded, Text};
 use rustc_hash::FxHashMap;
 
+use super::dependencies::Dependencies;
 use super::operations::Operation;
 use super::stall_index::Stalls;
 use crate::explain::activity::{Blame, Entry, Key};
@@ -20,6 +21,7 @@ pub(super) struct Walk<'a, 'b> {
     pub keys: Vec<Key>,
     /// By their ends.
     pub operations: Vec<Operation<'a>>,
+    pub dependencies: Dependencies,
     pub launched: Launched<'a>,
     pub stalls: Stalls,
     pub has_waits: bool,
@@ -74,6 +76,9 @@ impl Walk<'_, '_> {
         };
         match &node.part {
             Part::Work(work) => {
+                // A wait for a rank counts for as long as it is on the path.
+                entry.total -= overlap(node.rank_wait(), time) as f64;
+                let time = (time.0.max(node.rank_wait().1), time.1);
                 // The sums of folded phases have all of a step, with the time of its launch.
                 let untold_ns = work.folded.device_ns.saturating_sub(node.duration());
                 let device_ns = entry.total as u64

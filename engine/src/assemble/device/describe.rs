@@ -1,38 +1,59 @@
 //! The names and attributes of device spans.
 
+use kernspan_model::kernel::{self, KernelClass};
 use kernspan_model::keys::{API_SCOPE, GPU_SCOPE};
 use kernspan_model::{Span, Text, Value, intern, keys};
-use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name};
+use kernspan_probe::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Name, SyncObjects};
 use rustc_hash::FxHashMap;
 
 use super::kernel_name::short_name;
+use super::operation::operation;
 use crate::names::Names;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Label {
     pub name: Text,
     /// What the vendor called it, if that differs.
     symbol: Option<Text>,
+    operation: Option<Text>,
+    /// Whether its name is that of a collective's kernel.
+    pub is_collective: bool,
+}
+
+impl Label {
+    fn of_kernel(symbol: Text, keep: fn(&str) -> Text) -> Self {
+        let name = keep(&short_name(&symbol));
+        Self {
+            operation: operation(&symbol, &name).map(|it| keep(&it)),
+            is_collective: KernelClass::of(&name, "") == KernelClass::Collective,
+            symbol: (name != symbol).then_some(symbol),
+            name,
+        }
+    }
+
+    /// As an explanation names it.
+    pub fn title(&self) -> Text {
+        kernel::row_title(kernel::row(&self.name, self.operation.as_ref()))
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Describer {
-    short_names: FxHashMap<u32, Text>,
+    kernels: FxHashMap<u32, Label>,
 }
 
 impl Describer {
     pub fn label(&mut self, work: &DeviceWork, name: Name<'_>, names: &Names) -> Label {
         let full = names.text(name);
-        let name = match work.op {
+        match work.op {
             DeviceOp::Kernel if names.by_id(name.id).is_some() => self
-                .short_names
+                .kernels
                 .entry(name.id)
-                .or_insert_with(|| intern(&short_name(&full)))
+                .or_insert_with(|| Label::of_kernel(full, intern))
                 .clone(),
-            DeviceOp::Kernel => short_name(&full).into(),
-            _ => full.clone(),
-        };
-        Label { symbol: (name != full).then_some(full), name }
+            DeviceOp::Kernel => Label::of_kernel(full, |it| it.to_owned().into()),
+            _ => Label { name: full, ..Label::default() },
+        }
     }
 }
 
@@ -96,6 +117,9 @@ pub(super) fn work(
     if let Some(symbol) = label.symbol {
         add!(keys::GPU_KERNEL_SYMBOL, Value::Text(symbol));
     }
+    if let Some(operation) = label.operation {
+        add!(keys::GPU_KERNEL_OPERATION, Value::Text(operation));
+    }
     if work.is_in_window {
         add!(keys::IN_WINDOW, Value::Bool(true));
     }
@@ -108,6 +132,17 @@ pub(super) fn call(span: &mut Span, call: &DeviceCall, name: Text) {
     if call.role == CallRole::Poll {
         span.attributes
             .push((keys::GPU_CALL_COUNT.into(), Value::Int(i64::from(call.repeats) + 1)));
+    }
+    if call.objects.context != 0 {
+        let SyncObjects { context, stream, event } = call.objects;
+        let ids = [
+            (keys::GPU_CONTEXT_ID, Some(context)),
+            (keys::GPU_STREAM_ID, stream),
+            (keys::GPU_EVENT_ID, event),
+        ];
+        let ids =
+            ids.into_iter().filter_map(|(key, id)| Some((key.into(), Value::Int(id?.into()))));
+        span.attributes.extend(ids);
     }
     if call.is_in_window {
         span.attributes.push((keys::IN_WINDOW.into(), Value::Bool(true)));

@@ -4,13 +4,16 @@
 //! Work is reported after it has finished, so it waits here until its launch is known and the
 //! watermark has passed that time.
 
+mod collectives;
 mod describe;
 mod kernel_name;
 mod launches;
+mod operation;
 mod spins;
 mod steps;
 mod unmarked;
 
+use collectives::Collectives;
 use describe::{Describer, Label};
 use kernspan_model::stall::{Stall, StallKind};
 use kernspan_model::{Anomaly, Cause, Counts, Parentage, Span, Text, Value, keys};
@@ -35,6 +38,8 @@ const LAUNCH_TIMEOUT_NS: u64 = 10 * SECOND_NS;
 
 /// Looking for lost launches more often than this would slow an engine that is already behind.
 const SEARCH_INTERVAL_NS: u64 = SECOND_NS / 10;
+
+const MAX_CARDS: usize = 64;
 
 /// Ids for spans that no record began.
 struct Ids {
@@ -91,6 +96,9 @@ pub(super) struct DeviceJoin {
     spins: Spins,
     launches: Launches,
     describer: Describer,
+    collectives: Collectives,
+    /// The ids of the name and the UUID of each device that has done work.
+    pub cards: Vec<[u32; 2]>,
     step_names: StepNames,
     unmarked: UnmarkedRoots,
 }
@@ -109,6 +117,8 @@ impl DeviceJoin {
             spins: Spins::default(),
             launches: Launches::new(launches::GENERATION),
             describer: Describer::default(),
+            collectives: Collectives::default(),
+            cards: Vec::new(),
             step_names: StepNames::default(),
             unmarked: UnmarkedRoots::default(),
         }
@@ -124,6 +134,11 @@ impl DeviceJoin {
         self.step_names.learn(marker);
     }
 
+    /// Takes a marker that calls a collective, and began at `ns`.
+    pub fn expect_collective(&mut self, marker: &Span, ns: u64) {
+        self.collectives.learn(marker, ns);
+    }
+
     /// Buffers `work` until its launch is known and the watermark has passed it.
     pub fn add_work(
         &mut self,
@@ -133,6 +148,9 @@ impl DeviceJoin {
         counts: &mut Counts,
     ) {
         let arrived_ns = self.now_ns;
+        if !self.cards.contains(&work.device_names) && self.cards.len() < MAX_CARDS {
+            self.cards.push(work.device_names);
+        }
         if is_possible(work.start_ns, work.end_ns, arrived_ns) {
             self.work.push(PendingWork {
                 work,
@@ -229,11 +247,14 @@ impl DeviceJoin {
             if work.op == DeviceOp::Step {
                 label.name = self.step_names.take(origin.owner);
                 steps::note_step(&mut output.window_news, work, origin, label.name.clone());
-            } else if work.is_in_window {
-                steps::note_kernel(&mut output.window_news, work, origin, label.name.clone());
+            } else if work.is_in_window && !label.is_collective {
+                // A collective that has become slow is waiting for a rank.
+                steps::note_kernel(&mut output.window_news, work, origin, label.title());
             }
-            let mut span = output.blank();
+            let (mut span, is_collective) = (output.blank(), label.is_collective);
             describe::work(&mut span, work, std::mem::take(label), origin.ns, view.names);
+            output.has_collectives |=
+                self.collectives.describe(&mut span, work, is_collective, origin).is_some();
             // Its call may be recorded later, or never.
             if origin.owner == Owner::Nobody {
                 let is_kernel = matches!(work.op, DeviceOp::Kernel | DeviceOp::Graph);

@@ -22,6 +22,8 @@ const PAUSE_NS: u64 = 2_000_000;
 const REACH_NS: u64 = 1_000_000_000;
 /// A collection that no span is known to have waited for by then may be a batch step's.
 const UNCLAIMED_NS: u64 = 60_000_000;
+/// A rank's span that begins so soon after a collection was waiting to, and the other ranks with it.
+const BEFORE_SPAN_NS: u64 = 5_000_000;
 const MAX_HOLDS: usize = 1_024;
 const MAX_RESUMPTIONS: usize = 100_000;
 /// The size of a generation of spans that have been charged.
@@ -31,6 +33,8 @@ pub(super) struct Hold {
     pub draft: Draft,
     /// Whether a span stands for it.
     is_claimed: bool,
+    /// Whether it ran between two spans of its thread, and the next has yet to be looked for.
+    is_between: bool,
 }
 
 impl Hold {
@@ -121,6 +125,21 @@ impl Holds {
         drafts
     }
 
+    /// For a rank: gives each collection between two spans to the later one.
+    pub fn before_spans(&mut self, view: &View<'_>) -> Vec<Draft> {
+        let is_due = |it: &&mut Hold| {
+            it.is_between && (view.is_final || it.draft.time.1 + BEFORE_SPAN_NS < view.watermark_ns)
+        };
+        let drafts = self.recent.iter_mut().filter(is_due).filter_map(|hold| {
+            hold.is_between = false;
+            let Draft { thread, time: (_, end), .. } = hold.draft;
+            let span = view.threads.first_span(thread, (end, end + BEFORE_SPAN_NS))?;
+            let place = Some(Place { span, root: span, name: None });
+            Some(Draft { stall: hold.claim(), place, ..hold.draft.clone() })
+        });
+        drafts.collect()
+    }
+
     fn hold(&mut self, draft: Draft, has_steps: bool) -> Option<Draft> {
         let ((start, end), kind) = (draft.time, draft.stall.kind);
         if matches!(kind, StallKind::Gc | StallKind::EventLoop) {
@@ -133,7 +152,11 @@ impl Holds {
             _ => draft.place.is_some(),
         };
         self.recent.drain(..self.recent.len().saturating_sub(MAX_HOLDS));
-        self.recent.push_back(Hold { draft: draft.clone(), is_claimed: is_own });
+        self.recent.push_back(Hold {
+            draft: draft.clone(),
+            is_claimed: is_own,
+            is_between: kind == StallKind::Gc && !is_own,
+        });
         is_own.then_some(draft)
     }
 

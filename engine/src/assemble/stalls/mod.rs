@@ -127,7 +127,7 @@ impl Stalls {
                 self.thread_names.insert(id, reason);
                 return;
             }
-            Topic::TimedMarker => return,
+            Topic::TimedMarker | Topic::Collective => return,
             Topic::Collection => StallKind::Gc,
             Topic::Compilation => StallKind::Compile,
             Topic::LoopStep => StallKind::EventLoop,
@@ -243,6 +243,9 @@ impl Stalls {
                 None if draft.stall.ns >= drafts::LONG_NS => draft.finish(view, output),
                 None => {}
             }
+        }
+        if output.rank.is_some() {
+            self.holds.before_spans(view).into_iter().for_each(|draft| draft.finish(view, output));
         }
         if view.is_final || view.watermark_ns.saturating_sub(self.swept_ns) > SWEEP_NS {
             self.swept_ns = view.watermark_ns;
