@@ -332,6 +332,13 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
             ("libOpenCL.so.1",),
         ),
     ),
+    "opencl-loader-of-cuda": (
+        WheelTree(
+            "nvidia-cuda-opencl-cu12==12.9.19",
+            "16897b9fe8e5849a7550ddd9e1d104bf3950531eb39a9c90a02453f19aa57a68",
+            ("*/libOpenCL.so.1",),
+        ),
+    ),
     "cuda": (
         # The oldest and the newest headers, to check layouts against.
         WheelTree(
@@ -355,6 +362,10 @@ COMPONENTS: dict[str, tuple[Step, ...]] = {
         WheelTree(
             "nvidia-cuda-crt==13.5.79",
             "3f0bb34086652b99925eba59087b095fd10d5f9569c25bcb73e666ba4ebebb94",
+        ),
+        WheelTree(
+            "nvidia-nvml-dev==13.5.79",
+            "1c4e467a0dec3473e64be10574d7101e02aa0ff9acf3e3cca865792a3fb98cff",
         ),
         WheelTree(
             "nvidia-nvtx==13.0.85",

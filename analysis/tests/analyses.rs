@@ -93,10 +93,24 @@ Devices     Operations     Busy  Of wall
   device 0           3   550 µs    44.0%
   device 1           1  10.0 µs     0.8%
 
+Kernels by class  Calls    Total  Share
+  copy                1   400 µs  69.0%
+  matrix              2   170 µs  29.3%
+  other               1  10.0 µs   1.7%
+
 Kernels and copies  Calls    Total  Share      p50      p99    Bytes  Bandwidth
   copy D2H              1   400 µs  69.0%   400 µs   400 µs  8.00 MB  20.0 GB/s
   gemm                  2   170 µs  29.3%  70.0 µs   100 µs
   relu                  1  10.0 µs   1.7%  10.0 µs  10.0 µs
+
+Why devices were idle             Total  Of idle
+device 0
+  launching too slowly           684 µs    97.7%
+  waiting on a synchronisation  16.0 µs     2.3%
+device 1
+  launching too slowly           974 µs    78.5%
+  no work                        250 µs    20.2%
+  waiting on a synchronisation  16.0 µs     1.3%
 
 Longest idle gaps  Of gap  Length      At        On
   host in sort      75.0%  600 µs  250 µs  device 0";

@@ -21,7 +21,11 @@ import turns
 from conftest import Trace
 
 IDLE = "import sys, torch; torch.ones(1, device='cuda'); print(flush=True); sys.stdin.read()"
-SIGNALS = {"untraced": signal.SIGSTOP, "control": signal.SIGSTOP, "sampled": signal.SIGCONT}
+SIGNALS = {
+    "untraced": signal.SIGSTOP,
+    "control": signal.SIGSTOP,
+    "sampled": signal.SIGCONT,
+}
 
 
 def main(model, folder, seconds="120"):
@@ -45,13 +49,21 @@ def main(model, folder, seconds="120"):
 
                 load = (switched, clients, inputs, outputs, share)
                 for length in (0, share * float(seconds)):
-                    times = asyncio.run(benchmark_vllm.rounds(SIGNALS, load, length, chance))
-                turns.show(f"{turn.__name__}, {clients} clients, {outputs} tokens out", times)
+                    times = asyncio.run(
+                        benchmark_vllm.rounds(SIGNALS, load, length, chance)
+                    )
+                turns.show(
+                    f"{turn.__name__}, {clients} clients, {outputs} tokens out", times
+                )
         finally:
             sampler.send_signal(signal.SIGCONT)
         cpu = benchmark_vllm.cpu_seconds(sampler) - cpu
-        print(f"its launcher took {cpu:.2f} s of CPU time in about {(time.monotonic() - began) / 3:.0f} s")
-    assert Trace(folder / "card.jsonl").named("kernspan.gpu.clock"), "nothing was sampled"
+        print(
+            f"its launcher took {cpu:.2f} s of CPU time in about {(time.monotonic() - began) / 3:.0f} s"
+        )
+    assert Trace(folder / "card.jsonl").named("kernspan.gpu.clock"), (
+        "nothing was sampled"
+    )
 
 
 if __name__ == "__main__":

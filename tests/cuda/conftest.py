@@ -129,7 +129,7 @@ class Rig:
     def record(self, name, file="t.jsonl"):
         """Keeps a trace for the tests that have no GPU."""
         recording = self.recordings / f"{name}.otlp.zst"
-        self.run([self.kernspan, "convert", file, "-o", recording])
+        self.run([self.kernspan, "convert", file, recording])
 
     def trace_alone(self, command, **settings):
         """The same for a program that calls init()."""

@@ -11,7 +11,9 @@ CARD = ["python3", HERE / "card.py"]
 
 class Program(subprocess.Popen):
     def __init__(self, command):
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        super().__init__(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
 
     def ask(self, line):
         print(line, file=self.stdin, flush=True)
@@ -28,9 +30,10 @@ def test_a_request_slowed_by_an_untraced_process_says_so(rig, report, mode):
     flags = [f"--gpu={mode}", "--keep=slow"]
     with Program([*CARD, "neighbour"]) as neighbour, server(rig, *flags) as served:
         neighbour.ask(0.01)
-        served.ask("100 0.03")
+        time.sleep(1)
+        served.ask("150 rest")
         neighbour.ask(0.3)
-        slowed = served.ask("2 0.03")
+        slowed = served.ask("2 rest")
         time.sleep(1.5)
     rig.record(f"untraced-{mode}")
     text = " ".join(rig.explain(slowed).split())
@@ -45,13 +48,19 @@ def test_a_request_slowed_by_an_untraced_process_says_so(rig, report, mode):
 
 def test_a_card_that_load_drives_to_its_power_limit(rig, report):
     with server(rig) as served:
-        served.ask("100 0.03")
-        throttled = served.ask("25 0")
-        served.ask("20 0")
+        served.ask("150 rest")
+        throttled = served.ask("15 load")
+        served.ask("10 load")
+        time.sleep(0.3)
     rig.record("throttled")
     text = rig.explain(throttled)
     report(text)
-    # It may still be within the usual spread, which leaves the JSON with no causes.
-    assert "GPU slowed down: power limit" in text.split("\n 2. ")[0]
+    top = rig.causes(throttled)[0]
+    assert (top["kind"], top["name"]) == ("gpu_clock", "power limit")
     names = {it.name for it in Trace(rig.folder / "t.jsonl").spans}
-    assert {"hw.power", "hw.temperature", "hw.gpu.memory.usage", "hw.gpu.utilization"} < names
+    assert {
+        "hw.power",
+        "hw.temperature",
+        "hw.gpu.memory.usage",
+        "hw.gpu.utilization",
+    } < names

@@ -20,7 +20,9 @@ def variables(rig):
     (vendors / "nvidia.icd").write_text("libnvidia-opencl.so.1")
     devices = ["python3", "-c", "import openvino; openvino.Core().available_devices"]
     done, _ = rig.trace(devices, OCL_ICD_VENDORS=str(vendors))
-    cure = re.search(r"cuda\S* has no support for layers; .* LD_PRELOAD=(\S+)", done.stderr)
+    cure = re.search(
+        r"cuda\S* has no support for layers; .* LD_PRELOAD=(\S+)", done.stderr
+    )
     assert cure, done.stderr
     return {"OCL_ICD_VENDORS": str(vendors), "LD_PRELOAD": cure[1]}
 
@@ -32,12 +34,20 @@ def test_every_operator_has_its_own_kernels(rig, report, variables, mode):
     assert done.stderr.endswith("spans exported\n"), done.stderr[-500:]
     rig.record(f"openvino-{mode}")
     theirs = json.loads(done.stdout)
-    assert theirs["answer"] == json.loads(rig.run(command, **variables).stdout)["answer"]
-    profile = {it["name"]: it for it in theirs["operators"] if it["type"] != "Parameter"}
+    assert (
+        theirs["answer"] == json.loads(rig.run(command, **variables).stdout)["answer"]
+    )
+    profile = {
+        it["name"]: it for it in theirs["operators"] if it["type"] != "Parameter"
+    }
 
     inferences = {}
     for operator in (it for it in trace.spans if it.scope == "ov::op::gpu"):
-        kernels = [it for it in trace.work_under(operator) if it.attributes["gpu.op"] == "kernel"]
+        kernels = [
+            it
+            for it in trace.work_under(operator)
+            if it.attributes["gpu.op"] == "kernel"
+        ]
         kind, name = operator.name.split(":", 1)
         # OpenVINO names the last operator after the result that it writes.
         name = "/fc/Gemm/WithoutBiases" if kind == "result" else name
@@ -47,7 +57,9 @@ def test_every_operator_has_its_own_kernels(rig, report, variables, mode):
     ratios = []
     for name, operator in profile.items():
         launched = [inference[name] for inference in inferences.values()]
-        operations = {it.attributes["gpu.kernel.operation"] for its in launched for it in its}
+        operations = {
+            it.attributes["gpu.kernel.operation"] for its in launched for it in its
+        }
         assert operations == {operator["kernel"].split("__")[0]}, name
         # Its figure is a mean, in whole microseconds.
         ours = statistics.mean(sum(it.end - it.start for it in its) for its in launched)

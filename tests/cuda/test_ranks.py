@@ -28,7 +28,9 @@ def rank(number, store, mode, seed):
 def judge(rig, report, title, printed, files=("t.jsonl",)):
     steps = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
     # The first steps run cold, and there a rank may really be late.
-    steps = [it for rank in (0, 1) for it in [s for s in steps if s["rank"] == rank][20:]]
+    steps = [
+        it for rank in (0, 1) for it in [s for s in steps if s["rank"] == rank][20:]
+    ]
     waiting = [it for it in steps if it["late"] == [1 - it["rank"]]]
     on_time = [it for it in steps if len(it["late"]) != 1]
     planted = (f"{it['trace']} {it['late'][0]} {it['kind']}\n" for it in waiting)

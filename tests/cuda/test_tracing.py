@@ -143,8 +143,14 @@ def test_the_path_follows_the_programs_events_past_a_bystander(rig, report):
     _, trace = rig.trace([rig.workloads, "events", "40"])
     request = trace.named("request")[-1]
     spans = {it.name: it.attributes for it in trace.children[request.id]}
-    assert spans["cudaStreamWaitEvent"]["gpu.stream.id"] == spans["demo::empty"]["gpu.stream.id"]
-    assert spans["cudaEventSynchronize"]["gpu.event.id"] == spans["cudaEventRecord"]["gpu.event.id"]
+    assert (
+        spans["cudaStreamWaitEvent"]["gpu.stream.id"]
+        == spans["demo::empty"]["gpu.stream.id"]
+    )
+    assert (
+        spans["cudaEventSynchronize"]["gpu.event.id"]
+        == spans["cudaEventRecord"]["gpu.event.id"]
+    )
     report(rig.explain(request.trace_id))
     top = rig.causes(request.trace_id)[0]
     assert (top["kind"], top["name"]) == ("kernel", "demo::spin")

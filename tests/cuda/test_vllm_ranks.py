@@ -29,7 +29,11 @@ def start(folder):
         *(*serving.VLLM, os.environ["VLLM_MODEL"], "--served-model-name=m"),
         *("--load-format=dummy", '--hf-overrides={"num_hidden_layers":2}'),
         *("--attention-backend=TRITON_ATTN", "--gpu-memory-utilization=0.05"),
-        *("--kv-cache-memory-bytes=200000000", "--max-model-len=512", "--max-num-seqs=4"),
+        *(
+            "--kv-cache-memory-bytes=200000000",
+            "--max-model-len=512",
+            "--max-num-seqs=4",
+        ),
         *("--tensor-parallel-size=2", "--nnodes=2", "--disable-custom-all-reduce"),
         *("--master-addr=127.0.0.1", f"--master-port={serving.free_port()}"),
         '--compilation-config={"mode":0,"cudagraph_mode":"FULL_DECODE_ONLY"}',
@@ -48,7 +52,9 @@ def test_a_worker_that_collects_garbage_is_named(rig, report):
     chance, cases = random.Random(0), []
     with start(rig.folder) as server:
         family = psutil.Process(server.process.pid).children(recursive=True)
-        workers = sorted((it for it in family if "Worker" in it.name()), key=lambda it: it.cmdline())
+        workers = sorted(
+            (it for it in family if "Worker" in it.name()), key=lambda it: it.cmdline()
+        )
         assert len(workers) == 2
 
         def ask(late=None):
@@ -56,7 +62,11 @@ def test_a_worker_that_collects_garbage_is_named(rig, report):
                 if late is not None and pieces == 4:
                     workers[late].send_signal(signal.SIGUSR2)
 
-            body = {"model": "m", "prompt": serving.prompt(chance, 20), "max_tokens": 10}
+            body = {
+                "model": "m",
+                "prompt": serving.prompt(chance, 20),
+                "max_tokens": 10,
+            }
             options = {"stream": True, "ignore_eos": True, "on_piece": collect}
             return server.post("/v1/completions", **body, **options).trace
 

@@ -7,8 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::activity::{Difference, Entry, Finding, Key};
 use super::breakdown::{Breakdown, Timeline};
+use super::card;
+use super::causes::ACTIVITIES;
 use super::causes::unaccounted::{REST, UNACCOUNTED};
-use super::causes::{ACTIVITIES, card};
 use super::outline;
 use super::typical::Typical;
 use super::windows::{name_kernels, take_overhead};

@@ -7,7 +7,7 @@ use kernspan_model::{SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::breakdown::{Breakdown, LateRank, Timeline};
-use super::causes::card;
+use super::card;
 use super::causes::unaccounted::UNACCOUNTED;
 use super::explanation::{Cause, Explanation};
 use super::gather::{MAX_NODES, Windows};

@@ -9,6 +9,7 @@
 
 mod activity;
 mod breakdown;
+mod card;
 mod causes;
 mod compare;
 mod evidence;

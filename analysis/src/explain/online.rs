@@ -14,8 +14,8 @@ use rustc_hash::FxHashMap;
 
 use super::activity::{Blame, Blames, Finding, Measure, culprit};
 use super::breakdown::{Breakdown, Timeline};
+use super::card;
 use super::causes::batch::OWN_STEPS;
-use super::causes::card;
 use super::causes::unaccounted::{STEP, UNACCOUNTED};
 use super::compare::causes;
 use super::neighbours::Neighbours;

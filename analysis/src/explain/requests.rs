@@ -4,7 +4,7 @@ use kernspan_model::{SpanKey, hex};
 use rustc_hash::FxHashMap;
 
 use super::breakdown::Breakdown;
-use super::causes::card;
+use super::card;
 use super::evidence::Reference;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
@@ -65,8 +65,7 @@ pub(crate) fn explain_all(
         peers.iter_mut().for_each(|peers| peers.truncate(peers.len().div_ceil(5)));
     };
 
-    let mut followed =
-        FxHashMap::<(SpanKey, Detail), Option<(Breakdown, Reference<'_>)>>::default();
+    let mut followed = FxHashMap::<_, Option<(Breakdown, Reference<'_>)>>::default();
     let mut explanations = FxHashMap::default();
     for (Chosen { judged, .. }, peers) in requests.iter().zip(&peers) {
         let in_windows =
@@ -75,34 +74,32 @@ pub(crate) fn explain_all(
             true if in_windows.len() >= LEAST_IN_WINDOWS => (Detail::Kernels, in_windows),
             _ => (Detail::Steps, outside_windows(peers, &in_windows)),
         };
+        let Some((breakdown, timeline)) = gathered.follow(&of_request(judged), detail) else {
+            continue;
+        };
+        let card = card::state(&survey.cards, &timeline);
+        let device = card.as_ref().map(|card| card.device);
         for peer in &peers {
-            followed.entry((peer.key, detail)).or_insert_with(|| {
+            followed.entry((peer.key, detail, device)).or_insert_with(|| {
                 let (breakdown, timeline) = gathered.follow(&of_peer(peer), detail)?;
                 let reference = Reference::of(&timeline, breakdown.is_folded);
-                let card = card::state(&survey.cards, &timeline);
+                // A peer that was folded no longer says which card it used.
+                let card = card::state(&survey.cards, &timeline)
+                    .or_else(|| survey.cards.state(device?, peer.time));
                 Some((Breakdown { sizes: peer.sizes, card, ..breakdown }, reference))
             });
         }
-        let peers = peers.iter().filter_map(|peer| followed[&(peer.key, detail)].as_ref());
+        let peers = peers.iter().filter_map(|peer| followed[&(peer.key, detail, device)].as_ref());
         let (breakdowns, references): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
         let typical = Typical::of(&breakdowns, &judged.request.sizes, judged.verdict.typical_ns);
-        if let Some((breakdown, timeline)) = gathered.follow(&of_request(judged), detail) {
-            let explanation = explain(
-                judged,
-                Subject {
-                    breakdown: Breakdown {
-                        card: card::state(&survey.cards, &timeline),
-                        ..breakdown
-                    },
-                    timeline,
-                    peers: &references,
-                    source,
-                    slow_kernels: &survey.slow_kernels,
-                },
-                &typical,
-            );
-            explanations.insert(judged.request.key, explanation);
-        }
+        let subject = Subject {
+            breakdown: Breakdown { card, ..breakdown },
+            timeline,
+            peers: &references,
+            source,
+            slow_kernels: &survey.slow_kernels,
+        };
+        explanations.insert(judged.request.key, explain(judged, subject, &typical));
     }
     drop(followed);
     drop(gathered);

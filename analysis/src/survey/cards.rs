@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use kernspan_model::card::{Gauge, REPEAT_NS};
 use kernspan_model::intervals::Interval;
 use kernspan_model::{Event, ProcessKey, Span, Text, Value, keys};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const MAX_CARDS: usize = 256;
 /// The driver tells of a clock within so long, and of a busy process within the second.
 const CLOCK_LAG_NS: u64 = 100_000_000;
-const PROCESS_LAG_NS: u64 = 450_000_000;
+const PROCESS_LAG_NS: u64 = 600_000_000;
 
 /// An untraced process that ran kernels.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,7 @@ pub(crate) struct Untraced {
 /// A card during some time.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CardState {
+    pub device: u64,
     /// The mean, or zero if it is not known.
     pub clock_hz: f64,
     /// The bits of all reasons for which it was throttled.
@@ -33,7 +34,7 @@ pub(crate) struct CardState {
 }
 
 /// Values in the order of their times.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Series<T>(VecDeque<(u64, T)>);
 
 impl<T> Series<T> {
@@ -50,11 +51,13 @@ impl<T> Series<T> {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Card {
     clock: Series<f64>,
     throttled: Series<i64>,
     others: Series<(i64, Option<Untraced>)>,
+    /// The processes that these samples came with. To another engine, each is an untraced one.
+    traced: FxHashSet<Option<i64>>,
 }
 
 #[derive(Clone)]
@@ -80,20 +83,17 @@ impl Cards {
     #[inline]
     pub fn see(&mut self, process: &ProcessKey, span: &Span) {
         if let Some((gauge, uuid)) = Gauge::of(span) {
-            self.add(process.card(uuid) | 1, gauge, &span.events);
+            self.add(process.card(uuid) | 1, process.pid, gauge, &span.events);
         }
     }
 
-    fn add(&mut self, device: u64, gauge: Gauge, samples: &[Event]) {
+    fn add(&mut self, device: u64, pid: Option<u32>, gauge: Gauge, samples: &[Event]) {
         if self.by_device.len() >= MAX_CARDS && !self.by_device.contains_key(&device) {
             return;
         }
-        let Card { clock, throttled, others } =
-            self.by_device.entry(device).or_insert_with(|| Card {
-                clock: Series(VecDeque::new()),
-                throttled: Series(VecDeque::new()),
-                others: Series(VecDeque::new()),
-            });
+        let Card { clock, throttled, others, traced } = self.by_device.entry(device).or_default();
+        let pid = pid.filter(|_| traced.len() < self.capacity);
+        traced.extend(pid.map(|pid| Some(pid.into())));
         for Event { time, attributes, .. } in samples {
             let get = |key| attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
             let Some(value) = get(keys::SAMPLE_VALUE).and_then(Value::as_number) else { continue };
@@ -113,14 +113,19 @@ impl Cards {
 
     /// `None` if there are no samples of it.
     pub fn state(&self, device: u64, (start, end): Interval) -> Option<CardState> {
-        let Card { clock, throttled, others } = self.by_device.get(&device)?;
+        let Card { clock, throttled, others, traced } = self.by_device.get(&device)?;
         let [soon, later] =
             [CLOCK_LAG_NS, PROCESS_LAG_NS].map(|lag| (start, end.saturating_add(lag)));
         Some(CardState {
+            device,
             clock_hz: clock.during(soon).sum::<f64>() / clock.during(soon).count().max(1) as f64,
             throttled: throttled.during(soon).fold(0, |all, bits| all | bits),
             others: others.during(later).map(|it| it.0).max().unwrap_or(0),
-            busy: others.during(later).find_map(|it| it.1.clone()),
+            busy: others
+                .during(later)
+                .filter_map(|it| it.1.as_ref())
+                .find(|it| !traced.contains(&it.pid))
+                .cloned(),
         })
     }
 }

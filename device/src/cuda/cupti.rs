@@ -262,13 +262,13 @@ impl Cupti {
         kinds.into_iter().try_for_each(enable)
     }
 
-    /// Switches the records of kernels, copies and fills off or on again. The rest cannot come back:
+    /// Switches the records of work and of waits off or on again. The rest cannot come back:
     ///
     /// - To trace a graph that was instantiated while that was off crashes its next replay.
     /// - Calls that go off before the first context is made stay off. If they go off during a call,
     ///   the driver calls inside it are recorded too from then on.
     pub fn set_idle(&self, is_idle: bool) {
-        for kind in WORK_KINDS {
+        for kind in WORK_KINDS.into_iter().chain(SYNC_KINDS) {
             // SAFETY: they take no pointers.
             unsafe { (if is_idle { self.disable } else { self.enable })(kind) };
         }

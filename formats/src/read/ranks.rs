@@ -79,7 +79,9 @@ impl Survey {
             let note = "No numbered collective is shared by two hosts, so their clocks are taken to agree.";
             ranks.notes.push(note.to_owned());
         }
-        if let unmatched @ 1.. = self.arrivals.len().saturating_sub(ranks.waits.len()) {
+        // A few are left at the ends of any recording.
+        if self.arrivals.len() > ranks.waits.len() || self.left_out > 0 {
+            let unmatched = self.arrivals.len();
             let note = "Collectives that lack another rank's part, so that their waits count as their own time";
             ranks.notes.push(format!("{note}: {}.", unmatched as u64 + self.left_out));
         }

@@ -105,16 +105,85 @@ fn lead(group: &[Arrival]) -> u64 {
 fn wait(own: &Arrival, group: &[Arrival], is_inferred: bool) -> Wait {
     // Ranks on one device take turns, so one that has launched in time may still start late.
     let is_shared = group.iter().any(|it| it.rank != own.rank && it.device == own.device);
-    let arrival = |it: &Arrival| if is_shared { it.launched } else { it.start.max(it.launched) };
+    let began = |it: &Arrival| it.start.max(it.launched);
+    let arrival = |it: &Arrival| if is_shared { it.launched } else { began(it) };
     let awaited = group.iter().filter(|it| it.start <= own.end);
     let last = awaited.max_by_key(|it| (arrival(it), it.rank)).unwrap_or(own);
     let first = group.iter().min_by_key(|it| (arrival(it), it.rank)).unwrap_or(own);
     let other = [last, first].into_iter().find(|it| it.rank != own.rank);
     Wait {
-        ns: arrival(last).min(own.end).saturating_sub(own.start.max(own.launched)),
-        late_ns: arrival(own) - arrival(first),
+        ns: arrival(last).min(own.end).saturating_sub(began(own)),
+        late_ns: arrival(own).saturating_sub(began(first)),
         last_rank: last.rank,
         other: other.map(|it| it.context),
         is_inferred,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernspan_probe::SpanContext;
+
+    use super::super::align_clocks;
+    use super::*;
+
+    /// Of two ranks with a card and a host each. An `id` of zero is a graph's.
+    fn arrival(rank: u32, id: u64, [start, end]: [u64; 2]) -> Arrival {
+        Arrival {
+            context: SpanContext::new(1, 2 * end + u64::from(rank), true),
+            host: rank,
+            communicator: 1,
+            rank,
+            size: 2,
+            id,
+            kind: 1,
+            ordinal: 0,
+            device: rank.into(),
+            ends_together: true,
+            launched: start,
+            start,
+            end,
+        }
+    }
+
+    /// The start and the wait of each of rank 0's that was matched.
+    fn waits(arrivals: impl IntoIterator<Item = Arrival>) -> Vec<(u64, u64)> {
+        let (mut matcher, mut found) = (Matcher::default(), Vec::new());
+        let mut arrivals = Vec::from_iter(arrivals.into_iter().map(|it| matcher.count(it)));
+        matcher.settle(&mut arrivals, |it, wait| {
+            found.extend(wait.filter(|_| it.rank == 0).map(|wait| (it.start, wait.ns)));
+        });
+        found.sort_unstable();
+        found
+    }
+
+    #[test]
+    fn graphs_are_matched_from_their_second_round_in_lockstep() {
+        let round = |at: u64| [arrival(0, 0, [at, at + 90]), arrival(1, 0, [at + 30, at + 91])];
+        assert_eq!(waits([100, 200, 300].into_iter().flat_map(round)), [(200, 30), (300, 30)]);
+    }
+
+    #[test]
+    fn graphs_that_only_happen_to_overlap_are_not_matched() {
+        let runs = |rank, length: u64| {
+            (0..3000 / length).map(move |it| arrival(rank, 0, [it * length, (it + 1) * length - 1]))
+        };
+        assert_eq!(waits(runs(0, 100).chain(runs(1, 30))), []);
+    }
+
+    #[test]
+    fn a_clock_that_drifts_is_followed() {
+        // Over the run, rank 1's clock gains twice as much as that rank is late.
+        let round = |number: u64| {
+            let (at, ahead) = (1_000_000 * number, 5_000_000_000 + 100 * number);
+            let end = at + 500_000;
+            [arrival(0, number, [at, end]), arrival(1, number, [at + 100_000 + ahead, end + ahead])]
+        };
+        let mut arrivals = Vec::from_iter((1..=2000).flat_map(round));
+        let offsets = align_clocks(&mut arrivals);
+        assert_eq!((offsets.len(), offsets[0].host, offsets[0].ns), (1, 1, 5_000_100_100));
+        let waits = waits(arrivals);
+        assert_eq!(waits.len(), 2000);
+        assert!(waits.iter().all(|(_, ns)| ns.abs_diff(100_000) < 4000), "{waits:?}");
     }
 }

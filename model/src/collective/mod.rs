@@ -68,7 +68,11 @@ impl Arrival {
             id,
             kind: FxBuildHasher.hash_one((hash, &span.name)),
             ordinal: 0,
-            device: process.device(&work),
+            // Containers on one card have host names of their own.
+            device: match work.device_uuid {
+                "" => process.device(&work),
+                uuid => FxBuildHasher.hash_one(uuid),
+            },
             ends_together: operation
                 .is_none_or(|it| it.starts_with("all") || it == "reduce_scatter"),
             launched: work.launch_time(span).saturating_add(launching_ns).min(span.end),

@@ -68,7 +68,7 @@ fn behind(owner: &str, key: &Key, extra: f64, detail: String) -> Finding {
     Finding { name, owner: Some(owner.to_owned().into()), ..key.finding(OTHER_WORK, extra, detail) }
 }
 
-pub(super) fn is_larger(own: &Entry, usual: &Entry) -> bool {
+pub(in crate::explain) fn is_larger(own: &Entry, usual: &Entry) -> bool {
     usual.size > 0.0 && own.size * usual.count > LARGER * usual.size * own.count
 }
 

@@ -44,9 +44,8 @@ pub fn compile_library(sources: &[PathBuf], output: &Path) {
         .arg(output)
         .args(sources);
     compiler.arg(format!("-Wl,-soname,{}", output.file_name().unwrap().display()));
-    for folder in
-        [ITT.join("include"), ITT.join("src/ittnotify"), nvidia("nvtx-13.0.85", "include")]
-    {
+    let headers = ["nvtx-13.0.85", "nvml-dev-13.5.79"].map(|wheel| nvidia(wheel, "include"));
+    for folder in [ITT.join("include"), ITT.join("src/ittnotify")].into_iter().chain(headers) {
         compiler.arg("-I").arg(folder);
     }
     assert!(compiler.status().unwrap().success());

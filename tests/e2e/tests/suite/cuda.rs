@@ -109,6 +109,30 @@ fn recorded_work_goes_under_the_markers_that_launched_it() {
 }
 
 #[test]
+fn calls_name_their_events_and_streams_and_the_path_follows_them_past_a_bystander() {
+    let program = with_cuda(in_session(|| {
+        start_cuda();
+        reenacted("events").deliver(0);
+    }));
+    let trace = program.run_launched().trace();
+    let slow = trace.named("request").last().unwrap();
+    let ids = |name, key| {
+        let spans = trace.named(name).filter(|it| it.parent == slow.id);
+        Vec::from_iter(spans.map(|it| it.attributes[key].as_u64().unwrap()))
+    };
+    let (stream, event) = ("gpu.stream.id", "gpu.event.id");
+    let [producer, consumer] = ["demo::spin", "demo::empty"].map(|name| ids(name, stream)[0]);
+    assert_eq!(ids("cudaEventRecord", stream), [producer, consumer]);
+    assert_eq!(ids("cudaStreamWaitEvent", stream), [consumer]);
+    let awaited = ["cudaStreamWaitEvent", "cudaEventSynchronize"].map(|name| ids(name, event)[0]);
+    assert_eq!(ids("cudaEventRecord", event), awaited);
+
+    let id = format!("{:032x}", slow.trace_id);
+    let explanation = crate::explain::json_explanation(program.folder(), &["launched.jsonl", &id]);
+    assert_eq!(crate::explain::top_cause(&explanation), "kernel: demo::spin", "{explanation:#}");
+}
+
+#[test]
 fn a_replay_is_one_span_on_request_but_not_after_a_late_start() {
     let traces_whole_graphs =
         || call(CUPTI, c"enabled_kinds") >> cupti::ACTIVITY_KIND_GRAPH_TRACE & 1 == 1;

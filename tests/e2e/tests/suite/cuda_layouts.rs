@@ -80,6 +80,32 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
         work!(MemcpyPeer, "MemcpyPtoP", bytes, channel_id as "channelID");
         work!(Memset, "Memset", bytes, channel_id as "channelID");
         work!(GraphTrace, "GraphTrace",);
+        let theirs = newest(&folder, "CudaEvent");
+        fields!(
+            claims,
+            cupti::CudaEvent,
+            theirs,
+            kind,
+            correlation_id,
+            context_id,
+            stream_id,
+            event_id
+        );
+        let theirs = newest(&folder, "Synchronization");
+        fields!(
+            claims,
+            cupti::Synchronization,
+            theirs,
+            kind,
+            correlation_id,
+            context_id,
+            stream_id,
+            cuda_event_id
+        );
+        claims.push((
+            "(uint32_t)CUPTI_SYNCHRONIZATION_INVALID_VALUE".into(),
+            cupti::SYNCHRONIZATION_INVALID_VALUE.into(),
+        ));
         let theirs = newest(&folder, "Overhead");
         fields!(claims, Overhead, theirs, kind, overhead_kind, object_kind, object_id, start, end);
         if theirs != "CUpti_ActivityOverhead" {
@@ -117,6 +143,8 @@ fn cupti_records_and_constants_are_those_of_12_0_to_13_5() {
             ACTIVITY_KIND_CONCURRENT_KERNEL,
             ACTIVITY_KIND_MEMCPY2,
             ACTIVITY_KIND_OVERHEAD,
+            ACTIVITY_KIND_CUDA_EVENT,
+            ACTIVITY_KIND_SYNCHRONIZATION,
             ACTIVITY_OVERHEAD_DRIVER_COMPILER,
             ACTIVITY_OBJECT_THREAD,
             ACTIVITY_KIND_GRAPH_TRACE,

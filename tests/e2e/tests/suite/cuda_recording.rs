@@ -1,4 +1,4 @@
-//! Activity buffers that CUPTI 13.0 wrote on an H200 for `tests/cuda/workloads.cu mixed`.
+//! Activity buffers that CUPTI 13.0 wrote on an H200 for `tests/cuda/workloads.cu`.
 //!
 //! A recording has a `range START END NAME` line for each of the program's ranges, a `buffer HEX`
 //! line for each buffer, and `name ADDRESS SYMBOL` lines for the pointers in kernel records.
@@ -80,6 +80,9 @@ impl Recording {
                         cupti::ACTIVITY_KIND_GRAPH_TRACE => work!(record as GraphTrace),
                         cupti::ACTIVITY_KIND_DRIVER | cupti::ACTIVITY_KIND_RUNTIME => {
                             Record::Call(&mut *record.cast_mut().cast())
+                        }
+                        cupti::ACTIVITY_KIND_CUDA_EVENT | cupti::ACTIVITY_KIND_SYNCHRONIZATION => {
+                            continue;
                         }
                         kind => panic!("a record of kind {kind}"),
                     });

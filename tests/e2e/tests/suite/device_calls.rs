@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 
+use kernspan_probe::{DeviceWork, Launch, Name, os, writer};
 use kernspan_tests::{Program, Trace, built, clean_command};
 
 pub const GPU: &str = "kernspan.gpu";
@@ -55,4 +57,18 @@ pub fn assert_spin(trace: &Trace, count: u64) {
     let elapsed = spins.last().unwrap().end - spins[0].start;
     assert!(spins.len() as u64 <= 2 + elapsed / 100_000, "{} in {elapsed} ns", spins.len());
     assert!(spins.len() as u64 <= 1 + count / 2, "{} for {count}", spins.len());
+}
+
+/// Records a kernel that this thread launched at `launch_ns`, on the card with this UUID.
+pub fn write_kernel(name: &str, uuid: &str, launch_ns: u64, [start_ns, end_ns]: [u64; 2]) {
+    static CORRELATION: AtomicU32 = AtomicU32::new(1);
+    let work = DeviceWork {
+        device_names: ["A card", uuid].map(|text| Name::intern(text.as_bytes()).id),
+        correlation: CORRELATION.fetch_add(1, Ordering::Relaxed),
+        launch: Some(Launch { thread: os::thread_id(), ns: launch_ns }),
+        start_ns,
+        end_ns,
+        ..DeviceWork::default()
+    };
+    writer::device_work(&work, Name::intern(name.as_bytes()));
 }

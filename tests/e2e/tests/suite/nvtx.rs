@@ -185,6 +185,26 @@ with nvtx.annotate("request", domain="server", payload=1.5):
 }
 
 #[test]
+fn xlas_ranges_keep_their_names_and_share_a_row_with_their_keys_as_attributes() {
+    let script = r#"
+import nvtx
+for op in range(3):
+    with nvtx.annotate(f"Thunk:#hlo_op=fusion.{op},hlo_module=jit_f#", domain="TSL"):
+        pass
+"#;
+    let program =
+        Program::external([component("venv").join("bin/python"), "-c".into(), script.into()]);
+    let trace = program.run_launched().trace();
+    let keys = &trace.one("Thunk:#hlo_op=fusion.1,hlo_module=jit_f#").attributes;
+    assert_eq!([&keys["hlo_op"], &keys["hlo_module"]], ["fusion.1", "jit_f"]);
+    let rows = &crate::viewing::json_report(program.folder(), &["launched.jsonl"])["markers"];
+    assert_eq!(
+        [&rows[0]["name"], &rows[0]["calls"], &rows[1]],
+        [&json!("Thunk"), &json!(3), &Value::Null]
+    );
+}
+
+#[test]
 fn another_tool_gets_our_markers_with_and_without_a_session() {
     let traced = Program::new(|| {
         let _session = std::env::var_os("KERNSPAN_OUTPUT").map(|_| kernspan::init().unwrap());

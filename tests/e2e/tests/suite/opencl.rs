@@ -25,7 +25,8 @@ fn with_driver(traced: Program, icd: &[u8]) -> Program {
     fs::create_dir(&vendors).unwrap();
     fs::write(vendors.join("only.icd"), icd).unwrap();
     compile_client(&traced.folder().join("client.so"));
-    traced.env("OCL_ICD_VENDORS", vendors)
+    // The CUDA toolkit's loader needs the last slash.
+    traced.env("OCL_ICD_VENDORS", vendors.join(""))
 }
 
 pub fn on_pocl(traced: Program) -> Program {
@@ -204,8 +205,23 @@ fn a_loader_that_cannot_call_us_is_named_once() {
     for outcome in
         on_pocl(in_session(|| steps("round_trip"))).env("LD_LIBRARY_PATH", old).run_both()
     {
-        let trace = outcome.said_once("libOpenCL.so.1 has no support for layers; use").trace();
+        let trace = outcome.said_once("libOpenCL.so.1 has no support for layers").trace();
         assert_eq!((trace.shape().as_str(), trace.in_scope(API).count()), ("round_trip", 0));
+    }
+}
+
+#[test]
+fn the_cure_that_is_named_for_the_cuda_toolkits_loader_works() {
+    let toolkit = component("opencl-loader-of-cuda")
+        .join("nvidia-cuda-opencl-cu12-12.9.19/nvidia/cuda_opencl/lib");
+    let program = on_pocl(in_session(|| steps("round_trip"))).env("LD_LIBRARY_PATH", toolkit);
+    let [alone, launched] = program.run_both().map(|outcome| {
+        let said = &outcome.said_once("start the program with LD_PRELOAD=").stderr;
+        said.split("LD_PRELOAD=").nth(1).unwrap().lines().next().unwrap().to_owned()
+    });
+    assert_eq!(alone, launched);
+    for outcome in program.env("LD_PRELOAD", alone).run_both() {
+        assert_eq!(outcome.trace().without_calls().shape(), "round_trip(copy H2D, copy D2H)");
     }
 }
 

@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::metrics::v1::{HistogramDataPoint, Metric};
 
 use super::*;
 
-fn named<'a>(request: &'a Request, name: &'a str) -> impl Iterator<Item = &'a Data> {
+pub fn named<'a>(request: &'a Request, name: &'a str) -> impl Iterator<Item = &'a Data> {
     let scopes = request.resource_metrics.iter().flat_map(|group| &group.scope_metrics);
     let metrics = scopes.flat_map(|scope| &scope.metrics);
     metrics

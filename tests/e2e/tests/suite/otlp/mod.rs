@@ -7,7 +7,7 @@ mod compressed;
 mod delivery;
 mod files;
 mod malformed;
-mod metrics;
+pub mod metrics;
 mod proxies;
 mod send;
 mod settings;
