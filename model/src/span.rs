@@ -272,8 +272,11 @@ impl Span {
 
     /// The attributes that the program gave it, without those that kernspan and its SDKs add.
     pub fn fields(&self) -> impl Iterator<Item = &Attribute> {
-        let is_added =
-            |key: &str| ["kernspan.", "thread.", "code."].iter().any(|it| key.starts_with(it));
+        let is_added = |key: &str| {
+            ["kernspan.", "thread.", "code.", "gpu.collective."]
+                .iter()
+                .any(|it| key.starts_with(it))
+        };
         self.attributes.iter().filter(move |(key, _)| !is_added(key))
     }
 

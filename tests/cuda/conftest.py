@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections import defaultdict
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+FOLDERS = re.compile(r"(?<![\w.>])/(?:[\w.-]+/)+(?=[\w.-]+\.(?:py|so))")
 FIGURES = []
 
 
@@ -127,9 +129,12 @@ class Rig:
         return json.loads(self.explain(trace, "--json", **options))["causes"]
 
     def record(self, name, file="t.jsonl"):
-        """Keeps a trace for the tests that have no GPU."""
-        recording = self.recordings / f"{name}.otlp.zst"
-        self.run([self.kernspan, "convert", file, recording])
+        """Keeps a trace for the tests that have no GPU, without the folders in its stacks."""
+        plain = self.folder / "plain.jsonl"
+        plain.write_text(FOLDERS.sub("", (self.folder / file).read_text()))
+        self.run(
+            [self.kernspan, "convert", plain, self.recordings / f"{name}.otlp.zst"]
+        )
 
     def trace_alone(self, command, **settings):
         """The same for a program that calls init()."""

@@ -47,7 +47,7 @@ impl Typical {
         }
         let cards = || peers.iter().filter_map(|peer| peer.card.as_ref());
         let clock_hz = median(cards().map(|it| it.clock_hz).filter(|hz| *hz > 0.0));
-        let is_card_shared = 2 * cards().filter(|it| it.busy.is_some()).count() > cards().count();
+        let is_card_shared = 2 * cards().filter(|it| it.is_surely_shared).count() > cards().count();
         Self { entries, phases, clock_hz, is_card_shared }
     }
 }

@@ -30,7 +30,10 @@ pub(crate) struct CardState {
     pub throttled: i64,
     /// How many untraced processes had it open.
     pub others: i64,
+    /// One that was seen busy then, or soon after.
     pub busy: Option<Untraced>,
+    /// Whether one had been seen busy by then.
+    pub is_surely_shared: bool,
 }
 
 /// Values in the order of their times.
@@ -116,16 +119,16 @@ impl Cards {
         let Card { clock, throttled, others, traced } = self.by_device.get(&device)?;
         let [soon, later] =
             [CLOCK_LAG_NS, PROCESS_LAG_NS].map(|lag| (start, end.saturating_add(lag)));
+        let busy = |time| {
+            others.during(time).filter_map(|it| it.1.as_ref()).find(|it| !traced.contains(&it.pid))
+        };
         Some(CardState {
             device,
             clock_hz: clock.during(soon).sum::<f64>() / clock.during(soon).count().max(1) as f64,
             throttled: throttled.during(soon).fold(0, |all, bits| all | bits),
             others: others.during(later).map(|it| it.0).max().unwrap_or(0),
-            busy: others
-                .during(later)
-                .filter_map(|it| it.1.as_ref())
-                .find(|it| !traced.contains(&it.pid))
-                .cloned(),
+            busy: busy(later).cloned(),
+            is_surely_shared: busy((start, end)).is_some(),
         })
     }
 }

@@ -31,7 +31,8 @@ fn all_idle_time_has_its_reason_however_small_the_window() {
         let idle = report.devices[0].idle.unwrap();
         let parts = [idle.launching_ns, idle.stall_ns, idle.sync_ns, idle.starting_ns];
         let expected = [700, 500, 100 + CALL, 3 * CALL].map(|us| 1000 * us * REQUESTS);
-        let is_near = |(ns, expected): (&u64, u64)| ns.abs_diff(expected) as f64 <= error * expected as f64;
+        let is_near =
+            |(ns, expected): (&u64, u64)| ns.abs_diff(expected) as f64 <= error * expected as f64;
         assert!(parts.iter().zip(expected).all(is_near), "{idle:?}");
         assert_eq!(idle.no_work_ns, 3_000_000 * (REQUESTS - 1));
         let all = parts.iter().sum::<u64>() + idle.no_work_ns;
