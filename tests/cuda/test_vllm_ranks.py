@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shlex
 import signal
 import sys
@@ -79,5 +80,7 @@ def test_a_worker_that_collects_garbage_is_named(rig, report):
         text = " ".join(rig.explain(trace).split())
         report(text[:600])
         assert f"rank {late}" in text and "generation 2" in text
+    step = " ".join(rig.explain("--name=step").split())
+    assert re.search(r"rank \d was [\d.]+ m?s late: gc", step), step
     found = json.loads(rig.run([rig.kernspan, "report", "--json", "t.jsonl"]).stdout)
     assert {row["rank"] for row in found["ranks"]} == {0, 1}

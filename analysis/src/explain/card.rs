@@ -35,10 +35,17 @@ pub(super) fn blame(findings: &mut Vec<Finding>, request: &Breakdown, typical: &
     let is_slower = |it: &Finding| [LONGER, LONGER_STEP].contains(&it.kind) && !has_grown(it);
     let is_unknown = |it: &Finding| it.name == UNKNOWN_WORK && it.kind.name == UNTRACED.name;
 
+    // A busy neighbour also drives the card to its limit. But one that was only seen later may have begun later.
+    let is_in_the_way =
+        card.is_surely_shared || findings.iter().any(|it| it.extra > 0.0 && is_unknown(it));
+    let throttling = throttling(card, typical);
+    let (first, last) = if is_in_the_way { (None, throttling) } else { (throttling, None) };
+    first.into_iter().for_each(|cause| take(findings, is_slower, cause));
     if let Some(Untraced { name, pid }) = &card.busy {
         let id = pid.map_or(String::new(), |pid| format!(" {pid}"));
-        let detail =
-            format!("process{id}, which is not traced, was running kernels on the device then");
+        let detail = format!(
+            "process{id}, which is not traced, was running kernels on the device about then"
+        );
         let name = format!("{UNTRACED_PROCESS} {name}").trim_end().to_owned();
         let is_its = |it: &Finding| is_unknown(it) || is_slower(it) && !typical.is_card_shared;
         take(findings, is_its, Finding::new(UNTRACED, name, f64::MAX, detail));
@@ -46,17 +53,21 @@ pub(super) fn blame(findings: &mut Vec<Finding>, request: &Breakdown, typical: &
         let remark = format!("; untraced processes that had the device open: {}", card.others);
         findings.iter_mut().filter(|it| is_unknown(it)).for_each(|it| it.detail += &remark);
     }
+    last.into_iter().for_each(|cause| take(findings, is_slower, cause));
+}
 
+/// Its `extra` is the most that the lower clock accounts for.
+fn throttling(card: &CardState, typical: &Typical) -> Option<Finding> {
     let slowdown = typical.clock_hz / card.clock_hz - 1.0;
-    if card.throttled != 0 && card.clock_hz > 0.0 && slowdown >= LEAST_SLOWDOWN {
+    (card.throttled != 0 && card.clock_hz > 0.0 && slowdown >= LEAST_SLOWDOWN).then(|| {
         let reasons = THROTTLE_REASONS.iter().filter(|(bit, _)| card.throttled & bit != 0);
         // The hardware's own flag comes with either of the others.
         let reason = reasons.map(|(_, name)| *name).next().unwrap_or("hardware");
         let [mhz, usual_mhz] = [card.clock_hz, typical.clock_hz].map(|hz| hz / 1e6);
         let detail = format!("its kernels ran at {mhz:.0} MHz, typically {usual_mhz:.0} MHz");
         let most = MARGIN * slowdown * typical.phases.values().map(|it| it.device_ns).sum::<f64>();
-        take(findings, is_slower, Finding::new(GPU_CLOCK, format!("{reason} limit"), most, detail));
-    }
+        Finding::new(GPU_CLOCK, format!("{reason} limit"), most, detail)
+    })
 }
 
 /// Gives `cause` as much as its `extra`, out of the findings that `is_its` chooses.

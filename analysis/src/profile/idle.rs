@@ -11,6 +11,7 @@ use crate::IdleTime;
 /// A thread with no markers that makes no call for so long has no work.
 pub(super) const PAUSE_NS: u64 = 1_000_000;
 const MAX_LAUNCHERS: usize = 64;
+const MAX_UNCLAIMED: usize = 4096;
 
 /// Intervals in any order. One that meets the last is joined with it, as a parent is with its children.
 #[derive(Clone, Default)]
@@ -47,6 +48,11 @@ impl Times {
         }
         self.0 = left;
         Self(taken)
+    }
+
+    /// They must be in order and apart.
+    fn covers(&self, (start, end): Interval) -> bool {
+        self.0.get(self.0.partition_point(|it| it.1 < end)).is_some_and(|it| it.0 <= start)
     }
 
     fn total(&self) -> u64 {
@@ -91,8 +97,17 @@ struct Device {
     /// From each operation's launch to its start.
     queued: Times,
     users: Vec<u32>,
-    /// All but [`IdleTime::no_work_ns`], up to [`Idle::settled`].
+    settled: Settled,
+}
+
+/// The part of a device's time whose intervals are forgotten.
+#[derive(Clone, Default)]
+struct Settled {
+    until: u64,
+    /// All but [`IdleTime::no_work_ns`].
     sums: IdleTime,
+    /// Periods, and their time with no work. A long marker, which is written at its end, may yet cover one.
+    unclaimed: Vec<(Interval, u64)>,
 }
 
 #[derive(Default)]
@@ -106,7 +121,6 @@ pub(super) struct Idle {
     /// How many intervals are in `hosts` and `devices`.
     held: usize,
     capacity: usize,
-    settled: u64,
 }
 
 impl Idle {
@@ -145,7 +159,8 @@ impl Idle {
 
     /// The reasons for a device's `idle_ns`, which lie within `wall`.
     pub fn of(&self, device: usize, wall: Interval, idle_ns: u64) -> Option<IdleTime> {
-        let mut sums = self.sums(self.devices.get(device)?, (self.settled.max(wall.0), wall.1));
+        let device = self.devices.get(device)?;
+        let mut sums = self.settle(device, (device.settled.until.max(wall.0), wall.1)).sums;
         let mut left = idle_ns;
         // Work that came after its time was settled has filled some of what was counted.
         for part in
@@ -157,7 +172,8 @@ impl Idle {
         Some(IdleTime { no_work_ns: left, ..sums })
     }
 
-    fn sums(&self, device: &Device, time: Interval) -> IdleTime {
+    /// What is settled of `device` with `time` added.
+    fn settle(&self, device: &Device, time: Interval) -> Settled {
         let host =
             |user| if user == &self.process { Some(&self.host) } else { self.hosts.get(user) };
         let hosts = || device.users.iter().filter_map(host);
@@ -170,41 +186,61 @@ impl Idle {
             (start, gap.map_or(end, |gap| gap.1.min(end.saturating_add(end - start))))
         };
         let waits = Times::union(hosts().flat_map(|it| &it.waits).map(lost_lead));
+        let working = Times::union(hosts().flat_map(|it| &it.working.0).copied());
 
-        let mut sums = device.sums;
+        let Settled { mut sums, mut unclaimed, .. } = device.settled.clone();
+        for (_, ns) in unclaimed.extract_if(.., |(time, _)| working.covers(*time)) {
+            sums.launching_ns += ns;
+        }
         sums.starting_ns += gaps.take(&Times::union(device.queued.0.iter().copied())).total();
-        let mut with_work = gaps.take(&Times::union(hosts().flat_map(|it| &it.working.0).copied()));
+        let mut with_work = gaps.take(&working);
         sums.stall_ns +=
             with_work.take(&Times::union(hosts().flat_map(Host::stalls_of_launchers))).total();
         sums.sync_ns += with_work.take(&waits).total();
         sums.launching_ns += with_work.total();
-        sums
+
+        // The first gap goes back to the beginning of time.
+        gaps.0.retain(|gap| gap.0 > 0);
+        let hull = gaps.0.first().zip(gaps.0.last()).map(|(first, last)| (first.0, last.1));
+        unclaimed.extend(hull.map(|hull| (hull, gaps.total())));
+        unclaimed.drain(..unclaimed.len().saturating_sub(MAX_UNCLAIMED));
+        Settled { until: time.1, sums, unclaimed }
     }
 
+    /// Each goes by its own times, since the files of several hosts are read one after another.
     #[cold]
     fn settle_half(&mut self) {
-        let hosts = self.hosts.values().chain([&self.host]).flat_map(|host| {
-            host.working.0.iter().chain(&host.waits).chain(host.stalls.iter().map(|it| &it.0))
-        });
-        let devices = self.devices.iter().flat_map(|it| it.busy.0.iter().chain(&it.queued.0));
-        let mut ends = Vec::from_iter(hosts.chain(devices).map(|time| time.1));
-        let middle = ends.len() / 2;
-        let until = self.settled.max(*ends.select_nth_unstable(middle).1);
+        let least = self.capacity / (4 * (self.hosts.len() + 1 + self.devices.len()));
+        let middle = |times: &mut dyn Iterator<Item = &Interval>| {
+            let mut ends = Vec::from_iter(times.map(|time| time.1));
+            let middle = ends.len() / 2;
+            if ends.len() > least { *ends.select_nth_unstable(middle).1 } else { 0 }
+        };
+        let hosts = self.hosts.iter().chain([(&self.process, &self.host)]);
+        let untils = FxHashMap::from_iter(hosts.map(|(process, it)| {
+            let stalls = it.stalls.iter().map(|(time, _)| time);
+            (*process, middle(&mut it.working.0.iter().chain(&it.waits).chain(stalls)))
+        }));
         for index in 0..self.devices.len() {
-            self.devices[index].sums = self.sums(&self.devices[index], (self.settled, until));
+            let device @ Device { busy, queued, users, settled } = &self.devices[index];
+            let own = middle(&mut busy.0.iter().chain(&queued.0)).max(settled.until);
+            let until =
+                users.iter().filter_map(|user| untils.get(user).copied()).fold(own, u64::max);
+            self.devices[index].settled = self.settle(device, (settled.until, until));
         }
-        self.settled = until;
 
-        for Host { working, waits, stalls, .. } in self.hosts.values_mut().chain([&mut self.host]) {
+        let hosts = self.hosts.iter_mut().map(|(process, host)| (*process, host));
+        for (process, host) in hosts.chain([(self.process, &mut self.host)]) {
+            let (Host { working, waits, stalls, .. }, until) = (host, untils[&process]);
             [&mut working.0, waits].into_iter().for_each(|times| times.retain(|it| it.1 > until));
             stalls.retain(|(time, _)| time.1 > until);
         }
         self.hosts.retain(|_, host| host.len() > 0);
         self.held = self.hosts.values().map(Host::len).sum();
-        for Device { busy, queued, users, .. } in &mut self.devices {
+        for Device { busy, queued, users, settled } in &mut self.devices {
             [&mut *busy, &mut *queued]
                 .into_iter()
-                .for_each(|times| times.0.retain(|it| it.1 > until));
+                .for_each(|times| times.0.retain(|it| it.1 > settled.until));
             users.retain(|user| *user == self.process || self.hosts.contains_key(user));
             self.held += busy.0.len() + queued.0.len();
         }

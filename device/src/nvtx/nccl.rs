@@ -4,12 +4,13 @@
 //! is kept here, and also while nothing is recorded, since one missed call would shift it for ever.
 
 use std::cell::Cell;
+use std::sync::Once;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kernspan_probe::runtime::{Note, Topic};
 use kernspan_probe::writer::{self, Annotation, Selector};
-use kernspan_probe::{Field, Name, NameSite, Value};
+use kernspan_probe::{Field, Name, NameSite, Value, warn};
 
 /// NCCL's NVTX domain.
 pub(super) const DOMAIN: &[u8] = b"NCCL";
@@ -66,6 +67,8 @@ struct Group {
     is_mixed: bool,
 }
 
+// Whether the last range to begin was an abort, which names its communicator only as it ends.
+thread_local!(static IS_ABORTING: Cell<bool> = const { Cell::new(false) });
 thread_local!(static GROUP: Cell<Group> = const { Cell::new(Group { depth: 0, last: None, is_mixed: false }) });
 
 fn number(fields: &[Field<'_>], key: &[u8]) -> Option<u64> {
@@ -80,11 +83,19 @@ fn number(fields: &[Field<'_>], key: &[u8]) -> Option<u64> {
 pub(super) fn range_ends(fields: &[Field<'_>]) -> Option<()> {
     let [id, rank, size] = [ID_KEY, RANK_KEY, SIZE_KEY].map(|key| number(fields, key));
     let (id, place) = (id?, size? << 32 | u64::from(rank? as u32));
-    if let Some(known) = find(id) {
+    if IS_ABORTING.take() {
+        find(id)?.id.store(0, Relaxed);
+    } else if let Some(known) = find(id) {
         known.place.fetch_update(Relaxed, Relaxed, |old| (old != place).then_some(0)).ok()?;
     } else if id != 0 {
         let is_taken = |it: &&Communicator| it.id.compare_exchange(0, id, Relaxed, Relaxed).is_ok();
-        let slot = COMMUNICATORS.iter().find(is_taken)?;
+        let Some(slot) = COMMUNICATORS.iter().find(is_taken) else {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                warn("too many NCCL communicators: the collectives of further ones are not matched")
+            });
+            return None;
+        };
         slot.calls.store(0, Relaxed);
         slot.place.store(place, Relaxed);
     }
@@ -93,6 +104,7 @@ pub(super) fn range_ends(fields: &[Field<'_>]) -> Option<()> {
 
 /// Takes a range that begins. Gives the operation that it calls, or that it launches at a group's end.
 pub(super) fn range_begins(name: &[u8], fields: &[Field<'_>]) -> Option<Operation> {
+    IS_ABORTING.set(name == b"ncclCommAbort");
     let mut group = GROUP.get();
     let operation = match name {
         b"ncclGroupStart" => {

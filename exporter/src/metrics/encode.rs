@@ -1,6 +1,6 @@
 //! The table of sums as an OTLP request.
 
-use kernspan_model::card::Gauge;
+use kernspan_model::card::{Gauge, REPEAT_NS};
 use kernspan_model::{Attribute, Cause, Value, keys};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
@@ -104,8 +104,10 @@ impl Encoder {
     }
 
     fn of_cards(&self, table: &Table, gauge: Gauge) -> Option<Metric> {
-        let value = |last: &Option<(Gauge, f64)>| {
-            last.filter(|it| it.0 == gauge).map(|it| Number::AsDouble(it.1))
+        let value = |last: &Option<(Gauge, f64, u64)>| {
+            // Sampling stops in a pause, and when the card's processes have gone.
+            let is_fresh = |time| self.times[1].saturating_sub(time) <= 2 * REPEAT_NS;
+            last.filter(|it| it.0 == gauge && is_fresh(it.2)).map(|it| Number::AsDouble(it.1))
         };
         let data_points = Some(self.points(&table.cards, value)).filter(|it| !it.is_empty())?;
         let data = match gauge {
@@ -191,10 +193,34 @@ fn key_values(attributes: &[Attribute]) -> Vec<KeyValue> {
 
 #[cfg(test)]
 mod tests {
-    use kernspan_model::Span;
     use kernspan_model::stall::{Stall, StallKind};
+    use kernspan_model::{Event, Span};
 
     use super::*;
+
+    #[test]
+    fn a_card_that_is_no_longer_sampled_has_no_metrics() {
+        let sample = Event {
+            name: "sample".into(),
+            attributes: vec![(keys::SAMPLE_VALUE.into(), 350_u64.into())],
+            ..Event::default()
+        };
+        let counter = Span {
+            scope: keys::COUNTER_SCOPE.into(),
+            name: "hw.power".into(),
+            attributes: vec![label(keys::GPU_DEVICE_UUID, "GPU-0")],
+            events: vec![sample],
+            end: REPEAT_NS,
+            ..Span::default()
+        };
+        let mut table = Table::default();
+        table.add(&Default::default(), &[Box::new(counter)]);
+        let is_sent = |now| {
+            let encoder = Encoder { service: 0, times: [0, now], temporality: 0 };
+            encoder.metrics(&table).iter().any(|it| it.name == "hw.power")
+        };
+        assert_eq!([2 * REPEAT_NS, 4 * REPEAT_NS].map(is_sent), [true, false]);
+    }
 
     #[test]
     fn a_stall_counts_once_under_its_kind_and_a_sample_not_at_all() {

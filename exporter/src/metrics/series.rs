@@ -122,8 +122,8 @@ pub(super) struct Table {
     pub busy: Family<(IntervalUnion, Running)>,
     pub stalls: Family<Stalls>,
     pub slow: Family<u64>,
-    /// The last value of each gauge of each card.
-    pub cards: Family<Option<(Gauge, f64)>>,
+    /// The last value of each gauge of each card, and its time.
+    pub cards: Family<Option<(Gauge, f64, u64)>>,
     pub recorded: Running,
     pub folded: Running,
     pub dropped: [Running; Cause::ALL.len()],
@@ -221,7 +221,7 @@ impl Table {
                 all.map(|(key, text)| label(key, short(text))).collect()
             };
             *self.cards.find(service, (gauge, uuid, reason), MAX_SERIES, attributes) =
-                Some((gauge, value));
+                Some((gauge, value, span.end));
         };
         match gauge {
             Gauge::Throttled => THROTTLE_REASONS

@@ -15,6 +15,7 @@ pub(super) struct Survey {
     processes: Processes,
     matcher: Matcher,
     hosts: Vec<String>,
+    host_numbers: FxHashMap<String, usize>,
     arrivals: Vec<Arrival>,
     left_out: u64,
 }
@@ -47,7 +48,7 @@ impl Survey {
         if self.arrivals.len() == MAX_ARRIVALS {
             return self.left_out += 1;
         }
-        let host = self.hosts.iter().position(|it| *it == process.host).unwrap_or_else(|| {
+        let host = *self.host_numbers.entry(process.host.clone()).or_insert_with(|| {
             self.hosts.push(process.host.clone());
             self.hosts.len() - 1
         });

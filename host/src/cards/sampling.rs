@@ -77,10 +77,12 @@ pub(super) fn serve(
             match orders.recv_timeout(rest) {
                 Ok(next) => in_use = next,
                 Err(RecvTimeoutError::Timeout) => break,
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Disconnected) => {
+                    let _no_forks = fork_guard::hold();
+                    return cards.clear();
+                }
             }
         }
-        due = Instant::now() + ROUND;
         let _no_forks = fork_guard::hold();
         for (uuid, users) in &in_use.users {
             let sampled = cards.entry(uuid.clone()).or_insert_with(|| {
@@ -110,5 +112,7 @@ pub(super) fn serve(
                 }
             }
         }
+        // However slow the driver, a fork gets its turn.
+        due = Instant::now() + ROUND;
     }
 }

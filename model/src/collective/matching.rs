@@ -111,9 +111,15 @@ fn wait(own: &Arrival, group: &[Arrival], is_inferred: bool) -> Wait {
     let last = awaited.max_by_key(|it| (arrival(it), it.rank)).unwrap_or(own);
     let first = group.iter().min_by_key(|it| (arrival(it), it.rank)).unwrap_or(own);
     let other = [last, first].into_iter().find(|it| it.rank != own.rank);
+    // A rank that has ended earlier than another by some time has not waited for that time.
+    let lag = |early: &Arrival, late: &Arrival| {
+        let kept_lead =
+            if is_shared || own.ends_together { 0 } else { late.end.saturating_sub(early.end) };
+        arrival(late).saturating_sub(began(early)).saturating_sub(kept_lead)
+    };
     Wait {
-        ns: arrival(last).min(own.end).saturating_sub(began(own)),
-        late_ns: arrival(own).saturating_sub(began(first)),
+        ns: lag(own, last).min(own.end.saturating_sub(began(own))),
+        late_ns: lag(first, own),
         last_rank: last.rank,
         other: other.map(|it| it.context),
         is_inferred,
@@ -139,7 +145,7 @@ mod tests {
             kind: 1,
             ordinal: 0,
             device: rank.into(),
-            ends_together: true,
+            ends_together: id != 0,
             launched: start,
             start,
             end,
@@ -159,8 +165,36 @@ mod tests {
 
     #[test]
     fn graphs_are_matched_from_their_second_round_in_lockstep() {
-        let round = |at: u64| [arrival(0, 0, [at, at + 90]), arrival(1, 0, [at + 30, at + 91])];
+        let round = |at: u64| [arrival(0, 0, [at, at + 90]), arrival(1, 0, [at + 30, at + 90])];
         assert_eq!(waits([100, 200, 300].into_iter().flat_map(round)), [(200, 30), (300, 30)]);
+    }
+
+    #[test]
+    fn replicas_that_run_out_of_phase_do_not_wait_for_each_other() {
+        let round = |at: u64| [arrival(0, 0, [at, at + 90]), arrival(1, 0, [at + 40, at + 130])];
+        assert_eq!(waits([100, 200, 300].into_iter().flat_map(round)), [(200, 0), (300, 0)]);
+    }
+
+    #[test]
+    fn steps_that_need_not_end_together_say_nothing_of_clocks() {
+        let stages = [arrival(0, 1, [100, 120]), arrival(1, 1, [100, 140])];
+        let mut arrivals = stages.map(|it| Arrival { ends_together: false, ..it }).to_vec();
+        assert_eq!(align_clocks(&mut arrivals), []);
+        assert_eq!(waits(arrivals), [(100, 0)]);
+    }
+
+    #[test]
+    fn a_host_gets_the_first_ones_clock_through_another() {
+        let on = |host: u32, it| Arrival { host, ..it };
+        let mut arrivals = vec![
+            on(0, arrival(0, 1, [100, 200])),
+            on(1, arrival(1, 1, [1100, 1200])),
+            on(1, arrival(0, 2, [1300, 1400])),
+            on(2, arrival(1, 2, [5300, 5400])),
+        ];
+        let offsets =
+            align_clocks(&mut arrivals).into_iter().map(|it| (it.host, it.reference, it.ns));
+        assert_eq!(Vec::from_iter(offsets), [(1, 0, 1000), (2, 0, 5000)]);
     }
 
     #[test]

@@ -35,7 +35,7 @@ pub struct Arrival {
     /// How many of that kind its rank had before it.
     ordinal: u64,
     device: u64,
-    /// False if a rank may finish before another begins, as the root of a broadcast does.
+    /// False if a rank may finish first, as in a broadcast, or in a graph that has no collective after all.
     ends_together: bool,
     /// When its launch had ended.
     launched: u64,
@@ -74,7 +74,7 @@ impl Arrival {
                 uuid => FxBuildHasher.hash_one(uuid),
             },
             ends_together: operation
-                .is_none_or(|it| it.starts_with("all") || it == "reduce_scatter"),
+                .is_some_and(|it| it.starts_with("all") || it == "reduce_scatter"),
             launched: work.launch_time(span).saturating_add(launching_ns).min(span.end),
             start: span.start,
             end: span.end,

@@ -1,8 +1,11 @@
 //! The reasons for a device's idle time.
 
-use kernspan_analysis::{Profiler, Window};
+use std::sync::Arc;
 
-use crate::simulator::{CALL, Simulator};
+use kernspan_analysis::{Profiler, Window};
+use kernspan_model::Resource;
+
+use crate::simulator::{CALL, Simulator, text};
 use crate::stalls::{GC, stall_for};
 
 #[test]
@@ -38,4 +41,27 @@ fn all_idle_time_has_its_reason_however_small_the_window() {
         let all = parts.iter().sum::<u64>() + idle.no_work_ns;
         assert_eq!(all, report.wall_ns - report.devices[0].busy_ns);
     }
+}
+
+#[test]
+fn a_long_marker_and_a_second_hosts_file_may_come_after_their_time_was_settled() {
+    let mut it = Simulator::default();
+    it.root("main", |it| {
+        for _ in 0..2000 {
+            it.kernel("short", 10);
+            it.now += 110;
+        }
+    });
+    let mut profiler = Profiler::new(Window(64));
+    for host in ["first", "second"] {
+        let attributes = vec![("host.name".into(), text(host))];
+        let resource = Arc::new(Resource { attributes, ..Resource::default() });
+        it.spans.chunks(16).for_each(|spans| profiler.add(&resource, spans));
+    }
+    let mut whole = Profiler::new(Window::FILE);
+    whole.add(&Arc::default(), &it.spans);
+    let idle = whole.report(false).devices[0].idle.unwrap();
+    assert_eq!((idle.launching_ns, idle.no_work_ns), (2000 * 100_000, 0));
+    let report = profiler.report(false);
+    assert_eq!(Vec::from_iter(report.devices.iter().map(|it| it.idle)), [Some(idle); 2]);
 }

@@ -31,10 +31,10 @@ void push(const char *name, uint64_t communicator) {
 
 void pop(void) { nvtxDomainRangePop(DOMAIN); }
 
-/* A communicator's id is only known as its range ends. */
-void create(uint64_t communicator, int size, int rank) {
+/* The ranges that create and abort a communicator give its id as they end. */
+void manage(const char *name, uint64_t communicator, int size, int rank) {
     struct Payload payload = {communicator, size, rank};
     nvtxPayloadData_t data = {schema(3), sizeof payload, &payload};
-    push("ncclCommInitRankConfig", 0);
+    push(name, 0);
     nvtxRangePopPayload(DOMAIN, &data, 1);
 }

@@ -82,12 +82,11 @@ impl Collectives {
             _ if work.op == DeviceOp::Step => call.ns >= origin.ns,
             owner => matches!(owner, Owner::Span(it) if it.span == call.span),
         };
-        let count = match work.op {
-            DeviceOp::Step if is_in_call => 4,
-            _ if is_in_call => 5,
+        let count = match is_in_call {
+            true => 5,
             // A send, a receive, or a group with calls of several communicators.
-            _ if work.graph == 0 && span.name.starts_with("nccl") => return None,
-            _ => 3,
+            false if work.graph == 0 && span.name.starts_with("nccl") => return None,
+            false => 3,
         };
         span.attributes.extend(call.attributes().into_iter().take(count));
         Some(())

@@ -1,9 +1,24 @@
 //! The operation that a kernel's symbol holds, where its short name does not tell it from others.
 
 /// Words of PyTorch's functors and launchers that say nothing of the operation. Each has one of the first four.
-const FILLER: [&str; 16] = [
-    "functor", "kernel", "ops", "cuda", "impl", "on", "self", "other", "nan", "tensor", "scalar",
-    "direct", "bfloat16", "float16", "out", "launch",
+const FILLER: [&str; 17] = [
+    "functor",
+    "kernel",
+    "ops",
+    "cuda",
+    "impl",
+    "on",
+    "self",
+    "other",
+    "nan",
+    "tensor",
+    "scalar",
+    "direct",
+    "bfloat16",
+    "float16",
+    "out",
+    "launch",
+    "generator",
 ];
 /// Wrappers begin with one of these. The operation is in their template arguments.
 const WRAPPERS: [&str; 6] = ["binary", "unary", "aunary", "bunary", "gpu", "global"];
@@ -89,6 +104,11 @@ mod tests {
             ),
             (reduce, "7MeanOpsIffffEEjfLi4ELi4EEEEEvT1_", "mean"),
             (reduce, "14func_wrapper_tIfZNS0_11sum_functorIfffEclERNS_14TensorIterator", "sum"),
+            (
+                "_ZN2at6native43distribution_elementwise_grid_stride_kernelIfLi4E",
+                "ZNS0_9templates4cuda20normal_and_transformIffPNS_17CUDAGeneratorImplEZZZNS4_13normal_kernelIS7_EE",
+                "normal",
+            ),
             (vectorized, "NS0_21CUDAFun", ""),
             ("convolution_gpu_ref_256772014385324495_0_0", "", "convolution_gpu_ref"),
             ("gemm_fusion_dot_6", "", ""),

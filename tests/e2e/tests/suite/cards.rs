@@ -137,12 +137,15 @@ fn warm_up() {
 }
 
 #[test]
-fn kernels_that_are_slower_on_a_throttled_card_are_blamed_on_its_clock() {
+fn kernels_that_are_slower_on_a_throttled_card_are_blamed_on_its_clock_and_not_on_a_later_process()
+{
     let (cause, evidence) = causes(in_session(|| {
         warm_up();
         fs::write("throttled", "").unwrap();
         sleep(A_WHILE);
         request(NVIDIA, 0, 40);
+        fs::write("processes", format!("{} 1", std::process::id())).unwrap();
+        sleep(A_WHILE);
     }));
     assert_eq!(cause, "gpu_clock: temperature limit");
     assert!(evidence.contains("ran at 990 MHz, typically 1980 MHz"), "{evidence}");

@@ -28,12 +28,15 @@ fn with_nccl(traced: Program) -> Program {
     traced
 }
 
+fn manage(name: &CStr, communicator: u64, size: i32, rank: i32) {
+    type Manage = extern "C" fn(*const c_char, u64, i32, i32);
+    // SAFETY: this is its type.
+    unsafe { function::<Manage>(LIBRARY, c"manage")(name.as_ptr(), communicator, size, rank) }
+}
+
 fn create(communicator: u64, size: i32, rank: i32) {
     kernspan_probe::process::expect_device_work();
-    // SAFETY: this is its type.
-    unsafe {
-        function::<extern "C" fn(u64, i32, i32)>(LIBRARY, c"create")(communicator, size, rank)
-    }
+    manage(c"ncclCommInitRankConfig", communicator, size, rank);
 }
 
 /// Gives a time inside the call.
@@ -70,6 +73,10 @@ fn a_kernel_gets_the_number_of_the_call_that_launched_it_on_its_own_communicator
             calls.iter().for_each(|(name, communicator)| _ = call(name, *communicator));
             launch(c"ncclGroupEnd", 0);
         };
+        for aborted in 100..400 {
+            create(aborted, 2, 0);
+            manage(c"ncclCommAbort", aborted, 2, 0);
+        }
         create(0xa, 4, 3);
         create(u64::MAX, 2, 0);
         launch(c"ncclAllReduce", 0xa);
