@@ -18,6 +18,9 @@ use rustc_hash::FxBuildHasher;
 
 use crate::{Link, ProcessKey, Role, Span, Value, keys};
 
+/// Some rank is always the last. For a shorter wait, it is not blamed, and its step is not kept.
+pub const LEAST_WAIT_NS: u64 = 500_000;
+
 /// One rank's part in a collective, before the others' parts are known.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {

@@ -4,16 +4,13 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use kernspan_model::batch::StandIn;
-use kernspan_model::collective::Wait;
+use kernspan_model::collective::{LEAST_WAIT_NS, Wait};
 use kernspan_model::keys::{BEHIND_STEP, DECODE};
 use kernspan_model::{PackedSpan, Span, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::pending::PendingRequest;
 use super::policy::{Decision, Reason};
-
-/// Some rank is always the last. A shorter wait for it keeps nothing.
-const LEAST_RANK_WAIT_NS: u64 = 500_000;
 
 /// What dependants know their request by.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +44,7 @@ pub(super) struct Steps {
 #[inline]
 pub(super) fn late_trace(work: &Span) -> Option<TraceId> {
     let trace = work.links.first()?.context.trace;
-    (Wait::read(work)?.ns >= LEAST_RANK_WAIT_NS && trace != work.context.trace).then_some(trace)
+    (Wait::read(work)?.ns >= LEAST_WAIT_NS && trace != work.context.trace).then_some(trace)
 }
 
 impl Steps {

@@ -1,5 +1,7 @@
 //! `rank`: a collective that waited for a late rank.
 
+use kernspan_model::collective::LEAST_WAIT_NS;
+
 use super::unaccounted::UNKNOWN;
 use crate::explain::activity::{Activity, Blames, Difference, Kind};
 
@@ -18,7 +20,8 @@ pub(in crate::explain) static RANK_WAIT: Activity = Activity {
     finding: |key, extra, detail| key.finding(LATE_RANK, extra, detail),
     explain: |all| {
         let detail = |it: &Difference<'_>| format!("collectives waited for it for {}", it.time());
-        all.iter().map(|it| it.finding(it.extra, detail(it))).collect()
+        let is_jitter = |it: &&Difference<'_>| (0.0..LEAST_WAIT_NS as f64).contains(&it.extra);
+        all.iter().filter(|it| !is_jitter(it)).map(|it| it.finding(it.extra, detail(it))).collect()
     },
     ..UNKNOWN
 };

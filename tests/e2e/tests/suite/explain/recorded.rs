@@ -59,6 +59,12 @@ fn a_late_rank_is_named_with_its_cause_and_none_where_both_were_slow_alike() {
 }
 
 #[test]
+fn a_rank_that_was_a_quarter_of_a_millisecond_behind_is_not_blamed() {
+    let text = text_explanation(&recordings(), &["ranks-graph-auto-kept.otlp.zst", "d98d8f1b"]);
+    assert!(text.contains("ran longer: forward on GPU") && !text.contains("late rank"), "{text}");
+}
+
+#[test]
 fn the_files_of_two_hosts_are_read_together_and_their_clocks_offset_is_stated() {
     let files = ["ranks-node-0.otlp.zst", "ranks-node-1.otlp.zst"];
     let waiting = assert_late_ranks_are_named(&files, "ranks-nodes.txt", 4);
