@@ -36,9 +36,10 @@ pub(super) struct Guard(());
 
 pub(super) fn hold() -> Guard {
     static WATCHING: Once = Once::new();
-    // SAFETY: the handlers only use an atomic and a plain thread-local, and stay loaded.
-    WATCHING
-        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(take), Some(release), Some(reset)) });
+    WATCHING.call_once(|| {
+        // SAFETY: the handlers only use an atomic and a plain thread-local, and stay loaded.
+        unsafe { libc::pthread_atfork(Some(take), Some(release), Some(reset)) };
+    });
     take();
     Guard(())
 }

@@ -26,12 +26,7 @@ impl CardSampler {
     /// Starts its thread.
     pub fn start() -> io::Result<Self> {
         let ((orders, queue), (out, samples)) = (mpsc::channel(), mpsc::channel());
-        let open = |uuid: &str, is_in_program: bool| match nvml::open(uuid) {
-            // In a program, `zesInit` can switch the loader's tracing off.
-            None if !is_in_program && !uuid.starts_with("GPU-") => sysman::open(uuid),
-            card => card,
-        };
-        let serve = move || sampling::serve(&queue, &out, &open);
+        let serve = move || sampling::serve(&queue, &out);
         os::spawn("kernspan-cards", move || contain_panic(serve))?;
         Ok(Self { orders: Some(orders), samples })
     }

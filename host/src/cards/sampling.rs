@@ -9,8 +9,8 @@ use kernspan_model::card::{Gauge, REPEAT_NS};
 use kernspan_probe::clock::monotonic_ns;
 
 use super::card::Card;
-use super::fork_guard;
 use super::others::{Busy, Others};
+use super::{fork_guard, nvml, sysman};
 
 const ROUND: Duration = Duration::from_millis(100);
 /// Each gauge, and in one of how many rounds it is read. Those that explain a request come often.
@@ -49,20 +49,26 @@ pub struct CardSample {
     pub busy: Option<Busy>,
 }
 
+type Reading = (Value, Option<Busy>);
+
 struct Sampled {
     card: Box<dyn Card>,
     others: Others,
     rounds: u64,
     /// What was last passed on of each gauge in the schedule, and when.
-    last: [Option<((Value, Option<Busy>), u64)>; SCHEDULE.len()],
+    last: [Option<(Reading, u64)>; SCHEDULE.len()],
 }
 
-/// `open` also hears whether this process is itself a traced one.
-pub(super) fn serve(
-    orders: &Receiver<CardsInUse>,
-    out: &Sender<CardSample>,
-    open: &dyn Fn(&str, bool) -> Option<Box<dyn Card>>,
-) {
+/// `is_in_program` says whether this process is itself a traced one.
+fn open(uuid: &str, is_in_program: bool) -> Option<Box<dyn Card>> {
+    match nvml::open(uuid) {
+        // In a program, `zesInit` can switch the loader's tracing off.
+        None if !is_in_program && !uuid.starts_with("GPU-") => sysman::open(uuid),
+        card => card,
+    }
+}
+
+pub(super) fn serve(orders: &Receiver<CardsInUse>, out: &Sender<CardSample>) {
     // `None` for one that no library knows.
     let mut cards = BTreeMap::<String, Option<Sampled>>::new();
     let (mut in_use, mut due) = (CardsInUse::default(), Instant::now());

@@ -55,7 +55,7 @@ fn a_long_marker_and_a_second_hosts_file_may_come_after_their_time_was_settled()
     let mut profiler = Profiler::new(Window(64));
     for host in ["first", "second"] {
         let attributes = vec![("host.name".into(), text(host))];
-        let resource = Arc::new(Resource { attributes, ..Resource::default() });
+        let resource = Arc::new(Resource { attributes });
         it.spans.chunks(16).for_each(|spans| profiler.add(&resource, spans));
     }
     let mut whole = Profiler::new(Window::FILE);
