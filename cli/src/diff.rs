@@ -66,7 +66,7 @@ impl Diff {
             let kind = if row.kind == "copy" { String::new() } else { format!("{} ", row.kind) };
             warn(format_args!(
                 "{kind}{} is {change:.1}% slower, over the limit of {limit}%",
-                row.name
+                row.title()
             ));
         }
         Ok(u8::from(!over.is_empty()))

@@ -86,6 +86,29 @@ fn diff_fails_only_over_its_limit() {
 }
 
 #[test]
+fn diff_names_the_operation_of_a_kernel_that_is_over_its_limit() {
+    let text = |key: &str, text: &str| json!({"key": key, "value": {"stringValue": text}});
+    let kernels = |ns: u64| {
+        let spans = (1..=40_u64).map(|number| {
+            let start = 1_700_000_000_000_000_000 + number * 1_000_000;
+            json!({
+                "traceId": format!("{number:032x}"), "spanId": format!("{number:016x}"), "name": "elementwise",
+                "startTimeUnixNano": start.to_string(), "endTimeUnixNano": (start + ns).to_string(),
+                "attributes": [text("gpu.op", "kernel"), text("gpu.kernel.operation", "silu")],
+            })
+        });
+        let scope = json!({"scope": {"name": "kernspan.gpu"}, "spans": Value::from_iter(spans)});
+        json!({"resourceSpans": [{"scopeSpans": [scope]}]}).to_string()
+    };
+    let folder = tempfile::tempdir().unwrap();
+    for (file, ns) in [("a.jsonl", 100_000), ("b.jsonl", 150_000)] {
+        fs::write(folder.path().join(file), kernels(ns)).unwrap();
+    }
+    kernspan(folder.path(), &["diff", "a.jsonl", "b.jsonl", "--fail-over", "10"])
+        .said_once("kernel silu (elementwise) is 50.0% slower");
+}
+
+#[test]
 fn bad_input_is_named() {
     let folder = folder_with(requests(900));
     for (name, text) in [
