@@ -6,6 +6,8 @@ use crate::{Span, Text, Value, keys};
 
 /// A value that has not changed is written again after this long.
 pub const REPEAT_NS: u64 = 10_000_000_000;
+/// An older value no longer holds: sampling has stopped.
+pub const MAX_AGE_NS: u64 = 2 * REPEAT_NS;
 
 /// What is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -45,15 +45,7 @@ impl IntervalUnion {
 
     /// What has not been folded: in order, and apart.
     pub fn merged(&mut self) -> &[Interval] {
-        // The stable sort is linear on the few sorted runs that streams and threads give.
-        self.recent.sort_by_key(|(start, _)| *start);
-        self.recent.dedup_by(|next, kept| {
-            let overlaps = next.0 <= kept.1;
-            if overlaps {
-                kept.1 = kept.1.max(next.1);
-            }
-            overlaps
-        });
+        merge(&mut self.recent);
         &self.recent
     }
 
@@ -74,6 +66,19 @@ impl IntervalUnion {
         let recent: u64 = self.merged().iter().map(|interval| overlap(*interval, bounds)).sum();
         recent + self.folded.min(overlap((self.first, self.floor), bounds))
     }
+}
+
+/// Puts them in order, and joins those that meet.
+pub fn merge(intervals: &mut Vec<Interval>) {
+    // The stable sort is linear on the few sorted runs that streams and threads give.
+    intervals.sort_by_key(|(start, _)| *start);
+    intervals.dedup_by(|next, kept| {
+        let overlaps = next.0 <= kept.1;
+        if overlaps {
+            kept.1 = kept.1.max(next.1);
+        }
+        overlaps
+    });
 }
 
 /// The length of the time that two intervals share.

@@ -33,7 +33,7 @@ pub use counts::{Anomaly, Cause, Counts};
 pub use folded::{Folded, FoldedSpans, SYNTHETIC_SCOPE};
 pub use identity::{ProcessKey, Processes};
 pub use packed::{PackedSpan, Payload, SpanTemplates};
-pub use role::{CallKind, DeviceWork, Role, SpanKind};
+pub use role::{CallKind, DeviceWork, Role, SpanKind, UNMARKED_PAUSE_NS};
 pub use sink::{Destination, Sink, SinkInput, SinkStatus};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,

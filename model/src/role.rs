@@ -6,6 +6,9 @@ use kernspan_probe::DeviceApi;
 use crate::keys::{API_SCOPE, COUNTER_SCOPE, GPU_SCOPE, HOST_SCOPE, WINDOW_SCOPE};
 use crate::{Span, Text, Value, keys};
 
+/// A thread with no markers that makes no call for so long is taken to be idle.
+pub const UNMARKED_PAUSE_NS: u64 = 1_000_000;
+
 /// What a span stands for.
 pub enum Role<'a> {
     /// A marker, or any span of another SDK.

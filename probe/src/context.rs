@@ -146,6 +146,12 @@ impl FromStr for SpanContext {
     }
 }
 
+/// An id as 16 hexadecimal digits, with no allocation.
+#[inline]
+pub fn hex_digits(id: u64) -> [u8; 16] {
+    std::array::from_fn(|at| b"0123456789abcdef"[(id >> (60 - 4 * at)) as usize & 15])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

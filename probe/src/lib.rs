@@ -71,7 +71,7 @@ pub use linux::{dynamic, environment::is_disabled, got_patch, os, sudden_exit};
 #[path = "unsupported.rs"]
 mod host;
 
-pub use context::{InvalidTraceparent, SpanContext};
+pub use context::{InvalidTraceparent, SpanContext, hex_digits};
 pub use context_cache::ContextCache;
 pub use device::{CallRole, DeviceCall, DeviceOp, DeviceWork, KernelShape, Launch, SyncObjects};
 pub use device_api::{ApiInfo, DeviceApi};

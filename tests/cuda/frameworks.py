@@ -57,20 +57,26 @@ def jax_steps():
     assert all(numpy.isfinite(result).all() for result in results)
 
 
-def rank(number, store):
-    """One of two NCCL ranks. With a host id each, they can share a GPU."""
+def join_ranks(number, store):
+    """Becomes one of two NCCL ranks. With a host id each, they can share a GPU."""
     os.environ.update(
         NCCL_HOSTID=f"rank-{number}",
         NCCL_SOCKET_IFNAME="lo",
         NCCL_IB_DISABLE="1",
         NCCL_RAS_ENABLE="0",
     )
-    import torch
     from torch import distributed
 
     distributed.init_process_group(
         "nccl", init_method=f"file://{store}", rank=int(number), world_size=2
     )
+
+
+def rank(number, store):
+    join_ranks(number, store)
+    import torch
+    from torch import distributed
+
     values = torch.ones(1024, device="cuda")
     distributed.broadcast(values, 0)
     for _ in range(5):

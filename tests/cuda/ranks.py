@@ -15,6 +15,7 @@ import time
 
 import kernspan
 import torch
+from frameworks import join_ranks
 from torch import distributed
 
 PHASES = kernspan.Domain("model::phases")
@@ -61,16 +62,7 @@ def plan(seed):
 
 def main(rank, store, mode, seed):
     rank = int(rank)
-    # With a host id each, they can share a GPU.
-    os.environ.update(
-        NCCL_HOSTID=f"rank-{rank}",
-        NCCL_SOCKET_IFNAME="lo",
-        NCCL_IB_DISABLE="1",
-        NCCL_RAS_ENABLE="0",
-    )
-    distributed.init_process_group(
-        "nccl", init_method=f"file://{store}", rank=rank, world_size=2
-    )
+    join_ranks(rank, store)
     weights = torch.randn(1024, 1024, device="cuda")
     values = torch.zeros(16, 1024, device="cuda")
 

@@ -57,7 +57,7 @@ pub(super) fn follow_late_ranks<'a>(
     })?;
     spans.traces.values_mut().for_each(|nodes| free_early_stalls(nodes));
     for (late, cause) in causes {
-        let own_cause = spans.cause(late, source, survey).filter(|_| held <= MAX_NODES);
+        let own_cause = if held <= MAX_NODES { spans.cause(late, source, survey) } else { None };
         let mut evidence =
             format!("{} was {} late", cause.name, duration(late.time.1 - late.time.0));
         if let Some(own) = own_cause {

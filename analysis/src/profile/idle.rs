@@ -3,13 +3,11 @@
 //! It lists when each device was busy, and what the processes that use it were doing. When the lists are
 //! full, it settles the earlier half of the time, and forgets that.
 
-use kernspan_model::intervals::Interval;
+use kernspan_model::intervals::{Interval, merge};
 use rustc_hash::FxHashMap;
 
 use crate::IdleTime;
 
-/// A thread with no markers that makes no call for so long has no work.
-pub(super) const PAUSE_NS: u64 = 1_000_000;
 const MAX_LAUNCHERS: usize = 64;
 const MAX_UNCLAIMED: usize = 4096;
 
@@ -28,10 +26,9 @@ impl Times {
 
     /// In order and apart.
     fn union(all: impl IntoIterator<Item = Interval>) -> Self {
-        let (mut all, mut union) = (Vec::from_iter(all), Self::default());
-        all.sort_by_key(|time| time.0);
-        all.into_iter().for_each(|time| union.add(time));
-        union
+        let mut all = Vec::from_iter(all);
+        merge(&mut all);
+        Self(all)
     }
 
     /// Takes out what `cover` covers, and gives that. Both are in order and apart.

@@ -18,8 +18,8 @@ use gaps::Activity;
 use idle::Idle;
 use kernspan_model::kernel::{marker_row, work_row};
 use kernspan_model::{
-    CallKind, Counts, DeviceWork, Folded, ProcessKey, Processes, Resource, Role, Span, Text, Value,
-    keys,
+    CallKind, Counts, DeviceWork, Folded, ProcessKey, Processes, Resource, Role, Span, Text,
+    UNMARKED_PAUSE_NS, Value, keys,
 };
 pub(crate) use launches::Launches;
 use ranks::Ranks;
@@ -100,10 +100,8 @@ impl Profiler {
                 Role::Work(work) => self.add_work(span, &work, &process),
                 Role::Unmarked => {
                     self.tree.add_marker(span, tree::NO_ROW, 0, &mut []);
-                    self.idle
-                        .host
-                        .working
-                        .add((span.start, span.end.saturating_add(idle::PAUSE_NS)));
+                    let end = span.end.saturating_add(UNMARKED_PAUSE_NS);
+                    self.idle.host.working.add((span.start, end));
                 }
                 Role::Stall => {
                     // It may have begun before the span that it delayed, so it is no wall time.

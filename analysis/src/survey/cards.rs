@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use kernspan_model::card::{Gauge, REPEAT_NS};
+use kernspan_model::card::{Gauge, MAX_AGE_NS};
 use kernspan_model::intervals::Interval;
 use kernspan_model::{Event, ProcessKey, Span, Text, Value, keys};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -50,7 +50,7 @@ impl<T> Series<T> {
     fn during(&self, (start, end): Interval) -> impl Iterator<Item = &T> {
         let first = self.0.partition_point(|it| it.0 <= start).saturating_sub(1);
         let samples = self.0.range(first..).take_while(move |it| it.0 <= end);
-        samples.filter(move |it| start.saturating_sub(it.0) <= 2 * REPEAT_NS).map(|it| &it.1)
+        samples.filter(move |it| start.saturating_sub(it.0) <= MAX_AGE_NS).map(|it| &it.1)
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kernspan_probe::runtime::{Note, Topic};
 use kernspan_probe::writer::{self, Annotation, Selector};
-use kernspan_probe::{Field, Name, NameSite, Value, warn};
+use kernspan_probe::{Field, Name, NameSite, Value, hex_digits, warn};
 
 /// NCCL's NVTX domain.
 pub(super) const DOMAIN: &[u8] = b"NCCL";
@@ -149,9 +149,7 @@ impl Operation {
     /// Adds it to the range that has just begun, and has the engine pass it on to that range's kernel.
     pub fn record(self, range: Selector) {
         static KEYS: [NameSite; 5] = [const { NameSite::new() }; 5];
-        let digit =
-            |at: usize| b"0123456789abcdef"[(self.communicator >> (60 - 4 * at)) as usize & 15];
-        let id: [u8; 16] = std::array::from_fn(digit);
+        let id = hex_digits(self.communicator);
         let fields = [
             (KEYS[0].fixed("gpu.collective.operation"), Value::Text(self.name.as_bytes())),
             (KEYS[1].fixed("gpu.collective.communicator"), Value::Text(&id)),

@@ -1,6 +1,6 @@
 //! The table of sums as an OTLP request.
 
-use kernspan_model::card::{Gauge, REPEAT_NS};
+use kernspan_model::card::{Gauge, MAX_AGE_NS};
 use kernspan_model::{Attribute, Cause, Value, keys};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
@@ -106,7 +106,7 @@ impl Encoder {
     fn of_cards(&self, table: &Table, gauge: Gauge) -> Option<Metric> {
         let value = |last: &Option<(Gauge, f64, u64)>| {
             // Sampling stops in a pause, and when the card's processes have gone.
-            let is_fresh = |time| self.times[1].saturating_sub(time) <= 2 * REPEAT_NS;
+            let is_fresh = |time| self.times[1].saturating_sub(time) <= MAX_AGE_NS;
             last.filter(|it| it.0 == gauge && is_fresh(it.2)).map(|it| Number::AsDouble(it.1))
         };
         let data_points = Some(self.points(&table.cards, value)).filter(|it| !it.is_empty())?;
@@ -193,6 +193,7 @@ fn key_values(attributes: &[Attribute]) -> Vec<KeyValue> {
 
 #[cfg(test)]
 mod tests {
+    use kernspan_model::card::REPEAT_NS;
     use kernspan_model::stall::{Stall, StallKind};
     use kernspan_model::{Event, Span};
 

@@ -213,7 +213,5 @@ fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
 }
 
 fn hex(out: &mut Vec<u8>, id: u64) {
-    let digits: [u8; 16] =
-        std::array::from_fn(|n| b"0123456789abcdef"[(id >> (60 - 4 * n)) as usize & 15]);
-    out.extend_from_slice(&digits);
+    out.extend_from_slice(&kernspan_probe::hex_digits(id));
 }

@@ -6,7 +6,6 @@ use kernspan_model::{Attribute, BoundedMap, Span, Text, Value, intern, keys};
 use kernspan_probe::{DeviceOp, DeviceWork};
 
 use super::launches::Origin;
-use crate::assemble::history::Owner;
 
 /// For each thread. That is several seconds of a large model's.
 const MAX_CALLS: usize = 1 << 15;
@@ -78,9 +77,9 @@ impl Collectives {
         let (calls, launched_ns) =
             (threads.get(&origin.thread)?, origin.ns + work.launch_duration_ns);
         let call = &calls[calls.partition_point(|it| it.ns <= launched_ns).checked_sub(1)?];
-        let is_in_call = match origin.owner {
-            _ if work.op == DeviceOp::Step => call.ns >= origin.ns,
-            owner => matches!(owner, Owner::Span(it) if it.span == call.span),
+        let is_in_call = match work.op {
+            DeviceOp::Step => call.ns >= origin.ns,
+            _ => origin.owner.span().is_some_and(|it| it.span == call.span),
         };
         let count = match is_in_call {
             true => 5,

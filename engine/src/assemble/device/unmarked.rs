@@ -7,15 +7,13 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
-use kernspan_model::{BoundedMap, Span, Value, keys};
+use kernspan_model::{BoundedMap, Span, UNMARKED_PAUSE_NS, Value, keys};
 use kernspan_probe::{CallRole, DeviceCall, SpanContext};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::{Ids, LAUNCH_TIMEOUT_NS, SECOND_NS, View};
 use crate::assemble::partial::{Output, Partial};
 
-/// A thread that makes no call for so long is taken to be idle.
-const PAUSE_NS: u64 = 1_000_000;
 /// Shorter rounds are joined, so that a wait after each kernel does not make a trace of each.
 const SHORTEST_STEP_NS: u64 = 500_000;
 /// A thread that has waited for so many steps in a row will wait for the next. A pause before that
@@ -103,7 +101,7 @@ impl Step {
     /// and the next request's first round do not.
     fn is_mostly_idle(&self) -> bool {
         let is_paused =
-            self.stall_ns > PAUSE_NS.max(self.calls[1].saturating_sub(self.calls[0]) / 2);
+            self.stall_ns > UNMARKED_PAUSE_NS.max(self.calls[1].saturating_sub(self.calls[0]) / 2);
         is_paused && self.launches != self.habit.launches
     }
 
@@ -112,7 +110,7 @@ impl Step {
         if self.awaits_wait() {
             self.stall_ns = self.stall_ns.max(pause);
             self.is_inferred = length < LAUNCH_TIMEOUT_NS;
-        } else if pause > PAUSE_NS
+        } else if pause > UNMARKED_PAUSE_NS
             && (self.is_awaited || !matches!(act, Act::Wait | Act::BlockingCopy))
         {
             return false;
