@@ -14,6 +14,7 @@ mod engine;
 mod generations;
 mod guarded_sink;
 mod names;
+mod opentelemetry;
 mod poll_interval;
 mod process;
 mod ranks;

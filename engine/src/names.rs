@@ -37,6 +37,9 @@ impl Names {
         attributes: &mut Vec<Attribute>,
     ) -> Result<bool, Malformed> {
         let (key, value) = records.field()?;
+        if matches!(value, Raw::Absent) {
+            return Ok(true);
+        }
         let place = match self.by_id(key.id) {
             Some(Text::Borrowed(key)) => value_of(attributes, Text::Borrowed(key)),
             _ => value_of(attributes, self.text(key)),

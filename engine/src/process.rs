@@ -144,6 +144,7 @@ impl Process {
                         self.assembler.flush_counters();
                     }
                     self.settle(began_ns, timeline, sinks);
+                    self.assembler.opentelemetry.run(self.reader.pid());
                     return runs;
                 }
             }

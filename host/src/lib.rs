@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 pub mod cards;
+mod executable;
 mod frame;
 mod memory;
 mod monitor;
@@ -15,6 +16,7 @@ mod schedule;
 mod stack;
 mod switches;
 
+pub use executable::crate_versions;
 pub use frame::Frame;
 pub use monitor::{Monitor, Observation, Order, Subject, Watch, check};
 pub use python::Interpreter;

@@ -124,6 +124,8 @@ pub const IN_WINDOW: &str = "kernspan.in_window";
 
 /// True, and the first attribute, on the copy of a span that another SDK exports itself.
 pub const IMPORTED: &str = "kernspan.imported";
+/// True on a marker that is never folded, because another SDK exports a child of it.
+pub const PINNED: &str = "kernspan.pinned";
 /// True on a span whose parent, or whose extent, was inferred.
 pub const INFERRED: &str = "kernspan.inferred";
 /// The name of the roots of device work that has no marker.

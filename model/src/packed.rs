@@ -233,7 +233,7 @@ impl SpanTemplates {
             return Some(*template);
         }
         // The tail sampler looks for these only in whole spans.
-        let telling = [keys::KEEP, keys::UNFINISHED, keys::GEN_AI_OPERATION];
+        let telling = [keys::KEEP, keys::PINNED, keys::UNFINISHED, keys::GEN_AI_OPERATION];
         let is_telling =
             span.asks_to_be_kept() || telling.iter().any(|key| span.attribute(key).is_some());
         if known.len() >= TEMPLATES_OF_A_NAME || self.bytes >= MAX_TEMPLATE_BYTES || is_telling {

@@ -292,6 +292,13 @@ impl Span {
         self.attributes.first().is_some_and(|(key, _)| key == keys::IMPORTED)
     }
 
+    /// Whether it must be exported however much detail is folded: it failed, or another SDK exports
+    /// a child of it.
+    #[inline]
+    pub fn resists_folding(&self) -> bool {
+        self.error.is_some() || self.attribute(keys::PINNED).is_some()
+    }
+
     /// Whether the program has asked for its request to be kept.
     pub fn asks_to_be_kept(&self) -> bool {
         let is_yes = |value: &Value| !matches!(value, Value::Bool(false) | Value::Int(0));

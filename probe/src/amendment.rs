@@ -3,7 +3,7 @@
 use crate::record::Words;
 use crate::{Name, SpanContext};
 
-/// A change to what a span is. Only a span that is tied to no thread can be amended.
+/// A change to what a span is. Of a span that is tied to a thread, only the kind can be changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Amendment<'a> {
     /// It has this `SpanKind` of OTLP.
@@ -15,6 +15,7 @@ pub enum Amendment<'a> {
     /// It is no span after all.
     Discard,
     /// It is the copy of another SDK's finished span, with these ids and Unix times, and ends here.
+    /// With times of zero it keeps its own.
     Import(SpanContext, [u64; 2]),
 }
 

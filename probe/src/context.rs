@@ -20,8 +20,8 @@ pub struct SpanContext {
     pub other_flags: u8,
     /// Whether it came from another process.
     pub remote: bool,
-    /// Whether it is a span of another process of the same server, so that its children are parts of
-    /// its request and not requests of their own.
+    /// Whether it lies inside a request of ours though another process or SDK made it, so that its
+    /// children are parts of that request and not requests of their own.
     pub continues_request: bool,
     /// Stands for its W3C `tracestate` within the traced process, or zero for none.
     pub state_id: u32,

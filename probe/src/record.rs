@@ -99,7 +99,6 @@ pub(crate) mod value_type {
     pub const UINTS: u8 = 6;
     pub const FLOATS: u8 = 7;
     pub const ITEMS: u8 = 8;
-    /// Only for an item of a list.
     pub const NONE: u8 = 9;
 }
 

@@ -19,11 +19,14 @@ pub enum Topic {
     TimedMarker,
     /// The thread's innermost span calls a collective, which its fields describe.
     Collective,
+    /// Markers see only version `reason` of the `opentelemetry` crate. A `number` of 1 says that the
+    /// program is known to trace with another.
+    OpenTelemetry,
 }
 
 impl Topic {
     /// Every topic, indexed by its number in a record.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Collection,
         Self::Compilation,
         Self::LoopStep,
@@ -31,6 +34,7 @@ impl Topic {
         Self::Interpreter,
         Self::TimedMarker,
         Self::Collective,
+        Self::OpenTelemetry,
     ];
 }
 

@@ -1,5 +1,7 @@
 //! The values that fields can have.
 
+use std::io::Write;
+
 use crate::record::value_type;
 use crate::{MAX_TEXT, Name};
 
@@ -24,6 +26,8 @@ pub enum Value<'a> {
     Floats(&'a [u8]),
     /// Any other list, as [`Items::push`] writes it.
     Items(&'a [u8]),
+    /// No value, so that the field is left out.
+    Absent,
 }
 
 impl<'a> Value<'a> {
@@ -56,9 +60,10 @@ pub struct Items<'a> {
 
 impl Items<'_> {
     /// Appends to the bytes of a [`Value::Items`]. A list in a list has no value.
-    pub fn push(list: &mut Vec<u8>, item: Option<Value<'_>>) {
-        let mut put = |kind, bytes: &[u8]| list.extend([kind].iter().chain(bytes));
-        match item {
+    pub fn push(list: &mut impl Write, item: Option<Value<'_>>) {
+        let mut put = |kind, bytes: &[u8]| list.write_all(&[kind]).and(list.write_all(bytes));
+        // A list that has no more room is cut, which its readers allow for.
+        let _ = match item {
             Some(Value::Bool(flag)) => put(value_type::BOOL, &[flag.into()]),
             Some(Value::Int(number)) => put(value_type::INT, &number.to_ne_bytes()),
             Some(Value::Uint(number)) => put(value_type::UINT, &number.to_ne_bytes()),
@@ -66,11 +71,10 @@ impl Items<'_> {
             Some(Value::Text(text)) => {
                 // With its head that is still too long, so the writer counts the cut.
                 let text = &text[..text.len().min(MAX_TEXT)];
-                put(value_type::TEXT, &(text.len() as u16).to_ne_bytes());
-                list.extend_from_slice(text);
+                put(value_type::TEXT, &(text.len() as u16).to_ne_bytes()).and(list.write_all(text))
             }
             _ => put(value_type::NONE, &[]),
-        }
+        };
     }
 
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {

@@ -220,7 +220,7 @@ impl<N: SpanProcessor> DetailRateLimiter<N> {
                 && self.needed.get(&parent).is_none();
             let may_go = gate.is_open_at(span.end) && parent == span.parent && !is_doubtful;
             let has_links = !span.links.is_empty() && span.scope != BATCH_SCOPE;
-            if !may_go && !is_needed && span.error.is_none() && !has_links {
+            if !may_go && !is_needed && !has_links && !span.resists_folding() {
                 return self.fold(resource, span, parent, below.unwrap_or_default(), is_doubtful);
             }
             gate.bucket.tokens = (gate.bucket.tokens - 1.0).max(-gate.max_debt);

@@ -4,10 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use kernspan_probe::writer::{self, Token};
+use kernspan_probe::writer::{self, Annotation, Token};
 use kernspan_probe::{self as probe, process};
 
 use crate::ambient;
+use crate::mirror::Mirror;
 
 /// Identifies a span, so that it can be a parent in another thread or process. It parses from, and
 /// displays as, a W3C `traceparent`.
@@ -108,6 +109,7 @@ impl std::error::Error for InvalidTraceparent {}
 #[must_use = "the span is current only until this is dropped"]
 pub struct Entered<'a> {
     token: Token,
+    pub(crate) mirror: Option<Mirror<false>>,
     span_and_thread: PhantomData<(&'a (), *const ())>,
 }
 
@@ -116,7 +118,7 @@ impl Entered<'_> {
     pub(crate) fn new(enter: impl FnOnce(Option<&probe::SpanContext>) -> Token) -> Self {
         let token =
             if process::is_recording() { enter(ambient::current().as_ref()) } else { Token::NONE };
-        Self { token, span_and_thread: PhantomData }
+        Self { token, mirror: None, span_and_thread: PhantomData }
     }
 }
 
@@ -130,11 +132,18 @@ impl Drop for Entered<'_> {
 }
 
 /// What `parent:` takes in a marker macro: a [`SpanContext`], a [`Span`](crate::Span), a
-/// [`Task`](crate::Task), or an `Option` of one. `None` starts a new trace, whatever is current.
+/// [`Task`](crate::Task), a `tracing::Span`, OpenTelemetry's `Context` or `SpanContext`, or an `Option`
+/// of one. `None` starts a new trace, whatever is current, and so does a span that is not recorded.
 ///
 /// It cannot be implemented outside this crate.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the parent of a marker, or be linked to",
+    note = "use a marker, a `kernspan::SpanContext`, a `tracing::Span`, a `Context` of opentelemetry 0.33, or an `Option` of one",
+    note = "a `traceparent` parses into a `kernspan::SpanContext`"
+)]
 pub trait Parent: Sealed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Sealed> Parent for T {}
 
 pub trait Sealed {
@@ -146,7 +155,12 @@ pub fn parent_context(parent: &impl Parent) -> probe::SpanContext {
     parent.parent_context().map_or(probe::SpanContext::NONE, |context| context.0)
 }
 
-/// The reverse, for bindings.
+/// What adds a link to `other`, if that is a span.
+pub(crate) fn link_to(other: &impl Parent) -> Option<Annotation<'static>> {
+    Some(Annotation::Link(probe::Name::inline(b""), other.parent_context()?.0, &[]))
+}
+
+/// The reverse of [`parent_context`], for bindings.
 pub fn context_from(context: probe::SpanContext) -> Option<SpanContext> {
     context.valid().map(SpanContext)
 }
@@ -166,5 +180,38 @@ impl<T: Sealed> Sealed for Option<T> {
 impl<T: Sealed> Sealed for &T {
     fn parent_context(&self) -> Option<SpanContext> {
         T::parent_context(self)
+    }
+}
+
+#[cfg(feature = "opentelemetry")]
+mod with_opentelemetry {
+    use super::{Sealed, SpanContext};
+    use crate::ambient::bridge::own;
+
+    impl Sealed for opentelemetry::Context {
+        fn parent_context(&self) -> Option<SpanContext> {
+            own::read(self, true).map(SpanContext)
+        }
+    }
+
+    impl Sealed for opentelemetry::trace::SpanContext {
+        fn parent_context(&self) -> Option<SpanContext> {
+            own::read_ids(self, true).map(SpanContext)
+        }
+    }
+
+    /// Makes a marker the parent of a span of OpenTelemetry's own API, or has a propagator pass it on.
+    ///
+    /// ```
+    /// use opentelemetry::trace::TraceContextExt;
+    ///
+    /// if let Some(marker) = kernspan::SpanContext::current() {
+    ///     let parent = opentelemetry::Context::current().with_remote_span_context(marker.into());
+    /// }
+    /// ```
+    impl From<SpanContext> for opentelemetry::trace::SpanContext {
+        fn from(context: SpanContext) -> Self {
+            own::write_ids(context.0)
+        }
     }
 }

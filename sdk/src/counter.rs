@@ -3,6 +3,7 @@
 use kernspan_probe::{Name, writer};
 
 use crate::field::field_value;
+use crate::scratch::Scratch;
 use crate::{Domain, FieldValue, mirror};
 
 /// A type that a counter can have: an integer of up to 64 bits, or a float.
@@ -17,7 +18,8 @@ counter_values!(i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64);
 
 /// What `counter!` calls while tracing is on.
 pub fn sample(domain: &Domain, name: Name<'_>, value: impl CounterValue) {
-    let value = field_value(&value);
+    let mut scratch = Scratch::new();
+    let value = field_value(&value, &mut scratch);
     mirror::sample(domain.interned(), name, value);
     if domain.is_recorded() {
         writer::sample(domain.interned(), name, value);

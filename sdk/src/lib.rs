@@ -25,6 +25,8 @@
 //!
 //! - [`task!`] marks a scope on one thread, and [`span!`] work that moves between threads or waits
 //!   at an `await`.
+//! - [`Span::current`] carries the current parent to another thread or task.
+//! - `tower::ServerLayer`, with the feature `tower` or `axum`, gives each request a server span.
 //! - [`handoff!`] ties an inference on OpenVINO's own threads to its request.
 //! - [`batch!`] marks a step that serves many requests at once.
 //! - [`SpanContext`] reads and writes W3C `traceparent`s.
@@ -43,6 +45,7 @@ mod counter;
 mod domain;
 mod field;
 mod future;
+mod kind;
 #[cfg(feature = "tracing")]
 mod layer;
 mod listing;
@@ -51,11 +54,14 @@ mod mirror;
 pub mod names;
 #[cfg(feature = "session")]
 pub mod profile;
+mod scratch;
 #[cfg(feature = "session")]
 mod session;
 mod span;
 mod task;
 mod timed;
+#[cfg(feature = "tower")]
+pub mod tower;
 
 pub use batch::Member;
 pub use context::{Entered, InvalidTraceparent, Parent, SpanContext};
@@ -63,7 +69,10 @@ pub use control::{keep, name_thread, pause, resume};
 pub use counter::CounterValue;
 pub use domain::Domain;
 pub use field::FieldValue;
+#[cfg(feature = "stream")]
+pub use future::StreamExt;
 pub use future::{FutureExt, InSpan};
+pub use kind::SpanKind;
 #[cfg(feature = "tracing")]
 pub use layer::{TracingLayer, layer};
 #[cfg(feature = "session")]
@@ -78,7 +87,8 @@ pub use timed::TimedTask;
 /// `async_trait` method, and any function that ends in an `async` block.
 ///
 /// The domain comes first. `name = …` replaces the function's name, `fields(…)` takes fields as
-/// [`task!`] does, and `err` gives the marker an error status when the function returns `Err`.
+/// [`task!`] does, `kind = …` takes a [`SpanKind`], and `err` gives the marker an error status when the
+/// function returns `Err`.
 ///
 /// ```
 /// kernspan::domain!(PHASES = "llm::phases");
@@ -97,13 +107,20 @@ pub use kernspan_macros::instrument;
 pub mod __private {
     #[cfg(feature = "macros")]
     pub use kernspan_macros::if_constant;
-    pub use kernspan_probe::{NameSite, listing};
+    pub use kernspan_probe::{NameSite, SpanContext as RawContext, listing};
 
+    #[cfg(feature = "tracing")]
+    pub use crate::ambient::bridge::LayerBridge;
+    #[cfg(feature = "opentelemetry")]
+    pub use crate::ambient::bridge::{Bridge, with_trace_state};
+    #[cfg(feature = "opentelemetry")]
+    pub use crate::ambient::join as join_opentelemetry;
     pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
     pub use crate::counter::sample;
     pub use crate::domain::{is_on, is_wanted, new_domain};
     pub use crate::field::{field_value, unraw};
+    pub use crate::scratch::Scratch;
     pub use crate::span::{
         OFF as SPAN_OFF, begin as begin_span, begin_handoff, skip as skip_span, skip_handoff,
     };
@@ -115,7 +132,7 @@ pub mod __private {
     pub use crate::context::context_from;
     #[cfg(all(feature = "session", target_os = "linux"))]
     pub use crate::session::{engine_address, start_collectors};
-    pub use crate::span::{annotate as annotate_span, enter, standing_handoff};
+    pub use crate::span::{annotate as annotate_span, enter, pin_current, standing_handoff};
     pub use crate::task::{annotate as annotate_task, token, untie};
 
     /// Where this crate's source lies, for the build of the C library.

@@ -23,14 +23,16 @@ macro_rules! domain {
 ///
 /// It takes a domain, a name and any fields. The name is a literal, or any `&str` or `String`. A
 /// field is `key = value`, where the key is an identifier (dots are allowed), a string literal, or
-/// a `{CONSTANT}`. A variable alone is short for `variable = variable`. While tracing is off, the
-/// name, the fields and the parent are not evaluated.
+/// a `{CONSTANT}`. The value is a [`FieldValue`](crate::FieldValue), or any value after a `%` for its
+/// `Display` or a `?` for its `Debug`. A variable alone is short for `variable = variable`. While
+/// tracing is off, the name, the fields and the parent are not evaluated.
 ///
 /// ```
 /// # kernspan::domain!(OPS = "llm::op::gpu");
 /// # let (layer, header) = (3, "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01");
 /// let _op = kernspan::task!(OPS, "matmul", rows = 16, gen_ai.request.model = "minilm");
 /// let _op = kernspan::task!(OPS, format!("layer {layer}"), layer);
+/// let _op = kernspan::task!(OPS, "softmax", shape = [1, 16, 384], axes = ?1..3, %header);
 ///
 /// let remote: Option<kernspan::SpanContext> = header.parse().ok();
 /// let _request = kernspan::task!(parent: remote, OPS, "request");
@@ -155,7 +157,7 @@ macro_rules! __marker {
         $crate::__marker!(@ $begin, $off, ::core::option::Option::None, $($rest)*)
     };
     (@ [$kind:ident, $begin:ident, $skip:expr], $off:expr, $parent:expr, $domain:path, $name:expr
-        $(, $($key:tt).+ $(= $value:expr)?)* $(,)?) => {
+        $(, $($fields:tt)*)?) => {
         if !$crate::__private::is_on() {
             $off
         } else if $crate::__private::is_wanted(&$domain) {
@@ -163,7 +165,7 @@ macro_rules! __marker {
             $crate::__private::$begin(
                 &$domain,
                 $crate::__name!($name),
-                &[$($crate::__field!($($key).+ $(= $value)?)),*],
+                &$crate::__fields!([] $(, $($fields)*)?),
                 $parent,
             )
         } else {
@@ -172,12 +174,38 @@ macro_rules! __marker {
     };
 }
 
+/// Makes an array of the fields after the brackets, which hold those that are done.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __fields {
+    // With no `%` or `?` ahead, the rest takes no recursion.
+    ([$($done:expr),*] $(, $($key:tt).+ $(= $value:expr)?)* $(,)?) => {
+        [$($done,)* $($crate::__field!($($key).+ $(= $value)?)),*]
+    };
+    ($done:tt, % $($key:tt).+ $(, $($rest:tt)*)?) => {
+        $crate::__fields!($done, $($key).+ = % $($key).+ $(, $($rest)*)?)
+    };
+    ($done:tt, ? $($key:tt).+ $(, $($rest:tt)*)?) => {
+        $crate::__fields!($done, $($key).+ = ? $($key).+ $(, $($rest)*)?)
+    };
+    ($done:tt, $($key:tt).+ = % $value:expr $(, $($rest:tt)*)?) => {
+        $crate::__fields!($done, $($key).+ = ::core::format_args!("{}", $value) $(, $($rest)*)?)
+    };
+    ($done:tt, $($key:tt).+ = ? $value:expr $(, $($rest:tt)*)?) => {
+        $crate::__fields!($done, $($key).+ = ::core::format_args!("{:?}", $value) $(, $($rest)*)?)
+    };
+    ([$($done:expr),*], $($key:tt).+ $(= $value:expr)?, $($rest:tt)*) => {
+        $crate::__fields!([$($done,)* $crate::__field!($($key).+ $(= $value)?)], $($rest)*)
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __field {
-    ($($key:tt).+ = $value:expr) => {
-        ($crate::__key!($($key).+), $crate::__private::field_value(&$value))
-    };
+    ($($key:tt).+ = $value:expr) => {(
+        $crate::__key!($($key).+),
+        $crate::__private::field_value(&$value, &mut $crate::__private::Scratch::new()),
+    )};
     ($($key:tt).+) => {
         $crate::__field!($($key).+ = $($key).+)
     };

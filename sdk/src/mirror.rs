@@ -69,6 +69,19 @@ impl<const OVERLAPPED: bool> Mirror<OVERLAPPED> {
     }
 }
 
+impl Mirror<true> {
+    /// A scoped task for the time that it is entered, since unitrace ignores overlapped ones. Nsight
+    /// shows both kinds of range.
+    pub fn enter(&self) -> Mirror<false> {
+        Mirror {
+            #[cfg(all(feature = "itt", target_os = "linux"))]
+            itt: self.itt.as_ref().map(itt::Task::scoped),
+            #[cfg(all(feature = "nvtx", target_os = "linux"))]
+            _nvtx: None,
+        }
+    }
+}
+
 #[cfg_attr(not(all(feature = "itt", target_os = "linux")), allow(unused_variables))]
 pub(crate) fn mark(domain: Name<'_>, name: Name<'_>) {
     #[cfg(all(feature = "itt", target_os = "linux"))]

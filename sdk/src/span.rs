@@ -6,15 +6,16 @@ use kernspan_probe::handoff::Offer;
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
-use crate::context::Sealed;
+use crate::context::{Sealed, link_to};
 use crate::field::field;
 use crate::mirror::Mirror;
-use crate::{Domain, Entered, FieldValue, SpanContext, ambient};
+use crate::scratch::Scratch;
+use crate::{Domain, Entered, FieldValue, Parent, SpanContext, SpanKind, ambient};
 
 /// A marker that can move between threads, and ends when dropped. [`span!`](crate::span!) makes one.
 ///
-/// It is a parent only while it is [entered](Self::enter), or while a future that was given to
-/// [`in_span`](crate::FutureExt::in_span) is polled.
+/// It is a parent only while it is [entered](Self::enter), or while a future or a stream that was given
+/// to [`in_span`](crate::FutureExt::in_span) is polled.
 #[derive(Debug)]
 #[must_use = "the marker ends as soon as this is dropped"]
 pub struct Span {
@@ -86,12 +87,45 @@ fn current() -> Option<probe::SpanContext> {
 /// [`Span::enter`] with no borrow. A span that has ended is still a parent.
 #[inline]
 pub fn enter(span: &Span) -> Entered<'static> {
-    Entered::new(|ambient| span.open.as_ref().map_or(Token::NONE, |open| open.enter(ambient)))
+    let mirror = span.mirror.as_ref().map(Mirror::enter);
+    let mut entered =
+        Entered::new(|ambient| span.open.as_ref().map_or(Token::NONE, |open| open.enter(ambient)));
+    entered.mirror = mirror;
+    entered
+}
+
+/// Keeps the current marker from being folded, because another SDK will export a child of it.
+pub fn pin_current() {
+    Span::current().record("kernspan.pinned", true);
 }
 
 impl Span {
     pub(crate) fn untied(open: Option<OpenSpan>, mirror: Option<Mirror<true>>) -> Self {
         Self { offer: None, open, mirror }
+    }
+
+    /// Stands for the current span, whichever kind it is, and does not end it. It carries the parent
+    /// to other threads and tasks, which inherit none.
+    ///
+    /// ```
+    /// use kernspan::{FutureExt, Span};
+    ///
+    /// let parent = Span::current();
+    /// std::thread::spawn(move || parent.in_scope(|| { /* markers here are its children */ }));
+    /// let task = async { /* and here */ }.in_span(Span::current());
+    /// ```
+    ///
+    /// What is added to it reaches a [`span!`](crate::span!) from any thread, and a
+    /// [`task!`](crate::task!) from the task's own. It does not reach another SDK's span, ITT or NVTX.
+    pub fn current() -> Self {
+        let open = || OpenSpan::current(ambient::current().as_ref());
+        Self { open: process::is_recording().then(open).flatten(), ..OFF }
+    }
+
+    /// Runs `work` with this as the parent of its markers and kernels.
+    pub fn in_scope<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _entered = self.enter();
+        work()
     }
 
     /// Makes it the parent of markers and kernels on this thread, until the guard is dropped.
@@ -102,13 +136,26 @@ impl Span {
 
     /// Adds a field, or replaces the one with this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {
-        self.annotate(Annotation::Fields(&[field(key, &value)]));
+        if self.is_on() {
+            self.annotate(Annotation::Fields(&[field(key, &value, &mut Scratch::new())]));
+        }
+    }
+
+    /// Sets its kind.
+    pub fn with_kind(self, kind: SpanKind) -> Self {
+        self.annotate(kind.annotation());
+        self
+    }
+
+    /// Adds a link to a related span that is not its parent. It takes what `parent:` does.
+    pub fn link(&self, other: impl Parent) {
+        self.is_on().then(|| link_to(&other)).flatten().inspect(|link| self.annotate(*link));
     }
 
     /// Sets the span's status to error. A [`handoff!`](crate::handoff!) then waits for no inference.
     pub fn fail(&self, error: impl Display) {
         self.offer.as_ref().inspect(|offer| offer.withdraw());
-        if self.open.is_some() || self.mirror.is_some() {
+        if self.is_on() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }
     }
@@ -116,6 +163,10 @@ impl Span {
     /// Its context, for propagation. `None` while nothing is recorded.
     pub fn context(&self) -> Option<SpanContext> {
         self.open.as_ref()?.context().map(SpanContext)
+    }
+
+    fn is_on(&self) -> bool {
+        self.open.is_some() || self.mirror.is_some()
     }
 
     fn annotate(&self, annotation: Annotation<'_>) {

@@ -7,10 +7,11 @@ use std::num::NonZeroU32;
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Selector, Token};
 use kernspan_probe::{self as probe, Field, Name, process};
 
-use crate::context::Sealed;
+use crate::context::{Sealed, link_to};
 use crate::field::field;
 use crate::mirror::{self, Mirror};
-use crate::{Domain, FieldValue, Span, SpanContext, ambient};
+use crate::scratch::Scratch;
+use crate::{Domain, FieldValue, Parent, Span, SpanContext, SpanKind, ambient};
 
 /// A marker that is current on its thread, and ends when dropped. [`task!`](crate::task!) makes one.
 ///
@@ -152,12 +153,25 @@ pub fn untie(mut task: Task, domain: &Domain, name: Name<'_>) -> Span {
 impl Task {
     /// Adds a field, or replaces the one with this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {
-        self.annotate(Annotation::Fields(&[field(key, &value)]));
+        if self.is_on() {
+            self.annotate(Annotation::Fields(&[field(key, &value, &mut Scratch::new())]));
+        }
+    }
+
+    /// Sets its kind.
+    pub fn with_kind(self, kind: SpanKind) -> Self {
+        self.annotate(kind.annotation());
+        self
+    }
+
+    /// Adds a link to a related span that is not its parent. It takes what `parent:` does.
+    pub fn link(&self, other: impl Parent) {
+        self.is_on().then(|| link_to(&other)).flatten().inspect(|link| self.annotate(*link));
     }
 
     /// Sets the span's status to error.
     pub fn fail(&self, error: impl Display) {
-        if self.token != Token::NONE || self.mirror.is_some() {
+        if self.is_on() {
             self.annotate(Annotation::Failure(error.to_string().as_bytes()));
         }
     }
@@ -169,6 +183,10 @@ impl Task {
             Token::NONE => process::is_recording().then(SpanContext::current)?,
             token => writer::context(token).map(SpanContext),
         }
+    }
+
+    fn is_on(&self) -> bool {
+        self.token != Token::NONE || self.mirror.is_some()
     }
 
     fn annotate(&self, annotation: Annotation<'_>) {

@@ -35,6 +35,7 @@ use stalls::Stalls;
 use thread::{Frame, Thread, Threads};
 
 use crate::names::Names;
+use crate::opentelemetry::VersionCheck;
 use crate::timeline::{TickScale, Timeline};
 
 /// How many records of one kind may wait for the watermark.
@@ -54,6 +55,7 @@ pub(crate) struct Assembler {
     counters: Counters,
     devices: DeviceJoin,
     pub stalls: Stalls,
+    pub opentelemetry: VersionCheck,
     /// The latest time at which the process is known to have run.
     last_ns: u64,
 }
@@ -74,6 +76,7 @@ impl Assembler {
             counters: Counters::new(seed),
             devices: DeviceJoin::new(seed),
             stalls: Stalls::default(),
+            opentelemetry: VersionCheck::default(),
             last_ns: 0,
         }
     }
@@ -219,6 +222,10 @@ impl Assembler {
                     let partial = thread.span_mut(above).ok_or(Malformed)?;
                     self.read_fields(records, &mut partial.span.attributes)?;
                 }
+                Record::Amend(Subject::Frame(above), Amendment::Kind(kind)) => {
+                    let partial = thread.span_mut(above).ok_or(Malformed)?;
+                    partial.apply(Change::Kind(kind), ns, &mut self.output.counts);
+                }
                 Record::Amend(subject, amendment) => {
                     let Subject::Opened(span) = subject else { return Err(Malformed) };
                     let action = match amendment {
@@ -278,6 +285,9 @@ impl Assembler {
                         self.output.rank = span.count(keys::RANK).or(self.output.rank);
                         self.devices.expect_collective(span, *start_ns);
                     }
+                }
+                Record::Runtime(note) if note.topic == Topic::OpenTelemetry => {
+                    self.opentelemetry.note(self.names.text(note.reason), note.number == 1)
                 }
                 Record::Runtime(note) if self.output.usual.is_some() => {
                     self.stalls.note(note, thread, ns, &self.names)

@@ -126,6 +126,10 @@ impl OpenedSpans {
                 let ns = timeline.end_with_drift(partial.start_ns, ns);
                 match action {
                     Action::Discard => {}
+                    Action::Import(context, [0, 0]) => {
+                        let time = [partial.span.start, partial.wall(ns)];
+                        output.import(partial, context, time)
+                    }
                     Action::Import(context, time) => output.import(partial, context, time),
                     _ => output.end_opened(partial, ns),
                 }

@@ -41,7 +41,7 @@ pub(super) enum Change {
 
 impl Partial {
     #[inline(always)]
-    fn wall(&self, ns: u64) -> u64 {
+    pub(super) fn wall(&self, ns: u64) -> u64 {
         self.span.start.saturating_add(ns.saturating_sub(self.start_ns))
     }
 
@@ -136,8 +136,7 @@ impl Output {
             span.extras = None;
         }
         let mut span = self.spare.pop().unwrap_or_default();
-        // One with extras is not tied to a thread, and so has an attribute.
-        if !span.is_bare() {
+        if !span.is_bare() || span.extras.is_some() {
             clear(&mut span);
         }
         span

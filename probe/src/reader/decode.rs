@@ -242,6 +242,7 @@ impl<'a> Records<'a> {
             value_type::UINTS => Value::Uints(self.bytes(payload)?),
             value_type::FLOATS => Value::Floats(self.bytes(payload)?),
             value_type::ITEMS => Value::Items(self.bytes(payload)?),
+            value_type::NONE => Value::Absent,
             _ => return Err(Malformed),
         };
         Ok((key, value))

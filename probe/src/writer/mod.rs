@@ -288,6 +288,12 @@ pub fn current(ambient: Option<&SpanContext>) -> Option<SpanContext> {
     with_writer(|writer| writer.current(ambient))?
 }
 
+/// Whether a child of this span is part of a request that began with a marker.
+pub fn is_in_request(span: &SpanContext) -> bool {
+    let is_ours = |it: &mut ThreadWriter| it.stream.seed.made(span.span, it.stream.serial());
+    span.continues_request || with_writer(is_ours) == Some(true)
+}
+
 /// Whether any span is current on this thread, recorded or not.
 #[inline]
 pub fn is_inside_span() -> bool {

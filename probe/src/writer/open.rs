@@ -2,7 +2,7 @@
 
 use super::slot::{begin_with_writer, with_writer};
 use super::thread::Target;
-use super::{Annotation, Marker, Selector, Start, Token};
+use super::{Annotation, Kind, Marker, Selector, Start, Token};
 use crate::thread_state::ThreadWriter;
 use crate::thread_state::stack::Origin;
 use crate::{SpanContext, process};
@@ -17,6 +17,16 @@ pub struct OpenSpan {
     context: Option<SpanContext>,
     /// The epoch in which it was recorded, or `None` if it was refused.
     epoch: Option<u64>,
+    hold: Hold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Hold {
+    Owned,
+    /// Another [`OpenSpan`] ends it.
+    Borrowed,
+    /// A guarded frame ends it, and only that frame's thread can add to it.
+    Frame,
 }
 
 /// Begins a span that any thread may enter, add to and end. `start` overrides the marker's time
@@ -28,7 +38,7 @@ pub fn open(marker: &Marker<'_>, start: Option<Start>) -> Option<OpenSpan> {
             parent: writer.parent_of(marker),
         });
         let context = writer.open(marker, parent, ticks, None);
-        OpenSpan { context: context.or(parent), epoch: context.map(|_| process::epoch()) }
+        OpenSpan::owned(context.or(parent), context.map(|_| process::epoch()))
     })
 }
 
@@ -37,26 +47,46 @@ pub fn untie(token: Token) -> Option<OpenSpan> {
     with_writer(|writer| {
         if token == Token::REFUSED {
             writer.end_refused_frame();
-            return Some(OpenSpan { context: writer.current(None), epoch: None });
+            return Some(OpenSpan::owned(writer.current(None), None));
         }
         let (above, &frame) = writer.find(Selector::Token(token)).ok()?;
         writer.untie(above);
         let epoch = if frame.origin == Origin::Here { process::epoch() } else { NO_EPOCH };
-        Some(OpenSpan { context: Some(frame.context), epoch: Some(epoch) })
+        Some(OpenSpan::owned(Some(frame.context), Some(epoch)))
     })?
 }
 
 impl OpenSpan {
+    fn owned(context: Option<SpanContext>, epoch: Option<u64>) -> Self {
+        Self { context, epoch, hold: Hold::Owned }
+    }
+
+    /// Stands for the current span, and does not end it.
+    pub fn current(ambient: Option<&SpanContext>) -> Option<Self> {
+        with_writer(|writer| {
+            let context = writer.current(ambient)?;
+            let top = writer.stack.top().filter(|top| top.context == context);
+            let (epoch, hold) = match top.map(|top| (top.origin, top.identity.kind)) {
+                // The top frame is not the current span, but only its nearest recorded ancestor.
+                _ if writer.refused > 0 => (NO_EPOCH, Hold::Owned),
+                Some((Origin::Opened, _)) => (process::epoch(), Hold::Borrowed),
+                Some((Origin::Here, Kind::Guarded)) => (NO_EPOCH, Hold::Frame),
+                _ => (NO_EPOCH, Hold::Owned),
+            };
+            Some(Self { context: Some(context), epoch: Some(epoch), hold })
+        })?
+    }
+
     /// Stands for a span that is switched off. Entering it enters its parent.
     pub fn skipped(parent: SpanContext) -> Self {
-        Self { context: Some(parent), epoch: Some(NO_EPOCH) }
+        Self::owned(Some(parent), Some(NO_EPOCH))
     }
 
     /// Lets another thread add to and end the span that a frame began. `None` if it began none. The
     /// frame's own thread must still [`untie`] it.
     pub fn of_frame(token: Token, context: SpanContext) -> Option<Self> {
         (token == Token(context.span) && token != Token::NONE)
-            .then(|| Self { context: Some(context), epoch: Some(process::epoch()) })
+            .then(|| Self::owned(Some(context), Some(process::epoch())))
     }
 
     /// The parent for its children.
@@ -90,15 +120,25 @@ impl OpenSpan {
         std::mem::ManuallyDrop::new(self).recorded_here().unwrap_or(0)
     }
 
+    /// Whether it is a recorded marker, to which [`annotate`](Self::annotate) can add.
+    pub fn is_marker(&self) -> bool {
+        self.hold == Hold::Frame || self.recorded_here().is_some()
+    }
+
     /// Adds to it.
     pub fn annotate(&self, annotation: Annotation<'_>) {
-        annotate_opened(self.recorded_here().unwrap_or(0), annotation);
+        match self.context.filter(|_| self.hold == Hold::Frame) {
+            Some(frame) => _ = super::annotate(Selector::Token(Token(frame.span)), annotation),
+            None => annotate_opened(self.recorded_here().unwrap_or(0), annotation),
+        }
     }
 }
 
 impl Drop for OpenSpan {
     fn drop(&mut self) {
-        close(self.recorded_here().unwrap_or(0));
+        if self.hold == Hold::Owned {
+            close(self.recorded_here().unwrap_or(0));
+        }
     }
 }
 

@@ -205,6 +205,7 @@ fn split<'a>(value: &Value<'a>) -> (u8, u64, &'a [u8]) {
         Value::Uints(bytes) => list(value_type::UINTS, bytes),
         Value::Floats(bytes) => list(value_type::FLOATS, bytes),
         Value::Items(bytes) => list(value_type::ITEMS, bytes),
+        Value::Absent => (value_type::NONE, 0, &[]),
     }
 }
 

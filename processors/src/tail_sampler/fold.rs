@@ -49,10 +49,9 @@ impl TailSampler {
         let adopter = root.filter(|_| !keeps_all || request.is_partly_folded);
         let spans = &request.spans[..];
         let is_outline = |span: &PackedSpan| {
-            let has_failed = span.whole().is_some_and(|span| span.error.is_some());
             matches!(span.kind, SpanKind::Phase | SpanKind::StandIn)
                 || span.is_root
-                || has_failed
+                || span.whole().is_some_and(Span::resists_folding)
                 || !request.needed.is_empty() && request.needed.contains(&span.id)
         };
         let stays = |index: usize| match keeps_all {

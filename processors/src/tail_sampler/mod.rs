@@ -98,7 +98,12 @@ impl TailSampler {
     fn hold(&mut self, resource: &Arc<Resource>, span: &Span, release: Release<'_>) {
         let trace = span.context.trace;
         // Another SDK has sampled its own spans, and a decision written on a copy would reach no backend.
-        let packed = if span.is_imported() { None } else { self.templates.pack(span, true) };
+        // A copy that lies inside a request is held with it, since it is the parent of what lies beneath.
+        let packed = if span.is_imported() && span.is_outermost() {
+            None
+        } else {
+            self.templates.pack(span, true)
+        };
         let Some(packed) = packed else {
             self.explainer.see_surroundings(resource, span);
             return self.output.put(resource, span.clone(), release);

@@ -16,6 +16,7 @@ use syn::{
 struct Options {
     domain: Path,
     name: Option<Expr>,
+    kind: Option<Expr>,
     fields: TokenStream,
     err: bool,
 }
@@ -25,14 +26,18 @@ impl Parse for Options {
         if input.is_empty() || input.peek2(Token![=]) || input.peek2(syn::token::Paren) {
             return Err(input.error("name a domain first, as in `#[kernspan::instrument(OPS)]`"));
         }
+        let domain = input.parse()?;
         let mut options =
-            Self { domain: input.parse()?, name: None, fields: TokenStream::new(), err: false };
+            Self { domain, name: None, kind: None, fields: TokenStream::new(), err: false };
         while !input.is_empty() {
             input.parse::<Token![,]>()?;
             let Some(option) = input.parse::<Option<Ident>>()? else { continue };
             if option == "name" {
                 input.parse::<Token![=]>()?;
                 options.name = Some(input.parse()?);
+            } else if option == "kind" {
+                input.parse::<Token![=]>()?;
+                options.kind = Some(input.parse()?);
             } else if option == "fields" {
                 let fields;
                 syn::parenthesized!(fields in input);
@@ -40,7 +45,8 @@ impl Parse for Options {
             } else if option == "err" {
                 options.err = true;
             } else {
-                return Err(Error::new(option.span(), "expected `name = …`, `fields(…)` or `err`"));
+                let expected = "expected `name = …`, `kind = …`, `fields(…)` or `err`";
+                return Err(Error::new(option.span(), expected));
             }
         }
         Ok(options)
@@ -66,7 +72,7 @@ pub fn if_constant(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
 }
 
 fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let Options { domain, name, fields, err } = syn::parse2(options)?;
+    let Options { domain, name, kind, fields, err } = syn::parse2(options)?;
     let mut function: ItemFn = syn::parse2(item)?;
     if let Some(constness) = function.sig.constness {
         return Err(Error::new_spanned(constness, "a `const fn` cannot have a marker"));
@@ -75,6 +81,7 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
     let name = name.unwrap_or_else(|| parse_quote!(#own_name));
     let [marker, result, error] =
         ["marker", "result", "error"].map(|name| Ident::new(name, Span::mixed_site()));
+    let kind = kind.map(|kind| quote!(.with_kind(#kind)));
     let statements = &function.block.stmts;
     let output = nameable_output(&function.sig.output);
 
@@ -98,12 +105,12 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         });
         let statements = body.stmts;
         parse_quote!({
-            let #marker = ::kernspan::span!(#domain, #name, #fields);
+            let #marker = ::kernspan::span!(#domain, #name, #fields) #kind;
             #(#statements)*
         })
     } else if function.sig.asyncness.is_some() {
         parse_quote!({
-            let #marker = ::kernspan::span!(#domain, #name, #fields);
+            let #marker = ::kernspan::span!(#domain, #name, #fields) #kind;
             let #result = ::kernspan::FutureExt::in_span(
                 async move {
                     // An async block has no other way to say what `?` and `return` convert to.
@@ -121,13 +128,13 @@ fn expand(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
         })
     } else if err {
         parse_quote!({
-            let #marker = ::kernspan::task!(#domain, #name, #fields);
+            let #marker = ::kernspan::task!(#domain, #name, #fields) #kind;
             let #result = ::kernspan::__private::call_once(move || -> #output { #(#statements)* });
             #finish
         })
     } else {
         parse_quote!({
-            let #marker = ::kernspan::task!(#domain, #name, #fields);
+            let #marker = ::kernspan::task!(#domain, #name, #fields) #kind;
             #(#statements)*
         })
     };

@@ -5,13 +5,15 @@ mod otel_layer;
 
 use std::cell::RefCell;
 
-use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Start, Token};
+use kernspan_probe::writer::{self, Amendment, Annotation, Marker, OpenSpan, Start, Token};
 use kernspan_probe::{Name, SpanContext, process, switch};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::{LookupSpan, SpanRef};
+use tracing_subscriber::registry::{LookupSpan, Registry, SpanRef};
 
+use crate::ambient::bridge::own;
+use crate::context::{Sealed, context_from};
 use crate::domain::is_on;
 use crate::mirror::{self, Mirror};
 use crate::{Entered, ambient};
@@ -21,7 +23,8 @@ use otel_layer::{Exporter, OtelLayer};
 /// Makes a layer that treats `tracing` spans as markers, with their targets as domains.
 ///
 /// Each goes to ITT and NVTX while it is entered, and is the parent of the markers and kernels inside it.
-/// kernspan exports it too, unless tracing-opentelemetry does. Add this layer after that one.
+/// One that is made inside a marker is that marker's child, and an event goes to whichever is innermost.
+/// kernspan exports the span too, unless tracing-opentelemetry does. Add this layer after that one.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
@@ -49,7 +52,8 @@ enum State {
     /// It is not known yet who exports the span.
     Undecided(Start),
     Ours(OpenSpan),
-    Theirs(SpanContext),
+    /// With its start if it lies inside a marker. It is then copied, so that the request is one tree.
+    Theirs(SpanContext, Option<Start>),
     Unrecorded,
 }
 
@@ -64,6 +68,11 @@ thread_local!(static VISITS: RefCell<Vec<Visit>> = const { RefCell::new(Vec::new
 
 fn names(metadata: &Metadata<'static>) -> (Name<'static>, Name<'static>) {
     (Name::shared(metadata.target().as_bytes()), Name::shared(metadata.name().as_bytes()))
+}
+
+fn open(metadata: &Metadata<'static>, fields: &Fields, start: Start) -> Option<OpenSpan> {
+    let (domain, name) = names(metadata);
+    writer::open(&Marker { fields: &fields.borrowed(), ..Marker::new(domain, name) }, Some(start))
 }
 
 /// Whether a span may come of delivering spans, and so would make more to deliver without end. Our
@@ -89,14 +98,18 @@ impl TracingLayer {
             return;
         };
         tracked.state = match exporter {
-            Exporter::OtelLayer(context) => context.map_or(State::Unrecorded, State::Theirs),
+            Exporter::OtelLayer(None) => State::Unrecorded,
+            Exporter::OtelLayer(Some(context)) => {
+                let is_around =
+                    |it: SpanContext| it.trace == context.trace && writer::is_in_request(&it);
+                let copy = start.parent.is_some_and(is_around).then_some(start);
+                State::Theirs(SpanContext { continues_request: copy.is_some(), ..context }, copy)
+            }
             Exporter::Kernspan if !switch::is_on(span.metadata().target().as_bytes()) => {
                 start.parent.map(OpenSpan::skipped).map_or(State::Unrecorded, State::Ours)
             }
             Exporter::Kernspan => {
-                let ((domain, name), fields) = (names(span.metadata()), tracked.fields.borrowed());
-                let marker = Marker { fields: &fields, ..Marker::new(domain, name) };
-                writer::open(&marker, Some(start)).map_or(State::Unrecorded, State::Ours)
+                open(span.metadata(), &tracked.fields, start).map_or(State::Unrecorded, State::Ours)
             }
         };
     }
@@ -105,9 +118,49 @@ impl TracingLayer {
         self.decide(span, false);
         match &span.extensions().get::<Tracked>()?.state {
             State::Ours(open) => open.context(),
-            State::Theirs(context) => Some(*context),
+            State::Theirs(context, _) => Some(*context),
             _ => None,
         }
+    }
+
+    /// The parent of a new span, for kernspan and for the OpenTelemetry layer alike.
+    fn place<S: for<'a> LookupSpan<'a>>(
+        &self,
+        span: &SpanRef<'_, S>,
+        is_contextual: bool,
+    ) -> Option<Start> {
+        let mut start = Start::now(ambient::current().as_ref())?;
+        let outer = span.parent();
+        if !is_contextual {
+            start.parent = outer.as_ref().and_then(|outer| self.context_of(outer));
+        }
+        let is_theirs = |parent: &SpanContext| {
+            let state = outer.as_ref().map(|outer| outer.extensions());
+            let state = state.as_ref().and_then(|it| it.get::<Tracked>()).map(|it| &it.state);
+            matches!(state, Some(State::Theirs(outer, _)) if outer == parent)
+        };
+        // That layer knows only of its own spans.
+        if let Some(parent) = start.parent.filter(|it| writer::is_in_request(it) && !is_theirs(it))
+        {
+            self.otel_layer.set_parent(&span.id(), parent);
+        }
+        Some(start)
+    }
+}
+
+impl Sealed for tracing::Span {
+    fn parent_context(&self) -> Option<crate::SpanContext> {
+        let context = self.with_subscriber(|(id, dispatch)| {
+            let ours =
+                dispatch.downcast_ref::<TracingLayer>().zip(dispatch.downcast_ref::<Registry>());
+            ours.and_then(|(layer, registry)| layer.context_of(&registry.span(id)?))
+        });
+        let theirs = || {
+            (ambient::bridge::joined().and_then(|it| it.layer).unwrap_or(own::LAYER).context_of)(
+                self,
+            )
+        };
+        context_from(context?.or_else(theirs)?)
     }
 }
 
@@ -123,14 +176,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let is_wanted = is_on() && !is_of_an_exporter(attributes.metadata().target());
         let Some(span) = is_wanted.then(|| context.span(id)).flatten() else { return };
-        let start =
-            process::is_recording().then(|| Start::now(ambient::current().as_ref())).flatten();
-        let state = start.map_or(State::Unrecorded, |mut start| {
-            if !attributes.is_contextual() {
-                start.parent = span.parent().and_then(|parent| self.context_of(&parent));
-            }
-            State::Undecided(start)
-        });
+        let start = process::is_recording().then(|| self.place(&span, attributes.is_contextual()));
+        let state = start.flatten().map_or(State::Unrecorded, State::Undecided);
         let mut fields = Fields::default();
         attributes.record(&mut fields);
         span.extensions_mut().replace(Tracked { fields, state });
@@ -158,23 +205,34 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let Some(span) = process::is_recording().then(|| context.event_span(event)).flatten()
-        else {
+        if !process::is_recording() {
             return;
+        }
+        let span = context.event_span(event);
+        let of_span = span.as_ref().and_then(|span| self.context_of(span));
+        let is_for_marker = event.is_contextual() && !is_of_an_exporter(event.metadata().target());
+        let marker =
+            is_for_marker.then(|| OpenSpan::current(ambient::current().as_ref())).flatten();
+        let marker = marker.filter(|it| it.is_marker() && it.context() != of_span);
+        let is_ours = |span: &SpanRef<'_, S>| {
+            matches!(span.extensions().get(), Some(Tracked { state: State::Ours(_), .. }))
         };
-        self.decide(&span, false);
-        if !matches!(span.extensions().get(), Some(Tracked { state: State::Ours(_), .. })) {
+        if marker.is_none() && !span.as_ref().is_some_and(is_ours) {
             return;
         }
         let mut fields = Fields::default();
         event.record(&mut fields);
         let message = fields.take_message();
         let message = message.as_deref().unwrap_or(event.metadata().name()).as_bytes();
-        if let Some(Tracked { state: State::Ours(open), .. }) = span.extensions().get() {
-            open.annotate(Annotation::Event(Name::inline(message), &fields.borrowed()));
-            if *event.metadata().level() == Level::ERROR {
-                open.annotate(Annotation::Failure(message));
-            }
+        let extensions = span.as_ref().map(SpanRef::extensions);
+        let ours = match extensions.as_ref().and_then(|it| it.get()) {
+            Some(Tracked { state: State::Ours(open), .. }) => Some(open),
+            _ => None,
+        };
+        let added = Annotation::Event(Name::inline(message), &fields.borrowed());
+        marker.as_ref().or(ours).inspect(|innermost| innermost.annotate(added));
+        if *event.metadata().level() == Level::ERROR {
+            marker.iter().chain(ours).for_each(|it| it.annotate(Annotation::Failure(message)));
         }
     }
 
@@ -188,7 +246,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             mirror::is_active().then(|| Mirror::begin(domain, name, &fields.borrowed())).flatten();
         let frame = Entered::new(|ambient| match state {
             State::Ours(open) => open.enter(ambient),
-            State::Theirs(context) => writer::enter(*context, Some(context)),
+            State::Theirs(context, _) => writer::enter(*context, ambient),
             _ => Token::NONE,
         });
         let _ = VISITS.try_with(|visits| {
@@ -206,7 +264,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_close(&self, id: Id, context: Context<'_, S>) {
         let Some(span) = context.span(&id) else { return };
         self.decide(&span, true);
-        // Dropping the span ends it.
-        drop(span.extensions_mut().remove::<Tracked>());
+        // Dropping a span of ours ends it.
+        let tracked = span.extensions_mut().remove::<Tracked>();
+        if let Some(Tracked { fields, state: State::Theirs(context, Some(start)) }) = tracked
+            && let Some(copy) =
+                context.sampled.then(|| open(span.metadata(), &fields, start)).flatten()
+        {
+            let import = Annotation::Amendment(Amendment::Import(context, [0, 0]));
+            writer::annotate_opened(copy.into_id(), import);
+        }
     }
 }

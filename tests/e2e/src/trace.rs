@@ -26,6 +26,7 @@ pub struct Span {
     pub error: Option<String>,
     /// The trace id, span id and attributes of each.
     pub links: Vec<(u128, u64, Value)>,
+    pub kind: i32,
     pub flags: u32,
     pub trace_state: String,
     /// The W3C flags and the `tracestate` of each link.
@@ -88,6 +89,7 @@ impl Trace {
                             .collect(),
                         trace_state: span.trace_state,
                         links: span.links.into_iter().map(link).collect(),
+                        kind: span.kind,
                         flags: span.flags,
                         resource: Arc::clone(&resource),
                     }
@@ -182,7 +184,8 @@ fn object(attributes: Vec<KeyValue>) -> Value {
 }
 
 fn plain(value: AnyValue) -> Value {
-    match value.value.unwrap() {
+    let Some(value) = value.value else { return Value::Null };
+    match value {
         any_value::Value::StringValue(text) => json!(text),
         any_value::Value::BoolValue(flag) => json!(flag),
         any_value::Value::IntValue(number) => json!(number),

@@ -127,7 +127,7 @@ impl Stalls {
                 self.thread_names.insert(id, reason);
                 return;
             }
-            Topic::TimedMarker | Topic::Collective => return,
+            Topic::TimedMarker | Topic::Collective | Topic::OpenTelemetry => return,
             Topic::Collection => StallKind::Gc,
             Topic::Compilation => StallKind::Compile,
             Topic::LoopStep => StallKind::EventLoop,

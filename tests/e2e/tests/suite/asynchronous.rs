@@ -83,6 +83,31 @@ fn a_span_is_a_parent_only_while_entered() {
 }
 
 #[test]
+fn a_stream_is_in_its_span_until_it_ends_or_is_dropped() {
+    use futures_util::stream::{self, FusedStream, Stream, StreamExt as _};
+    use kernspan::StreamExt as _;
+
+    let program = in_session(|| {
+        let tokens = |name| {
+            stream::iter(0..2)
+                .map(|_| drop(task!(OPS, "token")))
+                .fuse()
+                .in_span(span!(PHASES, name))
+        };
+        let (mut ended, mut dropped) = (tokens("ended"), tokens("dropped"));
+        assert_eq!(ended.size_hint(), (2, Some(2)));
+        futures_executor::block_on(dropped.next());
+        while futures_executor::block_on(ended.next()).is_some() {}
+        drop(dropped);
+        let _later = task!(OPS, "later");
+        assert!(ended.is_terminated() && futures_executor::block_on(ended.next()).is_none());
+    });
+    let trace = program.run_alone().trace();
+    assert_eq!(trace.shape(), "ended(token, token), dropped(token), later");
+    assert!(["ended", "dropped"].iter().all(|it| trace.one(it).end <= trace.one("later").start));
+}
+
+#[test]
 fn a_finished_or_cancelled_future_ends_its_span() {
     let program = in_session(|| {
         Builder::new_current_thread().enable_time().build().unwrap().block_on(async {

@@ -1,5 +1,7 @@
 //! Parents from `traceparent`s and from OpenTelemetry's context.
 
+mod carried;
+mod other_versions;
 mod service;
 mod trace_state;
 

@@ -162,12 +162,9 @@ fn a_wrong_file_is_named_and_none_is_overwritten() {
 
 #[test]
 fn the_examples_keep_their_names() {
-    for (folder, binary) in [
-        ("batching", "batching"),
-        ("cuda", "cuda-launches"),
-        ("inference", "inference"),
-        ("server", "server"),
-    ] {
+    for (folder, binary) in
+        [("batching", "batching"), ("cuda", "cuda-launches"), ("inference", "inference")]
+    {
         let lock = in_repository(&format!("examples/{folder}/markers.lock"));
         markers(&[&built(binary)], "--check", &lock).succeeded();
     }

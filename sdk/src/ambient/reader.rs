@@ -1,0 +1,108 @@
+//! Reads OpenTelemetry's current span, at any point in a thread's life.
+
+use std::cell::Cell;
+
+use kernspan_probe::SpanContext;
+use opentelemetry::Context;
+use opentelemetry::trace::TraceContextExt;
+
+use super::bridge::{self, Bridge, own};
+
+/// OpenTelemetry panics if its thread-local is read after it has been destroyed, which a marker
+/// in another thread-local's destructor would do.
+#[derive(Clone, Copy)]
+enum OtelState {
+    Untouched,
+    Alive,
+    /// Another version's is alive too.
+    Joined(&'static Bridge),
+    Destroyed,
+}
+
+/// Made after their thread-local, so destroyed before it.
+struct Sentinel;
+
+impl Drop for Sentinel {
+    fn drop(&mut self) {
+        OTEL_STATE.set(OtelState::Destroyed);
+    }
+}
+
+thread_local! {
+    static OTEL_STATE: Cell<OtelState> = const { Cell::new(OtelState::Untouched) };
+    static SENTINEL: Sentinel = const { Sentinel };
+    static JOINED_SENTINEL: Sentinel = const { Sentinel };
+}
+
+#[inline(always)]
+pub(crate) fn current() -> Option<SpanContext> {
+    bridge::have_version_checked();
+    look(true)
+}
+
+#[inline(always)]
+fn look(with_state: bool) -> Option<SpanContext> {
+    match OTEL_STATE.get() {
+        OtelState::Alive => own::current(with_state),
+        OtelState::Joined(other) => look_at_both(other, with_state),
+        OtelState::Destroyed => None,
+        OtelState::Untouched => first_look(),
+    }
+}
+
+#[inline(never)]
+fn look_at_both(other: &Bridge, with_state: bool) -> Option<SpanContext> {
+    (other.current)(with_state).or_else(|| own::current(with_state))
+}
+
+/// The current span's id, or zero for none. `None` if only [`current`] can tell.
+#[inline(always)]
+pub(crate) fn current_id() -> Option<u64> {
+    let id = |context: &Context| match context.has_active_span() {
+        true => u64::from_be_bytes(context.span().span_context().span_id().to_bytes()),
+        false => 0,
+    };
+    #[cold]
+    fn joined_id() -> Option<u64> {
+        let OtelState::Joined(other) = OTEL_STATE.get() else { return None };
+        Some(look_at_both(other, false).map_or(0, |it| it.span))
+    }
+    match OTEL_STATE.get() {
+        OtelState::Alive => Some(Context::map_current(id)),
+        _ => joined_id(),
+    }
+}
+
+/// [`current`] for the other copies of the probe.
+#[cfg(all(feature = "session", target_os = "linux"))]
+pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {
+    kernspan_probe::contain_panic(|| look(with_state)).unwrap_or_default()
+}
+
+#[cold]
+fn first_look() -> Option<SpanContext> {
+    OTEL_STATE.set(OtelState::Destroyed);
+    // Their thread-local may be gone already, and only a panic would tell.
+    if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
+        return None;
+    }
+    let other = bridge::joined();
+    let both = || other.and_then(|it| (it.current)(true)).or(own::current(true));
+    let span = std::panic::catch_unwind(both).ok()?;
+    let (sentinel, state) = match other {
+        Some(other) => (&JOINED_SENTINEL, OtelState::Joined(other)),
+        None => (&SENTINEL, OtelState::Alive),
+    };
+    if sentinel.try_with(|_| ()).is_ok() {
+        OTEL_STATE.set(state);
+    }
+    span
+}
+
+/// What `join_opentelemetry!` calls. Other threads that have had a marker go on as they were.
+pub fn join(other: Bridge) {
+    bridge::set_joined(other);
+    if matches!(OTEL_STATE.get(), OtelState::Alive) {
+        OTEL_STATE.set(OtelState::Untouched);
+    }
+}

@@ -1,0 +1,65 @@
+// What each version's program does. Its argument says how it is set up.
+
+use kernspan::task;
+use opentelemetry::trace::{Link, SpanKind, TraceContextExt, TraceId, Tracer, TracerProvider as _};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_sdk::trace::{Sampler, ShouldSample};
+use tracing::info_span;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::prelude::*;
+
+kernspan::domain!(OPS = "test::op");
+
+/// Prints the parent that the SDK has for each span.
+#[derive(Clone, Debug)]
+struct Printing;
+
+impl ShouldSample for Printing {
+    fn should_sample(
+        &self,
+        parent: Option<&Context>,
+        trace: TraceId,
+        name: &str,
+        kind: &SpanKind,
+        attributes: &[KeyValue],
+        links: &[Link],
+    ) -> opentelemetry::trace::SamplingResult {
+        let parent_id = parent.map(|it| it.span().span_context().span_id());
+        parent_id.inspect(|id| println!("parent of {name}={id}"));
+        Sampler::AlwaysOn.should_sample(parent, trace, name, kind, attributes, links)
+    }
+}
+
+fn print(name: &str, context: &Context) {
+    println!("{name}={}", context.span().span_context().span_id());
+}
+
+fn main() {
+    let set_up = std::env::args().nth(1).unwrap();
+    if set_up.contains("joined") {
+        kernspan::join_opentelemetry!(opentelemetry, tracing_opentelemetry);
+    }
+    let session = kernspan::init().unwrap();
+    let provider = SdkTracerProvider::builder().with_sampler(Printing).build();
+    let theirs = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+    let registry = tracing_subscriber::registry();
+    match set_up.split(' ').next().unwrap() {
+        "plain" => registry.with(theirs).with(kernspan::layer()).init(),
+        "boxed" => registry.with(theirs.boxed()).with(kernspan::layer()).init(),
+        _ => registry.with(theirs).init(),
+    }
+    provider.tracer("test").in_span("direct", |context| {
+        print("direct", &context);
+        drop(task!(OPS, "under direct"));
+    });
+    let request = info_span!("request");
+    request.in_scope(|| {
+        let _marker = task!(OPS, "marker");
+        let inner = info_span!("inner");
+        inner.in_scope(|| drop(task!(OPS, "op")));
+        print("inner", &inner.context());
+    });
+    print("request", &request.context());
+    drop(task!(parent: &request, OPS, "named"));
+    assert_eq!(session.shutdown().dropped, 0);
+}

@@ -1,0 +1,48 @@
+//! Programs whose `opentelemetry` crate is not kernspan's version.
+
+use kernspan_tests::{Program, built};
+
+fn program(version: u32, set_up: &str) -> Program {
+    Program::external([
+        built(&format!("examples/opentelemetry_{version}")).as_os_str(),
+        set_up.as_ref(),
+    ])
+}
+
+#[test]
+fn once_joined_their_spans_and_markers_nest_as_written() {
+    for (version, set_up) in
+        [27, 31].into_iter().flat_map(|it| [(it, "plain joined"), (it, "boxed joined")])
+    {
+        for outcome in program(version, set_up).run_both() {
+            let trace = outcome.trace();
+            assert_eq!(
+                trace.shape(),
+                "^under direct, ^marker(inner(op)), ^named",
+                "{version} {set_up}"
+            );
+            assert!(!outcome.stderr.contains("opentelemetry"), "{}", outcome.stderr);
+            let id = |id: u64| format!("{id:016x}");
+            for (child, parent) in [
+                ("under direct", "direct"),
+                ("marker", "request"),
+                ("op", "inner"),
+                ("named", "request"),
+            ] {
+                assert_eq!(id(trace.one(child).parent), outcome.printed(parent), "{child}");
+            }
+            assert_eq!(outcome.printed("parent of inner"), id(trace.one("marker").id));
+        }
+    }
+}
+
+#[test]
+fn unjoined_they_get_one_warning_however_they_are_set_up() {
+    for (version, set_up) in [(27, "plain"), (27, "no layer of ours"), (31, "boxed")] {
+        for outcome in program(version, set_up).run_both() {
+            outcome
+                .said_once(&format!("traces with opentelemetry 0.{version}, not 0.33"))
+                .said_once("join_opentelemetry!");
+        }
+    }
+}
