@@ -2,7 +2,8 @@
 
 A kernel's parent is the span that was current on its thread at the launch, and no
 Python code runs then. So each switch has to be recorded as it happens. These are the
-*context integrations*. They make no spans, except that `stalls` reports stalls.
+*context integrations*. They make no spans, except that `stalls` reports stalls, and
+`opentelemetry` copies the SDK's spans that lie inside markers.
 """
 
 import contextvars
@@ -15,6 +16,7 @@ from typing import Any
 
 from . import _core, _generators, _service, _stalls
 from ._imports import after_import
+from ._opentelemetry import patch_sdk
 from ._patches import replace
 from ._support import ids_of
 
@@ -72,6 +74,7 @@ def _opentelemetry(trace: Any) -> None:
     for name in ("attach", "detach"):
         replace(_watch_opentelemetry(trace), name, partial(_then, _core.follow))
     replace(trace, "_set_tracer_provider", partial(_then, _service.refresh))
+    after_import("opentelemetry.sdk.trace", patch_sdk)
 
 
 def _asyncio(module: Any) -> None:

@@ -33,14 +33,14 @@ class _Hook(_core.Hook):
 
 _MethodHook = _core.method_class(_Hook(len))
 
-# Each hook, with its owner, whether that had the original as its own attribute, and its
-# group. They are used again, since `from … import` may have taken one.
-_hooks: dict[tuple[int, str], tuple[Any, _Hook, bool, str]] = {}
+# Each group's hooks, with the owner, and whether that had the original as its own
+# attribute. They are used again, since `from … import` may have taken one.
+_hooks: dict[tuple[int, str, str], tuple[Any, _Hook, bool]] = {}
 
 
 def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
     """Has `around` called in place of the attribute, with it, arguments and keywords."""
-    key, present = (id(owner), name), getattr(owner, name)
+    key, present = (id(owner), name, group), getattr(owner, name)
     # pybind11's methods bind through a wrapper, which `getattr` takes off.
     if type(vars(owner).get(name)).__name__ == "instancemethod":
         present = vars(owner)[name]
@@ -48,14 +48,14 @@ def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
     if hook is None or (present is not hook and present != hook.__wrapped__):
         hook = (_MethodHook if hasattr(type(present), "__get__") else _Hook)(present)
     if present is not hook:
-        _hooks[key] = owner, hook, name in vars(owner), group
+        _hooks[key] = owner, hook, name in vars(owner)
         setattr(owner, name, hook)
     hook.set_around(around)
 
 
 def undo(group: str = "") -> None:
     """A hook that somebody has patched over stays beneath theirs, and does nothing."""
-    for (_, name), (owner, hook, was_own, its_group) in list(_hooks.items()):
+    for (_, name, its_group), (owner, hook, was_own) in list(_hooks.items()):
         if its_group != group:
             continue
         hook.set_around(None)

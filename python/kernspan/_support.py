@@ -15,6 +15,8 @@ from . import _service
 _MAX_TEXT_BYTES = 4096
 # So many are too long even at a byte each. The probe cuts the list, and counts that.
 _MAX_ITEMS = _MAX_TEXT_BYTES + 1
+# True on a span of OpenTelemetry's SDK that was started inside a request of ours.
+INSIDE = "_kernspan_is_inside"
 _LOW_HALF = (1 << 64) - 1
 # Going through any other iterable might use it up, or load a data set.
 _COLLECTIONS: tuple[type[Any], ...] = (
@@ -90,7 +92,7 @@ def describe_exception(error: BaseException) -> tuple[str, dict[str, str]]:
     }
 
 
-def ids_of(span: Any) -> tuple[int, int, int, int, bool, str | None]:
+def ids_of(span: Any) -> tuple[int, int, int, int, bool, bool, str | None]:
     """Reads a Span or a SpanContext of OpenTelemetry."""
     context = span.get_span_context() if hasattr(span, "get_span_context") else span
     if not hasattr(context, "trace_flags"):
@@ -102,8 +104,8 @@ def ids_of(span: Any) -> tuple[int, int, int, int, bool, str | None]:
     trace, flags = context.trace_id, context.trace_flags & 0xFF
     state = getattr(context, "trace_state", None)
     header = state.to_header() if state and hasattr(state, "to_header") else None
-    remote = bool(context.is_remote)
-    return trace >> 64, trace & _LOW_HALF, context.span_id, flags, remote, header
+    place = bool(context.is_remote), getattr(span, INSIDE, False) is True
+    return trace >> 64, trace & _LOW_HALF, context.span_id, flags, *place, header
 
 
 def headers_of(headers: object) -> tuple[str | None, str] | None:

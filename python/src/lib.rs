@@ -52,7 +52,7 @@ mod _core {
     #[pymodule_export]
     use crate::modules::call_module;
     #[pymodule_export]
-    use crate::parent::{keep, traceparent, tracestate};
+    use crate::parent::{keep, lend_parent, traceparent, tracestate};
     #[pymodule_export]
     use crate::propagation::{carry, follow, innermost, publish_always, rejoin, switch};
     #[pymodule_export]

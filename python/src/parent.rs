@@ -82,6 +82,18 @@ pub fn traceparent(py: Python<'_>) -> Option<String> {
     current(py).map(|context| context.to_string())
 }
 
+/// The traceparent and tracestate of the current span, if an OpenTelemetry span that starts now lies inside
+/// a request of ours. That span will be exported whatever we fold, so its parent is pinned.
+#[pyfunction]
+pub fn lend_parent(py: Python<'_>) -> Option<(String, Option<String>)> {
+    let parent = thread::with(py, |view| {
+        let parent = view.target().context().filter(writer::is_in_request)?;
+        view.under_target(sdk::pin_current);
+        Some(parent)
+    })??;
+    Some((parent.to_string(), parent.tracestate()))
+}
+
 /// Tells the tail sampler (`--keep slow`) to keep all spans of this request.
 #[pyfunction]
 pub fn keep(py: Python<'_>) {

@@ -100,9 +100,17 @@ pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
 
 /// Reads what `_support.ids_of` returns.
 pub fn from_ids(ids: &Bound<'_, PyAny>) -> Option<SpanContext> {
-    let (high, low, span, flags, remote, state): (_, _, _, _, _, Bound<'_, PyAny>) =
-        ids.extract().ok()?;
-    let context = SpanContext { trace: [high, low], span, remote, ..SpanContext::NONE };
+    let (high, low, span, flags, remote, continues_request, state): (
+        _,
+        _,
+        _,
+        _,
+        _,
+        _,
+        Bound<'_, PyAny>,
+    ) = ids.extract().ok()?;
+    let context =
+        SpanContext { trace: [high, low], span, remote, continues_request, ..SpanContext::NONE };
     Some(with_tracestate(context.with_flags(flags).valid()?, &state))
 }
 

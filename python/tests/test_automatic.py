@@ -438,3 +438,41 @@ def test_a_stall_is_part_of_an_inferred_step_and_idle_time_is_not(start):
     idle, stalled = [it for it in roots if it.end - it.start > 0.3e9][-2:]
     assert "kernspan.inferred" not in idle.fields
     assert stalled.fields["kernspan.inferred"]
+
+
+def streams_left_and_finished():
+    import asyncio
+
+    import fastapi
+
+    app = fastapi.FastAPI()
+
+    @app.get("/{count}")
+    def stream(count: int):
+        async def tokens():
+            for _ in range(count):
+                await asyncio.sleep(0.001)
+                yield "token"
+
+        return fastapi.responses.StreamingResponse(tokens())
+
+    async def ask(count):
+        received, sent = asyncio.Queue(), []
+
+        async def send(message):
+            sent.append(message)
+            # A server also reports a disconnect once the response is complete.
+            if len(sent) == 5 or message.get("more_body") is False:
+                received.put_nowait({"type": "http.disconnect"})
+
+        scope = {"type": "http", "method": "GET", "path": f"/{count}", "headers": []}
+        await app(scope | {"query_string": b""}, received.get, send)
+
+    for count in (2, 10_000):
+        asyncio.run(ask(count))
+
+
+def test_a_stream_that_its_client_leaves_is_marked_as_cancelled(start):
+    spans = start(streams_left_and_finished).trace.spans
+    marks = [(it.fields.get("kernspan.cancelled"), it.error) for it in spans]
+    assert marks == [(None, None), (True, None)]

@@ -9,7 +9,7 @@ import pytest
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
-from opentelemetry import propagate
+from opentelemetry import baggage, context, propagate
 from opentelemetry import trace as otel
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
@@ -33,11 +33,108 @@ def test_the_span_that_became_current_last_is_the_parent(finish, tracer, exporte
     assert trace.kernels() == {
         **dict.fromkeys([1, 6], "request"),
         **dict.fromkeys([2, 5], "request/op"),
-        3: "inner",
-        4: "inner/deep",
+        3: "request/op/inner",
+        4: "request/op/inner/deep",
         7: "",
     }
     assert trace["op"].trace == f"{request.context.trace_id:032x}"
+
+
+def test_spans_inside_tasks_nest_as_written_for_both(
+    finish, run_async, tracer, exporter
+):
+    async def request(number):
+        with PHASES.task("request", parent=HEADERS):
+            await asyncio.sleep(0.001)
+            with tracer.start_as_current_span("outer", attributes={"number": number}):
+                await asyncio.sleep(0.001)
+                with (
+                    tracer.start_as_current_span("inner"),
+                    OPS.task("op", number=number),
+                ):
+                    OPS.event("ours")
+                    await asyncio.to_thread(lambda: tracer.start_span("pooled").end())
+
+    async def main():
+        await asyncio.gather(request(1), request(2))
+
+    run_async(main())
+    trace = finish()
+    assert trace.paths().count(f"{'cd' * 8}/request/outer/inner/op/pooled") == 2
+    for op in trace.named("op"):
+        outer = trace.by_id[trace.by_id[op.parent].parent]
+        assert (outer.fields["number"], op.events) == (
+            op.fields["number"],
+            {"ours": {}},
+        )
+    assert len(exporter.get_finished_spans()) == 6
+    for span in exporter.get_finished_spans():
+        copy = trace.by_id[f"{span.context.span_id:016x}"]
+        assert copy.fields["kernspan.imported"]
+        assert (copy.trace, copy.parent) == ("ab" * 16, f"{span.parent.span_id:016x}")
+        assert span.context.trace_state.to_header() == HEADERS["tracestate"]
+        assert not span.parent.is_remote
+
+
+def test_a_named_context_a_server_span_and_baggage_are_left_alone(
+    finish, tracer, exporter
+):
+    token = context.attach(baggage.set_baggage("user", "ann"))
+    with PHASES.task("request"):
+        tracer.start_span("new trace", context.Context()).end()
+        tracer.start_span("remote", propagate.extract(HEADERS)).end()
+        tracer.start_span("server", kind=otel.SpanKind.SERVER).end()
+        with tracer.start_as_current_span(name="nested", context=context.get_current()):
+            assert baggage.get_baggage("user") == "ann"
+        with pytest.raises(TypeError):
+            tracer.start_span()
+    context.detach(token)
+    trace = finish()
+    assert trace.paths() == ["request", "request/nested"]
+    parents = [
+        it.parent and f"{it.parent.span_id:016x}"
+        for it in exporter.get_finished_spans()
+    ]
+    assert parents == [None, "cd" * 8, None, trace["request"].id]
+
+
+@pytest.mark.parametrize(
+    ("limit", "paths"),
+    [
+        (
+            "0.001ms",
+            [
+                "request",
+                "request/layer",
+                "request/layer/inner",
+                "request/layer/inner/op",
+            ],
+        ),
+        ("1h", ["request", "request/layer"]),
+    ],
+)
+def test_tail_sampling_judges_the_whole_request_and_keeps_the_sdks_parents(
+    tmp_path, monkeypatch, tracer, limit, paths
+):
+    for name, value in {
+        "KEEP": "slow",
+        "KEEP_BASELINE": "0",
+        "SLOW_OVER": limit,
+    }.items():
+        monkeypatch.setenv(f"KERNSPAN_{name}", value)
+    with (
+        kernspan.init(output=tmp_path / "t.jsonl"),
+        PHASES.task("request"),
+        OPS.task("layer"),
+        tracer.start_as_current_span("inner"),
+        OPS.task("op"),
+    ):
+        pass
+    trace = Trace(tmp_path / "t.jsonl")
+    assert trace.paths() == paths
+    assert {it.name for it in trace.spans if "kernspan.kept" in it.fields} <= {
+        "request"
+    }
 
 
 def test_a_span_that_was_current_before_init(tmp_path, tracer, exporter):

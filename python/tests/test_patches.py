@@ -18,6 +18,7 @@ import kernspan
 import pytest
 import uvloop
 from opentelemetry.context import _RUNTIME_CONTEXT
+from opentelemetry.sdk.trace import Span, Tracer
 from support import COMMAND, OPS, PHASES, Trace, as_program, launch, run
 
 OWNERS = [
@@ -29,6 +30,8 @@ OWNERS = [
     anyio.to_thread,
     contextvars,
     _RUNTIME_CONTEXT,
+    Span,
+    Tracer,
 ]
 
 

@@ -116,7 +116,7 @@ def _received(request: http.Request, scope: Any, message: Any) -> None:
     # A stream whose client has left has no last byte, and background tasks come next.
     if message["type"] == "http.disconnect" and 0 < request.status < 500:
         _describe(request, scope)
-        request.end()
+        request.cancel()
 
 
 def _route(request: http.Request, scope: Any) -> None:

@@ -49,6 +49,11 @@ class Request:
         if status >= 500:
             self.span.fail(f"HTTP {status}")
 
+    def cancel(self) -> None:
+        """The client has left before the response's end."""
+        self.span.record(**{"kernspan.cancelled": True})
+        self.end()
+
     def end(self, error: BaseException | None = None) -> None:
         # Cancellation is no failure.
         if isinstance(error, Exception):
