@@ -1,6 +1,7 @@
 /* The library that `kernspan run` preloads into every process. It sees the Level Zero and OpenCL
  * loaders start, because each then reads a variable, however it was linked or opened. Only then is
- * the injected library loaded.
+ * the injected library loaded. It also keeps that library in front of an ITT tool that was started
+ * beneath the launcher.
  *
  * It names no C library, so that it loads with whichever the process has. */
 
@@ -59,6 +60,14 @@ static int lies_in(void *address, const char *library) {
     return dladdr && dladdr(address, &info) && info.dli_fname && strstr(info.dli_fname, library);
 }
 
+/* A tool such as unitrace overwrites ITT's variable. ITT is still given our library, and that is given
+ * the tool's, as the launcher would have arranged. */
+static char *itt_collector(int wants_ours) {
+    char *ours = early_getenv("KERNSPAN_LIBRARY"), *named = early_getenv("INTEL_LIBITTNOTIFY64");
+    if (!ours || !named || !*named || !strcmp(ours, named)) return NULL;
+    return wants_ours ? ours : named;
+}
+
 static char *look_up(Lookup *next, const char *name, void *caller) {
     static int traces_level_zero;
     if (!strcmp(name, "ZE_ENABLE_TRACING_LAYER") && lies_in(caller, "libze_loader")) {
@@ -69,6 +78,9 @@ static char *look_up(Lookup *next, const char *name, void *caller) {
         if (traces_level_zero) return "1";
     } else if (!strcmp(name, "OCL_ICD_VENDORS") && lies_in(caller, "libOpenCL")) {
         tell("kernspan_opencl_starts", caller);
+    } else if (!strcmp(name, "INTEL_LIBITTNOTIFY64") || !strcmp(name, "KERNSPAN_NEXT_ITT_COLLECTOR")) {
+        char *collector = itt_collector(*name == 'I');
+        if (collector) return collector;
     }
     return (next ? next : early_getenv)(name);
 }

@@ -109,6 +109,7 @@ fn next_number() -> u64 {
 #[derive(Debug)]
 pub struct Task<const OVERLAPPED: bool> {
     domain: NonNull<itt::__itt_domain>,
+    name: *mut itt::__itt_string_handle,
     number: u64,
 }
 
@@ -121,16 +122,26 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
     /// Begins a task, if a collector wants it.
     pub fn begin(domain: Name<'_>, name: Name<'_>, fields: &[Field<'_>]) -> Option<Self> {
         let domain = is_active().then(|| enabled_domain(domain))??;
-        let task = Self { domain, number: next_number() };
-        let (domain, id, name) = (task.domain.as_ptr(), task.id(), string(name));
+        let task = Self::start(domain, string(name));
+        task.add_metadata(fields);
+        Some(task)
+    }
+
+    /// Begins a scoped task of the same name on this thread.
+    pub fn scoped(&self) -> Task<false> {
+        Task::start(self.domain, self.name)
+    }
+
+    fn start(domain: NonNull<itt::__itt_domain>, name: *mut itt::__itt_string_handle) -> Self {
+        let task = Self { domain, name, number: next_number() };
+        let (domain, id) = (domain.as_ptr(), task.id());
         call!(__itt_id_create_ptr__3_0(domain, id));
         if OVERLAPPED {
             call!(__itt_task_begin_overlapped_ptr__3_0(domain, id, NULL_ID, name));
         } else {
             call!(__itt_task_begin_ptr__3_0(domain, id, NULL_ID, name));
         }
-        task.add_metadata(fields);
-        Some(task)
+        task
     }
 
     /// Even scoped tasks have an id, so that metadata finds them when they are not innermost.
@@ -152,9 +163,12 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
 
     fn add_metadata(&self, fields: &[Field<'_>]) {
         let (domain, id) = (self.domain.as_ptr(), self.id());
+        // unitrace gives metadata to the thread's innermost scoped task, whatever its id.
+        let _innermost = (OVERLAPPED && !fields.is_empty()).then(|| self.scoped());
         for (key, value) in fields {
             let key = string(*key);
             let (kind, bits) = match *value {
+                Value::Absent => continue,
                 Value::Bool(flag) => (itt::__itt_metadata_type___itt_metadata_u64, flag.into()),
                 Value::Uint(number) => (itt::__itt_metadata_type___itt_metadata_u64, number),
                 Value::Int(number) => (itt::__itt_metadata_type___itt_metadata_s64, number as u64),
@@ -192,7 +206,6 @@ impl<const OVERLAPPED: bool> Task<OVERLAPPED> {
 }
 
 /// ITT has lists of numbers only, and a long one overruns a buffer in Intel's reference collector.
-/// Only Python's markers have lists, and reading those has allocated already.
 #[cold]
 fn list_as_text(list: Value<'_>) -> String {
     let items = list.items().into_iter().flatten().map(|item| match item {

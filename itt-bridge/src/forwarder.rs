@@ -5,10 +5,12 @@
 //! that by freeing domains that the program still holds. The empty name opens everywhere.
 //!
 //! Where the variable names another collector, it must stay so for the children. The forwarder then
-//! takes that path as its soname, and the loader answers ITT's `dlopen` with it.
+//! takes that path as its soname, and the loader answers ITT's `dlopen` with it. unitrace preloads its
+//! collector, so that the loader knows the name already. The variable then gets another spelling of
+//! the file's path, which in a child still leads to that collector.
 
-use std::ffi::{CString, OsStr};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::OnceLock;
 
 use kernspan_probe::dynamic::{self, Library};
@@ -56,18 +58,44 @@ fn load_into_global_scope() -> Result<(), String> {
 }
 
 fn load_in_front_of(path: &OsStr) -> Result<(), String> {
-    let path = path.as_bytes();
     let c_string = |text: &[u8]| CString::new(text).unwrap_or_default();
-    if Library::if_loaded(&c_string(path)).is_some() {
-        return Err("which was loaded before init(); call that first, or use `kernspan run`".into());
-    }
-    let slash = path.iter().rposition(|byte| *byte == b'/');
-    let (folder, file) = path.split_at(slash.ok_or("with no folder; give its whole path")?);
-    // Another spelling, so that the loader does not know it by the one that ITT will ask for.
-    let theirs = Library::open(&c_string(&[folder, b"/.", file].concat()))
-        .map_err(|error| format!("which cannot be loaded: {error}"))?;
+    let (theirs, name) = match Library::if_loaded(&c_string(path.as_bytes())) {
+        Some(theirs) if is_preloaded(theirs) => {
+            let file = theirs.path().and_then(|file| std::path::absolute(file).ok());
+            (theirs, respell(file.unwrap_or_default().as_os_str())?)
+        }
+        Some(_) => {
+            return Err(
+                "which was loaded before init(); call that first, or use `kernspan run`".into()
+            );
+        }
+        // So that the loader does not know it by the name that ITT will ask for.
+        None => match Library::open(&c_string(respell(path)?.as_bytes())) {
+            Ok(theirs) => (theirs, path.to_owned()),
+            Err(error) => return Err(format!("which cannot be loaded: {error}")),
+        },
+    };
     if !chain::set_next(theirs) {
         return Err("which was named after ITT had started".into());
     }
-    load(path).map(drop).map_err(|error| format!("and ours cannot be loaded: {error}"))
+    load(name.as_bytes()).map_err(|error| format!("and ours cannot be loaded: {error}"))?;
+    if name != path {
+        os::set_variable(COLLECTOR_VARIABLE, &name);
+    }
+    Ok(())
+}
+
+/// Another path to the same file.
+fn respell(path: &OsStr) -> Result<OsString, &'static str> {
+    let slash = path.as_bytes().iter().rposition(|byte| *byte == b'/');
+    let (folder, file) =
+        path.as_bytes().split_at(slash.ok_or("with no folder; give its whole path")?);
+    Ok(OsString::from_vec([folder, b"/.", file].concat()))
+}
+
+/// ITT itself keeps a collector out of the global scope.
+fn is_preloaded(collector: Library) -> bool {
+    // SAFETY: the symbols are only compared.
+    let init = |it: Library| unsafe { it.symbol::<*const ()>(c"__itt_api_init") }.ok();
+    init(collector).is_some_and(|theirs| init(Library::GLOBAL) == Some(theirs))
 }

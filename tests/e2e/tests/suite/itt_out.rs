@@ -152,7 +152,7 @@ fn a_collector_that_cannot_be_loaded_is_named_and_ours_goes_on() {
 }
 
 #[test]
-fn spans_are_overlapped_tasks_and_metadata_finds_its_task() {
+fn spans_are_overlapped_tasks_and_scoped_ones_while_entered_and_metadata_finds_its_task() {
     kernspan::domain!(OFF = "switched::off");
     let traced = Program::new(|| {
         kernspan::name_thread("decoder");
@@ -163,6 +163,7 @@ fn spans_are_overlapped_tasks_and_metadata_finds_its_task() {
         event!(OPS, "token");
         drop((task!(OFF, "hidden"), inner, outer));
         std::thread::spawn(|| drop(a)).join().unwrap();
+        b.in_scope(|| ());
         drop(b);
         tracing_subscriber::registry().with(kernspan::layer()).init();
         tracing::info_span!(target: "app", "traced", user = "ann").in_scope(|| ());
@@ -170,18 +171,22 @@ fn spans_are_overlapped_tasks_and_metadata_finds_its_task() {
     let expected = [
         "thread decoder",
         "begin overlapped #0 test::phases a",
+        "begin #1 test::phases a",
         "text #0 model=minilm (6)",
-        "begin overlapped #1 test::phases b",
-        "begin #2 test::op outer",
-        "begin #3 test::op inner",
-        "text #2 error=no luck (7)",
+        "end test::phases",
+        "begin overlapped #2 test::phases b",
+        "begin #3 test::op outer",
+        "begin #4 test::op inner",
+        "text #3 error=no luck (7)",
         "marker test::op token",
         "end test::op",
         "end test::op",
         "end overlapped #0",
-        "end overlapped #1",
-        "begin #4 app traced",
-        "text #4 user=ann (3)",
+        "begin #5 test::phases b",
+        "end test::phases",
+        "end overlapped #2",
+        "begin #6 app traced",
+        "text #6 user=ann (3)",
         "end app",
     ];
     let outcome = with_collector(traced, program("logging_collector.c")).run();
