@@ -3,11 +3,12 @@
 //!
 //! Stable cargo cannot depend on a shared library, so this runs a second cargo on wrappers around
 //! `kernspan-inject` and `kernspan-c`. Those crates are also build dependencies, which tells us where
-//! the sources are, has them downloaded, and runs this script again when they change.
+//! the sources are. What else they need is downloaded because the command depends on it too.
 
 #[path = "build/lock.rs"]
 mod lock;
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -32,6 +33,14 @@ name = "c"
 path = "c.rs"
 crate-type = ["cdylib"]
 
+[features]
+inject = ["dep:kernspan-inject"]
+c = ["dep:kernspan-c"]
+
+[profile.dev]
+debug = false
+strip = true
+
 [profile.release]
 lto = true
 codegen-units = 1
@@ -47,9 +56,11 @@ fn main() -> Outcome<()> {
     let folder = path_in("OUT_DIR")?;
     write_wrappers(&folder)?;
     lock_versions(&folder)?;
-    announce("LIBRARY", &build(&folder, "inject", &[])?)?;
+    announce("LIBRARY", &build(&folder, "inject", "release", &[])?)?;
 
-    announce("C_LIBRARY", &build(&folder, "c", &[&format!("-Clink-arg=-Wl,-soname,{SONAME}")])?)?;
+    // It holds the whole engine, which takes minutes to optimise.
+    let (profile, soname) = (env::var("PROFILE")?, format!("-Clink-arg=-Wl,-soname,{SONAME}"));
+    announce("C_LIBRARY", &build(&folder, "c", &profile, &[&soname])?)?;
     println!("cargo::rustc-env=C_LIBRARY_SONAME={SONAME}");
     println!("cargo::rustc-env=C_HEADER_FILE={}/include/kernspan.h", kernspan_c::SOURCES[0].1);
 
@@ -70,24 +81,43 @@ fn compile(folder: &Path, name: &str, options: &[&str]) -> Outcome<PathBuf> {
 }
 
 fn write_wrappers(folder: &Path) -> Outcome<()> {
-    let (mut direct, mut patches) = (String::new(), String::new());
+    let (mut direct, mut folders) = (String::new(), published_folders()?);
     for (sources, wrapper) in
         [(&kernspan_inject::sources()[..], "inject"), (&kernspan_c::SOURCES, "c")]
     {
         let ((name, path), its_dependencies) = sources.split_first().ok_or("no sources")?;
-        writeln!(direct, "{name} = {{ path = {path:?} }}")?;
-        // Published crates name each other by version, and must still find these very sources.
-        for (name, path) in its_dependencies {
-            writeln!(patches, "{name} = {{ path = {path:?} }}")?;
+        writeln!(direct, "{name} = {{ path = {path:?}, optional = true }}")?;
+        folders.remove(*name);
+        folders.extend(its_dependencies.iter().map(|(name, path)| (name.to_string(), path.into())));
+        // Writing it again would have the library linked again.
+        let source = folder.join(format!("{wrapper}.rs"));
+        if !source.exists() {
+            fs::write(source, format!("extern crate kernspan_{wrapper};\n"))?;
         }
-        fs::write(
-            folder.join(format!("{wrapper}.rs")),
-            format!("extern crate kernspan_{wrapper};\n"),
-        )?;
+    }
+    // Published crates name each other by version, and must still find these very sources.
+    let mut patches = String::new();
+    for (name, path) in folders {
+        writeln!(patches, "{name} = {{ path = {path:?} }}")?;
     }
     let manifest = format!("{MANIFEST}[dependencies]\n{direct}[patch.crates-io]\n{patches}");
     fs::write(folder.join("Cargo.toml"), manifest)?;
     Ok(())
+}
+
+/// Cargo unpacks a registry's crates side by side. In a checkout there are none, and none are needed.
+fn published_folders() -> Outcome<BTreeMap<String, PathBuf>> {
+    let (name, folder) = kernspan_c::SOURCES[0];
+    let (folder, suffix) = (Path::new(folder), concat!("-", env!("CARGO_PKG_VERSION")));
+    let Some(registry) = folder.parent().filter(|_| folder.ends_with(format!("{name}{suffix}")))
+    else {
+        return Ok(BTreeMap::new());
+    };
+    let ours = |entry: fs::DirEntry| {
+        let name = entry.file_name().to_str()?.strip_suffix(suffix)?.to_owned();
+        name.starts_with("kernspan").then(|| (name, entry.path()))
+    };
+    Ok(fs::read_dir(registry)?.flatten().filter_map(ours).collect())
 }
 
 fn lock_versions(folder: &Path) -> Outcome<()> {
@@ -108,24 +138,43 @@ fn path_in(variable: &str) -> Outcome<PathBuf> {
     Ok(env::var_os(variable).ok_or_else(|| format!("{variable} is not set"))?.into())
 }
 
-fn build(folder: &Path, wrapper: &str, options: &[&str]) -> Outcome<PathBuf> {
+fn build(folder: &Path, wrapper: &str, profile: &str, options: &[&str]) -> Outcome<PathBuf> {
     let target = env::var("TARGET")?;
+    let outputs = path_in("BUILD_KERNSPAN_LIBRARIES_IN").unwrap_or_else(|_| folder.join("target"));
     let status = Command::new(path_in("CARGO")?)
-        .args(["rustc", "--release", "--frozen", "--quiet", "--target-dir=target"])
-        .args(["--target", &target, "--example", wrapper])
+        .args(["rustc", "--frozen", "--quiet", "--target", &target])
+        .args((profile == "release").then_some("--release"))
+        .args(["--example", wrapper, "--features", wrapper])
         // ITT, the vendors' libraries and other copies of the probe keep pointers into the library.
         .args(["--", "-Clink-arg=-Wl,-z,nodelete"])
         .args(options)
         .current_dir(folder)
         // The outer build's clippy, and a build folder whose lock it holds, are not for this one.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .env("CARGO_BUILD_BUILD_DIR", folder.join("target"))
+        .env("CARGO_TARGET_DIR", &outputs)
+        .env("CARGO_BUILD_BUILD_DIR", &outputs)
+        .env("CARGO_PROFILE_DEV_PANIC", "unwind")
         .env("CARGO_PROFILE_RELEASE_PANIC", "unwind")
         .status()?;
     if !status.success() {
         return Err(format!("kernspan-{wrapper} did not build as a shared library").into());
     }
-    Ok(folder.join(format!("target/{target}/release/examples/lib{wrapper}.so")))
+    let built = outputs.join(format!("{target}/{profile}/examples/lib{wrapper}.so"));
+    watch_sources(&built.with_extension("d"), [folder, &outputs])?;
+    let copy = folder.join(format!("lib{wrapper}.so"));
+    fs::copy(built, &copy)?;
+    Ok(copy)
+}
+
+/// Has this script run again when a file changes that a Makefile rule lists, unless it is `generated`.
+fn watch_sources(rule: &Path, generated: [&Path; 2]) -> Outcome<()> {
+    let rule = fs::read_to_string(rule)?.replace("\\ ", "\0");
+    for source in rule.split_whitespace().skip(1).map(|it| PathBuf::from(it.replace('\0', " "))) {
+        if source.exists() && !generated.iter().any(|folder| source.starts_with(folder)) {
+            println!("cargo::rerun-if-changed={}", source.display());
+        }
+    }
+    Ok(())
 }
 
 fn announce(name: &str, file: &Path) -> Outcome<()> {

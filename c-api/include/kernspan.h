@@ -1,11 +1,11 @@
 /* kernspan: markers for C99 and C++17. Build with `pkg-config --cflags --libs kernspan`.
  *
- * A marker is a named region of your code. Under `kernspan run`, each becomes an OpenTelemetry
- * span, with the GPU work that it launched as its children. Markers also reach VTune and Nsight.
- * Otherwise they do nothing.
+ * A marker is a named region of your code. After kernspan_init or under `kernspan run`, each becomes
+ * an OpenTelemetry span, with the GPU work that it launched as its children. Markers also reach VTune
+ * and Nsight. Otherwise they do nothing.
  *
- * No function fails, throws or changes errno, and each accepts NULL for any pointer. Strings are
- * copied during the call. Later releases only add to this interface.
+ * Only kernspan_init can fail. No function throws or changes errno, and each accepts NULL for any
+ * pointer. Strings are copied during the call. Later releases only add to this interface.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 
@@ -113,6 +113,30 @@ enum {
     KERNSPAN_HANDOFF = 2
 };
 
+/* Replaces the environment variable of this name, unless the value is NULL or empty. KERNSPAN_OUTPUT
+ * takes one file, and may be repeated. */
+typedef struct kernspan_setting {
+    const char *name;
+    const char *value;
+} kernspan_setting;
+
+/* What became of a session's spans: recorded = exported + folded + dropped. */
+typedef struct kernspan_totals {
+    uint64_t recorded, exported, folded, dropped;
+    /* False if there was no session, or its engine did not answer in time. The counts are then zero. */
+    bool complete;
+} kernspan_totals;
+
+/* Starts recording, to the destinations that the settings or the environment name. Call it first in
+ * main. Under `kernspan run` it joins the launcher, whose destinations win.
+ *
+ * It returns NULL, or else why no session has started. That text lasts until this thread's next call. */
+const char *kernspan_init(const kernspan_setting *settings, size_t count);
+
+/* Stops recording, and waits at most 5 seconds by default for the last spans to be delivered. A normal
+ * exit does the same. Another session may follow. It is not for a signal handler. */
+kernspan_totals kernspan_shutdown(void);
+
 /* Whether a marker of this domain would be recorded. Check it before building a costly field. */
 bool kernspan_is_on(kernspan_domain *domain);
 
@@ -199,6 +223,7 @@ extern "C++" {
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 /* A guard with no name would end at once. */
@@ -379,6 +404,28 @@ struct Batch : Task {
         kernspan_begin_batch(&raw_, &domain, name.data, rooms, members.size());
         after_begin(fields);
     }
+};
+
+/* Records from its construction to its end; see kernspan_init. */
+class Session {
+  public:
+    KERNSPAN_GUARD_ Session() : Session(std::initializer_list<kernspan_setting>()) {}
+    KERNSPAN_GUARD_ Session(std::initializer_list<kernspan_setting> settings) {
+        const char *error = kernspan_init(settings.begin(), settings.size());
+        is_running_ = !error;
+        if (error) error_ = error;
+    }
+    Session(Session &&) = delete;
+    ~Session() { shutdown(); }
+    /* Why it has not started, or empty if it has. */
+    const std::string &error() const noexcept { return error_; }
+    kernspan_totals shutdown() noexcept {
+        return std::exchange(is_running_, false) ? kernspan_shutdown() : kernspan_totals();
+    }
+
+  private:
+    bool is_running_;
+    std::string error_;
 };
 
 inline void event(kernspan_domain &domain, detail::Text name, Fields fields = {}) noexcept {

@@ -1,4 +1,4 @@
-//! The header's types, and their way to the SDK's.
+//! The way from C into the SDK, and the header's types on it.
 //!
 //! Each of these types is valid only if its pointers are as the header says. That is the promise of
 //! the C caller, who alone can make them.
@@ -8,7 +8,20 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{ptr, slice};
 
 use kernspan::__private as sdk;
-use kernspan_probe::{self as probe, MAX_TEXT, Name, NameSite, TextMap, Value};
+use kernspan_probe::{self as probe, MAX_TEXT, Name, NameSite, TextMap, Value, contain_panic};
+
+/// Markers end on error paths, before the caller has read `errno`, and a first one makes system calls.
+#[inline(always)]
+pub(crate) fn entry<R: Default>(body: impl FnOnce() -> R) -> R {
+    // SAFETY: the C library returns the address of this thread's `errno`.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = contain_panic(body);
+        *errno = saved;
+        result
+    }
+}
 
 /// Null, or text that lasts for the call.
 #[repr(transparent)]

@@ -8,6 +8,8 @@
 mod arguments;
 mod context;
 mod marker;
+#[cfg(feature = "session")]
+mod session;
 
 use std::ffi::{c_int, c_void};
 use std::io::Write;
@@ -16,9 +18,9 @@ use std::mem::MaybeUninit;
 use kernspan::__private as sdk;
 use kernspan::{Member, SpanContext};
 use kernspan_probe::writer::Annotation;
-use kernspan_probe::{MAX_TEXT, Name, Value, contain_panic};
+use kernspan_probe::{MAX_TEXT, Name, Value};
 
-use arguments::{Domain, Field, Text, list, with_fields};
+use arguments::{Domain, Field, Text, entry, list, with_fields};
 use context::Context;
 use marker::Marker;
 
@@ -27,19 +29,6 @@ pub const SOURCES: [(&str, &str); 2] =
     [(env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR")), sdk::SOURCE];
 
 type Storage<'a> = Option<&'a mut MaybeUninit<Marker>>;
-
-/// Markers end on error paths, before the caller has read `errno`, and a first one makes system calls.
-#[inline(always)]
-fn entry<R: Default>(body: impl FnOnce() -> R) -> R {
-    // SAFETY: the C library returns the address of this thread's `errno`.
-    unsafe {
-        let errno = libc::__errno_location();
-        let saved = *errno;
-        let result = contain_panic(body);
-        *errno = saved;
-        result
-    }
-}
 
 /// Leaves the room empty while tracing is off.
 #[inline(always)]

@@ -17,7 +17,8 @@ pub fn find(package: &Path) -> Option<PathBuf> {
 pub fn adopt(cargo: &Path, lock: &str, folder: &Path, target: &str) -> io::Result<Vec<String>> {
     let resolves = |errors: Stdio| {
         let mut command = Command::new(cargo);
-        command.args(["metadata", "--format-version=1", "--offline", "--filter-platform", target]);
+        command.args(["metadata", "--format-version=1", "--offline", "--all-features"]);
+        command.args(["--filter-platform", target]);
         command.current_dir(folder).stdout(Stdio::null()).stderr(errors).status()
     };
     // Cargo drops the packages that are not needed, and keeps the versions of the rest.

@@ -31,7 +31,7 @@ static CASES: LazyLock<PathBuf> =
     LazyLock::new(|| compile("c++ -std=c++17 -rdynamic", &program("c_api.cpp"), "cases"));
 
 /// As `make` would run it, so that pkg-config's quoting is undone.
-fn compile(compiler: &str, source: &Path, name: &str) -> PathBuf {
+pub fn compile(compiler: &str, source: &Path, name: &str) -> PathBuf {
     let line = format!(
         r#"eval "{compiler} {WARNINGS} \"\$0\" -o \"\$1\" -pthread -ldl $(pkg-config --cflags --libs kernspan)""#
     );
@@ -239,8 +239,8 @@ fn the_library_exports_its_functions_and_nothing_else() {
     let mut nm = Command::new("nm");
     let listed = nm.args(["-Dj", "--defined-only"]).arg(PREFIX.join("lib/libkernspan.so")).output();
     let expected = "begin begin_batch context_of counter end enter enter_context event fail \
-                    format_traceparent format_tracestate is_on keep name_thread on_cuda_stream \
-                    parse_traceparent queue record set_paused with_tracestate";
+                    format_traceparent format_tracestate init is_on keep name_thread on_cuda_stream \
+                    parse_traceparent queue record set_paused shutdown with_tracestate";
     let expected = expected.split(' ').map(|name| format!("kernspan_{name}\n"));
     assert_eq!(String::from_utf8(listed.unwrap().stdout).unwrap(), String::from_iter(expected));
 }

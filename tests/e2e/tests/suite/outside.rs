@@ -17,9 +17,23 @@ int round_trip(void) {
     return 0;
 }"#;
 
+pub const ROUND_TRIPS: &str =
+    "ITT(task), Level Zero(copy H2D, copy D2H), OpenCL(copy H2D, copy D2H)";
+
+/// Gives it three libraries, each with a function `round_trip`.
+pub fn with_round_trips(traced: Program) -> Program {
+    let traced = opencl::on_pocl(traced.on_soft_gpu());
+    let folder = traced.folder();
+    fs::write(folder.join("itt.c"), ITT_LIBRARY).unwrap();
+    let sources = [folder.join("itt.c"), ITT.join("src/ittnotify/ittnotify_static.c")];
+    compile_library(&sources, &folder.join("itt.so"));
+    level_zero_start::compile_client(&folder.join("level_zero.so"));
+    traced
+}
+
 #[test]
 fn the_crate_and_init_alone_get_itt_level_zero_and_opencl() {
-    let traced = opencl::on_pocl(Program::external(["./outside"]).on_soft_gpu());
+    let traced = with_round_trips(Program::external(["./outside"]));
     let folder = traced.folder();
     let manifest = format!(
         "[package]\nname = 'outside'\nedition = '2024'\n[dependencies]\nkernspan.path = {:?}\n\
@@ -41,13 +55,5 @@ fn the_crate_and_init_alone_get_itt_level_zero_and_opencl() {
         .unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     fs::copy(target.join("debug/outside"), folder.join("outside")).unwrap();
-
-    fs::write(folder.join("itt.c"), ITT_LIBRARY).unwrap();
-    let sources = [folder.join("itt.c"), ITT.join("src/ittnotify/ittnotify_static.c")];
-    compile_library(&sources, &folder.join("itt.so"));
-    level_zero_start::compile_client(&folder.join("level_zero.so"));
-    assert_eq!(
-        traced.run_alone().trace().without_calls().shape(),
-        "ITT(task), Level Zero(copy H2D, copy D2H), OpenCL(copy H2D, copy D2H)"
-    );
+    assert_eq!(traced.run_alone().trace().without_calls().shape(), ROUND_TRIPS);
 }
