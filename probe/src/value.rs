@@ -16,6 +16,8 @@ pub enum Value<'a> {
     Uint(u64),
     /// A floating-point number.
     Float(f64),
+    /// No value, so that the field is left out.
+    Absent,
     /// Text.
     Text(&'a [u8]),
     /// `i64`s in native byte order.
@@ -26,8 +28,6 @@ pub enum Value<'a> {
     Floats(&'a [u8]),
     /// Any other list, as [`Items::push`] writes it.
     Items(&'a [u8]),
-    /// No value, so that the field is left out.
-    Absent,
 }
 
 impl<'a> Value<'a> {

@@ -47,7 +47,7 @@ macro_rules! __opentelemetry {
         use $($opentelemetry)+::trace::TraceContextExt as _;
         use $crate::__private::RawContext as __Raw;
 
-        #[inline(always)]
+        #[inline(never)]
         pub fn read_ids(ids: &__otel::trace::SpanContext, with_state: bool) -> Option<__Raw> {
             let trace_id = u128::from_be_bytes(ids.trace_id().to_bytes());
             let span_id = u64::from_be_bytes(ids.span_id().to_bytes());

@@ -15,7 +15,7 @@ enum OtelState {
     Untouched,
     Alive,
     /// Another version's is alive too.
-    Joined(&'static Bridge),
+    Joined,
     Destroyed,
 }
 
@@ -32,6 +32,8 @@ thread_local! {
     static OTEL_STATE: Cell<OtelState> = const { Cell::new(OtelState::Untouched) };
     static SENTINEL: Sentinel = const { Sentinel };
     static JOINED_SENTINEL: Sentinel = const { Sentinel };
+    /// What is to run before a joined version's span is next read.
+    pub(crate) static BEFORE_NEXT_LOOK: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 #[inline(always)]
@@ -44,15 +46,17 @@ pub(crate) fn current() -> Option<SpanContext> {
 fn look(with_state: bool) -> Option<SpanContext> {
     match OTEL_STATE.get() {
         OtelState::Alive => own::current(with_state),
-        OtelState::Joined(other) => look_at_both(other, with_state),
+        OtelState::Joined => look_at_both(with_state),
         OtelState::Destroyed => None,
         OtelState::Untouched => first_look(),
     }
 }
 
 #[inline(never)]
-fn look_at_both(other: &Bridge, with_state: bool) -> Option<SpanContext> {
-    (other.current)(with_state).or_else(|| own::current(with_state))
+fn look_at_both(with_state: bool) -> Option<SpanContext> {
+    BEFORE_NEXT_LOOK.take().inspect(|hook| hook());
+    let own = own::current(with_state);
+    bridge::joined().and_then(|other| (other.current)(with_state)).or(own)
 }
 
 /// The current span's id, or zero for none. `None` if only [`current`] can tell.
@@ -64,8 +68,8 @@ pub(crate) fn current_id() -> Option<u64> {
     };
     #[cold]
     fn joined_id() -> Option<u64> {
-        let OtelState::Joined(other) = OTEL_STATE.get() else { return None };
-        Some(look_at_both(other, false).map_or(0, |it| it.span))
+        let id = || look_at_both(false).map_or(0, |it| it.span);
+        matches!(OTEL_STATE.get(), OtelState::Joined).then(id)
     }
     match OTEL_STATE.get() {
         OtelState::Alive => Some(Context::map_current(id)),
@@ -86,13 +90,11 @@ fn first_look() -> Option<SpanContext> {
     if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
         return None;
     }
-    let other = bridge::joined();
-    let both = || other.and_then(|it| (it.current)(true)).or(own::current(true));
-    let span = std::panic::catch_unwind(both).ok()?;
-    let (sentinel, state) = match other {
-        Some(other) => (&JOINED_SENTINEL, OtelState::Joined(other)),
+    let (sentinel, state) = match bridge::joined() {
+        Some(_) => (&JOINED_SENTINEL, OtelState::Joined),
         None => (&SENTINEL, OtelState::Alive),
     };
+    let span = std::panic::catch_unwind(|| look_at_both(true)).ok()?;
     if sentinel.try_with(|_| ()).is_ok() {
         OTEL_STATE.set(state);
     }

@@ -2,23 +2,23 @@
 
 mod fields;
 mod otel_layer;
+mod tracked;
+mod visits;
 
-use std::cell::RefCell;
-
-use kernspan_probe::writer::{self, Amendment, Annotation, Marker, OpenSpan, Start, Token};
-use kernspan_probe::{Name, SpanContext, process, switch};
+use kernspan_probe::writer::{self, Annotation, OpenSpan, Start};
+use kernspan_probe::{Name, SpanContext, process};
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
+use tracing::{Dispatch, Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, Registry, SpanRef};
 
-use crate::ambient::bridge::own;
+use crate::ambient;
 use crate::context::{Sealed, context_from};
 use crate::domain::is_on;
 use crate::mirror::{self, Mirror};
-use crate::{Entered, ambient};
 use fields::Fields;
-use otel_layer::{Exporter, OtelLayer};
+use otel_layer::OtelLayer;
+use tracked::{State, Tracked, names};
 
 /// Makes a layer that treats `tracing` spans as markers, with their targets as domains.
 ///
@@ -41,40 +41,6 @@ pub struct TracingLayer {
     otel_layer: OtelLayer,
 }
 
-/// What we keep with each `tracing` span.
-struct Tracked {
-    /// Kept for the engine until the span is decided, and for ITT on each entry.
-    fields: Fields,
-    state: State,
-}
-
-enum State {
-    /// It is not known yet who exports the span.
-    Undecided(Start),
-    Ours(OpenSpan),
-    /// With its start if it lies inside a marker. It is then copied, so that the request is one tree.
-    Theirs(SpanContext, Option<Start>),
-    Unrecorded,
-}
-
-/// One entry into a span, which dropping undoes.
-struct Visit {
-    id: Id,
-    _frame: Entered<'static>,
-    mirror: Option<Mirror<false>>,
-}
-
-thread_local!(static VISITS: RefCell<Vec<Visit>> = const { RefCell::new(Vec::new()) });
-
-fn names(metadata: &Metadata<'static>) -> (Name<'static>, Name<'static>) {
-    (Name::shared(metadata.target().as_bytes()), Name::shared(metadata.name().as_bytes()))
-}
-
-fn open(metadata: &Metadata<'static>, fields: &Fields, start: Start) -> Option<OpenSpan> {
-    let (domain, name) = names(metadata);
-    writer::open(&Marker { fields: &fields.borrowed(), ..Marker::new(domain, name) }, Some(start))
-}
-
 /// Whether a span may come of delivering spans, and so would make more to deliver without end. Our
 /// own threads suppress telemetry, but a program's exporter may run its transport anywhere.
 fn is_of_an_exporter(target: &str) -> bool {
@@ -87,40 +53,21 @@ fn is_of_an_exporter(target: &str) -> bool {
 
 impl TracingLayer {
     fn decide<S: for<'a> LookupSpan<'a>>(&self, span: &SpanRef<'_, S>, closing: bool) {
-        let Some(&Tracked { state: State::Undecided(start), .. }) = span.extensions().get() else {
+        if !matches!(span.extensions().get(), Some(Tracked { state: State::Undecided(_), .. })) {
             return;
-        };
+        }
         // The OpenTelemetry layer takes the span's lock, so we must not hold it.
         let exporter = self.otel_layer.exporter_of(&span.id(), closing);
-        let mut extensions = span.extensions_mut();
-        let Some(tracked @ Tracked { state: State::Undecided(_), .. }) = extensions.get_mut()
-        else {
-            return;
-        };
-        tracked.state = match exporter {
-            Exporter::OtelLayer(None) => State::Unrecorded,
-            Exporter::OtelLayer(Some(context)) => {
-                let is_around =
-                    |it: SpanContext| it.trace == context.trace && writer::is_in_request(&it);
-                let copy = start.parent.is_some_and(is_around).then_some(start);
-                State::Theirs(SpanContext { continues_request: copy.is_some(), ..context }, copy)
-            }
-            Exporter::Kernspan if !switch::is_on(span.metadata().target().as_bytes()) => {
-                start.parent.map(OpenSpan::skipped).map_or(State::Unrecorded, State::Ours)
-            }
-            Exporter::Kernspan => {
-                open(span.metadata(), &tracked.fields, start).map_or(State::Unrecorded, State::Ours)
-            }
-        };
+        if let Some(tracked @ Tracked { state: State::Undecided(_), .. }) =
+            span.extensions_mut().get_mut()
+        {
+            tracked.decide(exporter, span.metadata());
+        }
     }
 
     fn context_of<S: for<'a> LookupSpan<'a>>(&self, span: &SpanRef<'_, S>) -> Option<SpanContext> {
         self.decide(span, false);
-        match &span.extensions().get::<Tracked>()?.state {
-            State::Ours(open) => open.context(),
-            State::Theirs(context, _) => Some(*context),
-            _ => None,
-        }
+        span.extensions().get::<Tracked>()?.context()
     }
 
     /// The parent of a new span, for kernspan and for the OpenTelemetry layer alike.
@@ -150,17 +97,13 @@ impl TracingLayer {
 
 impl Sealed for tracing::Span {
     fn parent_context(&self) -> Option<crate::SpanContext> {
+        visits::settle();
         let context = self.with_subscriber(|(id, dispatch)| {
             let ours =
                 dispatch.downcast_ref::<TracingLayer>().zip(dispatch.downcast_ref::<Registry>());
             ours.and_then(|(layer, registry)| layer.context_of(&registry.span(id)?))
         });
-        let theirs = || {
-            (ambient::bridge::joined().and_then(|it| it.layer).unwrap_or(own::LAYER).context_of)(
-                self,
-            )
-        };
-        context_from(context?.or_else(theirs)?)
+        context_from(context?.or_else(|| otel_layer::context_of(self))?)
     }
 }
 
@@ -188,19 +131,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         // A field's `Debug` may itself use `tracing`, so it runs outside the lock.
         let mut added = Fields::default();
         values.record(&mut added);
-        let _ = VISITS.try_with(|visits| {
-            if let Some(visit) = visits.borrow().iter().rfind(|visit| visit.id == *id) {
-                visit
-                    .mirror
-                    .as_ref()
-                    .inspect(|mirror| mirror.annotate(Annotation::Fields(&added.borrowed())));
-            }
-        });
-        if let Some(Tracked { fields, state }) = span.extensions_mut().get_mut() {
-            if let State::Ours(open) = state {
-                open.annotate(Annotation::Fields(&added.borrowed()));
-            }
-            fields.merge(added);
+        visits::mirror(id, Annotation::Fields(&added.borrowed()));
+        if let Some(tracked) = span.extensions_mut().get_mut::<Tracked>() {
+            tracked.ours().inspect(|open| open.annotate(Annotation::Fields(&added.borrowed())));
+            tracked.fields.merge(added);
         }
     }
 
@@ -210,13 +144,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         }
         let span = context.event_span(event);
         let of_span = span.as_ref().and_then(|span| self.context_of(span));
-        let is_for_marker = event.is_contextual() && !is_of_an_exporter(event.metadata().target());
+        // A marker inside the span would have settled it.
+        let is_for_marker = event.is_contextual()
+            && visits::is_settled()
+            && !is_of_an_exporter(event.metadata().target());
         let marker =
             is_for_marker.then(|| OpenSpan::current(ambient::current().as_ref())).flatten();
         let marker = marker.filter(|it| it.is_marker() && it.context() != of_span);
-        let is_ours = |span: &SpanRef<'_, S>| {
-            matches!(span.extensions().get(), Some(Tracked { state: State::Ours(_), .. }))
-        };
+        let is_ours =
+            |span: &SpanRef<'_, S>| span.extensions().get().and_then(Tracked::ours).is_some();
         if marker.is_none() && !span.as_ref().is_some_and(is_ours) {
             return;
         }
@@ -225,10 +161,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let message = fields.take_message();
         let message = message.as_deref().unwrap_or(event.metadata().name()).as_bytes();
         let extensions = span.as_ref().map(SpanRef::extensions);
-        let ours = match extensions.as_ref().and_then(|it| it.get()) {
-            Some(Tracked { state: State::Ours(open), .. }) => Some(open),
-            _ => None,
-        };
+        let ours = extensions.as_ref().and_then(|it| it.get()).and_then(Tracked::ours);
         let added = Annotation::Event(Name::inline(message), &fields.borrowed());
         marker.as_ref().or(ours).inspect(|innermost| innermost.annotate(added));
         if *event.metadata().level() == Level::ERROR {
@@ -238,40 +171,26 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
+        visits::settle();
         self.decide(&span, false);
         let extensions = span.extensions();
-        let Some(Tracked { fields, state }) = extensions.get() else { return };
+        let Some(tracked) = extensions.get::<Tracked>() else { return };
         let (domain, name) = names(span.metadata());
-        let mirror =
-            mirror::is_active().then(|| Mirror::begin(domain, name, &fields.borrowed())).flatten();
-        let frame = Entered::new(|ambient| match state {
-            State::Ours(open) => open.enter(ambient),
-            State::Theirs(context, _) => writer::enter(*context, ambient),
-            _ => Token::NONE,
-        });
-        let _ = VISITS.try_with(|visits| {
-            visits.borrow_mut().push(Visit { id: id.clone(), _frame: frame, mirror })
-        });
+        let begin = || Mirror::begin(domain, name, &tracked.fields.borrowed());
+        let (mirror, frame) = (mirror::is_active().then(begin).flatten(), tracked.enter());
+        let is_theirs = matches!(tracked.state, State::Theirs(..));
+        let unsettled = is_theirs.then(|| self.otel_layer.if_movable(id)).flatten();
+        visits::begin(id.clone(), frame, mirror, unsettled);
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        let _ = VISITS.try_with(|visits| {
-            let index = visits.borrow().iter().rposition(|visit| visit.id == *id)?;
-            Some(visits.borrow_mut().remove(index))
-        });
+        visits::end(id);
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
         let Some(span) = context.span(&id) else { return };
         self.decide(&span, true);
-        // Dropping a span of ours ends it.
         let tracked = span.extensions_mut().remove::<Tracked>();
-        if let Some(Tracked { fields, state: State::Theirs(context, Some(start)) }) = tracked
-            && let Some(copy) =
-                context.sampled.then(|| open(span.metadata(), &fields, start)).flatten()
-        {
-            let import = Annotation::Amendment(Amendment::Import(context, [0, 0]));
-            writer::annotate_opened(copy.into_id(), import);
-        }
+        tracked.into_iter().for_each(|tracked| tracked.end(span.metadata()));
     }
 }

@@ -10,6 +10,7 @@ use tracing::span::Id;
 use tracing::{Dispatch, Subscriber};
 use tracing_subscriber::Registry;
 
+use crate::ambient;
 use crate::ambient::bridge::{self, LayerBridge, own};
 
 pub(super) enum Exporter {
@@ -30,6 +31,11 @@ pub(super) struct OtelLayer {
 
 fn joined() -> Option<LayerBridge> {
     bridge::joined()?.layer
+}
+
+/// The ids that the OpenTelemetry layer has given a span. It starts the span.
+pub(super) fn context_of(span: &tracing::Span) -> Option<SpanContext> {
+    (joined().unwrap_or(own::LAYER).context_of)(span)
 }
 
 impl OtelLayer {
@@ -81,6 +87,13 @@ impl OtelLayer {
             REPORTED.call_once(|| bridge::report_version(true));
         }
         Exporter::OtelLayer(None)
+    }
+
+    /// A handle for a span that has just been entered, if the program may still move it to another trace.
+    /// The versions that allow that do not make it OpenTelemetry's current span.
+    pub fn if_movable(&self, id: &Id) -> Option<tracing::Span> {
+        joined().filter(|_| ambient::current_id() == Some(0))?;
+        handle(&self.dispatch()?, id)
     }
 
     /// Makes `parent` that of a span which has just been made. The program can still set another.

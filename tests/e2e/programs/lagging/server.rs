@@ -1,7 +1,7 @@
 // What each version's program does. Its argument says how it is set up.
 
 use kernspan::task;
-use opentelemetry::trace::{Link, SpanKind, TraceContextExt, TraceId, Tracer, TracerProvider as _};
+use opentelemetry::trace::{Link, SpanContext, SpanKind, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider as _};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::{Sampler, ShouldSample};
 use tracing::info_span;
@@ -61,5 +61,16 @@ fn main() {
     });
     print("request", &request.context());
     drop(task!(parent: &request, OPS, "named"));
+
+    // As handlers do, though only the older version allows it.
+    let handler = info_span!("handler").entered();
+    tracing::info!("a request has come");
+    let caller = SpanContext::new(0xab.into(), 0xcd.into(), TraceFlags::SAMPLED, true, Default::default());
+    #[allow(clippy::let_unit_value, reason = "the later version returns a result")]
+    let _ = handler.set_parent(Context::new().with_remote_span_context(caller));
+    drop(task!(OPS, "first"));
+    let handler = handler.exit();
+    handler.in_scope(|| drop(task!(OPS, "second")));
+    println!("trace of handler={}", handler.context().span().span_context().trace_id());
     assert_eq!(session.shutdown().dropped, 0);
 }

@@ -133,7 +133,9 @@ fn their_spans_and_markers_nest_as_written_in_both_exports() {
             assert_eq!(ids, [outcome.printed(name), outcome.printed(&format!("parent of {name}"))]);
         }
         let (inner, op) = (trace.one("inner"), trace.one("op"));
-        assert!(inner.attributes["rows"] == 2 && inner.start <= op.start && op.end <= inner.end);
+        assert!(
+            inner.attributes["rows"].is_null() && inner.start <= op.start && op.end <= inner.end
+        );
         assert_eq!(outcome.printed("parent of elsewhere"), format!("{REMOTE_SPAN:016x}"));
     }
 

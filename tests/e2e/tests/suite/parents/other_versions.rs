@@ -18,7 +18,7 @@ fn once_joined_their_spans_and_markers_nest_as_written() {
             let trace = outcome.trace();
             assert_eq!(
                 trace.shape(),
-                "^under direct, ^marker(inner(op)), ^named",
+                "^under direct, ^marker(inner(op)), ^named, ^first, ^second",
                 "{version} {set_up}"
             );
             assert!(!outcome.stderr.contains("opentelemetry"), "{}", outcome.stderr);
@@ -30,6 +30,13 @@ fn once_joined_their_spans_and_markers_nest_as_written() {
                 ("named", "request"),
             ] {
                 assert_eq!(id(trace.one(child).parent), outcome.printed(parent), "{child}");
+            }
+            for marker in [trace.one("first"), trace.one("second")] {
+                assert_eq!(
+                    format!("{:032x}", marker.trace_id),
+                    outcome.printed("trace of handler")
+                );
+                assert_eq!(marker.trace_id == 0xab, version == 27);
             }
             assert_eq!(outcome.printed("parent of inner"), id(trace.one("marker").id));
         }
