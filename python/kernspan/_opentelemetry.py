@@ -5,6 +5,7 @@ The SDK exports them itself, so the engine sends no copy to a receiver.
 
 import contextlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from . import _core
@@ -13,6 +14,9 @@ from ._support import INSIDE
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
+
+# Set on a span that the server integration copies with its attributes.
+HAS_FULL_COPY = "_kernspan_has_full_copy"
 
 
 def patch_sdk(sdk: Any) -> None:
@@ -57,40 +61,30 @@ def _nest(
     return (tracer, name, context, *args), kwargs
 
 
-def is_inside(span: Any) -> bool:
-    return getattr(span, INSIDE, False) is True
-
-
 def is_open(span: Any) -> bool:
     return span.start_time is not None and span.end_time is None
 
 
 def _end(end: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """Without the copy, the markers inside the span would be cut off from their request."""
-    needs_copy = args and is_inside(args[0]) and is_open(args[0])
+    """Without a copy, the markers inside the span would be cut off from their request."""
+    needs_copy = args and hasattr(args[0], INSIDE) and is_open(args[0])
     result = end(*args, **kwargs or {})
-    if needs_copy:
+    if needs_copy and not hasattr(args[0], HAS_FULL_COPY):
         with contextlib.suppress(Exception):  # The program comes first.
-            copy(args[0], _core.continued(args[0].parent))
+            copy(args[0], lambda _: None)
     return result
 
 
-def copy(span: Any, parent: Any) -> None:
-    """Records a span that has ended, with its own ids and times."""
+def copy(span: Any, describe: Callable[[_core.Span], None]) -> None:
+    """Records the name, ids and times of a span that has ended, and what `describe` adds."""
     if not span.context.trace_flags.sampled:
         return
     scope = getattr(span.instrumentation_scope, "name", None) or "opentelemetry"
+    parent = _core.continued(span.parent) if hasattr(span, INSIDE) else span.parent
     kind = span.kind.name.lower()
     ours = _core.own_domain(scope).span(str(span.name), parent=parent, kind=kind)
     try:
-        ours.record(**span.attributes)
-        for event in span.events:
-            fields = {**(event.attributes or {}), "kernspan:time": event.timestamp}
-            ours.event(str(event.name), **fields)
-        for link in span.links:
-            ours.link(link.context, **link.attributes or {})
-        if not span.status.is_ok:
-            ours.fail(span.status.description or "")
+        describe(ours)
         times = max(int(span.start_time or 0), 0), max(int(span.end_time or 0), 0)
         _core.end_as_copy(ours, span.context, times)
     finally:

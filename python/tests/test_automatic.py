@@ -476,3 +476,36 @@ def test_a_stream_that_its_client_leaves_is_marked_as_cancelled(start):
     spans = start(streams_left_and_finished).trace.spans
     marks = [(it.fields.get("kernspan.cancelled"), it.error) for it in spans]
     assert marks == [(None, None), (True, None)]
+
+
+def sdk_span_in_a_request():
+    import asyncio
+
+    import fastapi
+    import torch
+    from opentelemetry import trace
+
+    async def app(scope, receive, send):
+        tracer = trace.get_tracer("shop")
+        with tracer.start_as_current_span("lookup", attributes={"user": "ann"}):
+            torch.nn.ReLU()(torch.ones(1))
+        await fastapi.Response()(scope, receive, send)
+
+    from starlette.applications import Starlette
+
+    site = Starlette()
+    site.mount("/", app)
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": []}
+    asyncio.run(site(scope, asyncio.Queue().get, asyncio.Queue().put))
+
+
+@pytest.mark.parametrize(
+    ("names", "user"), [("all", "ann"), ("-opentelemetry-sdk", None)]
+)
+def test_the_sdks_span_in_a_request_is_copied_once(start, names, user):
+    trace = start(
+        sdk_span_in_a_request, f"--integrations={names}", before=PROVIDER
+    ).trace
+    request = "GET /{path}"
+    assert trace.paths() == [request, f"{request}/lookup", f"{request}/lookup/ReLU"]
+    assert trace["lookup"].fields.get("user") == user

@@ -61,16 +61,18 @@ def test_spans_inside_tasks_nest_as_written_for_both(
     run_async(main())
     trace = finish()
     assert trace.paths().count(f"{'cd' * 8}/request/outer/inner/op/pooled") == 2
+    numbers = {
+        f"{it.context.span_id:016x}": it.attributes.get("number")
+        for it in exporter.get_finished_spans()
+    }
     for op in trace.named("op"):
         outer = trace.by_id[trace.by_id[op.parent].parent]
-        assert (outer.fields["number"], op.events) == (
-            op.fields["number"],
-            {"ours": {}},
-        )
+        assert (numbers[outer.id], op.events) == (op.fields["number"], {"ours": {}})
     assert len(exporter.get_finished_spans()) == 6
     for span in exporter.get_finished_spans():
         copy = trace.by_id[f"{span.context.span_id:016x}"]
-        assert copy.fields["kernspan.imported"]
+        # Attributes may be redacted on their way out, so only an integration copies them.
+        assert copy.fields["kernspan.imported"] and "number" not in copy.fields
         assert (copy.trace, copy.parent) == ("ab" * 16, f"{span.parent.span_id:016x}")
         assert span.context.trace_state.to_header() == HEADERS["tracestate"]
         assert not span.parent.is_remote

@@ -1,8 +1,10 @@
 """Copies the spans of OpenTelemetry's SDK, so that a file has the whole request."""
 
+from functools import partial
 from typing import Any
 
-from .._opentelemetry import copy, is_inside, is_open
+from .._core import Span
+from .._opentelemetry import HAS_FULL_COPY, copy, is_open
 from .patcher import Patcher, Wrapping
 
 VERSIONS = {"opentelemetry.sdk": ("1.20", "1.46")}
@@ -15,7 +17,18 @@ def install(patcher: Patcher) -> None:
 
 
 def _end(span: Any, /, *_: Any, **__: Any) -> Wrapping:
-    # Those inside a marker are copied in any case.
-    if is_open(span) and not is_inside(span):
+    if is_open(span):
+        setattr(span, HAS_FULL_COPY, True)
         yield None
-        copy(span, span.parent)
+        copy(span, partial(_describe, span))
+
+
+def _describe(span: Any, ours: Span) -> None:
+    ours.record(**span.attributes)
+    for event in span.events:
+        fields = {**(event.attributes or {}), "kernspan:time": event.timestamp}
+        ours.event(str(event.name), **fields)
+    for link in span.links:
+        ours.link(link.context, **link.attributes or {})
+    if not span.status.is_ok:
+        ours.fail(span.status.description or "")
