@@ -1,106 +1,76 @@
-//! A server that already has `tracing` and OpenTelemetry, and adds kernspan in two lines. Each
-//! request's phases, operators, kernels and copies arrive in the trace of its `traceparent`.
+//! An axum server that streams the answer of a small Llama model, on candle and the CPU. Each request is
+//! one trace, from its `traceparent` down to each layer's operators.
 //!
 //! ```text
-//! OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 cargo run --bin server -- 127.0.0.1:8080
-//! curl -d 'some text' -H 'traceparent: 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01' localhost:8080/classify
+//! model=$(hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json tokenizer.json model.safetensors --quiet)
+//! OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4317 cargo run --release -- "$model" 127.0.0.1:8080
+//! curl -N --json '{"prompt": "The capital of France is", "max_tokens": 16}' localhost:8080/v1/completions
 //! ```
 
 #![forbid(unsafe_code)]
 
-mod classifier;
+mod generation;
+mod llama;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::routing::post;
-use kernspan::{FutureExt, names, span, task};
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::TracerProvider;
-use opentelemetry_http::HeaderExtractor;
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, Sse};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::{StreamExt as _, TryStreamExt as _, stream};
+use kernspan::tower::ServerLayer;
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Mutex;
-use tracing::Instrument;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use classifier::Classifier;
-
-kernspan::domain!(PHASES = "classifier::phases::gpu::inference");
-
-const SERVICE: &str = "classifier";
-
-type Error = Box<dyn std::error::Error + Send + Sync>;
+use generation::{Error, Generator};
 
 #[tokio::main]
 async fn main() -> Result<(), Error> {
-    kernspan_gpu_client::soft_gpu::restart_on_it()?;
-    let session = kernspan::builder().service_name(SERVICE).init()?;
+    let session = kernspan::init()?;
 
-    let provider = SdkTracerProvider::builder()
-        .with_resource(Resource::builder().with_service_name(SERVICE).build())
-        .with_batch_exporter(opentelemetry_otlp::SpanExporter::builder().with_http().build()?)
-        .build();
-    tracing_subscriber::registry()
-        .with(Targets::new().with_target("server", tracing::Level::INFO))
-        .with(tracing_opentelemetry::layer().with_tracer(provider.tracer(SERVICE)))
-        .with(kernspan::layer())
-        .init();
+    let mut arguments = std::env::args().skip(1);
+    let folder = arguments.next().ok_or("usage: server MODEL_FOLDER [ADDRESS]")?;
+    let address = arguments.next().unwrap_or_else(|| "127.0.0.1:8080".to_owned());
+    let router = Router::new()
+        .route("/v1/completions", post(complete))
+        .with_state(Arc::new(Generator::load(folder.as_ref())?))
+        .layer(ServerLayer::new())
+        // What is added after the layer is not traced.
+        .route("/health", get(|| async {}));
 
-    let classifier = {
-        let _phase = task!(PHASES, names::LOAD);
-        Arc::new(Mutex::new(Classifier::load()?))
-    };
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:8080".to_owned());
     let listener = tokio::net::TcpListener::bind(address).await?;
     println!("listening on http://{}", listener.local_addr()?);
-    axum::serve(listener, Router::new().route("/classify", post(handle)).with_state(classifier))
+    axum::serve(listener, router)
         .with_graceful_shutdown(async move {
             tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
         })
         .await?;
 
-    provider.shutdown()?;
     println!("{}", session.shutdown());
     Ok(())
 }
 
-async fn handle(
-    State(classifier): State<Arc<Mutex<Classifier>>>,
-    headers: HeaderMap,
-    text: String,
-) -> Result<String, (StatusCode, String)> {
-    let request = tracing::info_span!("POST /classify", otel.kind = "server");
-    let _ = request.set_parent(TraceContextPropagator::new().extract(&HeaderExtractor(&headers)));
-    let class = classify(classifier, text).instrument(request).await;
-    class
-        .map(|class| format!("class {class}\n"))
-        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+#[derive(serde::Deserialize)]
+struct Completion {
+    prompt: String,
+    max_tokens: Option<usize>,
 }
 
-async fn classify(classifier: Arc<Mutex<Classifier>>, text: String) -> Result<usize, Error> {
-    let features = {
-        let _phase = task!(PHASES, names::PREPROCESS, bytes = text.len());
-        classifier::features(&text)
-    };
-    let mut classifier = classifier.lock_owned().in_span(span!(PHASES, names::QUEUE)).await;
-
-    // The span goes with the work to a thread that may wait for the GPU.
-    let inference = span!(PHASES, names::INFERENCE);
-    let run = move || {
-        let _entered = inference.enter();
-        classifier.run(&features).inspect_err(|error| inference.fail(error))
-    };
-    let scores = tokio::task::spawn_blocking(run).await??;
-
-    let _phase = task!(PHASES, names::POSTPROCESS);
-    Ok((0..scores.len()).max_by(|a, b| scores[*a].total_cmp(&scores[*b])).unwrap_or(0))
+/// Answers as OpenAI's streaming API does. It returns before the first token is computed.
+async fn complete(
+    State(generator): State<Arc<Generator>>,
+    Json(request): Json<Completion>,
+) -> Result<impl IntoResponse, (StatusCode, String)> {
+    let pieces = generator.generate(&request.prompt, request.max_tokens.unwrap_or(16));
+    let events = pieces
+        .map_err(|error| (StatusCode::BAD_REQUEST, format!("{error}\n")))?
+        .map_ok(|text| json!({"choices": [{"text": text}]}).to_string())
+        .chain(stream::iter([Ok("[DONE]".to_owned())]))
+        .map_ok(|data| Event::default().data(data));
+    Ok(Sse::new(events))
 }
