@@ -5,6 +5,8 @@
 mod certificates;
 mod program;
 mod receiver;
+mod server;
+mod tempo;
 mod trace;
 
 use std::path::PathBuf;
@@ -12,6 +14,8 @@ use std::path::PathBuf;
 pub use certificates::Certificates;
 pub use program::{Outcome, Program, clean_command};
 pub use receiver::{Answer, Heard, Receiver};
+pub use server::{Server, configuration, eventually, free_ports, http_get, named_by};
+pub use tempo::Tempo;
 pub use trace::{Span, Trace};
 
 /// A program of this workspace, built with the running test.

@@ -44,6 +44,7 @@ mod report;
 mod session;
 mod stable_names;
 mod switches;
+mod tempo;
 mod tracing_layer;
 mod viewing;
 

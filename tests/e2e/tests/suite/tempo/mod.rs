@@ -1,0 +1,3 @@
+//! Against a real Tempo with our `tempo.yaml`. `scripts/test-tempo` runs these.
+
+mod storing;
