@@ -9,6 +9,7 @@
 
 mod assemble;
 mod cards;
+mod container;
 mod control;
 mod engine;
 mod generations;

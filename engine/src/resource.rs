@@ -6,6 +6,8 @@ use kernspan_probe::reader::Reader;
 use kernspan_probe::resource::{VARIABLES, decode};
 use percent_encoding::percent_decode_str;
 
+use crate::container;
+
 type Pairs = Vec<(String, String)>;
 
 /// The texts of a process's attributes, for each [`Source`](kernspan_probe::resource::Source).
@@ -18,6 +20,8 @@ const LANGUAGE: &str = keys::SDK_LANGUAGE;
 /// What a process has before it says anything of itself.
 #[derive(Clone, Default)]
 pub(crate) struct Defaults {
+    /// Of the engine's container and pod.
+    container: Pairs,
     /// From the engine's settings.
     settings: Pairs,
     /// The values of [`VARIABLES`] that the engine had, so that `settings` account for them.
@@ -31,7 +35,8 @@ pub(crate) struct Defaults {
 impl Defaults {
     /// It reads the environment, so the engine's own thread must not call it.
     pub fn new(settings: Pairs) -> Self {
-        Self { settings, variables: VARIABLES.map(os::variable), ..Self::default() }
+        let container = container::detect(&host_name());
+        Self { container, settings, variables: VARIABLES.map(os::variable), ..Self::default() }
     }
 
     /// Those for the descendants of a process that has these.
@@ -51,10 +56,10 @@ impl Defaults {
 
     pub fn resource(&self, reader: &Reader, sources: Sources<'_>) -> Resource {
         let [environment, session, sdk, arguments] = sources;
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let host = host_name();
         let detected = [
             (SERVICE, reader.program()),
-            (keys::HOST_NAME, host.trim()),
+            (keys::HOST_NAME, &host),
             (keys::SDK_NAME, "kernspan"),
             (LANGUAGE, "rust"),
             (keys::SDK_VERSION, env!("CARGO_PKG_VERSION")),
@@ -77,7 +82,9 @@ impl Defaults {
         let given = lend(&self.settings).chain(from_sdks).chain(lend(&self.from_arguments));
 
         let mut attributes = Vec::new();
-        for (key, value) in detected.into_iter().chain(given).chain(own) {
+        for (key, value) in
+            detected.into_iter().chain(lend(&self.container)).chain(given).chain(own)
+        {
             let value = Value::Text(value.to_owned().into());
             set_attribute(&mut attributes, (key.to_owned().into(), value));
         }
@@ -95,6 +102,10 @@ impl Defaults {
             |(key, _): &&(String, String)| value_of(&own, key) != value_of(&usual, key);
         own.iter().filter(is_changed).cloned().collect()
     }
+}
+
+fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
 }
 
 fn lend(pairs: &Pairs) -> impl Iterator<Item = (&str, &str)> {

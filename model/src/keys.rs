@@ -250,6 +250,16 @@ pub const PART_PLACEHOLDER: &str = "parent";
 
 /// On a resource: its host.
 pub const HOST_NAME: &str = "host.name";
+/// On a resource: its container's id.
+pub const CONTAINER_ID: &str = "container.id";
+/// On a resource: its container's name in the pod.
+pub const K8S_CONTAINER_NAME: &str = "k8s.container.name";
+/// On a resource: its pod's namespace.
+pub const K8S_NAMESPACE_NAME: &str = "k8s.namespace.name";
+/// On a resource: its pod's name.
+pub const K8S_POD_NAME: &str = "k8s.pod.name";
+/// On a resource: its pod's uid.
+pub const K8S_POD_UID: &str = "k8s.pod.uid";
 /// On a resource: its process id.
 pub const PROCESS_PID: &str = "process.pid";
 /// On a resource: its service.

@@ -175,8 +175,10 @@ fn the_examples_keep_their_names() {
 
 /// The text in quotes, outside tests, that begins as one of our attributes, scopes or metrics does.
 fn add_own_names(path: &Path, names: &mut BTreeSet<String>) {
-    const STARTS: [&str; 11] = [
+    const STARTS: [&str; 13] = [
         "kernspan.",
+        "container.",
+        "k8s.",
         "gen_ai.",
         "gpu.",
         "nvtx.",

@@ -9,6 +9,7 @@ mod job_control;
 mod known_faults;
 mod memory;
 mod patches;
+mod pod;
 mod signals;
 mod sudden_exits;
 mod surroundings;
