@@ -1,7 +1,7 @@
 //! The table of sums as an OTLP request.
 
 use kernspan_model::card::{Gauge, MAX_AGE_NS};
-use kernspan_model::{Attribute, Cause, Value, keys};
+use kernspan_model::{Attribute, Cause, Value, keys, set_attribute};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -29,7 +29,7 @@ pub(super) fn request(
         let metrics = Encoder { service, times, temporality: temporality.into() }.metrics(table);
         let scope = InstrumentationScope { name: "kernspan".to_owned(), ..Default::default() };
         ResourceMetrics {
-            resource: Some(resource(attributes)),
+            resource: Some(resource(attributes, &table.services[..service])),
             scope_metrics: vec![ScopeMetrics { scope: Some(scope), metrics, ..Default::default() }],
             ..Default::default()
         }
@@ -37,16 +37,22 @@ pub(super) fn request(
     ExportMetricsServiceRequest { resource_metrics: services.collect() }
 }
 
-/// A series must have one writer, so two engines of one service must differ.
-fn resource(attributes: &[Attribute]) -> Resource {
+/// A series must have one writer, and Prometheus tells writers apart only by service and instance.
+/// So two engines of one service must differ there, and so must two resources of one engine.
+fn resource(attributes: &[Attribute], earlier: &[Vec<Attribute>]) -> Resource {
     const INSTANCE: &str = keys::SERVICE_INSTANCE_ID;
-    let mut attributes = attributes.to_vec();
-    if attributes.iter().all(|(key, _)| key != INSTANCE) {
-        let host = attributes.iter().find(|(key, _)| key == keys::HOST_NAME);
-        let host = host.and_then(|(_, name)| name.as_text());
-        let instance = format!("{}:{}", host.map_or("", |name| name), std::process::id());
-        attributes.push(label(INSTANCE, &instance));
+    let text = |attributes: &[Attribute], key| {
+        Some(attributes.iter().find(|it| it.0 == key)?.1.as_text()?.to_string())
+    };
+    let mut instance = text(attributes, INSTANCE).unwrap_or_else(|| {
+        format!("{}:{}", text(attributes, keys::HOST_NAME).unwrap_or_default(), std::process::id())
+    });
+    let writer = |it| [keys::SERVICE_NAME, INSTANCE].map(|key| text(it, key));
+    if earlier.iter().any(|other| writer(other) == writer(attributes)) {
+        instance = format!("{instance}:{}", earlier.len());
     }
+    let mut attributes = attributes.to_vec();
+    set_attribute(&mut attributes, label(INSTANCE, &instance));
     Resource { attributes: key_values(&attributes), ..Default::default() }
 }
 
@@ -198,6 +204,17 @@ mod tests {
     use kernspan_model::{Event, Span};
 
     use super::*;
+
+    #[test]
+    fn resources_of_one_service_get_different_instances() {
+        let service = |name, language| {
+            vec![label(keys::SERVICE_NAME, name), label(keys::SDK_LANGUAGE, language)]
+        };
+        let services = [service("a", "python"), service("b", "rust"), service("a", "rust")];
+        let [first, other, twin] =
+            [0, 1, 2].map(|it| resource(&services[it], &services[..it]).attributes.pop().unwrap());
+        assert!(first.key == keys::SERVICE_INSTANCE_ID && first == other && first != twin);
+    }
 
     #[test]
     fn a_card_that_is_no_longer_sampled_has_no_metrics() {
