@@ -1,4 +1,4 @@
-# One Collector that hands every span to Jaeger and to Tempo.
+# One Collector that hands every span to Jaeger and to Tempo, and metrics to Prometheus.
 receivers:
   otlp:
     protocols:
@@ -26,6 +26,8 @@ exporters:
     endpoint: ${env:TEMPO:-tempo:4317}
     tls:
       insecure: true
+  otlp_http/prometheus:
+    endpoint: http://${env:PROMETHEUS:-prometheus:9090}/api/v1/otlp
 
 service:
   pipelines:
@@ -33,3 +35,7 @@ service:
       receivers: [otlp]
       processors: [memory_limiter, batch]
       exporters: [otlp_grpc/jaeger, otlp_grpc/tempo]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter, batch]
+      exporters: [otlp_http/prometheus]

@@ -25,6 +25,8 @@ exporters:
       # A name with an address for each sampler, such as a headless Kubernetes service.
       dns:
         hostname: ${env:SAMPLERS:-sampler}
+  otlp_http/prometheus:
+    endpoint: http://${env:PROMETHEUS:-prometheus:9090}/api/v1/otlp
 
 service:
   pipelines:
@@ -32,3 +34,7 @@ service:
       receivers: [otlp]
       processors: [memory_limiter]
       exporters: [load_balancing]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [otlp_http/prometheus]

@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+mod collector;
 mod program;
+mod prometheus;
 mod receiver;
+mod recording;
 mod server;
 mod tempo;
 mod trace;
@@ -12,9 +15,12 @@ mod trace;
 use std::path::PathBuf;
 
 pub use certificates::Certificates;
+pub use collector::Collector;
 pub use program::{Outcome, Program, clean_command};
+pub use prometheus::Prometheus;
 pub use receiver::{Answer, Heard, Receiver};
-pub use server::{Server, configuration, eventually, free_ports, http_get, named_by};
+pub use recording::aged_recording;
+pub use server::{Server, configuration, eventually, free_ports, http_get, named_by, unix_seconds};
 pub use tempo::Tempo;
 pub use trace::{Span, Trace};
 

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use serde::Deserialize;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -38,9 +39,16 @@ pub fn eventually<T>(mut ask: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
-/// A YAML file of the repository.
+/// The seconds since the Unix epoch.
+pub fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs()
+}
+
+/// The first document in a YAML or JSON file of the repository.
 pub fn configuration(path: &str) -> Value {
-    serde_yaml_ng::from_reader(File::open(in_repository(path)).unwrap()).unwrap()
+    let mut documents =
+        serde_yaml_ng::Deserializer::from_reader(File::open(in_repository(path)).unwrap());
+    Value::deserialize(documents.next().unwrap()).unwrap()
 }
 
 /// The program that a variable names.

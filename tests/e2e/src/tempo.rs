@@ -1,5 +1,7 @@
 //! A real Tempo: the program that `TEMPO` names, with our `tempo.yaml`.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -72,7 +74,12 @@ impl Tempo {
 
     /// Where it takes OTLP over gRPC.
     pub fn grpc_endpoint(&self) -> String {
-        format!("grpc://127.0.0.1:{}", self.ports.otlp_grpc)
+        format!("grpc://{}", self.grpc_address())
+    }
+
+    /// The same as an address.
+    pub fn grpc_address(&self) -> SocketAddr {
+        ([127, 0, 0, 1], self.ports.otlp_grpc).into()
     }
 
     /// Its answer for a path, in the media type `accept`.
@@ -95,9 +102,19 @@ impl Tempo {
     }
 
     /// The `traces` that a TraceQL search finds in these seconds of the Unix epoch.
-    /// Tempo's search leaves out the last 30 s.
+    /// It leaves out the last 30 s, and refuses a range of which that leaves nothing.
     pub fn search(&self, query: &str, seconds: Range<u64>) -> Vec<Value> {
         self.query("/api/search", query, seconds, ("limit", "200000"), "traces")
+    }
+
+    /// The same, as the id of each trace and how many of its spans match.
+    pub fn matches(&self, query: &str, seconds: Range<u64>) -> BTreeMap<u128, u64> {
+        let entry = |found: Value| {
+            let id = u128::from_str_radix(found["traceID"].as_str().unwrap(), 16).unwrap();
+            let sets = found["spanSets"].as_array().unwrap().iter();
+            (id, sets.map(|set| set["matched"].as_u64().unwrap()).sum())
+        };
+        self.search(query, seconds).into_iter().map(entry).collect()
     }
 
     /// The `series` of a TraceQL metrics query.

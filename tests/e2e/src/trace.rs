@@ -149,6 +149,15 @@ impl Trace {
         self.spans.iter().map(|span| span.trace_id).collect::<BTreeSet<_>>().len()
     }
 
+    /// The traces that have spans of some kind, and how many each has.
+    pub fn matches(&self, is_of_kind: impl Fn(&Span) -> bool) -> BTreeMap<u128, u64> {
+        let mut counts = BTreeMap::new();
+        for span in self.spans.iter().filter(|span| is_of_kind(span)) {
+            *counts.entry(span.trace_id).or_default() += 1;
+        }
+        counts
+    }
+
     /// The forest on one line, as in `a(b, c(d)), e`. `^` marks a span whose parent is not here.
     pub fn shape(&self) -> String {
         let mut children: BTreeMap<u64, Vec<&Span>> = BTreeMap::new();

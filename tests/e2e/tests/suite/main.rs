@@ -11,6 +11,7 @@ mod cuda_layouts;
 mod cuda_recording;
 mod cuda_steps;
 mod cuda_windows;
+mod dashboard;
 mod device_calls;
 mod doctor;
 mod explain;

@@ -1,55 +1,21 @@
 //! Against a real OpenTelemetry Collector. `scripts/test-collector` runs these.
 
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command};
-
-use kernspan_tests::{Certificates, Receiver, clean_command, in_repository};
+use kernspan_tests::{Certificates, Collector, Receiver, free_ports};
 
 use super::*;
 use crate::wait_within;
 
-fn otelcol() -> Command {
-    clean_command(std::env::var_os("OTELCOL").expect("run scripts/test-collector"))
-}
-
-fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap().port())
-}
-
-/// It runs until it is dropped.
-struct Collector(Child);
-
-impl Collector {
-    fn start(command: &mut Command, ports: &[u16]) -> Self {
-        let quiet =
-            "--config=yaml:service: {telemetry: {metrics: {level: none}, logs: {level: fatal}}}";
-        let collector = Self(command.arg(quiet).spawn().unwrap());
-        wait_within(PATIENT, "the Collector listens", || {
-            ports.iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
-        });
-        collector
-    }
-
-    /// It answers only once `to` has, so all has been forwarded when a program ends.
-    fn forwarding(to: &Receiver, [grpc, http]: [u16; 2], tls: &str) -> Self {
-        let pipeline = "{receivers: [otlp], exporters: [otlp_http]}";
-        let config = format!(
-            "yaml:{{receivers: {{otlp: {{protocols: {{grpc: {{endpoint: '127.0.0.1:{grpc}', {tls}}}, \
-             http: {{endpoint: '127.0.0.1:{http}', {tls}}}}}}}}}, \
-             exporters: {{otlp_http: {{endpoint: '{}', sending_queue: {{enabled: false}}}}}}, \
-             service: {{pipelines: {{traces: {pipeline}, metrics: {pipeline}}}}}}}",
-            to.url()
-        );
-        Self::start(otelcol().args(["--config", &config]), &[grpc, http])
-    }
-}
-
-impl Drop for Collector {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
+/// It answers only once `to` has, so all has been forwarded when a program ends.
+fn forwarding(to: &Receiver, [grpc, http]: [u16; 2], tls: &str) -> Collector {
+    let pipeline = "{receivers: [otlp], exporters: [otlp_http]}";
+    let config = format!(
+        "yaml:{{receivers: {{otlp: {{protocols: {{grpc: {{endpoint: '127.0.0.1:{grpc}', {tls}}}, \
+         http: {{endpoint: '127.0.0.1:{http}', {tls}}}}}}}}}, \
+         exporters: {{otlp_http: {{endpoint: '{}', sending_queue: {{enabled: false}}}}}}, \
+         service: {{pipelines: {{traces: {pipeline}, metrics: {pipeline}}}}}}}",
+        to.url()
+    );
+    Collector::start([grpc, http], |command| _ = command.args(["--config", &config]))
 }
 
 #[test]
@@ -77,7 +43,7 @@ fn what_the_collector_forwards_is_what_was_recorded_over_every_transport() {
                 [("none", Program::run_alone as fn(&_) -> _), ("gzip", Program::run_launched)]
             {
                 let (receiver, ports) = (Receiver::start(), free_ports());
-                let _collector = Collector::forwarding(&receiver, ports, &tls);
+                let _collector = forwarding(&receiver, ports, &tls);
                 let url =
                     format!("{scheme}://127.0.0.1:{}", ports[usize::from(protocol != "grpc")]);
                 let program = program.clone().env(ENDPOINT, url).env(PROTOCOL, protocol);
@@ -101,7 +67,7 @@ fn what_the_collector_forwards_is_what_was_recorded_over_every_transport() {
 fn the_wrong_port_gets_a_hint() {
     let program = ten_spans(Duration::from_secs(2));
     let (receiver, ports) = (Receiver::start(), free_ports());
-    let _collector = Collector::forwarding(&receiver, ports, "");
+    let _collector = forwarding(&receiver, ports, "");
     for (port, protocol, hint) in
         [(ports[0], "http/protobuf", "may want gRPC"), (ports[1], "grpc", "may want HTTP")]
     {
@@ -129,7 +95,7 @@ fn a_restart_of_the_collector_loses_nothing() {
     });
     for (protocol, index) in [("grpc", 0), ("http/protobuf", 1)] {
         let (receiver, ports) = (Receiver::start(), free_ports());
-        let first = Collector::forwarding(&receiver, ports, "");
+        let first = forwarding(&receiver, ports, "");
         let program = program
             .clone()
             .env(ENDPOINT, format!("127.0.0.1:{}", ports[index]))
@@ -139,7 +105,7 @@ fn a_restart_of_the_collector_loses_nothing() {
         wait_within(PATIENT, "the first spans have arrived", || !receiver.heard().is_empty());
         drop(first);
         std::thread::sleep(Duration::from_secs(2));
-        let _second = Collector::forwarding(&receiver, ports, "");
+        let _second = forwarding(&receiver, ports, "");
         running.join().unwrap().succeeded().said_once("cannot export to");
         // A request that was forwarded but not answered comes twice.
         let groups = receiver.requests().into_iter().flat_map(|request| request.resource_spans);
@@ -151,17 +117,14 @@ fn a_restart_of_the_collector_loses_nothing() {
 
 #[test]
 #[ignore = "needs a Collector"]
-fn our_configuration_fans_out_to_both_backends() {
-    let program = varied_program(100);
-    let ([grpc, http], jaeger, tempo) = (free_ports(), Receiver::start(), Receiver::start());
-    let mut command = otelcol();
-    command.arg("--config").arg(in_repository("otel-collector/collector.yaml"));
-    command.envs([("GRPC_PORT", grpc.to_string()), ("HTTP_PORT", http.to_string())]);
-    command
-        .envs([("JAEGER", jaeger.address().to_string()), ("TEMPO", tempo.address().to_string())]);
-    let _collector = Collector::start(&mut command, &[grpc, http]);
-    let recorded = program.env(ENDPOINT, format!("127.0.0.1:{http}")).run_alone().trace();
+fn our_configuration_fans_out_to_all_backends() {
+    let program = varied_program(100).env("KERNSPAN_METRICS", "true");
+    let [jaeger, tempo, prometheus] = [(); 3].map(|()| Receiver::start());
+    let collector = Collector::ours(jaeger.address(), tempo.address(), prometheus.address());
+    let recorded = program.env(ENDPOINT, collector.endpoint()).run_alone().trace();
     wait_within(PATIENT, "both backends have the spans", || {
         [&jaeger, &tempo].iter().all(|backend| backend.trace().spans == recorded.spans)
     });
+    wait_within(PATIENT, "metrics are sent", || !prometheus.heard().is_empty());
+    assert_eq!(prometheus.heard()[0].target, "/api/v1/otlp/v1/metrics");
 }

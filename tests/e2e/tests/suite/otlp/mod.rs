@@ -6,6 +6,7 @@ mod collector;
 mod compressed;
 mod delivery;
 mod files;
+mod kubernetes;
 mod malformed;
 pub mod metrics;
 mod proxies;

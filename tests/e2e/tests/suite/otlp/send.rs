@@ -1,6 +1,6 @@
 //! `kernspan send`.
 
-use kernspan_tests::{Answer, Receiver};
+use kernspan_tests::{Answer, Receiver, aged_recording};
 
 use super::*;
 
@@ -17,7 +17,9 @@ fn a_recorded_file_arrives_whole_whatever_the_rate_and_the_queue() {
         let file = program.folder().join(file).display().to_string();
         let send = command(&["send", &file, "--endpoint", &receiver.url()]).env(PROTOCOL, protocol);
         let send = send.env("KERNSPAN_DETAIL_RATE", "1").env("OTEL_BSP_MAX_QUEUE_SIZE", "100");
-        send.run().succeeded().said_once("3002 of 3002 spans sent");
+        let outcome = send.run();
+        outcome.succeeded().said_once("3002 of 3002 spans sent");
+        assert!(!outcome.stderr.contains("recording is"));
         assert!(receiver.trace().spans == recorded.trace().spans);
     }
     let receiver = Receiver::start();
@@ -58,4 +60,14 @@ fn each_failure_has_a_message_and_a_status() {
         Some(1)
     );
     assert!(receiver.heard().len() < 50, "the rest of the file is not tried");
+}
+
+#[test]
+fn an_old_recording_gets_a_warning_with_its_age() {
+    let file = aged_recording("untraced-steps", Duration::from_secs(26 * 3600));
+    let send = |receiver: Receiver| {
+        command(&["send", file.to_str().unwrap()]).env(ENDPOINT, receiver.url()).run()
+    };
+    send(Receiver::start()).succeeded().said_once("the recording is 26 h ");
+    assert!(!send(Receiver::answering(|_| Answer::Refuse(400))).stderr.contains("recording is"));
 }

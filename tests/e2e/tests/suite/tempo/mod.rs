@@ -1,3 +1,4 @@
 //! Against a real Tempo with our `tempo.yaml`. `scripts/test-tempo` runs these.
 
+mod searching;
 mod storing;
