@@ -3,15 +3,25 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+mod collector;
 mod program;
+mod prometheus;
 mod receiver;
+mod recording;
+mod server;
+mod tempo;
 mod trace;
 
 use std::path::PathBuf;
 
 pub use certificates::Certificates;
+pub use collector::Collector;
 pub use program::{Outcome, Program, clean_command};
+pub use prometheus::Prometheus;
 pub use receiver::{Answer, Heard, Receiver};
+pub use recording::aged_recording;
+pub use server::{Server, configuration, eventually, free_ports, http_get, named_by, unix_seconds};
+pub use tempo::Tempo;
 pub use trace::{Span, Trace};
 
 /// A program of this workspace, built with the running test.

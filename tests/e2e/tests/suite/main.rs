@@ -12,6 +12,7 @@ mod cuda_layouts;
 mod cuda_recording;
 mod cuda_steps;
 mod cuda_windows;
+mod dashboard;
 mod device_calls;
 mod doctor;
 mod explain;
@@ -48,6 +49,7 @@ mod server_layer;
 mod session;
 mod stable_names;
 mod switches;
+mod tempo;
 mod tracing_layer;
 mod viewing;
 
