@@ -15,7 +15,10 @@ use crate::library::Library;
 
 pub fn inject(command: &mut Command, program: &Path, library: &Library) {
     // Ours goes in front of another ITT collector, and passes every call on.
-    if let Some(tool) = env::var_os(COLLECTOR_VARIABLE).filter(|tool| !is_our_collector(tool)) {
+    // Under another launcher, its preloaded library answers with the tool in the second variable.
+    let mut named =
+        [COLLECTOR_VARIABLE, NEXT_COLLECTOR_VARIABLE].into_iter().map_while(env::var_os);
+    if let Some(tool) = named.find(|tool| !is_our_collector(tool)) {
         command.env(NEXT_COLLECTOR_VARIABLE, tool);
     }
     command.env(COLLECTOR_VARIABLE, library.path());

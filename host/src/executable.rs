@@ -8,7 +8,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 
 /// More than this is embedded data, such as a model's weights.
-const MAX_CONSTANTS: u64 = 128 << 20;
+const MAX_CONSTANTS: u64 = 64 << 20;
 
 /// The versions, such as `0.31`, of the crate `name` from whose folder `inside` the process has code.
 ///

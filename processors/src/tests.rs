@@ -215,3 +215,19 @@ fn large_spans_count_as_several() {
             .all(|size| size * 7000 <= 200 * 800 + 3 * 7000)
     );
 }
+
+#[test]
+fn a_pinned_span_is_in_the_original_trace_however_that_is_folded_and_split() {
+    let mut spans = steady(1);
+    let pinned = |span: &Span| span.context.span.is_multiple_of(10);
+    for span in spans.iter_mut().filter(|span| pinned(span)) {
+        span.attributes
+            .push((kernspan_model::keys::PINNED.into(), kernspan_model::Value::Bool(true)));
+    }
+    for (rate, budget) in [(Some(1), None), (None, Some(50))] {
+        let (sent, folded) = run_chain(&spans, rate, budget, 0);
+        assert!(check_trees(&sent).len() > 1 || folded > 50);
+        let is_sent = |span: &Span| sent.iter().any(|(it, _)| it.context == span.context);
+        assert!(spans.iter().filter(|span| pinned(span)).all(is_sent));
+    }
+}

@@ -6,6 +6,7 @@ The SDK exports them itself, so the engine sends no copy to a receiver.
 import contextlib
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from . import _core
@@ -39,26 +40,46 @@ def _start_span(start: Any, args: Arguments, kwargs: Keywords) -> Any:
 def _nest(
     tracer: Any, /, name: str, context: Any = None, *args: Any, **kwargs: Any
 ) -> tuple[Arguments, dict[str, Any]] | None:
-    """The arguments that start the span inside the current request of ours, if it belongs there."""
+    """The arguments that start the span inside a request of ours, if it belongs there."""
     trace = sys.modules["opentelemetry.trace"]
-    current = sys.modules["opentelemetry.context"].get_current()
-    # A server span begins a request, and may take the place of ours.
+    outer = trace.get_current_span(context)
+    if context is not None:
+        is_inside = hasattr(outer, INSIDE)
+        return ((tracer, name, context, *args), kwargs) if is_inside else None
+    # These begin a request, and a server span may take the place of ours.
     kind = args[0] if args else kwargs.get("kind")
-    if kind is trace.SpanKind.SERVER or (
-        context is not None and context is not current
-    ):
+    if kind in (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER) or _is_cleared():
         return None
     if (parent := _core.lend_parent()) is None:
         return None
     traceparent, tracestate = parent
     _, trace_id, span_id, flags = (int(it, 16) for it in traceparent.split("-"))
-    if span_id != trace.get_current_span(current).get_span_context().span_id:
+    if span_id != outer.get_span_context().span_id:
+        if outer is trace.INVALID_SPAN and not _samples_as_root(tracer, trace_id, name):
+            flags &= ~trace.TraceFlags.SAMPLED
         state = trace.TraceState.from_header([tracestate]) if tracestate else None
         ids = trace.SpanContext(
             trace_id, span_id, False, trace.TraceFlags(flags), state
         )
-        context = trace.set_span_in_context(trace.NonRecordingSpan(ids), current)
+        context = trace.set_span_in_context(trace.NonRecordingSpan(ids))
     return (tracer, name, context, *args), kwargs
+
+
+def _is_cleared() -> bool:
+    """Whether the program has attached an empty context, which asks for a new trace."""
+    runtime = sys.modules["opentelemetry.context"]._RUNTIME_CONTEXT
+    variable = getattr(runtime, "_current_context", None)
+    return isinstance(variable, ContextVar) and variable.get(None) == {}
+
+
+def _samples_as_root(tracer: Any, trace_id: int, name: str) -> bool:
+    """A parent-based sampler would else take every span that was a root before we came."""
+    sampling = sys.modules["opentelemetry.sdk.trace.sampling"]
+    if not isinstance(tracer.sampler, sampling.ParentBased):
+        return True
+    return bool(
+        tracer.sampler.should_sample(None, trace_id, name).decision.is_sampled()
+    )
 
 
 def is_open(span: Any) -> bool:

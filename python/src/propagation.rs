@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
 
+use kernspan::__private as sdk;
 use kernspan_probe::{process, writer};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
@@ -64,6 +65,9 @@ impl Job {
 pub fn carry(work: Bound<'_, PyAny>, arguments: Bound<'_, PyTuple>) -> PyResult<Job> {
     let py = work.py();
     let look = |view: &mut thread::ThreadView<'_>| {
+        if sdk::pins_carried() {
+            view.under_target(sdk::pin_current);
+        }
         let open = chain::outwards(view.current()).find(|task| task.is_open());
         (view.target().context(), view.ambient(), open, view.stored())
     };

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import kernspan
 import pytest
@@ -13,7 +14,7 @@ from opentelemetry import baggage, context, propagate
 from opentelemetry import trace as otel
 from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased, TraceIdRatioBased
 from support import OPS, PHASES, Trace, launch
 
 
@@ -86,18 +87,50 @@ def test_a_named_context_a_server_span_and_baggage_are_left_alone(
         tracer.start_span("new trace", context.Context()).end()
         tracer.start_span("remote", propagate.extract(HEADERS)).end()
         tracer.start_span("server", kind=otel.SpanKind.SERVER).end()
-        with tracer.start_as_current_span(name="nested", context=context.get_current()):
+        cleared = context.attach(context.Context())
+        tracer.start_span("cleared").end()
+        context.detach(cleared)
+        with tracer.start_as_current_span(name="nested"):
             assert baggage.get_baggage("user") == "ann"
+            tracer.start_span("named", context.get_current()).end()
         with pytest.raises(TypeError):
             tracer.start_span()
     context.detach(token)
     trace = finish()
-    assert trace.paths() == ["request", "request/nested"]
+    assert trace.paths() == ["request", "request/nested", "request/nested/named"]
     parents = [
         it.parent and f"{it.parent.span_id:016x}"
         for it in exporter.get_finished_spans()
     ]
-    assert parents == [None, "cd" * 8, None, trace["request"].id]
+    assert parents == [
+        None,
+        "cd" * 8,
+        None,
+        None,
+        trace["nested"].id,
+        trace["request"].id,
+    ]
+
+
+def test_the_sdks_own_sampler_still_decides_on_what_would_be_its_roots(finish):
+    provider = TracerProvider(
+        ParentBased(TraceIdRatioBased(0.5)), shutdown_on_exit=False
+    )
+    tracer, sampled = provider.get_tracer("test"), []
+    for low in (1, 2**64 - 1):
+        with PHASES.task("request", parent=f"00-{low:032x}-{'cd' * 8}-01"):
+            span = tracer.start_span("inner")
+        assert span.get_span_context().trace_id == low
+        sampled.append(span.is_recording())
+    assert sampled == [True, False] and len(finish().named("request")) == 2
+
+
+def test_a_task_that_is_carried_to_the_sdks_span_comes_to_be_pinned(finish, tracer):
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(3):
+            with OPS.task("model"):
+                pool.submit(lambda: tracer.start_span("pooled").end()).result()
+    assert all(it.fields["kernspan.pinned"] for it in finish().named("model")[1:])
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,9 @@ pub mod __private {
     pub use crate::context::context_from;
     #[cfg(all(feature = "session", target_os = "linux"))]
     pub use crate::session::{engine_address, start_collectors};
-    pub use crate::span::{annotate as annotate_span, enter, pin_current, standing_handoff};
+    pub use crate::span::{
+        annotate as annotate_span, enter, pin_current, pins_carried, standing_handoff,
+    };
     pub use crate::task::{annotate as annotate_task, token, untie};
 
     /// Where this crate's source lies, for the build of the C library.

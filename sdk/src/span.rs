@@ -1,10 +1,11 @@
 //! The marker for async code.
 
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernspan_probe::handoff::Offer;
 use kernspan_probe::writer::{self, Annotation, Marker, OpenSpan, Token};
-use kernspan_probe::{self as probe, Field, Name, process};
+use kernspan_probe::{self as probe, Field, Name, Value, process};
 
 use crate::context::{Sealed, link_to};
 use crate::field::field;
@@ -94,9 +95,28 @@ pub fn enter(span: &Span) -> Entered<'static> {
     entered
 }
 
+/// Whether another SDK has made a child of a marker that was carried from another thread.
+static PINS_CARRIED: AtomicBool = AtomicBool::new(false);
+
 /// Keeps the current marker from being folded, because another SDK will export a child of it.
 pub fn pin_current() {
-    Span::current().record("kernspan.pinned", true);
+    match OpenSpan::current(ambient::current().as_ref()) {
+        Some(open) if open.is_marker() => pin(&open),
+        // Only its own thread can add to a task. So from now on, tasks are pinned before they leave.
+        Some(open) if open.context().is_some_and(|it| !it.continues_request) => {
+            PINS_CARRIED.store(true, Ordering::Relaxed);
+        }
+        _ => {}
+    }
+}
+
+/// Whether [`Span::current`] pins the marker, for bindings that carry parents in ways of their own.
+pub fn pins_carried() -> bool {
+    PINS_CARRIED.load(Ordering::Relaxed)
+}
+
+fn pin(marker: &OpenSpan) {
+    marker.annotate(Annotation::Fields(&[(Name::inline(b"kernspan.pinned"), Value::Bool(true))]));
 }
 
 impl Span {
@@ -117,9 +137,12 @@ impl Span {
     ///
     /// What is added to it reaches a [`span!`](crate::span!) from any thread, and a
     /// [`task!`](crate::task!) from the task's own. It does not reach another SDK's span, ITT or NVTX.
+    /// Where no span is current, it stands for none, and entering it changes nothing.
     pub fn current() -> Self {
         let open = || OpenSpan::current(ambient::current().as_ref());
-        Self { open: process::is_recording().then(open).flatten(), ..OFF }
+        let open = process::is_recording().then(open).flatten();
+        open.iter().filter(|_| pins_carried()).for_each(pin);
+        Self { open, ..OFF }
     }
 
     /// Runs `work` with this as the parent of its markers and kernels.

@@ -294,6 +294,11 @@ pub fn is_in_request(span: &SpanContext) -> bool {
     span.continues_request || with_writer(is_ours) == Some(true)
 }
 
+/// A number that changes with each record of this thread.
+pub fn position() -> u64 {
+    with_writer(|writer| writer.stream.serial()).unwrap_or(0)
+}
+
 /// Whether any span is current on this thread, recorded or not.
 #[inline]
 pub fn is_inside_span() -> bool {

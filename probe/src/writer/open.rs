@@ -1,11 +1,13 @@
 //! Spans that are tied to no thread, and known by their id.
 
+use std::sync::Once;
+
 use super::slot::{begin_with_writer, with_writer};
 use super::thread::Target;
 use super::{Annotation, Kind, Marker, Selector, Start, Token};
 use crate::thread_state::ThreadWriter;
 use crate::thread_state::stack::Origin;
-use crate::{SpanContext, process};
+use crate::{Loss, SpanContext, process, warn};
 
 /// An epoch that no process reaches.
 const NO_EPOCH: u64 = u64::MAX;
@@ -65,9 +67,11 @@ impl OpenSpan {
     pub fn current(ambient: Option<&SpanContext>) -> Option<Self> {
         with_writer(|writer| {
             let context = writer.current(ambient)?;
-            let top = writer.stack.top().filter(|top| top.context == context);
-            let (epoch, hold) = match top.map(|top| (top.origin, top.identity.kind)) {
-                // The top frame is not the current span, but only its nearest recorded ancestor.
+            // The innermost frame may only have entered a span that a frame beneath it has.
+            let frame =
+                writer.stack.find(|it| it.context == context && it.origin != Origin::Foreign);
+            let (epoch, hold) = match frame.map(|(_, it)| (it.origin, it.identity.kind)) {
+                // That is not the current span, but only its nearest recorded ancestor.
                 _ if writer.refused > 0 => (NO_EPOCH, Hold::Owned),
                 Some((Origin::Opened, _)) => (process::epoch(), Hold::Borrowed),
                 Some((Origin::Here, Kind::Guarded)) => (NO_EPOCH, Hold::Frame),
@@ -128,7 +132,15 @@ impl OpenSpan {
     /// Adds to it.
     pub fn annotate(&self, annotation: Annotation<'_>) {
         match self.context.filter(|_| self.hold == Hold::Frame) {
-            Some(frame) => _ = super::annotate(Selector::Token(Token(frame.span)), annotation),
+            Some(frame) => {
+                static WARNED: Once = Once::new();
+                if !super::annotate(Selector::Token(Token(frame.span)), annotation) {
+                    super::count_loss(Loss::Detail, 1);
+                    WARNED.call_once(|| {
+                        warn("what was added to a `task!` from another thread or after its end is left out; use a `span!`");
+                    });
+                }
+            }
             None => annotate_opened(self.recorded_here().unwrap_or(0), annotation),
         }
     }

@@ -223,6 +223,10 @@ impl Parts {
             }
             shared.sent.insert((low, id), sent);
         }
+        // Another SDK's child of it is in the original, and would lack its parent there.
+        if span.attribute(keys::PINNED).is_some() && !lacking.contains(&0) {
+            lacking.push(0);
+        }
         for index in lacking.into_iter().filter(|index| *index != home) {
             self.open[index].last_parent = 0;
             self.provide(index, id, span, shared, next);

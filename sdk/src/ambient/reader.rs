@@ -32,8 +32,6 @@ thread_local! {
     static OTEL_STATE: Cell<OtelState> = const { Cell::new(OtelState::Untouched) };
     static SENTINEL: Sentinel = const { Sentinel };
     static JOINED_SENTINEL: Sentinel = const { Sentinel };
-    /// What is to run before a joined version's span is next read.
-    pub(crate) static BEFORE_NEXT_LOOK: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 #[inline(always)]
@@ -54,7 +52,6 @@ fn look(with_state: bool) -> Option<SpanContext> {
 
 #[inline(never)]
 fn look_at_both(with_state: bool) -> Option<SpanContext> {
-    BEFORE_NEXT_LOOK.take().inspect(|hook| hook());
     let own = own::current(with_state);
     bridge::joined().and_then(|other| (other.current)(with_state)).or(own)
 }

@@ -32,6 +32,13 @@ impl Fields {
         }
     }
 
+    /// Whether they make tracing-opentelemetry's span a server's or a consumer's.
+    pub fn begin_a_request(&self) -> bool {
+        let is_start =
+            |kind: &str| ["server", "consumer"].iter().any(|it| it.eq_ignore_ascii_case(kind));
+        self.0.iter().any(|it| matches!(it, ("otel.kind", Owned::Text(kind)) if is_start(kind)))
+    }
+
     /// Newer values replace older ones.
     pub fn merge(&mut self, newer: Self) {
         self.0.retain(|(key, _)| newer.0.iter().all(|(new_key, _)| new_key != key));

@@ -75,7 +75,9 @@ impl TracingLayer {
         &self,
         span: &SpanRef<'_, S>,
         is_contextual: bool,
+        fields: &Fields,
     ) -> Option<Start> {
+        visits::follow_move();
         let mut start = Start::now(ambient::current().as_ref())?;
         let outer = span.parent();
         if !is_contextual {
@@ -86,8 +88,10 @@ impl TracingLayer {
             let state = state.as_ref().and_then(|it| it.get::<Tracked>()).map(|it| &it.state);
             matches!(state, Some(State::Theirs(outer, _)) if outer == parent)
         };
-        // That layer knows only of its own spans.
+        // That layer knows only of its own spans. A marker around a whole server must not put all
+        // its requests in one trace.
         if let Some(parent) = start.parent.filter(|it| writer::is_in_request(it) && !is_theirs(it))
+            && !fields.begin_a_request()
         {
             self.otel_layer.set_parent(&span.id(), parent);
         }
@@ -97,7 +101,7 @@ impl TracingLayer {
 
 impl Sealed for tracing::Span {
     fn parent_context(&self) -> Option<crate::SpanContext> {
-        visits::settle();
+        visits::follow_move();
         let context = self.with_subscriber(|(id, dispatch)| {
             let ours =
                 dispatch.downcast_ref::<TracingLayer>().zip(dispatch.downcast_ref::<Registry>());
@@ -119,10 +123,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let is_wanted = is_on() && !is_of_an_exporter(attributes.metadata().target());
         let Some(span) = is_wanted.then(|| context.span(id)).flatten() else { return };
-        let start = process::is_recording().then(|| self.place(&span, attributes.is_contextual()));
-        let state = start.flatten().map_or(State::Unrecorded, State::Undecided);
         let mut fields = Fields::default();
         attributes.record(&mut fields);
+        let place = || self.place(&span, attributes.is_contextual(), &fields);
+        let state = process::is_recording()
+            .then(place)
+            .flatten()
+            .map_or(State::Unrecorded, State::Undecided);
         span.extensions_mut().replace(Tracked { fields, state });
     }
 
@@ -142,12 +149,10 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         if !process::is_recording() {
             return;
         }
+        visits::follow_move();
         let span = context.event_span(event);
         let of_span = span.as_ref().and_then(|span| self.context_of(span));
-        // A marker inside the span would have settled it.
-        let is_for_marker = event.is_contextual()
-            && visits::is_settled()
-            && !is_of_an_exporter(event.metadata().target());
+        let is_for_marker = event.is_contextual() && !is_of_an_exporter(event.metadata().target());
         let marker =
             is_for_marker.then(|| OpenSpan::current(ambient::current().as_ref())).flatten();
         let marker = marker.filter(|it| it.is_marker() && it.context() != of_span);
@@ -171,7 +176,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         let Some(span) = is_on().then(|| context.span(id)).flatten() else { return };
-        visits::settle();
+        visits::follow_move();
         self.decide(&span, false);
         let extensions = span.extensions();
         let Some(tracked) = extensions.get::<Tracked>() else { return };
@@ -179,8 +184,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         let begin = || Mirror::begin(domain, name, &tracked.fields.borrowed());
         let (mirror, frame) = (mirror::is_active().then(begin).flatten(), tracked.enter());
         let is_theirs = matches!(tracked.state, State::Theirs(..));
-        let unsettled = is_theirs.then(|| self.otel_layer.if_movable(id)).flatten();
-        visits::begin(id.clone(), frame, mirror, unsettled);
+        let movable = is_theirs.then(|| self.otel_layer.if_movable(id)).flatten();
+        visits::begin(id.clone(), frame, mirror, movable);
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {

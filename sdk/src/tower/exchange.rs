@@ -50,9 +50,11 @@ pub(super) struct Exchange {
     pub span: Arc<Span>,
     is_grpc: bool,
     is_head: bool,
-    /// What is left of a `content-length`. A server does not poll a body beyond that.
+    /// What is left of a known length. A server does not poll a body beyond that.
     unsent: Option<u64>,
     is_finished: bool,
+    /// True while the service or the body runs, and so after it has panicked.
+    pub is_running: bool,
 }
 
 impl Exchange {
@@ -70,7 +72,7 @@ impl Exchange {
             let path = request.uri().path();
             let rpc = is_grpc.then(|| path.trim_start_matches('/'));
             let route = route_of(request.extensions()).filter(|_| !is_grpc);
-            // A client chooses the method and the path, so the name has neither as it came.
+            // A client chooses the method and the path, so an HTTP span's name has neither as it came.
             let mut name = Scratch::new();
             let _ = name.write_str(rpc.or(method).unwrap_or("HTTP"));
             let _ = route.map(|route| write!(name, " {route}"));
@@ -93,7 +95,7 @@ impl Exchange {
         };
         let span = Arc::new(span.with_kind(SpanKind::Server));
         let is_head = method == Some("HEAD");
-        Some(Self { span, is_grpc, is_head, unsent: None, is_finished: false })
+        Some(Self { span, is_grpc, is_head, unsent: None, is_finished: false, is_running: true })
     }
 
     pub fn respond<B: Body>(mut self, response: &Response<B>) -> Option<Self> {
@@ -107,7 +109,9 @@ impl Exchange {
         }
         // A call that fails at once has its status in the headers.
         self.read_grpc_status(headers);
-        self.unsent = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        let length = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        // gRPC's status comes after the last byte.
+        self.unsent = length.or(response.body().size_hint().exact()).filter(|_| !self.is_grpc);
         let has_no_body = self.is_head
             || status.is_informational()
             || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&status);
@@ -164,7 +168,7 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         match self.is_finished {
             true => {}
-            false if std::thread::panicking() => self.set_error("panic", "panicked"),
+            false if self.is_running => self.set_error("panic", "panicked"),
             false => self.span.record("kernspan.cancelled", true),
         }
     }
@@ -181,6 +185,8 @@ fn is_grpc(headers: &HeaderMap) -> bool {
 /// Never a marker: one around the whole server would put all requests in one trace.
 fn parent(headers: &HeaderMap) -> SpanContext {
     let own = ambient::current();
+    #[cfg(feature = "tracing")]
+    let own = crate::context::parent_context(&tracing::Span::current()).valid().or(own);
     match caller(headers) {
         Some(caller) => own.filter(|own| own.trace == caller.trace).unwrap_or(caller),
         None => own.unwrap_or(SpanContext::NONE),

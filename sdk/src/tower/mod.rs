@@ -86,13 +86,18 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let exchange = Exchange::begin(&request, self.route_of);
+        let mut exchange = Exchange::begin(&request, self.route_of);
         let future = {
             let _entered = exchange.as_ref().map(|it| it.span.enter());
             self.inner.call(request)
         };
+        set_running(&mut exchange, false);
         ResponseFuture { future: in_span_of(&exchange, future), exchange }
     }
+}
+
+fn set_running(exchange: &mut Option<Exchange>, is_running: bool) {
+    exchange.iter_mut().for_each(|it| it.is_running = is_running);
 }
 
 fn in_span_of<T>(exchange: &Option<Exchange>, inner: T) -> InSpan<T, Arc<Span>> {
@@ -120,7 +125,10 @@ where
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let result = ready!(this.future.poll(context));
+        set_running(this.exchange, true);
+        let poll = this.future.poll(context);
+        set_running(this.exchange, false);
+        let result = ready!(poll);
         let exchange = this.exchange.take().and_then(|exchange| match &result {
             Ok(response) => exchange.respond(response),
             Err(error) => exchange.fail(error),
@@ -149,6 +157,7 @@ impl<B: Body<Error: Display>> Body for ResponseBody<B> {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         let this = self.project();
+        set_running(this.exchange, true);
         let is_last = |frame: &Option<Result<_, _>>, body: &B| {
             *this.exchange = this.exchange.take().and_then(|exchange| match frame {
                 Some(Ok(frame)) => exchange.send(frame, body.is_end_stream()),
@@ -157,7 +166,9 @@ impl<B: Body<Error: Display>> Body for ResponseBody<B> {
             });
             this.exchange.is_none()
         };
-        this.body.poll_with(|body| body.poll_frame(context), is_last)
+        let poll = this.body.poll_with(|body| body.poll_frame(context), is_last);
+        set_running(this.exchange, false);
+        poll
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,12 +1,17 @@
 // What each version's program does. Its argument says how it is set up.
 
 use kernspan::task;
-use opentelemetry::trace::{Link, SpanContext, SpanKind, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider as _};
+use opentelemetry::trace::{
+    Link, SpanContext, SpanKind, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider as _,
+};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::trace::{Sampler, ShouldSample};
 use tracing::info_span;
+use tracing::span::{Id, Record};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::layer::{self, Layer};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
 
 kernspan::domain!(OPS = "test::op");
 
@@ -30,6 +35,24 @@ impl ShouldSample for Printing {
     }
 }
 
+/// Formats a span's new fields under the span's lock, as `tracing_subscriber::fmt` does.
+struct Locking;
+
+impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Locking {
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: layer::Context<'_, S>) {
+        context.span(id).unwrap().extensions_mut().replace(format!("{values:?}"));
+    }
+}
+
+struct Marked;
+
+impl std::fmt::Display for Marked {
+    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        drop(task!(OPS, "detokenize"));
+        Ok(())
+    }
+}
+
 fn print(name: &str, context: &Context) {
     println!("{name}={}", context.span().span_context().span_id());
 }
@@ -46,6 +69,7 @@ fn main() {
     match set_up.split(' ').next().unwrap() {
         "plain" => registry.with(theirs).with(kernspan::layer()).init(),
         "boxed" => registry.with(theirs.boxed()).with(kernspan::layer()).init(),
+        "logging" => registry.with(theirs).with(Locking).with(kernspan::layer()).init(),
         _ => registry.with(theirs).init(),
     }
     provider.tracer("test").in_span("direct", |context| {
@@ -63,11 +87,18 @@ fn main() {
     drop(task!(parent: &request, OPS, "named"));
 
     // As handlers do, though only the older version allows it.
-    let handler = info_span!("handler").entered();
-    tracing::info!("a request has come");
-    let caller = SpanContext::new(0xab.into(), 0xcd.into(), TraceFlags::SAMPLED, true, Default::default());
+    let handler = info_span!("handler", text = tracing::field::Empty).entered();
+    if set_up.starts_with("logging") {
+        handler.record("text", tracing::field::display(Marked));
+    }
+    let caller =
+        SpanContext::new(0xab.into(), 0xcd.into(), TraceFlags::SAMPLED, true, Default::default());
     #[allow(clippy::let_unit_value, reason = "the later version returns a result")]
     let _ = handler.set_parent(Context::new().with_remote_span_context(caller));
+    if set_up.contains("hasty") {
+        drop(task!(OPS, "left behind"));
+    }
+    tracing::info!("a request has come");
     drop(task!(OPS, "first"));
     let handler = handler.exit();
     handler.in_scope(|| drop(task!(OPS, "second")));

@@ -27,7 +27,7 @@ fn traced() -> Program {
     }))
 }
 
-/// Runs it with `init()` under the tool, and with the launcher inside and outside the tool.
+/// Runs it with `init()` under the tool, and with the launcher inside the tool, outside it, and both.
 fn in_each_order(traced: &Program, tool: &[&str], check: impl Fn(&Outcome)) {
     let launcher = built("kernspan");
     let launcher = [launcher.to_str().unwrap(), "run", "--no-report", "-o", "trace.otlp", "--"];
@@ -35,6 +35,7 @@ fn in_each_order(traced: &Program, tool: &[&str], check: impl Fn(&Outcome)) {
         [&["env", "KERNSPAN_OUTPUT=trace.otlp"], tool].concat(),
         [tool, &launcher].concat(),
         [&launcher, tool].concat(),
+        [&launcher[..3], &["-o", "outer.otlp", "--"], tool, &launcher].concat(),
     ] {
         let words = Vec::from_iter(before.iter().map(OsStr::new));
         let outcome = traced.finish(&mut traced.command(&words), "trace.otlp");

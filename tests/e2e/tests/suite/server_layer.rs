@@ -3,13 +3,20 @@
 use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::Request;
 use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::Response;
 use axum::routing::get;
-use futures_util::{StreamExt as _, stream};
+use futures_util::{FutureExt as _, StreamExt as _, stream};
+use hyper::body::{Frame, SizeHint};
 use kernspan::tower::ServerLayer;
 use kernspan::{StreamExt as _, span, task};
 use kernspan_tests::{Span, Trace};
@@ -55,6 +62,7 @@ fn router() -> Router {
             }),
         )
         .route("/empty", get(|| async { (StatusCode::NO_CONTENT, tokens(1)) }))
+        .route("/exact", get(|| async { Body::new(Exact(Some("word".into()))) }))
         .route("/hangs", get(std::future::pending::<()>))
         .route("/fails", get(|| async { StatusCode::SERVICE_UNAVAILABLE }))
         .route("/breaks", get(move || async move { Body::from_stream(broken()) }))
@@ -63,13 +71,16 @@ fn router() -> Router {
         .layer(ServerLayer::new())
 }
 
-/// Returns once the server has finished with all that `client` has asked.
 fn with_axum(client: impl FnOnce(SocketAddr)) {
+    with_router(router(), client);
+}
+
+/// Returns once the server has finished with all that `client` has asked.
+fn with_router(router: Router, client: impl FnOnce(SocketAddr)) {
     let runtime = Runtime::new().unwrap();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let (address, (stop, stopped)) = (listener.local_addr().unwrap(), oneshot::channel::<()>());
-    let server =
-        axum::serve(listener, router()).with_graceful_shutdown(async { _ = stopped.await });
+    let server = axum::serve(listener, router).with_graceful_shutdown(async { _ = stopped.await });
     let server = runtime.spawn(server.into_future());
     client(address);
     drop(stop);
@@ -204,6 +215,45 @@ fn a_handlers_tracing_span_stays_inside_the_request_under_tail_sampling() {
     assert_eq!(trace.shape(), "GET /traced(handler(op))");
     let kept = trace.spans.iter().filter(|span| span.attributes["kernspan.kept"].is_string());
     assert_eq!(Vec::from_iter(kept.map(|span| &*span.name)), ["GET /traced"]);
+}
+
+/// It knows its length, but not when it has ended.
+struct Exact(Option<Bytes>);
+
+impl HttpBody for Exact {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.take().map(|data| Ok(Frame::data(data))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.as_ref().map_or(0, |data| data.len() as u64))
+    }
+}
+
+#[test]
+fn outer_middleware_is_the_parent_and_may_catch_a_panic() {
+    async fn middleware(request: Request, next: Next) -> Response {
+        let inner =
+            AssertUnwindSafe(next.run(request).instrument(tracing::info_span!("middleware")));
+        inner.catch_unwind().await.unwrap_or_default()
+    }
+    let program = in_session(|| {
+        tracing_subscriber::registry().with(kernspan::layer()).init();
+        with_router(router().layer(axum::middleware::from_fn(middleware)), |address| {
+            assert!(ask(address, "GET /exact", "").ends_with("word"));
+            ask(address, "GET /panics", "");
+        });
+    });
+    let trace = program.run_alone().trace();
+    assert_eq!(trace.shape(), "middleware(GET /exact), middleware(GET /panics)");
+    assert_eq!(ending(trace.one("GET /exact")), (Some(200), None, false));
+    assert_eq!(ending(trace.one("GET /panics")), (None, Some("panicked"), false));
 }
 
 #[test]

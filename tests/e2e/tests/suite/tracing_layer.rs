@@ -120,6 +120,7 @@ fn their_spans_and_markers_nest_as_written_in_both_exports() {
             };
             futures_util::FutureExt::now_or_never(work.instrument(info_span!("handler"))).unwrap();
             drop(task!(OPS, "unrelated"));
+            drop(info_span!("server", otel.kind = "Server").entered());
             let elsewhere = info_span!("elsewhere");
             elsewhere.set_parent(remote_context()).unwrap();
             elsewhere.in_scope(|| drop(task!(PHASES, "remote")));
@@ -136,6 +137,7 @@ fn their_spans_and_markers_nest_as_written_in_both_exports() {
         assert!(
             inner.attributes["rows"].is_null() && inner.start <= op.start && op.end <= inner.end
         );
+        assert_eq!(outcome.printed("parent of server"), "0".repeat(16));
         assert_eq!(outcome.printed("parent of elsewhere"), format!("{REMOTE_SPAN:016x}"));
     }
 
@@ -146,6 +148,24 @@ fn their_spans_and_markers_nest_as_written_in_both_exports() {
     assert_eq!(receiver.trace().shape(), "request(unrelated), ^layer, ^op, ^remote");
     let outline = keeping_nothing(program).run_alone().trace();
     assert_eq!(outline.shape(), "request(layer), ^remote");
+}
+
+#[test]
+fn a_task_that_is_carried_to_their_span_comes_to_be_pinned() {
+    let program = in_session(|| {
+        with_provider(|provider| {
+            let theirs = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+            registry().with(theirs).with(kernspan::layer()).init();
+            for _ in 0..3 {
+                let (_op, parent) = (task!(OPS, "op"), kernspan::Span::current());
+                let job = move || parent.in_scope(|| info_span!("pooled").in_scope(|| ()));
+                std::thread::spawn(job).join().unwrap();
+            }
+        });
+    });
+    let trace = program.run_alone().trace();
+    assert_eq!(trace.shape(), ["op(pooled)"; 3].join(", "));
+    assert!(trace.named("op").skip(1).all(|op| op.attributes["kernspan.pinned"] == true));
 }
 
 #[test]

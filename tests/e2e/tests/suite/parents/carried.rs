@@ -60,10 +60,12 @@ fn the_current_span_can_be_added_to_and_is_not_ended() {
         std::thread::spawn(elsewhere).join().unwrap();
         let _entered = request.enter();
         let _op = task!(OPS, "op");
-        Span::current().fail("no memory");
+        Span::current().in_scope(|| Span::current().fail("no memory"));
+        let op = Span::current();
+        std::thread::spawn(move || op.record("too far", true)).join().unwrap();
         drop(task!(OPS, "last"));
     });
-    let trace = program.run_alone().trace();
+    let trace = program.run_alone().said_once("added to a `task!` from another thread").trace();
     assert_eq!(trace.shape(), "request(op(last))");
     let request = trace.one("request");
     assert_eq!((&request.attributes["tokens"], request.events.len()), (&json!(3), 1));

@@ -21,7 +21,11 @@ fn once_joined_their_spans_and_markers_nest_as_written() {
                 "^under direct, ^marker(inner(op)), ^named, ^first, ^second",
                 "{version} {set_up}"
             );
-            assert!(!outcome.stderr.contains("opentelemetry"), "{}", outcome.stderr);
+            assert!(
+                !outcome.stderr.contains("opentelemetry") && !outcome.stderr.contains("parent"),
+                "{}",
+                outcome.stderr
+            );
             let id = |id: u64| format!("{id:016x}");
             for (child, parent) in [
                 ("under direct", "direct"),
@@ -41,6 +45,18 @@ fn once_joined_their_spans_and_markers_nest_as_written() {
             assert_eq!(outcome.printed("parent of inner"), id(trace.one("marker").id));
         }
     }
+}
+
+#[test]
+fn a_marker_that_misses_its_spans_move_to_another_trace_gets_a_warning() {
+    let outcome = program(27, "plain joined hasty").run_alone();
+    let trace = outcome.said_once("got its parent after it was entered").trace();
+    assert_eq!(["left behind", "first"].map(|it| trace.one(it).trace_id == 0xab), [false, true]);
+}
+
+#[test]
+fn a_marker_in_a_field_that_another_layer_formats_takes_no_lock() {
+    assert!(program(27, "logging joined").run_alone().trace().named("detokenize").count() > 0);
 }
 
 #[test]
