@@ -7,25 +7,29 @@ use std::time::UNIX_EPOCH;
 
 use kernspan_analysis::{Explanation, Moment, Question, explain};
 use kernspan_formats::read::{Input, Purpose};
+use kernspan_model::hex;
 use kernspan_model::request::SizeFields;
 use kernspan_probe::warn;
 use serde::Serialize;
 
-use crate::{Failure, terminal};
+use crate::fetch::{self, Fetched};
+use crate::{Failure, terminal, trace_id};
 
 /// Say why a request was slow
 ///
 /// It compares the request with the typical one of its kind, and splits the extra time along the
 /// critical path.
 #[derive(clap::Args)]
-#[command(override_usage = "kernspan explain [OPTIONS] <FILE>... [TRACE_ID]")]
+#[command(override_usage = "kernspan explain [OPTIONS] <FILE>... [TRACE_ID]
+       kernspan explain [OPTIONS] <--tempo <URL>|--jaeger <URL>> <TRACE_ID>")]
 #[command(after_help = "Examples:
   kernspan explain trace.otlp
   kernspan explain rank-*.otlp 4bf92f35 --json
-  kernspan explain trace.otlp --from 12.5s --to 13s")]
+  kernspan explain trace.otlp --from 12.5s --to 13s
+  kernspan explain --tempo http://localhost:3200 4bf92f3577b34da6a3ce929d0e0e4736")]
 pub struct Explain {
     /// The trace files, which are read as one. Then perhaps the request's trace id, the start of it,
-    /// or a traceparent; the default is the most unusual request
+    /// or a traceparent; the default is the most unusual request. With a backend: only the whole id
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -41,7 +45,7 @@ pub struct Explain {
     /// Explain the time from here, and no request: 1.5s into the file, Unix time, or
     /// 2026-01-31T12:00:00.25Z
     #[arg(long, value_name = "TIME", value_parser = moment, requires = "to")]
-    #[arg(conflicts_with_all = ["name", "size_field"])]
+    #[arg(conflicts_with_all = ["name", "size_field", "backend"])]
     from: Option<Moment>,
 
     /// The end of that time
@@ -55,26 +59,41 @@ pub struct Explain {
     /// Print JSON, with times in nanoseconds
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    backend: fetch::Options,
 }
 
 impl Explain {
     /// Gives the status to exit with.
     pub fn execute(self) -> Result<u8, Failure> {
-        let Self { mut files, name, size_field, from, to, pid, json } = self;
+        let Self { mut files, name, size_field, from, to, pid, json, backend } = self;
         let misuse = |message| Failure { message, status: 2 };
-        let trace = take_trace_id(&mut files).map_err(misuse)?;
+        let fetched = backend.fetch(&files, name.as_deref(), Purpose::Analysis)?;
+        let trace = match &fetched {
+            Some(fetched) => Some(hex(fetched.trace)),
+            None => take_trace_id(&mut files).map_err(misuse)?,
+        };
         if trace.is_some() && from.is_some() {
             return Err(misuse("a trace id cannot be used with --from".into()));
         }
         let size_fields = size_field.unwrap_or_default();
         let mut question =
             Question { trace, name, size_fields, range: from.zip(to).map(Into::into), pid };
-        let mut input = Input::open(&files, Purpose::Analysis, terminal::progress)?;
+        let (mut input, notes, failure) = match fetched {
+            Some(Fetched { input, notes, failure, .. }) => (input, notes, failure),
+            None => (Input::open(&files, Purpose::Analysis, terminal::progress)?, Vec::new(), None),
+        };
         let mut explanation = input.run(|input| {
             question.trace =
                 question.trace.take().map(|id| input.origin_of_part(&id).unwrap_or(id));
             explain(&question, &mut |visit| Ok(input.read(visit).map(drop)?))
         })?;
+        // With no causes and status 0, a script would take the request for an ordinary one.
+        if let Some(why) = failure.filter(|_| explanation.compared_with == 0) {
+            return Err(format!("cannot fetch other requests to compare it with: {why}").into());
+        }
+        explanation.notes.extend(notes);
         explanation.notes.extend(input.notes().into_iter().chain(input.notes_on_ranks()));
         if json {
             let verdict = (!explanation.unusual).then(|| explanation.verdict());
@@ -157,7 +176,7 @@ fn take_trace_id(words: &mut Vec<PathBuf>) -> Result<Option<String>, String> {
         return Ok(None);
     };
     let is_file = last.exists() && !last.is_dir();
-    let id = match trace_id(word) {
+    let id = match trace_id::parse(word) {
         Err(why) if !last.exists() => return Err(format!("there is no file {word}, and {why}")),
         Ok(id) if !is_file => id,
         // `explain FILE ID` means the same whatever files lie around.
@@ -171,16 +190,6 @@ fn take_trace_id(words: &mut Vec<PathBuf>) -> Result<Option<String>, String> {
     };
     words.pop();
     Ok(Some(id))
-}
-
-fn trace_id(text: &str) -> Result<String, &'static str> {
-    let text = text.trim();
-    let id = match text.split('-').collect::<Vec<_>>()[..] {
-        [_, id, _, _] => id,
-        _ => text.strip_prefix("0x").unwrap_or(text),
-    };
-    let is_id = (1..=32).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_id.then(|| id.to_ascii_lowercase()).ok_or("a trace id has up to 32 hexadecimal digits")
 }
 
 fn moment(text: &str) -> Result<Moment, &'static str> {

@@ -12,6 +12,7 @@ mod doctor;
 mod draft;
 mod explain;
 mod feed;
+mod fetch;
 mod foreground;
 mod install_c;
 mod integrations;
@@ -25,6 +26,7 @@ mod send;
 mod signals;
 mod terminal;
 mod tools;
+mod trace_id;
 mod witness;
 
 use std::ffi::OsString;

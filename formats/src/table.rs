@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kernspan_analysis::Window;
-use kernspan_model::{Resource, Sink, SinkInput};
+use kernspan_model::{Resource, Sink, SinkInput, TraceId};
 use kernspan_processors::SpanLimits;
 
 use crate::compression::Compression;
@@ -52,7 +52,7 @@ const FORMATS: &[Format] = &[
         extension: "html",
         sink: |queue, it| {
             let window = if it.is_conversion { Window::FILE } else { Window::LIVE };
-            Page::sink(window, queue, it.can_rewrite)
+            Page::sink(window, queue, it.can_rewrite, it.focus)
         },
         input: SinkInput::All,
         frame: |_| (Vec::new(), b""),
@@ -92,6 +92,8 @@ pub struct FileOptions {
     pub is_conversion: bool,
     /// Whether a message can replace an earlier one, which it cannot in a pipe.
     pub can_rewrite: bool,
+    /// For the page: the trace that it holds and opens on, however that ranks.
+    pub focus: Option<TraceId>,
 }
 
 /// How a trace file is written.

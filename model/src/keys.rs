@@ -105,6 +105,8 @@ pub const STACK: &str = "code.stacktrace";
 
 /// The scope of [windows](crate::window).
 pub const WINDOW_SCOPE: &str = "kernspan.windows";
+/// The name of a window's span.
+pub const WINDOW: &str = "window";
 /// On a window: `baseline`, `slow` or `capture`.
 pub const WINDOW_REASON: &str = "kernspan.window.reason";
 /// On a window: how long attaching and detaching took.
@@ -143,6 +145,8 @@ pub const OVERHANG: &str = "kernspan.overhang_ns";
 pub const SLOW_CAUSE: &str = "kernspan.slow.cause";
 /// The event that tells a slow request's root of other device work, whose spans may be folded.
 pub const OTHER_WORK: &str = "kernspan.other_work";
+/// On such an event: the trace that the work belongs to.
+pub const OTHER_WORK_TRACE: &str = "trace_id";
 /// The sizes of a request by OpenTelemetry's conventions for generative AI.
 pub const TOKEN_COUNTS: [&str; 2] = ["gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"];
 

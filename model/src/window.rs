@@ -52,7 +52,7 @@ pub struct Window {
 impl Window {
     /// Makes it of a span that has its times, and no attributes.
     pub fn write_on(self, span: &mut Span) {
-        (span.scope, span.name) = (keys::WINDOW_SCOPE.into(), "window".into());
+        (span.scope, span.name) = (keys::WINDOW_SCOPE.into(), keys::WINDOW.into());
         let reason = match self.reason {
             Reason::Baseline => "baseline",
             Reason::Slow => "slow",

@@ -10,7 +10,8 @@ mod profile;
 mod settings;
 
 pub use kernspan_engine::{CONTROL_SUFFIX, Engine, REFUSAL_PREFIX};
-pub use kernspan_exporter::{Adapter, SettingsError};
+pub use kernspan_exporter::{Adapter, QueryClient, Reply, SettingsError};
 pub use plan::Plan;
 pub use profile::ProfileClient;
 pub use settings::Settings;
+pub use settings::query::query_client;

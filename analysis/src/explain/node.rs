@@ -293,7 +293,7 @@ pub(crate) fn other_work_event(time: Interval, name: Text, trace: TraceId) -> Ev
     let attributes = vec![
         ("name".into(), Value::Text(name)),
         ("duration_ns".into(), (time.1 - time.0).into()),
-        ("trace_id".into(), Value::Text(hex(trace).into())),
+        (keys::OTHER_WORK_TRACE.into(), Value::Text(hex(trace).into())),
     ];
     Event { name: OTHER_WORK.into(), time: time.0, attributes, dropped_attributes: 0 }
 }
@@ -305,7 +305,7 @@ fn other_work(process: &ProcessKey, event: &Event) -> Option<Node> {
     let value = |key| event.attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
     let work = Work { device: ANY_DEVICE, launch: event.time, ..Work::default() };
     Some(Node {
-        trace: from_hex(value("trace_id")?.as_text()?)?,
+        trace: from_hex(value(keys::OTHER_WORK_TRACE)?.as_text()?)?,
         start: event.time,
         end: event.time.checked_add(value("duration_ns")?.as_int()?.try_into().ok()?)?,
         name: value("name")?.as_text()?.clone(),

@@ -33,6 +33,11 @@ pub struct RequestLog {
 }
 
 impl RequestLog {
+    /// The request of the trace `focus` is shown first, however it ranks.
+    pub fn new(focus: Option<TraceId>) -> Self {
+        Self { ranking: Ranking::new(focus), ..Self::default() }
+    }
+
     /// Takes spans of one process.
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let process = self.numbering.of(resource);
@@ -140,5 +145,6 @@ impl RequestLog {
 /// The slowest, with the one that matters most first, and a typical one.
 fn shown(tally: &Tally) -> Vec<&Chosen> {
     let mut seen = FxHashSet::default();
-    tally.shown().chain(tally.typical()).filter(|it| seen.insert(it.judged.request.key)).collect()
+    let all = tally.focus.iter().chain(tally.shown()).chain(tally.typical());
+    all.filter(|it| seen.insert(it.judged.request.key)).collect()
 }

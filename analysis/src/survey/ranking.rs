@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
-use kernspan_model::Text;
 use kernspan_model::request::Class;
+use kernspan_model::{Text, TraceId};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::judging::Judged;
@@ -58,6 +58,8 @@ pub(crate) struct Tally {
     pub class: Class,
     pub durations: Durations,
     pub unusual: u64,
+    /// Its longest request in the trace that the user asked for.
+    pub focus: Option<Chosen>,
     longest_warm: u64,
     warm: Best,
     cold: Best,
@@ -85,9 +87,13 @@ impl Tally {
         self.all().min_by_key(|it| it.judged.request.duration().abs_diff(median))
     }
 
+    fn focus_ns(&self) -> Option<u64> {
+        self.focus.as_ref().map(|it| it.judged.request.duration())
+    }
+
     /// All that it holds. Some may come twice.
     pub fn all(&self) -> impl Iterator<Item = &Chosen> {
-        self.slowest().chain(self.random.iter())
+        self.slowest().chain(self.random.iter()).chain(&self.focus)
     }
 }
 
@@ -95,9 +101,15 @@ impl Tally {
 pub(crate) struct Ranking {
     tallies: FxHashMap<(Class, Text), Tally>,
     names: [usize; Class::Request as usize + 1],
+    focus: Option<TraceId>,
 }
 
 impl Ranking {
+    /// The request of the trace `focus` matters most.
+    pub fn new(focus: Option<TraceId>) -> Self {
+        Self { focus, ..Self::default() }
+    }
+
     #[inline]
     pub fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
         let Judged { request, verdict } = judged;
@@ -115,6 +127,9 @@ impl Ranking {
         tally.unusual += u64::from(is_unusual);
         let score = (is_unusual, if is_unusual { judged.extra_ns() as u64 } else { duration });
         let chosen = || Chosen::new(judged, baseline);
+        if self.focus == Some(request.key.0) && tally.focus_ns() < Some(duration) {
+            tally.focus = Some(chosen());
+        }
         if verdict.is_cold {
             tally.cold.offer(SLOWEST, score, chosen);
         } else {
@@ -138,7 +153,8 @@ impl Ranking {
             let repeats = tally.durations.count() > 1;
             // Batch steps that repeat matter more than a lone marker, such as the loading of a model.
             let order = (tally.class.min(Class::Step), repeats, tally.class, extra);
-            (Reverse((order, tally.durations.total())), &tally.name)
+            let focus = tally.focus_ns().map(|ns| (tally.class, ns));
+            (Reverse((focus, order, tally.durations.total())), &tally.name)
         });
         tallies
     }

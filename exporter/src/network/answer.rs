@@ -2,21 +2,17 @@
 
 use std::error::Error;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kernspan_probe::warn;
 use prost::Message;
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
 use super::protocol::{Protocol, Signal};
+use super::server::is_protocol_error;
 use crate::delivery::{Failure, Remedy};
 
 /// The outer error is the connection's, the inner one the receiver's.
 pub(super) type Exchange = Result<Result<(), Failure>, super::dial::Error>;
-
-const MAX_QUOTED_CHARACTERS: usize = 300;
-/// Hiding a shorter value, such as a tenant's number, would only garble the message.
-const SHORTEST_SECRET: usize = 3;
 
 /// The answers for spans and for metrics have one shape.
 #[derive(Message)]
@@ -72,63 +68,38 @@ pub(super) fn success(endpoint: &Endpoint, body: &[u8]) -> Result<(), Failure> {
     let PartialSuccess { rejected, message } = partial.unwrap_or_default();
     if rejected > 0 {
         let items = if let Signal::Traces = endpoint.signal { "spans" } else { "data points" };
-        let reason = format!("it rejected {rejected} {items}{}", quote(endpoint, &message));
+        let reason = format!("it rejected {rejected} {items}{}", endpoint.server.quote(&message));
         return Err(Failure { reason, remedy: Remedy::GiveUp(rejected as u64) });
     }
     static WARNED: std::sync::Once = std::sync::Once::new();
     if !message.is_empty() {
-        WARNED.call_once(|| warn(format_args!("{endpoint} warns{}", quote(endpoint, &message))));
+        WARNED.call_once(|| {
+            warn(format_args!("{endpoint} warns{}", endpoint.server.quote(&message)))
+        });
     }
     Ok(())
 }
 
 /// The message in the body of an HTTP error.
 pub(super) fn complaint(body: &[u8]) -> String {
-    let in_json =
-        || Some(serde_json::from_slice::<Value>(body).ok()?.get("message")?.as_str()?.to_owned());
+    let in_json = || {
+        let json: Value = serde_json::from_slice(body).ok()?;
+        // The later ones are Jaeger's, and those of gateways.
+        let places = ["/message", "/errors/0/msg", "/error/message", "/error"];
+        places.iter().find_map(|place| json.pointer(place)?.as_str()).map(str::to_owned)
+    };
     let in_protobuf = || Some(Status::decode(body).ok()?.message).filter(|text| !text.is_empty());
     let as_text = || str::from_utf8(body).ok().filter(|text| !text.trim_start().starts_with('<'));
     in_json().or_else(in_protobuf).or_else(|| as_text().map(str::to_owned)).unwrap_or_default()
 }
 
-/// A receiver's words after a colon, kept short and without the secrets that they may echo.
-pub(super) fn quote(endpoint: &Endpoint, words: &str) -> String {
-    let values = endpoint.headers.values().chain(endpoint.dialer.forwarding().flatten());
-    let mut secrets: Vec<String> = Vec::new();
-    for value in values.map(|value| String::from_utf8_lossy(value.as_bytes())) {
-        let basic = value.strip_prefix("Basic ").and_then(|text| BASE64_STANDARD.decode(text).ok());
-        let basic = basic.unwrap_or_default();
-        secrets.extend(
-            String::from_utf8_lossy(&basic).split_once(':').map(|(_, password)| password.into()),
-        );
-        secrets.extend(value.split_once(' ').map(|(_, token)| token.into()));
-        secrets.push(value.into());
-    }
-    let query = endpoint.url.query().unwrap_or_default().split('&');
-    secrets.extend(query.map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value).into()));
-    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let words =
-        secrets.iter().fold(words.trim().to_owned(), |words, secret| words.replace(secret, "***"));
-    if words.is_empty() { words } else { format!(": {words:.MAX_QUOTED_CHARACTERS$}") }
-}
-
 /// Says why a connection failed, with the likely cure.
 pub(super) fn explain(endpoint: &Endpoint, error: &(dyn Error + 'static)) -> String {
-    let chain = || std::iter::successors(Some(error), |&error| error.source());
-    let mut text = String::new();
-    for cause in chain().map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text.extend([if text.is_empty() { "" } else { ": " }, &cause]);
-        }
-    }
-    if let Some(proxy) = endpoint.dialer.proxy() {
-        text += &format!("; through the proxy {proxy}, which NO_PROXY can turn off");
-    }
-    let is_tls = endpoint.url.scheme_str() == Some("https");
+    let mut text = endpoint.server.describe(error);
+    let is_tls = endpoint.server.url.scheme_str() == Some("https");
     if text.contains("CertificateRequired") || text.contains("BadCertificate") {
         text += "; it wants another OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE";
-    } else if chain().any(|error| error.is::<hyper::Error>()) {
+    } else if is_protocol_error(error) {
         let other = if endpoint.protocol == Protocol::Grpc { "HTTP" } else { "gRPC" };
         let tls = if is_tls { "a client certificate" } else { "TLS" };
         text +=

@@ -34,7 +34,7 @@ impl Connection {
     pub async fn open(stream: Stream, endpoint: &Endpoint) -> Result<Self, Error> {
         let (sender, driver) = http2::handshake(TokioExecutor::new(), stream).await?;
         tokio::spawn(driver);
-        let client = Grpc::with_origin(Sender(sender), endpoint.url.clone())
+        let client = Grpc::with_origin(Sender(sender), endpoint.server.url.clone())
             .max_decoding_message_size(MAX_RESPONSE_BYTES)
             .accept_compressed(CompressionEncoding::Gzip);
         Ok(Self(if endpoint.gzip {
@@ -46,8 +46,8 @@ impl Connection {
 
     pub async fn send(&mut self, endpoint: &Endpoint, message: &Bytes) -> Exchange {
         let mut request = Request::new(message.clone());
-        *request.metadata_mut() = MetadataMap::from_headers(endpoint.headers.clone());
-        request.set_timeout(endpoint.timeout.min(MAX_TIMEOUT));
+        *request.metadata_mut() = MetadataMap::from_headers(endpoint.server.headers.clone());
+        request.set_timeout(endpoint.server.timeout.min(MAX_TIMEOUT));
         let method = PathAndQuery::from_static(match endpoint.signal {
             Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
             Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
@@ -85,11 +85,8 @@ fn refusal(endpoint: &Endpoint, status: &Status) -> Failure {
         }
         _ => "",
     };
-    let reason = format!(
-        "it answered {:?}{}{cure}",
-        status.code(),
-        answer::quote(endpoint, status.message())
-    );
+    let reason =
+        format!("it answered {:?}{}{cure}", status.code(), endpoint.server.quote(status.message()));
     match (status.code(), retry_delay(status.details())) {
         (Code::ResourceExhausted, Some(delay)) => Failure::retry(reason, delay),
         (

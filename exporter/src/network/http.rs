@@ -1,4 +1,4 @@
-//! OTLP over HTTP/1.1, in protobuf or JSON.
+//! HTTP/1.1, and OTLP over it in protobuf or JSON.
 
 use std::io::Write;
 use std::time::{Duration, SystemTime};
@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http::header::{self, HeaderValue};
-use http::{Request, response};
+use http::header::{self, HeaderName, HeaderValue};
+use http::{Method, Request, response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1;
 
@@ -15,6 +15,7 @@ use super::answer::{self, Exchange};
 use super::dial::{Error, Stream};
 use super::endpoint::Endpoint;
 use super::protocol::{MAX_RESPONSE_BYTES, Protocol, USER_AGENT};
+use super::server::Server;
 use crate::delivery::Failure;
 
 pub(super) struct Connection(http1::SendRequest<Full<Bytes>>);
@@ -27,37 +28,56 @@ impl Connection {
     }
 
     pub async fn send(&mut self, endpoint: &Endpoint, message: &Bytes) -> Exchange {
-        self.0.ready().await?;
-        let (head, body) = self.0.send_request(request(endpoint, message)?).await?.into_parts();
+        let (head, body) = self.exchange(export(endpoint, message)?, MAX_RESPONSE_BYTES).await?;
         // The status has settled the matter, so a body that breaks off is no reason to send again.
-        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await;
-        Ok(verdict(endpoint, &head, &body.map(|body| body.to_bytes()).unwrap_or_default()))
+        Ok(verdict(endpoint, &head, &body.unwrap_or_default()))
+    }
+
+    /// The inner error is that of a body that breaks off, or is over `max_bytes`.
+    pub async fn exchange(
+        &mut self,
+        request: Request<Full<Bytes>>,
+        max_bytes: usize,
+    ) -> Result<(response::Parts, Result<Bytes, Error>), Error> {
+        self.0.ready().await?;
+        let (head, body) = self.0.send_request(request).await?.into_parts();
+        Ok((head, Limited::new(body, max_bytes).collect().await.map(|body| body.to_bytes())))
     }
 }
 
-fn request(endpoint: &Endpoint, message: &Bytes) -> Result<Request<Full<Bytes>>, Error> {
+/// `target` is a path and a query. The user's headers win over `own`.
+pub(super) fn request(
+    server: &Server,
+    method: Method,
+    target: &str,
+    own: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
+    body: Bytes,
+) -> Result<Request<Full<Bytes>>, Error> {
+    let proxy = server.dialer.forwarding();
+    let origin = proxy.map(|_| server.origin()).unwrap_or_default();
+    let mut request =
+        Request::builder().method(method).uri(origin + target).body(Full::new(body))?;
+    let headers = request.headers_mut();
+    headers.insert(header::HOST, server.authority().parse()?);
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    headers.extend(own);
+    headers.extend(proxy.flatten().map(|it| (header::PROXY_AUTHORIZATION, it.clone())));
+    headers.extend(server.headers.clone());
+    Ok(request)
+}
+
+fn export(endpoint: &Endpoint, message: &Bytes) -> Result<Request<Full<Bytes>>, Error> {
     let body = if endpoint.gzip { gzip(message)? } else { message.clone() };
-    let length = body.len();
-    let mut request = match (endpoint.dialer.forwarding(), endpoint.url.path_and_query()) {
-        (None, Some(path)) => Request::post(path.as_str()),
-        _ => Request::post(&endpoint.url),
-    }
-    .body(Full::new(body))?;
     let is_json = endpoint.protocol == Protocol::HttpJson;
     let content_type = if is_json { "application/json" } else { "application/x-protobuf" };
-    let headers = request.headers_mut();
-    headers.insert(header::HOST, endpoint.authority().parse()?);
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert(header::CONTENT_LENGTH, length.into());
-    if endpoint.gzip {
-        headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-    }
-    if let Some(credentials) = endpoint.dialer.forwarding().flatten() {
-        headers.insert(header::PROXY_AUTHORIZATION, credentials.clone());
-    }
-    headers.extend(endpoint.headers.clone());
-    Ok(request)
+    let own = [
+        (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
+        (header::CONTENT_LENGTH, body.len().into()),
+    ];
+    let encoding =
+        endpoint.gzip.then_some((header::CONTENT_ENCODING, HeaderValue::from_static("gzip")));
+    let target = endpoint.server.url.path_and_query().map_or("/", |it| it.as_str());
+    request(&endpoint.server, Method::POST, target, own.into_iter().chain(encoding), body)
 }
 
 /// The fastest level: ids and times do not shrink however hard one tries.
@@ -68,10 +88,7 @@ fn gzip(message: &[u8]) -> std::io::Result<Bytes> {
 }
 
 fn verdict(endpoint: &Endpoint, head: &response::Parts, body: &[u8]) -> Result<(), Failure> {
-    let text_of = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-    let is_page = text_of(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
-        && body.trim_ascii_start().starts_with(b"<");
-    if head.status.is_success() && is_page {
+    if head.status.is_success() && is_page(head, body) {
         let reason =
             "it answered with a web page, so it is no OTLP receiver; those usually have port 4318";
         return Err(Failure::give_up(reason));
@@ -88,15 +105,27 @@ fn verdict(endpoint: &Endpoint, head: &response::Parts, body: &[u8]) -> Result<(
         413 => "; OTEL_BSP_MAX_EXPORT_BATCH_SIZE makes requests smaller",
         _ => "",
     };
-    let words = answer::quote(endpoint, &answer::complaint(body));
+    let words = endpoint.server.quote(&answer::complaint(body));
     let reason = format!("it answered {}{words}{cure}", head.status);
-    Err(match head.status.as_u16() {
-        429 | 502..=504 => Failure::retry(
-            reason,
-            text_of(header::RETRY_AFTER).and_then(parse_delay).unwrap_or_default(),
-        ),
-        _ => Failure::give_up(reason),
+    Err(match retry_after(head) {
+        Some(delay) => Failure::retry(reason, delay),
+        None => Failure::give_up(reason),
     })
+}
+
+fn text_of(head: &response::Parts, name: HeaderName) -> Option<&str> {
+    head.headers.get(name)?.to_str().ok()
+}
+
+pub(super) fn is_page(head: &response::Parts, body: &[u8]) -> bool {
+    text_of(head, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"))
+        && body.trim_ascii_start().starts_with(b"<")
+}
+
+/// The least delay before another attempt, or `None` if the status allows none.
+pub(super) fn retry_after(head: &response::Parts) -> Option<Duration> {
+    matches!(head.status.as_u16(), 429 | 502..=504)
+        .then(|| text_of(head, header::RETRY_AFTER).and_then(parse_delay).unwrap_or_default())
 }
 
 /// Reads a `Retry-After`, which is seconds or a date.

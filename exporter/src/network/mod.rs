@@ -7,6 +7,8 @@ mod endpoint;
 mod grpc;
 mod http;
 mod protocol;
+mod query;
+mod server;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -22,6 +24,8 @@ pub use endpoint::Endpoint;
 use kernspan_formats::MessageQueue;
 use kernspan_probe::os::{self, GuardedFd};
 pub use protocol::{Protocol, Signal, TlsFiles};
+pub use query::{QueryClient, Reply};
+pub use server::Server;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::delivery::{self, Failure, Transport};
@@ -54,7 +58,7 @@ enum Connection {
 
 impl Connection {
     async fn open(endpoint: &Endpoint) -> Result<Self, dial::Error> {
-        let stream = endpoint.dialer.dial().await?;
+        let stream = endpoint.server.dialer.dial().await?;
         #[cfg(feature = "grpc")]
         if endpoint.protocol == Protocol::Grpc {
             return Ok(Self::Grpc(grpc::Connection::open(stream, endpoint).await?));
@@ -110,9 +114,9 @@ impl Client {
             *kept = None;
             kept.insert(Connection::open(endpoint).await?).send(endpoint, request).await
         };
-        let timed =
-            runtime.block_on(async { tokio::time::timeout(endpoint.timeout, attempt).await });
-        timed.map_err(|_| format!("it did not answer within {:?}", endpoint.timeout))?
+        let timed = runtime
+            .block_on(async { tokio::time::timeout(endpoint.server.timeout, attempt).await });
+        timed.map_err(|_| endpoint.server.silence())?
     }
 
     /// The numbers of their descriptors may be the program's by now, so they must not be dropped.

@@ -56,6 +56,8 @@ impl Signal {
 #[expect(missing_docs, reason = "they are OpenTelemetry's")]
 pub struct TlsFiles {
     pub roots: Option<Setting>,
+    /// The variable that messages tell the user to name `roots` in.
+    pub roots_variable: &'static str,
     pub certificate: Option<Setting>,
     pub key: Option<Setting>,
 }

@@ -21,6 +21,7 @@ use crate::setting::{Setting, SettingsError};
 pub(super) struct Tls {
     connector: TlsConnector,
     name: ServerName<'static>,
+    roots_variable: &'static str,
 }
 
 impl Tls {
@@ -46,10 +47,13 @@ impl Tls {
         let usual =
             WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
         let usual = usual.build().map_err(|_| match &files.roots {
-            Some(file) => file.error(format_args!("names {}, which has no valid certificate", file.value)),
-            None => source.error(
-                "needs TLS, but this system has no root certificates: install them, or set OTEL_EXPORTER_OTLP_CERTIFICATE",
-            ),
+            Some(file) => {
+                file.error(format_args!("names {}, which has no valid certificate", file.value))
+            }
+            None => source.error(format_args!(
+                "needs TLS, but this system has no root certificates: install them, or set {}",
+                files.roots_variable
+            )),
         })?;
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
@@ -78,7 +82,7 @@ impl Tls {
         };
         config.alpn_protocols =
             vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
-        Ok(Self { connector: Arc::new(config).into(), name })
+        Ok(Self { connector: Arc::new(config).into(), name, roots_variable: files.roots_variable })
     }
 
     pub async fn wrap(&self, stream: TcpStream) -> Result<TlsStream<TcpStream>, String> {
@@ -91,9 +95,9 @@ impl Tls {
                 CertificateError::UnknownIssuer
                 | CertificateError::BadSignature
                 | CertificateError::Other(_),
-            )) => "; OTEL_EXPORTER_OTLP_CERTIFICATE names the certificates to trust",
+            )) => &format!("; {} names the certificates to trust", self.roots_variable),
             Some(rustls::Error::InvalidMessage(_)) | None => {
-                "; if the receiver has no TLS, start the endpoint with http://"
+                "; if the server has no TLS, start its URL with http://"
             }
             Some(_) => "",
         };

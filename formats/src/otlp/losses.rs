@@ -52,6 +52,11 @@ pub fn head_note(earlier_spans: u64) -> Resource {
     Resource { attributes: vec![(PART_EARLIER_SPANS.into(), earlier_spans.into())] }
 }
 
+/// Says that spans are missing in so many places, where it is not known how many.
+pub fn damage_note(places: u64) -> Resource {
+    Resource { attributes: vec![(format!("{DROPPED_PREFIX}{DAMAGE}").into(), places.into())] }
+}
+
 /// What ends each part but the last.
 pub fn tail_note() -> Resource {
     Resource { attributes: vec![(PART_CONTINUED.into(), Value::Bool(true))] }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use kernspan_analysis::{Profiler, Report, RequestLog, Window};
-use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, keys};
+use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, TraceId, keys};
 use snapshots::Snapshots;
 
 use crate::queue::{Message, MessageQueue};
@@ -43,8 +43,13 @@ pub(crate) fn is_blank(head: &[u8]) -> bool {
 }
 
 impl Page {
-    pub fn sink(window: Window, queue: Arc<dyn MessageQueue>, can_rewrite: bool) -> Box<dyn Sink> {
-        let (profiler, requests) = (Profiler::new(window), RequestLog::default());
+    pub fn sink(
+        window: Window,
+        queue: Arc<dyn MessageQueue>,
+        can_rewrite: bool,
+        focus: Option<TraceId>,
+    ) -> Box<dyn Sink> {
+        let (profiler, requests) = (Profiler::new(window), RequestLog::new(focus));
         let snapshots = can_rewrite.then(Snapshots::default);
         Box::new(Self { profiler, requests, title: None, spans: 0, queue, snapshots })
     }

@@ -27,6 +27,23 @@ pub fn read_request(
     })
 }
 
+/// Reads an answer of Tempo or Jaeger, which may have no spans. Gives the reason if it is partial.
+pub fn read_answer(
+    mut answer: &[u8],
+    mut export: impl FnMut(&Arc<Resource>, &[Box<Span>]),
+) -> Result<Option<String>, String> {
+    let mut export = |resource: &_, spans: &mut [_]| export(resource, spans);
+    let mut batch = Batch::new(&mut export);
+    let outcome = read_plain(&mut answer, &mut batch);
+    batch.flush();
+    match outcome {
+        Ok(()) | Err(Stop::EmptyAnswer) => Ok(None),
+        Err(Stop::Partial(why)) => Ok(Some(why)),
+        Err(Stop::CutShort) => Ok(Some("the answer ends in the middle".to_owned())),
+        Err(Stop::Invalid(why)) => Err(why),
+    }
+}
+
 /// Reads a file in any format.
 pub(super) fn read_file(file: &mut dyn Read, batch: &mut Batch<'_>) -> Result<(), Stop> {
     let (head, rest) = sniff::head(file)?;

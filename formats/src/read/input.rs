@@ -4,6 +4,7 @@
 //! have been seen. Most inputs have none, so the first pass looks for them while the command already does its work. If
 //! it finds any, that work is thrown away and begun again, on corrected spans: see [`Input::run`].
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use super::file::{Contents, TraceFile};
 use super::fingerprint::Equality;
 use super::join::{self, Joiner, SplitTraces};
 use super::ranks::{self, Ranks};
+use super::source::Source;
 use super::step_links::Steps;
 
 /// Any more are opened only while they are read, since a process may have few descriptors.
@@ -100,7 +102,24 @@ impl Input {
             }
         }
         files.retain(|file| file.rotated.is_some() || !rotated.contains(&file.main.id));
-        Ok(Self {
+        Ok(Self::new(files, purpose, progress))
+    }
+
+    /// A file that is open already, and that messages call `name`.
+    pub fn of_file(
+        file: File,
+        name: &str,
+        purpose: Purpose,
+        progress: Progress,
+    ) -> Result<Self, ReadError> {
+        let main =
+            Source::new(file, name.into()).map_err(|it| ReadError::new(name.as_ref(), it))?;
+        let file = TraceFile { rotated: None, main, is_one_of_several: false };
+        Ok(Self::new(vec![file], purpose, progress))
+    }
+
+    fn new(files: Vec<TraceFile>, purpose: Purpose, progress: Progress) -> Self {
+        Self {
             files,
             purpose,
             progress,
@@ -109,7 +128,7 @@ impl Input {
             equality: Equality::Identity,
             is_stale: false,
             tally: None,
-        })
+        }
     }
 
     /// The name of its first file that is not a rotated part.

@@ -58,6 +58,18 @@ impl Scaffolding {
     }
 }
 
+/// The other parts of its split trace that `span` leads to.
+pub fn other_parts(span: &Span) -> impl Iterator<Item = TraceId> {
+    let parts = match Scaffolding::of(span) {
+        Some(Scaffolding::Root(origin)) => {
+            [Some(origin), span.links.first().map(|it| it.context.trace)]
+        }
+        Some(Scaffolding::ForwardLink((part, _)) | Scaffolding::Copy(part)) => [Some(part), None],
+        Some(Scaffolding::Placeholder) | None => [None; 2],
+    };
+    parts.into_iter().flatten()
+}
+
 /// What a copy or a placeholder tells of an ancestor.
 #[derive(Clone)]
 struct Substitute {

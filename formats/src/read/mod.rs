@@ -20,7 +20,8 @@ mod source;
 mod step_links;
 mod wire;
 
-pub use decode::read_request;
+pub use decode::{read_answer, read_request};
 pub use error::ReadError;
 pub use file::{Contents, TraceFile};
 pub use input::{Input, Progress, Purpose};
+pub use join::other_parts;

@@ -30,7 +30,10 @@ enum Handle {
 
 impl Source {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        let file = File::open(&path)?;
+        Self::new(File::open(&path)?, path)
+    }
+
+    pub fn new(file: File, path: PathBuf) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let handle = if metadata.is_file() { Handle::Open(file) } else { Handle::Pipe(file) };
         let (id, size) = ((metadata.dev(), metadata.ino()), metadata.len());

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use http::Uri;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{AUTHORIZATION, InvalidHeaderValue};
+use http::{HeaderMap, HeaderValue, Uri};
 use kernspan_exporter::{Protocol, Signal};
 use percent_encoding::percent_decode_str;
 
@@ -17,6 +19,8 @@ pub(super) struct Hints {
     pub tls: Option<bool>,
     /// The signal whose path is to be added, if the endpoint is a base URL.
     pub add_path_of: Option<Signal>,
+    /// In place of OTLP's, where the endpoint has neither a scheme nor a port.
+    pub port: Option<u16>,
 }
 
 #[derive(Debug)]
@@ -26,6 +30,19 @@ pub(super) struct Address {
     pub protocol: Protocol,
     /// `user:password`, decoded.
     pub credentials: Option<Vec<u8>>,
+}
+
+impl Address {
+    /// Adds its user and password as basic authentication, unless `headers` have another.
+    pub fn add_credentials(&self, headers: &mut HeaderMap) -> Result<(), InvalidHeaderValue> {
+        if let Some(credentials) = &self.credentials {
+            let mut basic =
+                HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(credentials)))?;
+            basic.set_sensitive(true);
+            headers.entry(AUTHORIZATION).or_insert(basic);
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn parse(text: &str, hints: Hints) -> Result<Address, String> {
@@ -65,7 +82,7 @@ pub(super) fn parse(text: &str, hints: Hints) -> Result<Address, String> {
         hints.protocol.unwrap_or(if says_grpc { Protocol::Grpc } else { Protocol::HttpProtobuf });
     let tls = tls.unwrap_or_else(|| port == Some(443) || !is_private(host));
     let otlp_port = if protocol == Protocol::Grpc { GRPC_PORT } else { HTTP_PORT };
-    let port = port.or((!tls && scheme != "http").then_some(otlp_port));
+    let port = port.or((!tls && scheme != "http").then_some(hints.port.unwrap_or(otlp_port)));
     let path = match hints.add_path_of {
         _ if protocol == Protocol::Grpc => String::new(),
         Some(signal) => {
@@ -104,7 +121,8 @@ fn is_private(host: &str) -> bool {
 mod tests {
     use super::*;
 
-    const BASE: Hints = Hints { protocol: None, tls: None, add_path_of: Some(Signal::Traces) };
+    const BASE: Hints =
+        Hints { protocol: None, tls: None, add_path_of: Some(Signal::Traces), port: None };
 
     fn read(text: &str, hints: Hints) -> String {
         let Address { url, protocol, .. } = parse(text, hints).unwrap();

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use http::HeaderValue;
-use http::header::AUTHORIZATION;
-use kernspan_exporter::{Dialer, Endpoint, Protocol, Setting, SettingsError, Signal, TlsFiles};
+use kernspan_exporter::{
+    Dialer, Endpoint, Protocol, Server, Setting, SettingsError, Signal, TlsFiles,
+};
 use kernspan_probe::setting;
 
 use super::address::{self, Hints};
@@ -33,6 +32,7 @@ pub(super) fn read(
 
     let files = TlsFiles {
         roots: option("CERTIFICATE"),
+        roots_variable: "OTEL_EXPORTER_OTLP_CERTIFICATE",
         certificate: option("CLIENT_CERTIFICATE"),
         key: option("CLIENT_KEY"),
     };
@@ -45,6 +45,7 @@ pub(super) fn read(
         protocol: option("PROTOCOL").map(|name| name.choice(protocol)).transpose()?.flatten(),
         tls: insecure.map(|insecure| !insecure).or(has_files.then_some(true)),
         add_path_of: (!url.name.starts_with(&own)).then_some(signal),
+        port: None,
     };
     let address = address::parse(url.text()?, hints).map_err(|why| url.error(why))?;
     if address.protocol == Protocol::Grpc && !cfg!(feature = "grpc") {
@@ -53,24 +54,18 @@ pub(super) fn read(
 
     let headers = option("HEADERS").map(|text| pairs::headers(&text));
     let mut headers = headers.transpose()?.unwrap_or_default();
-    if let Some(credentials) = &address.credentials {
-        let basic = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(credentials)));
-        let mut basic = basic.map_err(|error| url.error(error))?;
-        basic.set_sensitive(true);
-        headers.entry(AUTHORIZATION).or_insert(basic);
-    }
+    address.add_credentials(&mut headers).map_err(|why| url.error(why))?;
     let is_gzip = one_of(&[("gzip", true), ("none", false)]);
-    Ok(Some(Endpoint {
+    let server = Server {
         dialer: Dialer::new(&address.url, address.protocol, &url, &files)?,
         url: address.url,
-        signal,
-        protocol: address.protocol,
         headers,
         timeout: option("TIMEOUT")
             .and_then(|time| time.tuning(setting::timeout))
             .unwrap_or(TIMEOUT),
-        gzip: option("COMPRESSION").and_then(|name| name.tuning(is_gzip)).unwrap_or(false),
-    }))
+    };
+    let gzip = option("COMPRESSION").and_then(|name| name.tuning(is_gzip)).unwrap_or(false);
+    Ok(Some(Endpoint { server, signal, protocol: address.protocol, gzip }))
 }
 
 fn protocol(text: &str) -> Result<Protocol, String> {

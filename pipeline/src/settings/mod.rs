@@ -4,6 +4,7 @@ mod address;
 mod endpoint;
 pub(crate) mod keep;
 mod pairs;
+pub(crate) mod query;
 pub(crate) mod tuning;
 mod variables;
 

@@ -45,7 +45,18 @@ fn add_header(headers: &mut HeaderMap, entry: &str) -> Result<(), &'static str> 
     let decode = |text: &str| percent_decode_str(text.trim()).collect::<Vec<u8>>();
     let name = HeaderName::from_bytes(&decode(name))
         .map_err(|_| "what stands before the = is not a header's name")?;
-    let mut value = HeaderValue::from_bytes(decode(value).trim_ascii())
+    insert(headers, name, &decode(value))
+}
+
+/// Takes `Name: value` as curl does, or `Name=value`. Neither is percent-encoded.
+pub(super) fn add_header_line(headers: &mut HeaderMap, line: &str) -> Result<(), &'static str> {
+    let form = "it must be 'Name: value'";
+    let (name, value) = line.split_once([':', '=']).ok_or(form)?;
+    insert(headers, name.trim().parse().map_err(|_| form)?, value.as_bytes())
+}
+
+fn insert(headers: &mut HeaderMap, name: HeaderName, value: &[u8]) -> Result<(), &'static str> {
+    let mut value = HeaderValue::from_bytes(value.trim_ascii())
         .map_err(|_| "its value has a control character")?;
     value.set_sensitive(true);
     if !FRAMING_HEADERS.contains(&name.as_str()) {

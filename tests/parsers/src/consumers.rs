@@ -145,7 +145,7 @@ pub fn send(mut settings: Settings, batches: &[Batch], counts: &Counts) {
 
 fn convert(name: &str, batches: &[Batch], counts: &Counts) -> File {
     let file = tempfile::tempfile().unwrap();
-    let sink = Settings::default().open_conversion(name.as_ref(), file.try_clone().unwrap());
+    let sink = Settings::default().open_conversion(name.as_ref(), file.try_clone().unwrap(), None);
     let mut sink = sink.unwrap();
     feed(&mut *sink, batches, counts);
     assert_eq!(sink.status().lost, 0);

@@ -86,7 +86,7 @@ fn a_failed_handshake_names_its_cure_and_sends_nothing() {
         (tls("ca", false), "https://localhost", &ours, "not valid for name"),
         (tls("server", true), "https://127.0.0.1", &ours, "CERTIFICATE"),
         (tls("server", false), "http://127.0.0.1", &ours, "or TLS"),
-        (Receiver::start(), "https://127.0.0.1", &ours, "start the endpoint with http://"),
+        (Receiver::start(), "https://127.0.0.1", &ours, "start its URL with http://"),
     ];
     std::thread::scope(|scope| {
         for (receiver, base, trusted, cure) in &cases {
