@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::breakdown::Breakdown;
 use super::card;
+use super::causes::card::needs_card;
 use super::evidence::Reference;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
@@ -125,6 +126,8 @@ fn explain(
     let is_evicted = request.start < source.complete_since();
     let recorded = timeline.spans[0].0.notes().and_then(|notes| notes.cause.clone());
     let is_outline = breakdown.is_folded || typical.entries.is_empty();
+    // A backend gets no samples of cards, which the sampler had.
+    let lacks_card = breakdown.card.is_none() && recorded.as_deref().is_some_and(needs_card);
     let typical = (verdict.compared_with > 0).then_some((verdict.typical_ns, typical));
     let mut explanation = Explanation {
         trace_id: Some(hex(request.key.0)),
@@ -147,7 +150,7 @@ fn explain(
         (has_causes && is_evicted).then(|| {
             "The page no longer held all that ran beside it. `kernspan explain` reads that from an OTLP file.".into()
         }),
-        recorded.filter(|_| !has_causes || is_outline).map(|cause| format!("When it was recorded, its cause was found to be {cause}.")),
+        recorded.filter(|_| !has_causes || is_outline || lacks_card).map(|cause| format!("When it was recorded, its cause was found to be {cause}.")),
     ];
     explanation.notes.extend(notes.into_iter().flatten());
     explanation

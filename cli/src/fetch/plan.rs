@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use kernspan_model::card::{Gauge, MAX_AGE_NS};
 use kernspan_model::intervals::Interval;
 use kernspan_model::{TraceId, Value, keys};
 use kernspan_probe::warn;
@@ -24,9 +23,9 @@ const MAX_TOKEN_STEPS: usize = 64;
 const MAX_CULPRITS: usize = 32;
 /// The most devices, communicators, other hosts and so on that get searches of their own.
 const MAX_SEARCHES: usize = 8;
+/// Other traces that used its device while it ran, and that began just before it.
 const MAX_BESIDE: usize = 200;
-/// Of each gauge of a card. One span has up to a second of samples.
-const CARD_SPANS: usize = 60;
+const JUST_BEFORE: usize = 25;
 
 /// Peers from just before the request, on any host.
 const RECENT: usize = 100;
@@ -90,21 +89,24 @@ pub fn gather(store: &mut Store<'_>, id: TraceId, name: Option<&str>) -> Result<
 
 /// Waits while the request is too new for the backend's search. True if it has waited.
 fn wait_for_search(store: &mut Store<'_>, root: &Root) -> bool {
-    let (delay, end) = (store.backend.search_delay(), root.time.1);
-    let age = (UNIX_EPOCH + Duration::from_nanos(end)).elapsed().unwrap_or_default();
-    // The margin is for the backend's whole seconds, and for its clock.
-    let deadline = Instant::now() + (delay + delay / 3).saturating_sub(age);
-    let (search, mut has_waited) = (like(root), false);
-    // A backend may be set to hide less, so it is asked.
+    let (delay, (start, end)) = (store.backend.search_delay(), root.time);
+    let age = |ns| (UNIX_EPOCH + Duration::from_nanos(ns)).elapsed().unwrap_or_default();
+    // The margin is for the backend's clock, and the bound for one that is far from ours.
+    let deadline = Instant::now() + (delay + delay / 3).saturating_sub(age(end));
+    let (search, tick, mut has_waited) = (like(root), Duration::from_secs(1), false);
+    // A backend may be set to hide less, so it is asked. But it shows a trace as soon as its start is
+    // old enough, while the time around its end is still hidden.
+    let is_half_hidden = || age(start) + tick > delay && age(end) < delay + tick;
     while Instant::now() < deadline
-        && store.find(&search, When::During((end - 1, end)), RECENT).hits.is_empty()
+        && (is_half_hidden()
+            || store.find(&search, When::During((end - 1, end)), RECENT).hits.is_empty())
         && store.failure().is_none()
     {
         if !std::mem::replace(&mut has_waited, true) {
             let name = store.backend.api().kind.name;
             warn(format_args!("waiting, since {name}'s search hides the last {delay:?}"));
         }
-        std::thread::sleep(Duration::from_secs(1));
+        std::thread::sleep(tick);
     }
     has_waited
 }
@@ -155,8 +157,8 @@ fn longest_token_steps(store: &Store<'_>, request: &Leads) -> Vec<(Root, Leads)>
     longest.into_iter().flatten().map(|(root, id)| (root, Leads::of(&store.parts(id)))).collect()
 }
 
-/// Fetches what no link leads to: other work on the same devices, the cards' samples, windows, and
-/// the ranks of other engines. Gives the roots of those ranks.
+/// Fetches what no link leads to: other work on the same devices, windows, and the ranks of other
+/// engines. Gives the roots of those ranks.
 fn surroundings(store: &mut Store<'_>, leads: &Leads, (start, end): Interval) -> Vec<Root> {
     let mut ranks = Vec::new();
     for (communicator, unmatched) in leads.unmatched.iter().take(MAX_SEARCHES) {
@@ -174,22 +176,14 @@ fn surroundings(store: &mut Store<'_>, leads: &Leads, (start, end): Interval) ->
     }
     for place in leads.timed.iter().take(MAX_SEARCHES) {
         let search = named(place, keys::WINDOW, vec![(keys::WINDOW_REASON, text("slow"))]);
-        for when in [When::Before(end, 2 * MINUTE), When::After(end, HOUR)] {
+        for when in [When::Before(end, HOUR), When::After(end, HOUR)] {
             let windows = store.find(&search, when, MAX_SEARCHES);
             store.load(windows.hits);
         }
     }
     for (place, key, value) in leads.devices.iter().take(MAX_SEARCHES) {
-        let device = named(place, "", vec![(key, text(value))]);
-        let gauges = [Gauge::Clock, Gauge::Throttled, Gauge::OtherProcesses];
-        for gauge in gauges.into_iter().filter(|_| *key == keys::GPU_DEVICE_UUID) {
-            let search = Search { name: Some(gauge.info()[0].to_owned()), ..device.clone() };
-            let when = When::Before(end.saturating_add(SECOND), end - start + 6 * MAX_AGE_NS);
-            let samples = store.find(&search, when, CARD_SPANS);
-            store.load(samples.hits);
-        }
-        let search = Search { name: None, ..device };
-        let earlier = store.find(&search, When::Before(start, 10 * SECOND), ON_HOST);
+        let search = Search { name: None, ..named(place, "", vec![(key, text(value))]) };
+        let earlier = store.find(&search, When::Before(start, 10 * SECOND), JUST_BEFORE);
         let beside = store.find(&search, When::During((start, end)), MAX_BESIDE);
         store.load(earlier.hits.into_iter().chain(beside.hits.into_iter().rev()));
         if beside.has_more || store.is_full() {

@@ -65,8 +65,7 @@ impl Tempo {
 
     /// Whether `reply` refuses a search for a limit that is lower than the one known.
     fn learn_limit(&self, reply: &Reply) -> bool {
-        let text = str::from_utf8(&reply.body).ok().filter(|_| reply.status == 400);
-        let after = |words| text?.split_once(words)?.1.split([' ', '"', '\n']).next();
+        let after = |words| refusal(reply).split_once(words)?.1.split([' ', '"', '\n']).next();
         let limit = after("exceeds max limit ").and_then(|it| it.parse().ok());
         let range = after("start and end exceeds ")
             .and_then(|it| humantime::parse_duration(it.trim_end_matches('.')).ok());
@@ -112,6 +111,10 @@ impl Backend for Tempo {
                 break (start, limit, reply);
             }
         };
+        // It moves the end back to what it does not hide, which may leave no time to search.
+        if refusal(&reply).contains("start must be before end") {
+            return Ok(Page::default());
+        }
         let Listing { traces, metrics } =
             serde_json::from_slice(self.api.body(&reply)?).map_err(|it| self.api.unread(&it))?;
         let hits = Vec::from_iter(traces.iter().filter_map(Listed::hit));
@@ -132,6 +135,11 @@ impl Backend for Tempo {
     fn blind_spot(&self) -> &'static str {
         "Its search misses spans that were over live_store.wal.ingestion_time_range_slack old when they were sent."
     }
+}
+
+/// Why it refused a search, or nothing.
+fn refusal(reply: &Reply) -> &str {
+    str::from_utf8(&reply.body).ok().filter(|_| reply.status == 400).unwrap_or_default()
 }
 
 impl Listed {

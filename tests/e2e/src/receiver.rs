@@ -1,4 +1,5 @@
-//! An OTLP receiver on loopback. One port takes HTTP and gRPC, with or without gzip.
+//! An OTLP receiver on loopback. One port takes HTTP and gRPC, with or without gzip. It can also
+//! stand in for a backend's query API.
 
 use std::convert::Infallible;
 use std::io::Read;
@@ -9,7 +10,7 @@ use std::time::Instant;
 use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::{HeaderMap, Request, Response};
+use hyper::{HeaderMap, Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
@@ -52,8 +53,11 @@ pub struct Heard {
     pub at: Instant,
 }
 
+/// Takes a request's number, from 0, and the request.
+type Handler = Box<dyn Fn(usize, &Heard) -> Answer + Send>;
+
 struct Shared {
-    answer: Box<dyn Fn(usize) -> Answer + Send>,
+    answer: Handler,
     heard: Vec<Heard>,
 }
 
@@ -73,15 +77,23 @@ impl Receiver {
 
     /// Asks `answer` about each request, by its number from 0.
     pub fn answering(answer: impl Fn(usize) -> Answer + Send + 'static) -> Self {
-        Self::serve(None, Box::new(answer))
+        Self::serve(None, only_otlp(answer))
     }
 
     /// Accepts every request that gets through the handshake.
     pub fn with_tls(tls: TlsAcceptor) -> Self {
-        Self::serve(Some(tls), Box::new(|_| Answer::Accept(Vec::new())))
+        Self::serve(Some(tls), only_otlp(|_| Answer::Accept(Vec::new())))
     }
 
-    fn serve(tls: Option<TlsAcceptor>, answer: Box<dyn Fn(usize) -> Answer + Send>) -> Self {
+    /// Asks `answer` about each request, whatever its path.
+    pub fn of_queries(
+        tls: Option<TlsAcceptor>,
+        answer: impl Fn(&Heard) -> Answer + Send + 'static,
+    ) -> Self {
+        Self::serve(tls, Box::new(move |_, heard| answer(heard)))
+    }
+
+    fn serve(tls: Option<TlsAcceptor>, answer: Handler) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -157,6 +169,24 @@ impl Drop for Receiver {
     }
 }
 
+fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get("content-type").is_some_and(|it| it == "application/grpc")
+}
+
+fn only_otlp(answer: impl Fn(usize) -> Answer + Send + 'static) -> Handler {
+    Box::new(move |number, heard| {
+        let known = match is_grpc(&heard.headers) {
+            true => [
+                "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+                "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+            ],
+            false => ["/v1/traces", "/v1/metrics"],
+        };
+        let is_known = known.contains(&heard.target.parse::<Uri>().unwrap().path());
+        if is_known { answer(number) } else { Answer::Refuse(404) }
+    })
+}
+
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     shared: Arc<Mutex<Shared>>,
@@ -174,7 +204,7 @@ async fn respond(
 ) -> hyper::Result<Response<BoxBody<Bytes, Infallible>>> {
     let (head, body) = request.into_parts();
     let mut body = body.collect().await?.to_bytes().to_vec();
-    let is_grpc = head.headers["content-type"] == "application/grpc";
+    let is_grpc = is_grpc(&head.headers);
     let mut was_gzipped = head.headers.get("content-encoding").is_some_and(|name| name == "gzip");
     if is_grpc {
         was_gzipped = body.drain(..5).next() == Some(1);
@@ -184,27 +214,12 @@ async fn respond(
             .read_to_end(&mut body)
             .unwrap();
     }
-    let known: &[&str] = match is_grpc {
-        true => &[
-            "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
-            "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
-        ],
-        false => &["/v1/traces", "/v1/metrics"],
-    };
     let answer = {
         let mut shared = shared.lock().unwrap();
-        let is_known = known.contains(&head.uri.path());
-        let answer =
-            if is_known { (shared.answer)(shared.heard.len()) } else { Answer::Refuse(404) };
-        let (target, was_accepted) = (head.uri.to_string(), matches!(answer, Answer::Accept(_)));
-        shared.heard.push(Heard {
-            target,
-            headers: head.headers,
-            body,
-            was_gzipped,
-            was_accepted,
-            at: Instant::now(),
-        });
+        let (target, headers, at) = (head.uri.to_string(), head.headers, Instant::now());
+        let heard = Heard { target, headers, body, was_gzipped, was_accepted: false, at };
+        let answer = (shared.answer)(shared.heard.len(), &heard);
+        shared.heard.push(Heard { was_accepted: matches!(answer, Answer::Accept(_)), ..heard });
         answer
     };
     let (status, headers, body) = match answer {

@@ -15,6 +15,7 @@ mod dashboard;
 mod device_calls;
 mod doctor;
 mod explain;
+mod fetch;
 mod handoff;
 mod harm;
 mod help;
