@@ -48,8 +48,8 @@ pub struct Page {
 pub trait Backend: Sync {
     fn api(&self) -> &Api;
 
-    /// `None` if it has no such trace.
-    fn trace(&self, id: TraceId) -> Result<Option<Trace>, String>;
+    /// `None` if it has no such trace. That probably lies within `likely`.
+    fn trace(&self, id: TraceId, likely: Option<Interval>) -> Result<Option<Trace>, String>;
 
     /// The latest matches in `time`, of which the caller still wants `count`.
     fn page(&self, search: &Search, time: Interval, count: usize) -> Result<Page, String>;

@@ -86,7 +86,7 @@ impl Backend for Jaeger {
     }
 
     /// A raw trace has the times that were sent, with no correction for clock skew.
-    fn trace(&self, id: TraceId) -> Result<Option<Trace>, String> {
+    fn trace(&self, id: TraceId, _: Option<Interval>) -> Result<Option<Trace>, String> {
         let raw = ["raw", "raw_traces"].map(|key| vec![(key, "true".to_owned())]);
         Ok(self.get(&format!("/{}", hex(id)), raw)?.into_iter().find(|trace| trace.id == id))
     }

@@ -38,8 +38,10 @@ const DETAILED: usize = 10;
 const EARLIER: (usize, [f64; 4]) = (20, [1.5, 2.5, 5.0, 10.0]);
 /// With fewer peers before the request, later ones are taken too.
 const ENOUGH: usize = 40;
-/// No further peer is taken once the peers have so many batch steps.
-const MAX_PEERS_STEPS: usize = 4_000;
+/// Each step is a query. So no further peer is taken once the peers have so many, unless there are
+/// fewer peers than a baseline needs.
+const MAX_PEERS_STEPS: usize = 1_500;
+const LEAST_PEERS: usize = 8;
 
 /// False if the backend has no such trace. It fails only if that trace cannot be fetched.
 pub fn gather(store: &mut Store<'_>, id: TraceId, name: Option<&str>) -> Result<bool, String> {
@@ -54,6 +56,7 @@ pub fn gather(store: &mut Store<'_>, id: TraceId, name: Option<&str>) -> Result<
         return store.failure().cloned().map_or(Ok(false), Err);
     }
     let Some(root) = leads::root(&store.parts(id), name) else { return Ok(true) };
+    store.likely = Some((root.time.0.saturating_sub(2 * HOUR), root.time.1.saturating_add(HOUR)));
     let request = follow_links(store, id);
     let slow_steps = longest_token_steps(store, &request);
 
@@ -65,16 +68,12 @@ pub fn gather(store: &mut Store<'_>, id: TraceId, name: Option<&str>) -> Result<
     }
 
     store.max_spans = MAX_SPANS[2];
-    let known = store.size().0;
     let peers = find_peers(store, &root, &request);
     if peers.iter().all(|peer| peer.id == id) && store.failure().is_none() {
         let (name, why) = (store.backend.api().kind.name, store.backend.blind_spot());
         store.remark(format!("{name} found no other request of this name within an hour. {why}"));
     }
-    if !load_peers(store, peers) {
-        let count = store.size().0 - known;
-        store.remark(format!("Its peers are large, so only {count} traces were fetched for them."));
-    }
+    load_peers(store, peers);
     let mut hosts = BTreeSet::from([root.place.clone()]);
     for rank in ranks.iter().filter(|rank| hosts.insert(rank.place.clone())).take(MAX_SEARCHES) {
         let peers = store.find(&on_host(rank), When::Before(rank.time.0, HOUR), ON_HOST);
@@ -181,10 +180,12 @@ fn surroundings(store: &mut Store<'_>, leads: &Leads, (start, end): Interval) ->
             store.load(windows.hits);
         }
     }
+    // Those are among the matches too.
+    let own_steps = leads.steps.ranked().len().min(MAX_STEPS);
     for (place, key, value) in leads.devices.iter().take(MAX_SEARCHES) {
         let search = Search { name: None, ..named(place, "", vec![(key, text(value))]) };
         let earlier = store.find(&search, When::Before(start, 10 * SECOND), JUST_BEFORE);
-        let beside = store.find(&search, When::During((start, end)), MAX_BESIDE);
+        let beside = store.find(&search, When::During((start, end)), MAX_BESIDE + own_steps);
         store.load(earlier.hits.into_iter().chain(beside.hits.into_iter().rev()));
         if beside.has_more || store.is_full() {
             store.note_loss("only some of the other work on its device was fetched".to_owned());
@@ -224,31 +225,39 @@ fn find_peers(store: &mut Store<'_>, root: &Root, leads: &Leads) -> Vec<Hit> {
     firsts.into_iter().chain(lists.into_iter().flatten()).collect()
 }
 
-/// A peer that lacked parts or steps would mislead, so it is taken whole or not at all. False if some
-/// were left out.
-fn load_peers(store: &mut Store<'_>, peers: Vec<Hit>) -> bool {
-    let (mut peers, mut all_steps) = (peers.into_iter(), BTreeSet::new());
+/// A peer that lacked parts or steps would mislead, so it is taken whole or not at all.
+fn load_peers(store: &mut Store<'_>, peers: Vec<Hit>) {
+    let (mut peers, mut all_steps, mut taken) = (peers.into_iter(), BTreeSet::new(), 0);
     // A peer may turn out to be a part of the request itself.
-    let (earlier, mut has_room) = (store.ids(), true);
+    let (earlier, mut has_room, mut has_all) = (store.ids(), true, true);
     while has_room && peers.len() > 0 {
-        let new = peers.by_ref().filter(|peer| store.get(peer.id).is_none());
+        let mut seen = BTreeSet::new();
+        let new = peers.by_ref().filter(|it| store.get(it.id).is_none() && seen.insert(it.id));
         let new = Vec::from_iter(new.take(CONNECTIONS));
         let ids = Vec::from_iter(new.iter().map(|peer| peer.id));
         store.load(new);
         for id in ids {
             let steps = Leads::of(&store.parts(id)).steps.ranked();
-            if all_steps.len() < MAX_PEERS_STEPS && steps.len() <= MAX_STEPS {
+            let may_have_steps = all_steps.len() < MAX_PEERS_STEPS || taken < LEAST_PEERS;
+            if may_have_steps && steps.len() <= MAX_STEPS {
                 all_steps.extend(steps.iter().copied());
                 store.load(steps.iter().copied());
             }
             let is_unasked = |id: &TraceId| store.get(*id).is_none() && !store.is_absent(*id);
             if store.part_ids(id).iter().chain(&steps).any(is_unasked) {
-                has_room &= !store.is_full() && all_steps.len() < MAX_PEERS_STEPS;
+                has_room &= may_have_steps && !store.is_full();
+                has_all = false;
                 store.forget(store.part_ids(id).difference(&earlier).copied());
+            } else {
+                taken += 1;
             }
         }
     }
-    has_room
+    if !has_all && store.failure().is_none() {
+        store.remark(format!(
+            "Requests of this name are large, so only {taken} others were fetched."
+        ));
+    }
 }
 
 fn text(text: &str) -> Value {

@@ -11,7 +11,8 @@ pub const MINUTE: u64 = 60 * SECOND;
 pub const HOUR: u64 = 60 * MINUTE;
 /// A search costs a backend about as much as its time is long, so the time grows in these steps.
 const DISTANCES: [u64; 6] = [0, 10 * SECOND, 2 * MINUTE, HOUR, 6 * HOUR, 24 * HOUR];
-const MAX_PAGES: usize = 12;
+/// A search takes at most so many pages for each time, and one more for every 20 matches it wants.
+const PAGES: usize = 8;
 
 /// Where to look.
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ pub fn find(
     };
     let mut found = Found::default();
     for time in times {
-        let (mut next_end, mut pages) = (Some(time.1), 0..MAX_PAGES);
+        let (mut next_end, mut pages) = (Some(time.1), 0..PAGES + count / 20);
         while let Some(end) = next_end.filter(|_| found.hits.len() < count)
             && pages.next().is_some()
         {

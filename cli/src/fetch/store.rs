@@ -10,6 +10,7 @@ use std::thread;
 
 use kernspan_formats::FileFormat;
 use kernspan_formats::otlp::{MessageBuilder, Protobuf, losses};
+use kernspan_model::intervals::Interval;
 use kernspan_model::{TraceId, hex};
 
 use super::backend::{Backend, Hit, Search};
@@ -27,6 +28,8 @@ pub struct Store<'a> {
     pub backend: &'a dyn Backend,
     /// No further trace is asked for once it holds so many spans.
     pub max_spans: u64,
+    /// The time in which most of the further traces lie.
+    pub likely: Option<Interval>,
     /// `None` for one that the backend lacks.
     traces: BTreeMap<TraceId, Option<Trace>>,
     spans: u64,
@@ -41,9 +44,20 @@ pub struct Store<'a> {
 impl<'a> Store<'a> {
     /// `progress` hears how many bytes it holds.
     pub fn new(backend: &'a dyn Backend, progress: Box<dyn FnMut(u64)>) -> Self {
-        let (traces, failures, losses, remarks) = Default::default();
+        let (likely, traces, failures, losses, remarks) = Default::default();
         let (max_spans, spans, bytes) = (u64::MAX, 0, 0);
-        Self { backend, max_spans, traces, spans, bytes, failures, losses, remarks, progress }
+        Self {
+            backend,
+            max_spans,
+            likely,
+            traces,
+            spans,
+            bytes,
+            failures,
+            losses,
+            remarks,
+            progress,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -126,12 +140,13 @@ impl<'a> Store<'a> {
     }
 
     fn fetch(&self, ids: &[TraceId]) -> Vec<(TraceId, Result<Option<Trace>, String>)> {
-        let (backend, next) = (self.backend, AtomicUsize::new(0));
+        let (backend, likely, next) = (self.backend, self.likely, AtomicUsize::new(0));
         let failures = AtomicUsize::new(self.failures.len());
         let work = || {
             let ids = std::iter::from_fn(|| ids.get(next.fetch_add(1, Relaxed)));
             let ids = ids.take_while(|_| failures.load(Relaxed) < MAX_FAILURES);
-            let fetch = |id| backend.trace(id).inspect_err(|_| _ = failures.fetch_add(1, Relaxed));
+            let fetch =
+                |id| backend.trace(id, likely).inspect_err(|_| _ = failures.fetch_add(1, Relaxed));
             Vec::from_iter(ids.map(|id| (*id, fetch(*id))))
         };
         thread::scope(|scope| {

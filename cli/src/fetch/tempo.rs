@@ -11,15 +11,16 @@ use serde::Deserialize;
 
 use super::api::{Api, JSON, Kind};
 use super::backend::{Backend, Hit, Page, Search};
+use super::search::SECOND;
 use super::trace::Trace;
 
 pub static KIND: Kind =
     Kind { name: "Tempo", flag: "--tempo", port: 3200, tenant_header: "X-Scope-OrgID" };
 
 const PROTOBUF: &str = "application/protobuf";
-const SECOND: u64 = 1_000_000_000;
 /// A search takes whole seconds, so on a busy server most of what it lists is too late.
 const LISTED_FOR_EACH: u64 = 10;
+const MAX_LISTED: u64 = 5_000;
 
 pub struct Tempo {
     api: Api,
@@ -59,8 +60,25 @@ struct Metrics {
 
 impl Tempo {
     pub fn new(api: Api) -> Self {
-        let [max_limit, max_seconds] = [u64::MAX; 2].map(AtomicU64::new);
+        let [max_limit, max_seconds] = [MAX_LISTED, u64::MAX].map(AtomicU64::new);
         Self { api, is_v1: false.into(), max_limit, max_seconds }
+    }
+
+    fn look_up(&self, id: TraceId, range: &[(&str, String)]) -> Result<Option<Trace>, String> {
+        let is_v1 = self.is_v1.load(Relaxed);
+        let path = format!("/api{}/traces/{}", if is_v1 { "" } else { "/v2" }, hex(id));
+        let reply = self.api.get(&path, range, PROTOBUF)?;
+        if reply.status == 404 {
+            // The second version answers an unknown id with an empty trace.
+            if is_v1 {
+                return Ok(None);
+            }
+            if self.api.get("/api/echo", &[], JSON)?.body.trim_ascii() == b"echo" {
+                self.is_v1.store(true, Relaxed);
+                return self.look_up(id, range);
+            }
+        }
+        Ok(self.api.traces(&reply)?.into_iter().find(|trace| trace.id == id))
     }
 
     /// Whether `reply` refuses a search for a limit that is lower than the one known.
@@ -80,21 +98,16 @@ impl Backend for Tempo {
         &self.api
     }
 
-    fn trace(&self, id: TraceId) -> Result<Option<Trace>, String> {
-        let is_v1 = self.is_v1.load(Relaxed);
-        let path = format!("/api{}/traces/{}", if is_v1 { "" } else { "/v2" }, hex(id));
-        let reply = self.api.get(&path, &[], PROTOBUF)?;
-        if reply.status == 404 {
-            // The second version answers an unknown id with an empty trace.
-            if is_v1 {
-                return Ok(None);
-            }
-            if self.api.get("/api/echo", &[], JSON)?.body.trim_ascii() == b"echo" {
-                self.is_v1.store(true, Relaxed);
-                return self.trace(id);
+    /// With no time, Tempo looks into every block that it has.
+    fn trace(&self, id: TraceId, likely: Option<Interval>) -> Result<Option<Trace>, String> {
+        if let Some((start, end)) = likely {
+            let range =
+                [("start", start), ("end", end)].map(|(key, ns)| (key, (ns / SECOND).to_string()));
+            if let found @ Some(_) = self.look_up(id, &range)? {
+                return Ok(found);
             }
         }
-        Ok(self.api.traces(&reply)?.into_iter().find(|trace| trace.id == id))
+        self.look_up(id, &[])
     }
 
     fn page(&self, search: &Search, time: Interval, count: usize) -> Result<Page, String> {

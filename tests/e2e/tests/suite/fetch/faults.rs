@@ -153,10 +153,10 @@ fn fetched(outcome: &Outcome) -> &str {
 #[test]
 fn tempos_limits_on_a_search_are_learned_and_paged_through() {
     let recording = Recording::read("tempo-all");
-    let whole = explain_mate(&recording, "--tempo", &recording.replay());
     let mut listed = BTreeMap::<String, BTreeMap<u64, Value>>::new();
     for (target, answer) in recording.answers.iter().filter(|it| it.0.starts_with("/api/search")) {
-        let listing: Value = serde_json::from_slice(&answer.body).unwrap();
+        // A refusal is no JSON, and lists nothing.
+        let listing: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
         let start = |it: &Value| it["startTimeUnixNano"].as_str().unwrap().parse().unwrap();
         let traces = listing["traces"].as_array().into_iter().flatten();
         let known = listed.entry(parameters(target)["q"].to_owned()).or_default();
@@ -169,23 +169,28 @@ fn tempos_limits_on_a_search_are_learned_and_paged_through() {
     let max_limit = seconds.values().max().unwrap() + 1;
     assert!(max_limit < 48, "{seconds:?}");
 
-    let backend = recording.replay_with(move |_, heard| {
-        let query = parameters(&heard.target);
-        let traces = &listed[*query.get("q")?];
-        let [start, end, limit] =
-            ["start", "end", "limit"].map(|it| query[it].parse::<u64>().unwrap());
-        if limit > max_limit {
-            return Some(text(400, &format!("limit {limit} exceeds max limit {max_limit}")));
-        }
-        if end - start > 1200 {
-            let why = "range specified by start and end exceeds 20m0s. received";
-            return Some(text(400, &format!("{why} start={start} end={end}")));
-        }
-        let page = traces.range(start * 1_000_000_000..=end * 1_000_000_000).rev();
-        let page = Vec::from_iter(page.take(limit as usize).map(|(_, trace)| trace));
-        Some(json_answer(json!({"traces": page, "metrics": {}})))
-    });
-    let paged = explain_mate(&recording, "--tempo", &backend);
+    let limited = |max_limit, max_seconds| {
+        let listed = listed.clone();
+        recording.replay_with(move |_, heard| {
+            let query = parameters(&heard.target);
+            let traces = &listed[*query.get("q")?];
+            let [start, end, limit] =
+                ["start", "end", "limit"].map(|it| query[it].parse::<u64>().unwrap());
+            if limit > max_limit {
+                return Some(text(400, &format!("limit {limit} exceeds max limit {max_limit}")));
+            }
+            if end - start > max_seconds {
+                let why = "range specified by start and end exceeds 20m0s. received";
+                return Some(text(400, &format!("{why} start={start} end={end}")));
+            }
+            let page = traces.range(start * 1_000_000_000..=end * 1_000_000_000).rev();
+            let page = Vec::from_iter(page.take(limit as usize).map(|(_, trace)| trace));
+            Some(json_answer(json!({"traces": page, "metrics": {}})))
+        })
+    };
+    let whole = explain_mate(&recording, "--tempo", &limited(u64::MAX, u64::MAX));
+    let paged = explain_mate(&recording, "--tempo", &limited(max_limit, 1200));
+    assert_eq!(verdict(&paged).1, MATE);
     assert_eq!((&paged.succeeded().stdout, fetched(&paged)), (&whole.stdout, fetched(&whole)));
     assert!(!paged.stderr.contains("Incomplete"), "{}", paged.stderr);
 }
@@ -203,7 +208,8 @@ fn a_tempo_with_only_the_first_api_for_traces_is_asked_there() {
         "/api/echo" => Some(text(200, "echo")),
         path if path.starts_with("/api/v2/") => Some(text(404, "404 page not found")),
         _ => {
-            let body = &recording.answers[&format!("/api/v2/traces/{}", asked(heard)?)].body;
+            let rest = heard.target.strip_prefix("/api/traces/")?;
+            let body = &recording.answers[&format!("/api/v2/traces/{rest}")].body;
             let Envelope { trace } = prost::Message::decode(&body[..]).unwrap();
             Some(Answer::Reply(if trace.is_empty() { 404 } else { 200 }, Vec::new(), trace))
         }
@@ -316,6 +322,23 @@ fn steps_and_parts_that_the_backend_lacks_are_counted() {
     outcome.said_once("Incomplete: batch steps of the request that Tempo does not have: 4.");
     let outcome = explain(&["--tempo", &backend.url()], recording.run.trace("large")).run();
     outcome.said_once("Incomplete: parts of the request that Tempo does not have: ");
+}
+
+#[test]
+fn a_trace_that_tempo_has_under_another_time_is_looked_for_everywhere() {
+    let recording = Recording::read("tempo-slow");
+    let backend = recording.replay_with(|recording, heard| {
+        let id = if heard.target.contains('?') {
+            asked(heard).and(Some(UNKNOWN))
+        } else {
+            asked(heard)
+        }?;
+        let target = recording.answers.keys().find(|target| target.contains(id))?;
+        Some(recording.answer(target))
+    });
+    let outcome = explain_mate(&recording, "--tempo", &backend);
+    let whole = explain_mate(&recording, "--tempo", &recording.replay());
+    assert_eq!((&outcome.succeeded().stdout, fetched(&outcome)), (&whole.stdout, fetched(&whole)));
 }
 
 #[test]

@@ -42,7 +42,8 @@ fn any_part_of_a_split_trace_or_a_traceparent_leads_to_the_whole_request() {
         let recording = Recording::read(name);
         let (backend, origin) = (recording.replay(), recording.run.trace("large"));
         let ids = recording.answers.keys().filter_map(|it| it.split_once("traces/")?.1.get(..32));
-        let parts = Vec::from_iter(ids.filter(|id| id[16..] == origin[16..] && *id != origin));
+        let mut parts = Vec::from_iter(ids.filter(|id| id[16..] == origin[16..] && *id != origin));
+        parts.dedup();
         assert!(parts.len() >= 3, "{parts:?}");
         for id in [parts[0], parts[2], &format!("00-{origin}-00f067aa0ba902b7-01")] {
             let (trace, cause, _) = verdict(&explain(&[flag, &backend.url()], id).run());
