@@ -276,3 +276,75 @@ fn on_host(root: &Root) -> Search {
 fn like(root: &Root) -> Search {
     Search { host: String::new(), ..on_host(root) }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::api::Api;
+    use super::super::backend::{Backend, Page};
+    use super::super::tempo::KIND;
+    use super::super::trace::Trace;
+    use super::*;
+
+    const PART_SPANS: u64 = 5_000;
+
+    /// It has 100 requests, each of which is split into so many parts.
+    struct Split(Api, u64);
+
+    impl Backend for Split {
+        fn api(&self) -> &Api {
+            &self.0
+        }
+
+        fn trace(&self, id: TraceId, _: Option<Interval>) -> Result<Option<Trace>, String> {
+            let ([part, request], start) = (id, HOUR + id[1] * SECOND);
+            let span = json!({
+                "traceId": kernspan_model::hex(id), "spanId": "0000000000000001", "name": "request",
+                "startTimeUnixNano": start, "endTimeUnixNano": start + 1,
+            });
+            let answer = json!({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]});
+            let (mut traces, _) = Trace::read_all(answer.to_string().as_bytes())?;
+            let parts = Vec::from_iter((part + 1 < self.1).then_some([part + 1, request]));
+            Ok(traces.pop().map(|trace| Trace { spans: PART_SPANS, parts, ..trace }))
+        }
+
+        fn page(&self, _: &Search, _: Interval, _: usize) -> Result<Page, String> {
+            let hit = |it| Hit { time: (HOUR + it * SECOND, HOUR + it * SECOND), ..[0, it].into() };
+            Ok(Page { hits: (1..=100).map(hit).collect(), ..Page::default() })
+        }
+
+        fn search_delay(&self) -> Duration {
+            Duration::ZERO
+        }
+
+        fn blind_spot(&self) -> &'static str {
+            ""
+        }
+    }
+
+    /// The traces that are fetched for the last request, and the notes.
+    fn gather_split(parts: u64) -> (BTreeSet<TraceId>, Vec<String>) {
+        let client = kernspan_pipeline::query_client("", "127.0.0.1", 1, &[]).unwrap();
+        let backend = Split(Api::new(&KIND, client), parts);
+        let mut store = Store::new(&backend, Box::new(drop));
+        assert_eq!(gather(&mut store, [0, 100], None), Ok(true));
+        assert!(store.size().1 <= MAX_SPANS[2]);
+        (store.ids(), store.finish().0)
+    }
+
+    #[test]
+    fn large_peers_are_taken_whole_or_not_at_all() {
+        let (ids, notes) = gather_split(10);
+        let requests = BTreeSet::from_iter(ids.iter().map(|id| id[1]));
+        assert_eq!((requests, ids.len()), ((84..=100).collect(), 170));
+        assert_eq!(notes, ["Requests of this name are large, so only 16 others were fetched."]);
+    }
+
+    #[test]
+    fn an_endless_trace_is_fetched_in_part_and_that_is_said() {
+        let (ids, notes) = gather_split(u64::MAX);
+        assert_eq!(ids.len() as u64 * PART_SPANS, MAX_SPANS[0]);
+        assert_eq!(notes[0], "Incomplete: parts of the request that were not fetched: 1.");
+    }
+}

@@ -100,6 +100,27 @@ fn an_untraced_process_and_a_power_limit_are_named() {
 }
 
 #[test]
+fn without_the_cards_samples_as_in_a_backend_the_recorded_cause_is_quoted() {
+    let (file, folder) =
+        (recordings().join("untraced-kernels.otlp.zst"), tempfile::tempdir().unwrap());
+    kernspan(folder.path(), &["convert", file.to_str().unwrap(), "all.jsonl"]).succeeded();
+    let all = std::fs::read_to_string(folder.path().join("all.jsonl")).unwrap();
+    let sent = all.lines().map(|line| {
+        let mut message: Value = serde_json::from_str(line).unwrap();
+        for group in message["resourceSpans"].as_array_mut().unwrap() {
+            let scopes = group["scopeSpans"].as_array_mut().unwrap();
+            scopes.retain(|it| it["scope"]["name"] != "kernspan.counters");
+        }
+        message.to_string()
+    });
+    std::fs::write(folder.path().join("sent.jsonl"), String::from_iter(sent)).unwrap();
+    for (file, is_quoted) in [("all.jsonl", false), ("sent.jsonl", true)] {
+        let text = text_explanation(folder.path(), &[file, "a884551b"]);
+        assert_eq!(text.contains("found to be queue: untraced process"), is_quoted, "{text}");
+    }
+}
+
+#[test]
 fn openvinos_operators_have_their_kernels_whose_hashed_names_share_rows() {
     let file = "openvino-async.otlp.zst";
     let (trace, mut operators) = (read(file), BTreeMap::<_, u64>::new());
