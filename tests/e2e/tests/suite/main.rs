@@ -16,6 +16,7 @@ mod dashboard;
 mod device_calls;
 mod doctor;
 mod explain;
+mod fetch;
 mod fields;
 mod handoff;
 mod harm;
