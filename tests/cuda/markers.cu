@@ -12,6 +12,7 @@ static kernspan_domain OPS = KERNSPAN_DOMAIN("demo::op");
 __global__ void empty() {}
 
 int main() {
+    kernspan::Session session;
     std::vector<std::thread> workers;
     for (int number = 1; number <= 8; number++) {
         kernspan::Span request(PHASES, "request", {{"number", number}});

@@ -266,14 +266,16 @@ def test_a_profile_waits_for_its_own_work_and_has_no_other(rig, is_launched):
         assert kernel["total_ns"] <= found["wall_ns"]
 
 
-def test_the_markers_of_the_c_header_get_their_kernels(rig):
+@pytest.mark.parametrize("is_launched", [True, False])
+def test_the_markers_of_the_c_header_get_their_kernels(rig, is_launched):
     prefix = rig.folder / "prefix"
     rig.run([rig.kernspan, "install-c", prefix])
     flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Xlinker=-rpath={prefix}/lib"]
     source = ["-std=c++17", "-arch=native", HERE / "markers.cu"]
     rig.run(["nvcc", *source, *flags, "-lkernspan", "-o", "markers"])
-    done, trace = rig.trace(["./markers"])
-    assert_clean(done)
+    done, trace = (rig.trace if is_launched else rig.trace_alone)(["./markers"])
+    if is_launched:
+        assert_clean(done)
     grids = {
         request.attributes["number"]: [
             [kernel.attributes["gpu.grid"][0] for kernel in trace.work_under(op)]
