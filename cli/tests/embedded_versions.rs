@@ -3,6 +3,7 @@
 #[path = "../build/lock.rs"]
 mod lock;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -60,4 +61,19 @@ fn a_newer_download_is_left_alone_in_a_checkout_and_in_a_packaged_crate() {
 fn an_unlocked_install_builds_and_names_what_differs() {
     let newest = vec!["leaf 1.1.0".to_owned()];
     assert_eq!(adopted("1.0.5", true), (newest.clone(), newest));
+}
+
+/// The second cargo is offline, and `cargo install` downloads only what the command itself needs.
+#[test]
+fn the_command_depends_on_all_that_the_c_library_does() {
+    let downloads = |package: &str| {
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo.args(["tree", "--offline", "--edges=normal,build", "--prefix=none", "-p", package]);
+        let tree = String::from_utf8(cargo.output().unwrap().stdout).unwrap();
+        let others = tree.lines().filter(|line| !line.contains("(/"));
+        BTreeSet::from_iter(others.map(|line| line.trim_end_matches(" (*)").to_owned()))
+    };
+    let (command, library) = (downloads("kernspan-cli"), downloads("kernspan-c"));
+    assert!(library.iter().any(|package| package.starts_with("rustls ")), "{library:?}");
+    assert_eq!(Vec::from_iter(library.difference(&command)), [""; 0]);
 }
