@@ -74,6 +74,15 @@ pub(crate) fn current_id() -> Option<u64> {
     }
 }
 
+/// Whether OpenTelemetry wants no telemetry from this thread now, or has gone from it.
+#[cfg(feature = "tracing")]
+pub(crate) fn is_suppressed() -> bool {
+    if matches!(OTEL_STATE.get(), OtelState::Untouched) {
+        first_look();
+    }
+    matches!(OTEL_STATE.get(), OtelState::Destroyed) || Context::is_current_telemetry_suppressed()
+}
+
 /// [`current`] for the other copies of the probe.
 #[cfg(all(feature = "session", target_os = "linux"))]
 pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {

@@ -48,7 +48,7 @@ fn is_of_an_exporter(target: &str) -> bool {
     matches!(library, "h2" | "hyper" | "hyper_util" | "reqwest" | "rustls" | "tonic" | "tower")
         || matches!(library, "opentelemetry" | "opentelemetry_otlp" | "opentelemetry_sdk")
         || target.starts_with("tokio_util::codec")
-        || opentelemetry::Context::is_current_telemetry_suppressed()
+        || ambient::is_suppressed()
 }
 
 impl TracingLayer {
@@ -149,10 +149,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         if !process::is_recording() {
             return;
         }
-        visits::follow_move();
+        let is_for_marker = event.is_contextual() && !is_of_an_exporter(event.metadata().target());
+        if is_for_marker {
+            visits::follow_move();
+        }
         let span = context.event_span(event);
         let of_span = span.as_ref().and_then(|span| self.context_of(span));
-        let is_for_marker = event.is_contextual() && !is_of_an_exporter(event.metadata().target());
         let marker =
             is_for_marker.then(|| OpenSpan::current(ambient::current().as_ref())).flatten();
         let marker = marker.filter(|it| it.is_marker() && it.context() != of_span);

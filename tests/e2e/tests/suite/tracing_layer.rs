@@ -212,6 +212,25 @@ fn an_event_goes_to_the_innermost_span_of_either_kind() {
     );
 }
 
+#[test]
+fn a_thread_locals_destructor_may_log_after_opentelemetrys_has_run() {
+    struct Logging;
+    impl Drop for Logging {
+        fn drop(&mut self) {
+            let _marker = task!(OPS, "last");
+            info_span!("closing").in_scope(|| tracing::info!("goodbye"));
+        }
+    }
+    thread_local!(static LOGGING: Logging = const { Logging });
+    let program = in_session(|| {
+        registry().with(kernspan::layer()).init();
+        // Destructors run in the reverse order of first use.
+        std::thread::spawn(|| LOGGING.with(|_| drop(task!(OPS, "first")))).join().unwrap();
+    });
+    let outcome = program.run_alone();
+    assert_eq!((outcome.trace().shape().as_str(), outcome.stderr.as_str()), ("first, last", ""));
+}
+
 fn remote_context() -> Context {
     use opentelemetry::propagation::TextMapPropagator;
     let headers = std::collections::HashMap::from([(
