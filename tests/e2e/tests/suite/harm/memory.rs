@@ -73,7 +73,10 @@ fn chunks_that_are_linked_in_a_loop_are_read_once() {
         with_launcher_stopped(|| {
             (0..10).for_each(|_| drop(task!(OPS, "op")));
             // The first chunk's count of records, and the number of the next chunk.
-            overwrite(segment(&(0..0)).end - CHUNKS * DESCRIPTOR_BYTES, 1 << 32 | 20);
+            let word = segment(&(0..0)).end - CHUNKS * DESCRIPTOR_BYTES;
+            // SAFETY: as for `overwrite`.
+            let records = unsafe { (word as *const u32).read_volatile() };
+            overwrite(word, 1 << 32 | u64::from(records));
         });
         flush();
     });
