@@ -10,9 +10,9 @@ mod diff;
 mod durations;
 mod events;
 mod explain;
+mod overview;
 mod profile;
 mod report;
-mod requests;
 mod survey;
 mod text;
 
@@ -23,10 +23,13 @@ pub use explain::{
     Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, SlowCause, SlowRequests,
     Track, Visitor, explain,
 };
+pub use overview::{
+    BatchMember, BatchStep, CauseCount, Density, DeviceUse, Group, HeldRequest, Incident,
+    IncidentKind, Index, Latencies, LeftOutWork, Lifetime, Overview, RequestLog, RequestRow,
+};
 pub use profile::{Profiler, Window};
 pub use report::{
     CallRow, ClassRow, DeviceRow, Gap, IdleTime, MarkerRow, OperationRow, RankRow, Report,
     StallRow, Times,
 };
-pub use requests::{Group, Member, RequestLog, ShownRequest};
-pub use text::{Column, Row, Style, Table, duration};
+pub use text::{Cell, Column, Row, Style, Table, duration};

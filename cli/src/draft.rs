@@ -1,11 +1,34 @@
 //! Replaces a file only once its successor is whole.
 
+use std::fmt::Display;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use kernspan_formats::read::Input;
 use tempfile::NamedTempFile;
+
+use crate::Failure;
+
+/// Has `write` make `output` of `input`.
+pub fn replace<T>(
+    output: &Path,
+    input: &mut Input,
+    write: impl FnOnce(&mut Input, &File) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    if input.contains(output) {
+        return Err(cannot_write(output, "it is the file that is being read"));
+    }
+    let draft = Draft::of(output).map_err(|error| cannot_write(output, error))?;
+    let written = write(input, draft.file())?;
+    draft.finish().map_err(|error| cannot_write(output, error))?;
+    Ok(written)
+}
+
+pub fn cannot_write(output: &Path, why: impl Display) -> Failure {
+    format!("cannot write {}: {why}", output.display()).into()
+}
 
 pub struct Draft {
     file: NamedTempFile,

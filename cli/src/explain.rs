@@ -72,7 +72,7 @@ impl Explain {
         let fetched = backend.fetch(&files, name.as_deref(), Purpose::Analysis)?;
         let trace = match &fetched {
             Some(fetched) => Some(hex(fetched.trace)),
-            None => take_trace_id(&mut files).map_err(misuse)?,
+            None => trace_id::take_last(&mut files)?,
         };
         if trace.is_some() && from.is_some() {
             return Err(misuse("a trace id cannot be used with --from".into()));
@@ -167,29 +167,6 @@ impl<'a> Json<'a> {
             causes: causes.collect(),
         }
     }
-}
-
-/// Takes the last word off `words` if it is a trace id rather than a file.
-fn take_trace_id(words: &mut Vec<PathBuf>) -> Result<Option<String>, String> {
-    let [_, .., last] = &words[..] else { return Ok(None) };
-    let Some(word) = last.to_str().filter(|word| !word.contains(['.', '/'])) else {
-        return Ok(None);
-    };
-    let is_file = last.exists() && !last.is_dir();
-    let id = match trace_id::parse(word) {
-        Err(why) if !last.exists() => return Err(format!("there is no file {word}, and {why}")),
-        Ok(id) if !is_file => id,
-        // `explain FILE ID` means the same whatever files lie around.
-        Ok(id)
-            if words.len() == 2 && word.chars().all(|it| it.is_ascii_hexdigit() || it == '-') =>
-        {
-            warn(format_args!("{word} is taken as a trace id; write ./{word} for the file"));
-            id
-        }
-        _ => return Ok(None),
-    };
-    words.pop();
-    Ok(Some(id))
 }
 
 fn moment(text: &str) -> Result<Moment, &'static str> {

@@ -27,6 +27,7 @@ mod signals;
 mod terminal;
 mod tools;
 mod trace_id;
+mod view;
 mod witness;
 
 use std::ffi::OsString;
@@ -52,7 +53,7 @@ enum Command {
     Report(report::Report),
     Explain(explain::Explain),
     Diff(diff::Diff),
-    View(convert::View),
+    View(view::View),
     Convert(convert::Convert),
     Send(send::Send),
     Ctl(ctl::Ctl),

@@ -18,6 +18,7 @@ pub mod read;
 mod table;
 
 pub use file_name::{rotated_part, uncompressed_name, with_infix};
+pub use page::page_of;
 pub use perfetto::DeviceLayout;
 pub use queue::{Message, MessageQueue};
 pub use table::{FileFormat, FileOptions, Format};

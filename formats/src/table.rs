@@ -5,8 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
-use kernspan_analysis::Window;
-use kernspan_model::{Resource, Sink, SinkInput, TraceId};
+use kernspan_model::{Resource, Sink, SinkInput};
 use kernspan_processors::SpanLimits;
 
 use crate::compression::Compression;
@@ -50,10 +49,7 @@ const FORMATS: &[Format] = &[
     },
     Format {
         extension: "html",
-        sink: |queue, it| {
-            let window = if it.is_conversion { Window::FILE } else { Window::LIVE };
-            Page::sink(window, queue, it.can_rewrite, it.focus)
-        },
+        sink: |queue, it| Page::sink(queue, it.can_rewrite),
         input: SinkInput::All,
         frame: |_| (Vec::new(), b""),
         encode_note: None,
@@ -92,8 +88,6 @@ pub struct FileOptions {
     pub is_conversion: bool,
     /// Whether a message can replace an earlier one, which it cannot in a pipe.
     pub can_rewrite: bool,
-    /// For the page: the trace that it holds and opens on, however that ranks.
-    pub focus: Option<TraceId>,
 }
 
 /// How a trace file is written.

@@ -278,6 +278,8 @@ pub const SDK_LANGUAGE: &str = "telemetry.sdk.language";
 pub const SDK_NAME: &str = "telemetry.sdk.name";
 /// On a resource: that library's version.
 pub const SDK_VERSION: &str = "telemetry.sdk.version";
+/// On a span that failed: the class of its error.
+pub const ERROR_TYPE: &str = "error.type";
 /// The thread that a span began on.
 pub const THREAD_ID: &str = "thread.id";
 

@@ -184,6 +184,13 @@ impl<'a> DeviceWork<'a> {
         known.map_or(if self.api.is_empty() { "GPU" } else { self.api }, |api| api.title)
     }
 
+    /// Its device and its lane, as in `CUDA 0 · Stream 7`. No other stream of its process has the same.
+    pub fn stream_title(&self) -> String {
+        let context =
+            if self.context > 1 { format!(" context {}", self.context) } else { String::new() };
+        format!("{} {}{context} · {}", self.api_title(), self.device_index, self.lane_title())
+    }
+
     /// Its stream, or else its hardware queue, as a title.
     pub fn lane_title(&self) -> String {
         match (self.stream, self.queue) {

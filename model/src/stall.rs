@@ -114,6 +114,12 @@ impl Stall {
         })
     }
 
+    /// Its kind and its reason, such as `gc: generation 2`.
+    pub fn title(&self) -> String {
+        let colon = if self.reason.is_empty() { "" } else { ": " };
+        format!("{}{colon}{}", self.kind.name(), self.reason)
+    }
+
     /// Makes it of a span that has no attributes or links.
     pub fn write_on(self, span: &mut Span) {
         (span.scope, span.name) = (keys::HOST_SCOPE.into(), self.kind.name().into());

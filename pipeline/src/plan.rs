@@ -10,7 +10,7 @@ use kernspan_engine::{Engine, Options};
 use kernspan_exporter::{Adapter, Endpoint, Metrics, Protocol, Schedule, SettingsError, file};
 use kernspan_formats::otlp::receiver_sink;
 use kernspan_formats::{FileFormat, FileOptions};
-use kernspan_model::{Destination, Sink, SinkInput, TraceId};
+use kernspan_model::{Destination, Sink, SinkInput};
 use kernspan_probe::setting;
 use kernspan_processors::{SamplingPolicy, TailSampler};
 
@@ -82,16 +82,10 @@ impl Settings {
         Ok(Some((endpoint.to_string(), receiver(endpoint, tuning).map_err(cannot_start)?.sink)))
     }
 
-    /// A sink that writes `file` in the format that `path` names, with no cap and no limits. A page
-    /// opens on the trace `focus`.
-    pub fn open_conversion(
-        &self,
-        path: &Path,
-        file: File,
-        focus: Option<TraceId>,
-    ) -> Result<Box<dyn Sink>, SettingsError> {
+    /// A sink that writes `file` in the format that `path` names, with no cap and no limits.
+    pub fn open_conversion(&self, path: &Path, file: File) -> Result<Box<dyn Sink>, SettingsError> {
         let device_layout = Tuning::read(self.variables()?).file.device_layout;
-        let options = FileOptions { device_layout, focus, ..FileOptions::default() };
+        let options = FileOptions { device_layout, ..FileOptions::default() };
         let format = FileFormat::of(path).map_err(|why| cannot_write(path, why))?;
         file::conversion(path, file, format, options).map_err(cannot_start)
     }

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use kernspan_model::request::Request;
+use kernspan_model::request::{Class, Request};
 use kernspan_model::{BoundedMap, TraceId};
 use rustc_hash::FxBuildHasher;
 
@@ -183,7 +183,9 @@ impl Baseline {
         slow_wait: Option<SlowWait>,
     ) -> Verdict {
         let has_sizes = request.sizes.map(|size| size > 0);
-        let key = FxBuildHasher.hash_one((&request.scope, &request.name, has_sizes));
+        // Slices of unmarked work have the name of inferred steps, and say nothing of them.
+        let is_slice = request.class == Class::Unmarked;
+        let key = FxBuildHasher.hash_one((&request.scope, &request.name, has_sizes, is_slice));
         let name = self.names.touch(key, Name::default);
         let mut is_first = false;
         let warm_since = *self.warm_since.touch((key, request.process), || {

@@ -46,8 +46,9 @@ impl Diff {
                 changes.split_at(if all { changes.len() } else { style.rows.min(changes.len()) });
             let is_shared =
                 |row: &Change| shown.iter().filter(|it| it.title() == row.title()).count() > 1;
-            let mut rows: Vec<_> =
-                shown.iter().map(|row| Row::Cells(row.cells(is_shared(row)))).collect();
+            let cells =
+                |row: &&Change| row.cells(is_shared(row)).into_iter().map(Into::into).collect();
+            let mut rows = Vec::from_iter(shown.iter().map(cells).map(Row::Cells));
             rows.extend(
                 (!rest.is_empty()).then(|| Row::Remark(format!("and {} more", rest.len()))),
             );

@@ -36,6 +36,11 @@ impl Kind {
         self.name
     }
 
+    /// As a reader sees it, such as "Garbage collection".
+    pub fn title(self) -> &'static str {
+        self.title
+    }
+
     /// The usual cure, in one line.
     pub fn hint(self) -> &'static str {
         self.hint

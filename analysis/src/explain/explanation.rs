@@ -54,6 +54,8 @@ pub struct Cause {
     pub evidence: String,
     /// The trace that is most to blame, if that is another.
     pub trace_id: Option<String>,
+    /// The batch step that it was found in, if it is a cause of that step's.
+    pub step_id: Option<String>,
     /// For a late rank: the kind and the name of its own first cause.
     pub because: Option<(Kind, String)>,
     pub(super) late: Option<LateRank>,

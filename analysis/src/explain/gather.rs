@@ -17,7 +17,7 @@ use super::windows::{Detail, has_all_kernels};
 pub(super) const MAX_NODES: usize = 1_500_000;
 
 /// Times, in order and apart.
-pub(super) struct Windows(Vec<Interval>);
+pub(crate) struct Windows(Vec<Interval>);
 
 impl Windows {
     pub fn new(times: impl IntoIterator<Item = Interval>) -> Self {

@@ -137,6 +137,7 @@ impl Subject<'_> {
             extra_ns: finding.extra as u64,
             evidence,
             trace_id: step.or(other).or(holder).map(hex),
+            step_id: None,
             because: None,
             late,
             stack: stack.cloned().unwrap_or_default(),

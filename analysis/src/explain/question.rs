@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::explanation::{Cause, Explanation};
 use super::range;
 use super::requests::explain_all;
-use super::source::{Input, Reader};
+use super::source::{Input, Reader, Source};
 use crate::baseline::Baseline;
 use crate::survey::{Chosen, Judged, Ranking, Survey};
 use crate::text::duration;
@@ -47,31 +47,32 @@ pub enum Moment {
 pub fn explain(question: &Question, read: &mut Reader<'_>) -> Result<Explanation, String> {
     let mut explanation = explain_alone(question, read)?;
     // A step that cannot be explained leaves the request's own causes.
-    let _ = go_into_steps(std::slice::from_mut(&mut explanation), &mut Input::new(read));
+    let _ = go_into_steps(&mut [&mut explanation], &mut Input::new(read));
     Ok(explanation)
 }
 
 /// Where a request's first cause is a batch step that was unusual, gives it that step's causes.
 pub(super) fn go_into_steps(
-    requests: &mut [Explanation],
-    input: &mut Input<'_, '_>,
+    requests: &mut [&mut Explanation],
+    source: &mut dyn Source,
 ) -> Result<(), String> {
     let step_of = |request: &Explanation| {
         from_hex(request.causes.first().filter(|it| it.is_in_step)?.trace_id.as_deref()?)
     };
-    let mut steps = Matches::from_iter(requests.iter().filter_map(step_of).map(|id| (id, None)));
+    let mut steps =
+        Matches::from_iter(requests.iter().filter_map(|it| step_of(it)).map(|id| (id, None)));
     if steps.is_empty() {
         return Ok(());
     }
     let mut survey = Survey::default();
     let mut offer = |judged: &_, baseline: &_| keep_longest(&mut steps, judged, baseline);
-    input.each(|process, span| survey.add(process, span, &mut offer))?;
+    source.spans(&|_, _| true, &mut |process, span| survey.add(process, span, &mut offer))?;
     survey.finish(offer);
     let unusual = Vec::from_iter(steps.values().flatten().filter(|it| it.judged.is_unusual()));
     if unusual.is_empty() {
         return Ok(());
     }
-    let explained = explain_all(input, &survey, &unusual)?;
+    let explained = explain_all(source, &survey, &unusual)?;
     let explained = FxHashMap::from_iter(explained.iter().map(|(key, step)| (key.0, step)));
     for request in requests {
         if let Some(step) = step_of(request).and_then(|trace| explained.get(&trace)) {
@@ -89,11 +90,18 @@ fn take_causes_of_step(request: &mut Explanation, step: Explanation) {
     for cause in step.causes {
         let extra_ns = ((cause.extra_ns as f64 * share) as u64).min(request.causes[0].extra_ns);
         request.causes[0].extra_ns -= extra_ns;
+        let within = |at: u64| {
+            let time = step.start_unix_ns.saturating_add(at);
+            time.saturating_sub(request.start_unix_ns).min(request.duration_ns)
+        };
+        let times = cause.times.iter().map(|time| (within(time.0), within(time.1)));
+        let times = Vec::from_iter(times.filter(|time| time.0 < time.1));
         request.causes.push(Cause {
             extra_ns,
             evidence: format!("in its step {place}: {}", cause.evidence),
             trace_id: cause.trace_id.or(steps.trace_id.clone()),
-            times: steps.times.clone(),
+            step_id: steps.trace_id.clone(),
+            times: if times.is_empty() { steps.times.clone() } else { times },
             ..cause
         });
     }
@@ -202,7 +210,7 @@ impl Search {
 
     fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
         match self {
-            Self::Slowest(ranking) => ranking.offer(judged, baseline),
+            Self::Slowest(ranking) => _ = ranking.offer(judged, baseline),
             Self::Trace { matches, .. } => keep_longest(matches, judged, baseline),
         }
     }

@@ -21,7 +21,8 @@ use crate::text::{count, duration};
 /// With so many peers that a window recorded, a request in a window is compared kernel by kernel.
 const LEAST_IN_WINDOWS: usize = 3;
 
-/// One for each request whose spans `source` has.
+/// One for each request of which `source` has all the spans, and those of some of its peers. What is
+/// missing of either would seem to be a cause.
 pub(crate) fn explain_all(
     source: &mut dyn Source,
     survey: &Survey,
@@ -36,10 +37,14 @@ pub(crate) fn explain_all(
         // Only a request that has causes needs its peers' spans.
         let has_causes = judged.verdict.slow_wait.is_some()
             || judged.extra_ns() > LEAST_EXTRA * judged.verdict.typical_ns;
-        peers.retain(|peer| has_causes && source.has(peer));
-        peers
+        let needs_peers = has_causes && !peers.is_empty();
+        let is_whole = |trace, start| source.missing(trace, start) == Some(0);
+        peers.retain(|peer| has_causes && is_whole(peer.key.0, peer.time.0));
+        let has_all = is_whole(judged.request.key.0, judged.request.start);
+        (has_all && needs_peers != peers.is_empty()).then_some(peers)
     };
-    let mut peers: Vec<_> = requests.iter().map(peers_of).collect();
+    let (requests, mut peers): (Vec<&Chosen>, Vec<_>) =
+        requests.iter().filter_map(|it| Some((*it, peers_of(it)?))).unzip();
     let of_request = |Judged { request, .. }: &Judged| Wanted {
         root: request.key,
         time: request.time(),

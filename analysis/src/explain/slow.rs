@@ -6,20 +6,13 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::causes::recorded_kind;
-use super::explanation::Explanation;
-use super::gather::MAX_NODES;
-use super::question::go_into_steps;
-use super::requests::explain_all;
+use super::many::{MAX_EXPLAINED, explain_next};
 use super::source::{Input, Reader};
 use crate::Style;
 use crate::baseline::Baseline;
 use crate::survey::{Chosen, Judged, Survey};
 use crate::text::{count, duration, table, top};
 
-/// Of the slow requests with no recorded cause, so many with the most extra time are explained.
-const MAX_EXPLAINED: usize = 500;
-/// Fewer are if their spans would not fit in memory, but so many are always tried.
-const MIN_EXPLAINED: usize = 20;
 /// Requests with yet other causes count as unexplained.
 const MAX_CAUSES: usize = 10_000;
 /// More roots than can come between a request's root and its verdict.
@@ -104,7 +97,9 @@ impl SlowRequests {
         let classes = [Class::InferredStep, Class::Operator, Class::Step, Class::Request];
         let class = classes.into_iter().max_by_key(rank).unwrap_or_default();
         let mut tally = std::mem::take(&mut tallies[class as usize]);
-        for explanation in tally.explain(&mut input, &survey, spans) {
+        let waiting = &mut &Vec::from_iter(&tally.waiting)[..];
+        let explained = explain_next(waiting, &mut input, &survey, [spans, tally.requests]);
+        for explanation in explained.into_values() {
             if let (Some(first), Some(trace)) = (explanation.causes.first(), explanation.trace_id) {
                 let cause = format!("{}: {}", first.kind.name(), first.name);
                 tally.count(cause.into(), trace, explanation.extra_ns.unsigned_abs());
@@ -135,7 +130,10 @@ impl SlowRequests {
             format!("Slow {noun}: {} of {}", count(self.slow_requests), count(self.requests));
         let cells = |it: &SlowCause| {
             let cause = format!("{}: {}", it.kind, it.name);
-            vec![cause, count(it.requests), duration(it.extra_ns), it.worst_trace_id.clone()]
+            let cells =
+                [cause, count(it.requests), duration(it.extra_ns), it.worst_trace_id.clone()];
+            // As mere text they keep their order, which the hints below rely on.
+            cells.map(Into::into).into()
         };
         let rows = top(&self.slow_causes, style.rows, |it| it.extra_ns, cells);
         let mut grid = String::new();
@@ -203,30 +201,5 @@ impl Tally {
         if (extra_ns, &trace) > (row.worst_extra_ns, &row.worst_trace_id) {
             (row.worst_extra_ns, row.worst_trace_id) = (extra_ns, trace);
         }
-    }
-
-    /// Explains as many as fit in memory together, in an input of so many `spans`.
-    fn explain(&self, input: &mut Input<'_, '_>, survey: &Survey, spans: u64) -> Vec<Explanation> {
-        // Device work is held twice.
-        let (room, each) = (MAX_NODES as u64 / 2, spans / self.requests.max(1));
-        let mut needed = 0;
-        let fits = |(place, chosen): &(usize, &Chosen)| {
-            needed += each * (1 + chosen.peers.len() as u64);
-            *place < MIN_EXPLAINED || needed.min(spans) <= room
-        };
-        let mut chosen =
-            Vec::from_iter(self.waiting.iter().enumerate().take_while(fits).map(|it| it.1));
-        while !chosen.is_empty() {
-            if let Ok(explained) = explain_all(input, survey, &chosen) {
-                let mut explained = Vec::from_iter(explained.into_values());
-                // Without their steps' causes, they would not be those that `explain` gives.
-                if go_into_steps(&mut explained, input).is_err() {
-                    explained.retain(|it| it.causes.first().is_none_or(|first| !first.is_in_step));
-                }
-                return explained;
-            }
-            chosen.truncate(chosen.len() / 8);
-        }
-        Vec::new()
     }
 }

@@ -7,7 +7,6 @@ use kernspan_model::{ProcessKey, Processes, Resource, Span, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::node::Node;
-use crate::baseline::Peer;
 
 /// Takes some spans of one process.
 pub type Visitor<'a> = dyn FnMut(&Arc<Resource>, &[Box<Span>]) + 'a;
@@ -15,10 +14,18 @@ pub type Visitor<'a> = dyn FnMut(&Arc<Resource>, &[Box<Span>]) + 'a;
 pub type Reader<'a> = dyn FnMut(&mut Visitor<'_>) -> Result<(), String> + 'a;
 /// Chooses spans by their trace and their time.
 pub(crate) type Filter<'a> = &'a dyn Fn(TraceId, Interval) -> bool;
+pub(crate) type SpanVisitor<'a> = &'a mut dyn FnMut(&Arc<ProcessKey>, &Span);
 
 pub(crate) trait Source {
     /// Gives `visit` the spans that `filter` chooses.
-    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String>;
+    fn spans(&mut self, filter: Filter<'_>, visit: SpanVisitor<'_>) -> Result<(), String>;
+
+    /// The same, as nodes.
+    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String> {
+        self.spans(filter, &mut |process, span| {
+            Node::of(process, span).into_iter().for_each(&mut *visit)
+        })
+    }
 
     /// A process that a scan has met.
     fn process(&self, number: u32) -> Option<&ProcessKey>;
@@ -28,9 +35,9 @@ pub(crate) trait Source {
         0
     }
 
-    /// Whether it has all the spans of a request.
-    fn has(&self, _: &Peer) -> bool {
-        true
+    /// How many spans it lacks of a trace's request that began at some time. `None` if it cannot tell.
+    fn missing(&self, _: TraceId, _: u64) -> Option<u64> {
+        Some(0)
     }
 }
 
@@ -48,7 +55,7 @@ impl<'a, 'b> Input<'a, 'b> {
 
     /// Gives `visit` each span that has a possible time.
     #[inline]
-    pub fn each(&mut self, mut visit: impl FnMut(&ProcessKey, &Span)) -> Result<(), String> {
+    pub fn each(&mut self, mut visit: impl FnMut(&Arc<ProcessKey>, &Span)) -> Result<(), String> {
         (self.read)(&mut |resource, spans| {
             let process = self.numbering.of(resource);
             spans
@@ -61,10 +68,10 @@ impl<'a, 'b> Input<'a, 'b> {
 }
 
 impl Source for Input<'_, '_> {
-    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String> {
+    fn spans(&mut self, filter: Filter<'_>, visit: SpanVisitor<'_>) -> Result<(), String> {
         self.each(|process, span| {
             if filter(span.context.trace, (span.start, span.end)) {
-                Node::of(process, span).into_iter().for_each(&mut *visit);
+                visit(process, span);
             }
         })
     }

@@ -87,6 +87,14 @@ impl Profiler {
     /// Counts spans of one process.
     pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
         let process = self.processes.of(resource);
+        self.add_of(&process, spans);
+    }
+
+    pub(crate) fn add_of<'a>(
+        &mut self,
+        process: &ProcessKey,
+        spans: impl IntoIterator<Item = &'a Span>,
+    ) {
         self.idle.turn_to(process.number);
         for span in spans {
             self.spans += 1;
@@ -97,7 +105,7 @@ impl Profiler {
             match Role::of(span) {
                 Role::Marker => self.add_marker(span, process.number),
                 Role::Call(kind) => self.add_call(span, kind, process.number),
-                Role::Work(work) => self.add_work(span, &work, &process),
+                Role::Work(work) => self.add_work(span, &work, process),
                 Role::Unmarked => {
                     self.tree.add_marker(span, tree::NO_ROW, 0, &mut []);
                     let end = span.end.saturating_add(UNMARKED_PAUSE_NS);
@@ -122,6 +130,11 @@ impl Profiler {
     /// Takes the counts so far, whose losses make the report incomplete.
     pub fn set_counts(&mut self, counts: &Counts) {
         self.counts = *counts;
+    }
+
+    /// When its first span began, from which [`Gap::start_ns`](crate::Gap::start_ns) counts.
+    pub fn start(&self) -> u64 {
+        self.first_start.min(self.last_end)
     }
 
     /// How many launches have had no device work so far.

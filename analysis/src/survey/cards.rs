@@ -56,6 +56,7 @@ impl<T> Series<T> {
 
 #[derive(Clone, Default)]
 struct Card {
+    name: Text,
     clock: Series<f64>,
     throttled: Series<i64>,
     others: Series<(i64, Option<Untraced>)>,
@@ -86,18 +87,22 @@ impl Cards {
     #[inline]
     pub fn see(&mut self, process: &ProcessKey, span: &Span) {
         if let Some((gauge, uuid)) = Gauge::of(span) {
-            self.add(process.card(uuid) | 1, process.pid, gauge, &span.events);
+            self.add(process.card(uuid) | 1, process.pid, gauge, span);
         }
     }
 
-    fn add(&mut self, device: u64, pid: Option<u32>, gauge: Gauge, samples: &[Event]) {
+    fn add(&mut self, device: u64, pid: Option<u32>, gauge: Gauge, span: &Span) {
         if self.by_device.len() >= MAX_CARDS && !self.by_device.contains_key(&device) {
             return;
         }
-        let Card { clock, throttled, others, traced } = self.by_device.entry(device).or_default();
+        let Card { clock, throttled, others, traced, .. } =
+            self.by_device.entry(device).or_insert_with(|| {
+                let name = span.attribute(keys::GPU_DEVICE_NAME).and_then(Value::as_text);
+                Card { name: name.cloned().unwrap_or("GPU".into()), ..Card::default() }
+            });
         let pid = pid.filter(|_| traced.len() < self.capacity);
         traced.extend(pid.map(|pid| Some(pid.into())));
-        for Event { time, attributes, .. } in samples {
+        for Event { time, attributes, .. } in &span.events {
             let get = |key| attributes.iter().find(|it| it.0 == key).map(|it| &it.1);
             let Some(value) = get(keys::SAMPLE_VALUE).and_then(Value::as_number) else { continue };
             match gauge {
@@ -114,9 +119,27 @@ impl Cards {
         }
     }
 
+    /// Each time in which a card was throttled, with its name and the bits of the reasons. The
+    /// recording ended at `end`.
+    pub fn throttled(&self, end: u64) -> Vec<(Interval, &Text, i64)> {
+        let mut all = Vec::new();
+        for Card { name, throttled: Series(samples), .. } in self.by_device.values() {
+            let nexts = samples.iter().skip(1).map(|it| it.0).chain([end]);
+            let first = all.len();
+            for (&(time, bits), next) in samples.iter().zip(nexts).filter(|(it, _)| it.1 != 0) {
+                let until = next.clamp(time, time.saturating_add(MAX_AGE_NS));
+                match all[first..].last_mut() {
+                    Some(((_, end), _, known)) if (*end, *known) == (time, bits) => *end = until,
+                    _ => all.push(((time, until), name, bits)),
+                }
+            }
+        }
+        all
+    }
+
     /// `None` if there are no samples of it.
     pub fn state(&self, device: u64, (start, end): Interval) -> Option<CardState> {
-        let Card { clock, throttled, others, traced } = self.by_device.get(&device)?;
+        let Card { clock, throttled, others, traced, .. } = self.by_device.get(&device)?;
         let [soon, later] =
             [CLOCK_LAG_NS, PROCESS_LAG_NS].map(|lag| (start, end.saturating_add(lag)));
         let busy = |time| {

@@ -1,11 +1,10 @@
 //! Which requests matter most. `explain` takes the first, and the page shows the first of each name.
 
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
 
 use kernspan_model::request::Class;
 use kernspan_model::{Text, TraceId};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 
 use super::judging::Judged;
 use crate::baseline::{Baseline, Peer};
@@ -15,8 +14,6 @@ use crate::durations::Durations;
 const MAX_NAMES: usize = 40;
 /// So many of each name are chosen for being slow.
 const SLOWEST: usize = 20;
-/// The median is only known at the end, when the nearest of so many random requests is taken.
-const RANDOM: usize = 12;
 /// Extra time of less than this share of the longest request does not make a name matter.
 const LEAST_WEIGHT: f64 = 0.01;
 
@@ -54,6 +51,8 @@ impl Best {
 /// The requests of one name.
 #[derive(Clone, Default)]
 pub(crate) struct Tally {
+    /// How many tallies there were before it.
+    pub number: usize,
     pub name: Text,
     pub class: Class,
     pub durations: Durations,
@@ -63,7 +62,6 @@ pub(crate) struct Tally {
     longest_warm: u64,
     warm: Best,
     cold: Best,
-    random: Best,
 }
 
 impl Tally {
@@ -81,19 +79,8 @@ impl Tally {
         self.warm.iter().take(SLOWEST - cold.len().min(SLOWEST / 2)).chain(cold).take(SLOWEST)
     }
 
-    /// The one nearest to the median, among a few.
-    pub fn typical(&self) -> Option<&Chosen> {
-        let median = self.durations.times().p50_ns;
-        self.all().min_by_key(|it| it.judged.request.duration().abs_diff(median))
-    }
-
     fn focus_ns(&self) -> Option<u64> {
         self.focus.as_ref().map(|it| it.judged.request.duration())
-    }
-
-    /// All that it holds. Some may come twice.
-    pub fn all(&self) -> impl Iterator<Item = &Chosen> {
-        self.slowest().chain(self.random.iter()).chain(&self.focus)
     }
 }
 
@@ -102,6 +89,8 @@ pub(crate) struct Ranking {
     tallies: FxHashMap<(Class, Text), Tally>,
     names: [usize; Class::Request as usize + 1],
     focus: Option<TraceId>,
+    /// Whether the last request that was offered is among the chosen.
+    pub has_just_taken: bool,
 }
 
 impl Ranking {
@@ -110,23 +99,29 @@ impl Ranking {
         Self { focus, ..Self::default() }
     }
 
+    /// Gives the tally of its name.
     #[inline]
-    pub fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
+    pub fn offer(&mut self, judged: &Judged, baseline: &Baseline) -> &Tally {
         let Judged { request, verdict } = judged;
         let mut key = (request.class, request.name.clone());
         let names = &mut self.names[request.class as usize];
         if *names >= MAX_NAMES && !self.tallies.contains_key(&key) {
             key.1 = "(other names)".into();
         }
+        let number = self.tallies.len();
         let tally = self.tallies.entry(key).or_insert_with_key(|(class, name)| {
             *names += 1;
-            Tally { name: name.clone(), class: *class, ..Tally::default() }
+            Tally { number, name: name.clone(), class: *class, ..Tally::default() }
         });
         let (duration, is_unusual) = (request.duration(), judged.is_unusual());
         tally.durations.add(duration);
         tally.unusual += u64::from(is_unusual);
         let score = (is_unusual, if is_unusual { judged.extra_ns() as u64 } else { duration });
-        let chosen = || Chosen::new(judged, baseline);
+        self.has_just_taken = false;
+        let mut chosen = || {
+            self.has_just_taken = true;
+            Chosen::new(judged, baseline)
+        };
         if self.focus == Some(request.key.0) && tally.focus_ns() < Some(duration) {
             tally.focus = Some(chosen());
         }
@@ -136,8 +131,7 @@ impl Ranking {
             tally.longest_warm = tally.longest_warm.max(duration);
             tally.warm.offer(SLOWEST, score, chosen);
         }
-        let luck = FxBuildHasher.hash_one(FxBuildHasher.hash_one(request.key));
-        tally.random.offer(RANDOM, (false, luck), chosen);
+        tally
     }
 
     /// Those that matter most come first: requests before steps and libraries' ranges, names that

@@ -1,5 +1,6 @@
 //! A report on a terminal.
 
+mod rows;
 mod tables;
 mod units;
 
@@ -8,8 +9,8 @@ use std::fmt;
 use anstyle::AnsiColor;
 use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 use kernspan_probe::printable;
-pub use tables::{Column, Row, Table};
-pub(crate) use tables::{table, top};
+pub use rows::{Cell, Column, Row, Table};
+pub(crate) use rows::{table, top};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 pub use units::duration;
 pub(crate) use units::{bytes, count};
@@ -79,7 +80,7 @@ impl Report {
     #[doc(hidden)]
     pub fn render_tables(&self, style: &Style) -> String {
         let mut out = String::new();
-        for table in self.tables(style.rows) {
+        for table in self.tables(style.rows).into_iter().chain(self.idle_tables()) {
             out.push('\n');
             table.render(&mut out, style);
         }
@@ -107,8 +108,8 @@ impl Table {
             Row::Group(text) => vec![printable(text)],
             Row::Remark(text) => vec![format!("  {text}")],
             Row::Cells(cells) => {
-                let rest = cells[1..].iter().map(|cell| printable(cell));
-                [format!("  {}", printable(&cells[0]))].into_iter().chain(rest).collect()
+                let rest = cells[1..].iter().map(|cell| printable(&cell.text));
+                [format!("  {}", printable(&cells[0].text))].into_iter().chain(rest).collect()
             }
         });
         for mut cells in [header].into_iter().chain(rows) {

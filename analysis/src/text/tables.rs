@@ -1,61 +1,10 @@
-//! A report as tables of text, which the terminal and the page both show.
+//! A report as tables, which the terminal and the page both show.
 
 use kernspan_model::kernel::title;
-use serde::Serialize;
 
-use super::units::{bytes, count, duration, share};
-use crate::{DeviceRow, RankRow, Report, StallRow, Times};
-
-/// A table. Its first column names the rows.
-#[derive(Debug, Serialize)]
-pub struct Table {
-    /// What it shows.
-    pub title: String,
-    /// Its columns.
-    pub columns: Vec<Column>,
-    /// Its rows.
-    pub rows: Vec<Row>,
-}
-
-/// A column of a [`Table`].
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Column {
-    /// Its heading.
-    pub title: &'static str,
-    /// Where room is short, the columns with the highest of these go first. Zero stays.
-    pub spare: u8,
-}
-
-/// A row of a [`Table`].
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Row {
-    /// The heading of the rows that follow.
-    Group(String),
-    /// A cell for each column.
-    Cells(Vec<String>),
-    /// Says what is left out.
-    Remark(String),
-}
-
-pub(crate) fn table(title: &str, columns: &[(&'static str, u8)], rows: Vec<Row>) -> Option<Table> {
-    let columns = columns.iter().map(|&(title, spare)| Column { title, spare }).collect();
-    (!rows.is_empty()).then(|| Table { title: title.to_owned(), columns, rows })
-}
-
-/// The first `limit` as rows, and a remark on the rest.
-pub(crate) fn top<T>(
-    items: &[T],
-    limit: usize,
-    total_ns: impl Fn(&T) -> u64,
-    cells: impl Fn(&T) -> Vec<String>,
-) -> Vec<Row> {
-    let (shown, rest) = items.split_at(limit.min(items.len()));
-    let rest_ns = rest.iter().map(total_ns).fold(0, u64::saturating_add);
-    let remark = format!("and {} more, with {}", count(rest.len() as u64), duration(rest_ns));
-    let remark = (!rest.is_empty()).then_some(Row::Remark(remark));
-    shown.iter().map(|item| Row::Cells(cells(item))).chain(remark).collect()
-}
+use super::rows::{Cell, Row, Table, choose, table, top};
+use super::units::{bytes, count, duration};
+use crate::{DeviceRow, IdleTime, MarkerRow, RankRow, Report, StallRow, Times};
 
 impl Report {
     /// One line on the whole.
@@ -66,7 +15,7 @@ impl Report {
         format!("Wall time {}, {} {noun}{state}", duration(self.wall_ns), count(self.spans))
     }
 
-    /// Its tables that are not empty, with at most `limit` rows for each list.
+    /// Its tables of where the time went, with at most `limit` rows for each list. None is empty.
     #[doc(hidden)]
     pub fn tables(&self, limit: usize) -> Vec<Table> {
         let tables = [
@@ -78,43 +27,46 @@ impl Report {
             self.rank_table(limit),
             self.class_table(),
             self.operation_table(limit),
-            self.idle_table(),
-            self.gap_table(),
         ];
         tables.into_iter().flatten().collect()
     }
 
+    pub(super) fn idle_tables(&self) -> impl Iterator<Item = Table> {
+        self.idle_table().into_iter().chain(self.gap_table())
+    }
+
     fn per_call_table(&self) -> Option<Table> {
         let Times { calls, total_ns, min_ns, p50_ns, p99_ns, max_ns } = self.per_call?;
-        let times = [min_ns, p50_ns, total_ns / calls.max(1), p99_ns, max_ns].map(duration);
-        let cells = ["closure".to_owned(), count(calls)].into_iter().chain(times).collect();
+        let times = [min_ns, p50_ns, total_ns / calls.max(1), p99_ns, max_ns].map(Cell::time);
+        let cells =
+            ["closure".to_owned().into(), Cell::count(calls)].into_iter().chain(times).collect();
         let columns =
             [("", 0), ("Calls", 0), ("Min", 1), ("p50", 0), ("Mean", 3), ("p99", 0), ("Max", 2)];
         table("Each call", &columns, vec![Row::Cells(cells)])
     }
 
     fn marker_table(&self, limit: usize) -> Option<Table> {
-        let mut rows = Vec::new();
-        let mut domains = self.markers.chunk_by(|a, b| a.domain == b.domain);
         let has_device = !self.operations.is_empty();
-        for domain in domains.by_ref().take(limit) {
+        let cells = |row: &MarkerRow| {
+            let times = [row.times.total_ns, row.self_ns, row.times.p50_ns, row.times.p99_ns];
+            let device = has_device.then(|| Cell::time(row.device_ns).if_any());
+            let cells = [row.name.clone().into(), Cell::count(row.times.calls)].into_iter();
+            Vec::from_iter(cells.chain(times.map(Cell::time)).chain(device))
+        };
+        let domains = Vec::from_iter(self.markers.chunk_by(|a, b| a.domain == b.domain));
+        let greatest = |domain: &&[MarkerRow]| {
+            let greater = |(a, b): (Cell, Cell)| if a.value < b.value { b } else { a };
+            let merge = |a: Vec<Cell>, b: Vec<Cell>| a.into_iter().zip(b).map(greater).collect();
+            domain.iter().map(cells).reduce(merge).unwrap_or_default()
+        };
+        let chosen = choose(&Vec::from_iter(domains.iter().map(greatest)), limit);
+        let mut rows = Vec::new();
+        for (domain, _) in domains.iter().zip(chosen).filter(|(_, is_chosen)| *is_chosen) {
             let name = &domain[0].domain;
             rows.push(Row::Group(if name.is_empty() { "(no domain)" } else { name }.to_owned()));
-            rows.extend(top(
-                domain,
-                limit,
-                |row| row.times.total_ns,
-                |row| {
-                    let times =
-                        [row.times.total_ns, row.self_ns, row.times.p50_ns, row.times.p99_ns];
-                    let device =
-                        if row.device_ns == 0 { String::new() } else { duration(row.device_ns) };
-                    let cells = [row.name.clone(), count(row.times.calls)].into_iter();
-                    cells.chain(times.map(duration)).chain(has_device.then_some(device)).collect()
-                },
-            ));
+            rows.extend(top(domain, limit, |row| row.times.total_ns, cells));
         }
-        let more = domains.count() as u64;
+        let more = domains.len().saturating_sub(limit) as u64;
         rows.extend((more > 0).then(|| Row::Remark(format!("and {} more domains", count(more)))));
         let columns = [
             ("", 0),
@@ -131,9 +83,10 @@ impl Report {
     fn stall_table(&self, limit: usize) -> Option<Table> {
         let cells = |row: &StallRow| {
             let colon = if row.reason.is_empty() { "" } else { ": " };
-            let cells = [format!("{}{colon}{}", row.kind, row.reason), count(row.count)];
-            let delayed = [row.delayed_spans, row.delayed_traces].map(count);
-            [cells, [row.total_ns, row.max_ns].map(duration), delayed].concat()
+            let cells =
+                [format!("{}{colon}{}", row.kind, row.reason).into(), Cell::count(row.count)];
+            let delayed = [row.delayed_spans, row.delayed_traces].map(Cell::count);
+            [cells, [row.total_ns, row.max_ns].map(Cell::time), delayed].concat()
         };
         let columns = [
             ("", 0),
@@ -153,8 +106,9 @@ impl Report {
             |row| row.times.total_ns,
             |row| {
                 let Times { calls, total_ns, p50_ns, p99_ns, .. } = row.times;
-                let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(duration);
-                vec![row.name.clone(), count(calls), total, share(total_ns, self.wall_ns), p50, p99]
+                let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(Cell::time);
+                let share = Cell::share(total_ns, self.wall_ns);
+                vec![row.name.clone().into(), Cell::count(calls), total, share, p50, p99]
             },
         );
         if self.hidden_polls > 0 {
@@ -165,7 +119,8 @@ impl Report {
     }
 
     /// Its index, and as much more as it takes to tell it from the others.
-    fn device_label(&self, device: &DeviceRow) -> String {
+    #[doc(hidden)]
+    pub fn device_label(&self, device: &DeviceRow) -> String {
         let alike = || self.devices.iter().filter(|other| other.index == device.index);
         let mut label = format!("device {}", device.index);
         if alike().any(|other| other.api != device.api) {
@@ -181,10 +136,10 @@ impl Report {
         let rows = self.devices.iter().map(|device| {
             let name = format!("{}: {}", self.device_label(device), device.name);
             Row::Cells(vec![
-                name.trim_end_matches(": ").to_owned(),
-                count(device.operations),
-                duration(device.busy_ns),
-                share(device.busy_ns, self.wall_ns),
+                name.trim_end_matches(": ").to_owned().into(),
+                Cell::count(device.operations),
+                Cell::time(device.busy_ns),
+                Cell::share(device.busy_ns, self.wall_ns),
             ])
         });
         let busy = if self.incomplete { "Busy at least" } else { "Busy" };
@@ -194,8 +149,9 @@ impl Report {
     fn rank_table(&self, limit: usize) -> Option<Table> {
         let cells = |row: &RankRow| {
             let name = format!("rank {}: {}", row.rank, row.process);
-            let times = [row.late_ns, row.max_late_ns, row.wait_ns, row.transfer_ns].map(duration);
-            [name, count(row.collectives), share(row.last, row.collectives)]
+            let times =
+                [row.late_ns, row.max_late_ns, row.wait_ns, row.transfer_ns].map(Cell::time);
+            [name.into(), Cell::count(row.collectives), Cell::share(row.last, row.collectives)]
                 .into_iter()
                 .chain(times)
                 .collect()
@@ -226,10 +182,10 @@ impl Report {
             self.kernel_classes.iter().map(|row| row.total_ns).fold(0, u64::saturating_add);
         let rows = self.kernel_classes.iter().map(|row| {
             Row::Cells(vec![
-                row.class.clone(),
-                count(row.calls),
-                duration(row.total_ns),
-                share(row.total_ns, all_ns),
+                row.class.clone().into(),
+                Cell::count(row.calls),
+                Cell::time(row.total_ns),
+                Cell::share(row.total_ns, all_ns),
             ])
         });
         table(
@@ -242,18 +198,11 @@ impl Report {
     fn idle_table(&self) -> Option<Table> {
         let mut rows = Vec::new();
         for (device, idle) in self.devices.iter().filter_map(|it| Some((it, it.idle?))) {
-            let mut reasons = [
-                ("launching too slowly", idle.launching_ns),
-                ("waiting on a synchronisation", idle.sync_ns),
-                ("a stall of the host", idle.stall_ns),
-                ("launched work yet to start", idle.starting_ns),
-                ("no work", idle.no_work_ns),
-            ];
-            reasons.sort_by_key(|(_, ns)| !ns);
-            let all_ns = reasons.iter().map(|(_, ns)| *ns).fold(0, u64::saturating_add);
+            let reasons = idle.reasons();
+            let all_ns = reasons.iter().map(|(.., ns)| *ns).fold(0, u64::saturating_add);
             rows.extend((all_ns > 0).then(|| Row::Group(self.device_label(device))));
-            rows.extend(reasons.iter().filter(|(_, ns)| *ns > 0).map(|&(reason, ns)| {
-                Row::Cells(vec![reason.to_owned(), duration(ns), share(ns, all_ns)])
+            rows.extend(reasons.iter().map(|&(reason, _, ns)| {
+                Row::Cells(vec![reason.to_owned().into(), Cell::time(ns), Cell::share(ns, all_ns)])
             }));
         }
         table("Why devices were idle", &[("", 0), ("Total", 0), ("Of idle", 1)], rows)
@@ -262,18 +211,20 @@ impl Report {
     fn operation_table(&self, limit: usize) -> Option<Table> {
         let totals = self.operations.iter().map(|row| row.times.total_ns);
         let all_ns = totals.fold(0, u64::saturating_add);
-        let has_bytes = self.operations.iter().take(limit).any(|row| row.bytes > 0);
+        let has_bytes = self.operations.iter().any(|row| row.bytes > 0);
         let rows = top(
             &self.operations,
             limit,
             |row| row.times.total_ns,
             |row| {
                 let Times { calls, total_ns, p50_ns, p99_ns, .. } = row.times;
-                let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(duration);
-                let name = title(&row.name, &row.operation);
-                let mut cells = vec![name, count(calls), total, share(total_ns, all_ns), p50, p99];
+                let [total, p50, p99] = [total_ns, p50_ns, p99_ns].map(Cell::time);
+                let name = title(&row.name, &row.operation).into();
+                let share = Cell::share(total_ns, all_ns);
+                let mut cells = vec![name, Cell::count(calls), total, share, p50, p99];
                 if has_bytes {
-                    let moved = [bytes(row.bytes), bytes(row.bytes_per_second) + "/s"];
+                    let moved = [(row.bytes, ""), (row.bytes_per_second, "/s")]
+                        .map(|(value, unit)| Cell { text: bytes(value) + unit, value });
                     cells.extend(if row.bytes > 0 { moved } else { Default::default() });
                 }
                 cells
@@ -295,17 +246,51 @@ impl Report {
     fn gap_table(&self) -> Option<Table> {
         let rows = self.idle_gaps.iter().map(|gap| {
             let device = self.devices.get(gap.device).map(|device| self.device_label(device));
+            let host = gap.host.as_ref();
             Row::Cells(vec![
-                gap.host.as_ref().map_or("no marker".to_owned(), |host| format!("host in {host}")),
-                gap.host.as_ref().map_or(String::new(), |_| share(gap.host_ns, gap.duration_ns)),
-                duration(gap.duration_ns),
-                duration(gap.start_ns),
-                device.unwrap_or_default(),
+                host.map_or("no marker".to_owned(), |host| format!("host in {host}")).into(),
+                host.map(|_| Cell::share(gap.host_ns, gap.duration_ns)).unwrap_or_default(),
+                Cell::time(gap.duration_ns),
+                Cell::time(gap.start_ns),
+                device.unwrap_or_default().into(),
             ])
         });
         // Work whose record was lost leaves a gap too.
         let title =
             if self.incomplete { "Longest gaps in the records" } else { "Longest idle gaps" };
         table(title, &[("", 0), ("Of gap", 3), ("Length", 0), ("At", 2), ("On", 1)], rows.collect())
+    }
+}
+
+impl IdleTime {
+    /// Each reason that has any time, with its usual cure and that time. The largest comes first.
+    #[doc(hidden)]
+    pub fn reasons(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let mut reasons = vec![
+            (
+                "launching too slowly",
+                "Use larger batches, fused kernels or graphs, and keep other work off that thread.",
+                self.launching_ns,
+            ),
+            (
+                "waiting on a synchronisation",
+                "Launch the next work before you wait for the last.",
+                self.sync_ns,
+            ),
+            ("a stall of the host", "The table of stalls names them.", self.stall_ns),
+            (
+                "launched work yet to start",
+                "It waited for the driver, for another stream, or behind other work.",
+                self.starting_ns,
+            ),
+            (
+                "no work",
+                "No marker was open, as when a server waits for requests.",
+                self.no_work_ns,
+            ),
+        ];
+        reasons.retain(|(.., ns)| *ns > 0);
+        reasons.sort_by_key(|(.., ns)| !ns);
+        reasons
     }
 }

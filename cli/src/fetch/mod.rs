@@ -60,6 +60,12 @@ pub struct Fetched {
 }
 
 impl Options {
+    /// The flag that names a backend, if one does.
+    pub fn flag(&self) -> Option<&'static str> {
+        let tempo = self.tempo.as_ref().map(|_| tempo::KIND.flag);
+        tempo.or(self.jaeger.as_ref().map(|_| jaeger::KIND.flag))
+    }
+
     /// `None` if no backend is named. Otherwise `words` must be one trace id. With a `name`, the
     /// requests are the markers of that name.
     pub fn fetch(

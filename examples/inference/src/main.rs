@@ -1,10 +1,14 @@
 //! Serves some requests with a tiny language model, prints their profile and writes a page of them.
 //!
-//! The arithmetic is a transformer's. The weights are random, so the text is nonsense.
+//! The arithmetic is a transformer's. The weights are random, so the text is nonsense. The server has a
+//! bug for the page to find: it warms up new weights while it holds the lock that requests need.
 
 #![forbid(unsafe_code)]
 
 mod model;
+
+use std::sync::{RwLock, mpsc};
+use std::thread;
 
 use kernspan::{event, names, task};
 
@@ -14,15 +18,16 @@ kernspan::domain!(PHASES = "tiny::phases::cpu::inference");
 
 const REQUESTS: usize = 100;
 const NEW_TOKENS: usize = 4;
+/// New weights come before this request.
+const RELOAD_AT: usize = 60;
+const WARM_UP_TOKENS: usize = 400;
 const PAGE: &str = "inference.html";
 
 fn main() -> Result<(), kernspan::Error> {
     let session = kernspan::builder().service_name("tiny-llm").output(PAGE).init()?;
 
-    let model = load();
-    let (texts, report) = kernspan::profile(|| {
-        (0..REQUESTS).map(|number| generate(&model, &prompt(number))).collect::<Vec<_>>()
-    });
+    let model = RwLock::new(load());
+    let (texts, report) = kernspan::profile(|| serve(&model));
     println!("{report}\n");
 
     println!("generated {:?} and more; {}", texts[0], session.shutdown());
@@ -33,7 +38,29 @@ fn main() -> Result<(), kernspan::Error> {
     Ok(())
 }
 
-/// Most are short, and a few are long enough to make their requests slow.
+fn serve(model: &RwLock<Model>) -> Vec<String> {
+    thread::scope(|threads| {
+        let answer = |number| {
+            if number == RELOAD_AT {
+                let (has_begun, begins) = mpsc::channel();
+                threads.spawn(move || reload(model, has_begun));
+                begins.recv().expect("the reload has not panicked");
+            }
+            generate(model, &prompt(number))
+        };
+        (0..REQUESTS).map(answer).collect()
+    })
+}
+
+#[kernspan::instrument(PHASES)]
+fn reload(model: &RwLock<Model>, has_begun: mpsc::Sender<()>) {
+    let mut model = model.write().expect("no request has panicked");
+    has_begun.send(()).expect("the server waits for this");
+    *model = Model::random();
+    model.next_token(&[b' '; WARM_UP_TOKENS], &mut model.empty_cache());
+}
+
+/// Most are short. A few are long, and their requests take longer with nothing being wrong.
 fn prompt(number: usize) -> String {
     let length = if number % 40 == 17 { 20 + number / 3 } else { 2 + number * 7 % 5 };
     "why was this request slow? ".chars().cycle().take(length).collect()
@@ -44,12 +71,13 @@ fn load() -> Model {
     Model::random()
 }
 
-fn generate(model: &Model, prompt: &str) -> String {
+fn generate(model: &RwLock<Model>, prompt: &str) -> String {
     let request = task!(PHASES, names::INFERENCE, gen_ai.usage.input_tokens = prompt.len());
     let tokens: Vec<u8> = {
         let _phase = task!(PHASES, names::PREPROCESS);
         prompt.bytes().collect()
     };
+    let model = model.read().expect("the reload has not panicked");
     let mut cache = model.empty_cache();
     let mut generated = {
         let _phase = task!(PHASES, names::PREFILL, tokens = tokens.len());

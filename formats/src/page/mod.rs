@@ -1,22 +1,31 @@
-//! One web page that needs no other file: the requests' latencies, their causes and waterfalls, and the profile.
+//! One web page that needs no other file: which requests were slow or failed, when, and why.
 
 mod data;
 mod snapshots;
+mod spans;
+mod texts;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use kernspan_analysis::{Profiler, Report, RequestLog, Window};
+use data::Contents;
+use kernspan_analysis::{DeviceUse, Overview, Profiler, RequestLog, Visitor, Window};
 use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, TraceId, keys};
 use snapshots::Snapshots;
 
 use crate::queue::{Message, MessageQueue};
+use crate::read::Input;
 
+/// A page that would be larger shows less of everything.
+const MAX_BYTES: usize = 9_500_000;
+/// The most rows of each list in the tables, and the most devices whose idle time is shown.
+const MAX_ROWS: usize = 200;
+const MAX_DEVICES: usize = 16;
 /// With less time left than this, a page of so many spans goes without explanations.
 const EXPLAINING_TIME: Duration = Duration::from_secs(1);
 const MANY_SPANS: u64 = 10_000;
 
-/// The sink of an `.html` file.
+/// The sink of a running program's `.html` file.
 pub(crate) struct Page {
     profiler: Profiler,
     requests: RequestLog,
@@ -27,14 +36,66 @@ pub(crate) struct Page {
     snapshots: Option<Snapshots>,
 }
 
-fn render(title: Option<String>, report: &Report, requests: RequestLog, explains: bool) -> String {
-    let title = title.as_deref().unwrap_or("trace");
-    html(&data::json(title, report, requests.finish(explains)), report.spans)
+/// The page of trace files. It holds the trace `focus` and opens on it, however that ranks. `source`
+/// is what to give a command for the same spans.
+pub fn page_of(
+    input: &mut Input,
+    source: &str,
+    focus: Option<TraceId>,
+) -> Result<(String, u64), String> {
+    let mut contents = Contents {
+        source: Some(source.to_owned()),
+        has_focus: focus.is_some(),
+        ..Contents::default()
+    };
+    let mut profiler = Some(Profiler::new(Window::FILE));
+    // The profile shares the first pass.
+    let mut read = |visit: &mut Visitor<'_>| {
+        let mut profiler = profiler.take();
+        let counts = input.read(&mut |resource, spans| {
+            visit(resource, spans);
+            profiler.iter_mut().for_each(|it| it.add(resource, spans.iter().map(|span| &**span)));
+            note_title(&mut contents.title, resource);
+        })?;
+        if let Some(profiler) = &mut profiler {
+            profiler.set_counts(&counts);
+            contents.profile = profile(profiler);
+        }
+        Ok(())
+    };
+    contents.overview = Overview::read(&mut read, focus)?;
+    contents.profile.report.notes.extend(input.notes_on_ranks());
+    let spans = contents.profile.report.spans;
+    Ok((render(contents), spans))
+}
+
+fn note_title(title: &mut Option<String>, resource: &Resource) {
+    if title.is_none() {
+        *title =
+            resource.attribute(keys::SERVICE_NAME).and_then(|it| Some(it.as_text()?.to_string()));
+    }
+}
+
+fn profile(profiler: &mut Profiler) -> DeviceUse {
+    DeviceUse { report: profiler.report(false), start: profiler.start() }
+}
+
+fn render(mut contents: Contents) -> String {
+    let mut share = 1.0;
+    loop {
+        let data = data::json(&contents, (MAX_ROWS as f64 * share).ceil() as usize);
+        let page = html(&data, contents.profile.report.spans);
+        if page.len() <= MAX_BYTES || share < 0.001 {
+            return page;
+        }
+        share *= 0.8 * MAX_BYTES as f64 / page.len() as f64;
+        contents.overview.shrink(share);
+    }
 }
 
 /// The page of a run with no spans.
 pub(crate) fn blank() -> String {
-    render(None, &Report::default(), RequestLog::default(), false)
+    render(Contents::default())
 }
 
 /// Whether a page that starts with `head` has no spans.
@@ -43,13 +104,8 @@ pub(crate) fn is_blank(head: &[u8]) -> bool {
 }
 
 impl Page {
-    pub fn sink(
-        window: Window,
-        queue: Arc<dyn MessageQueue>,
-        can_rewrite: bool,
-        focus: Option<TraceId>,
-    ) -> Box<dyn Sink> {
-        let (profiler, requests) = (Profiler::new(window), RequestLog::new(focus));
+    pub fn sink(queue: Arc<dyn MessageQueue>, can_rewrite: bool) -> Box<dyn Sink> {
+        let (profiler, requests) = (Profiler::new(Window::LIVE), RequestLog::default());
         let snapshots = can_rewrite.then(Snapshots::default);
         Box::new(Self { profiler, requests, title: None, spans: 0, queue, snapshots })
     }
@@ -59,10 +115,17 @@ impl Page {
         snapshots.poll(&*self.queue, || {
             let (title, requests) = (self.title.clone(), self.requests.clone());
             let now = httpdate::fmt_http_date(SystemTime::now().max(SystemTime::UNIX_EPOCH));
-            let mut report = self.profiler.report(false);
-            report
-                .note_loss(format!("the recording had not ended when this was written, on {now}"));
-            move || render(title, &report, requests, true)
+            let mut profile = profile(&mut self.profiler);
+            let loss = format!("the recording had not ended when this was written, on {now}");
+            profile.report.note_loss(loss);
+            move || {
+                render(Contents {
+                    title,
+                    profile,
+                    overview: requests.finish(true),
+                    ..Contents::default()
+                })
+            }
         });
     }
 }
@@ -72,10 +135,7 @@ impl Sink for Page {
         self.spans += spans.len() as u64;
         self.profiler.add(resource, spans.iter().map(|span| &**span));
         self.requests.add(resource, spans.iter().map(|span| &**span));
-        if self.title.is_none() {
-            let service = resource.attribute(keys::SERVICE_NAME);
-            self.title = service.and_then(|name| Some(name.as_text()?.to_string()));
-        }
+        note_title(&mut self.title, resource);
         self.snapshots.iter_mut().for_each(Snapshots::note_new_spans);
         // An engine that is behind may not tick for long.
         self.poll_snapshots();
@@ -96,11 +156,13 @@ impl Sink for Page {
 
     fn shutdown(&mut self, counts: &Counts, deadline: Instant) {
         self.tick(counts, true);
-        let mut report = std::mem::take(&mut self.profiler).report(false);
-        let has_time = report.spans < MANY_SPANS || Instant::now() + EXPLAINING_TIME < deadline;
+        let mut profile = profile(&mut std::mem::take(&mut self.profiler));
+        let has_time = self.spans < MANY_SPANS || Instant::now() + EXPLAINING_TIME < deadline;
         let excuse = "the shutdown left no time to explain the requests";
-        report.notes.extend((!has_time).then(|| excuse.to_owned()));
-        let page = render(self.title.take(), &report, std::mem::take(&mut self.requests), has_time);
+        profile.report.notes.extend((!has_time).then(|| excuse.to_owned()));
+        let overview = std::mem::take(&mut self.requests).finish(has_time);
+        let page =
+            render(Contents { title: self.title.take(), profile, overview, ..Contents::default() });
         self.queue.push(Message { bytes: page.into(), spans: self.spans });
         self.queue.close(deadline);
     }
@@ -109,10 +171,18 @@ impl Sink for Page {
 /// Users' text is only in `data`. With no `<` in it, it cannot end its element or begin a comment.
 fn html(data: &str, spans: u64) -> String {
     let scripts = [
-        include_str!("common.js"),
-        include_str!("waterfall.js"),
-        include_str!("causes.js"),
-        include_str!("overview.js"),
+        include_str!("script/common.js"),
+        include_str!("script/model.js"),
+        include_str!("script/address.js"),
+        include_str!("script/timeline.js"),
+        include_str!("script/causes.js"),
+        include_str!("script/latency.js"),
+        include_str!("script/list.js"),
+        include_str!("script/lanes.js"),
+        include_str!("script/request.js"),
+        include_str!("script/idle.js"),
+        include_str!("script/tables.js"),
+        include_str!("script/main.js"),
     ];
     format!(
         include_str!("page.html"),

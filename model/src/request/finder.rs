@@ -6,6 +6,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::details::Details;
 use super::generation::Generation as Tokens;
 use super::summary::{Descendant, Request, SizeFields};
 use crate::role::SpanKind;
@@ -35,6 +36,7 @@ struct Record {
     /// `None` if it cannot be a root.
     request: Option<Box<Request>>,
     tokens: Option<Box<Tokens>>,
+    details: Option<Box<Details>>,
 }
 
 impl Record {
@@ -74,6 +76,7 @@ pub struct RequestFinder {
     /// If set, the requests are the markers of this name, wherever they are.
     name: Option<Text>,
     size_fields: SizeFields,
+    keeps_details: bool,
     /// The trace of the last span, which is not in `traces` meanwhile.
     current: Option<(TraceId, Trace)>,
     traces: FxHashMap<TraceId, Trace>,
@@ -90,6 +93,11 @@ impl RequestFinder {
     /// With a `name`, the requests are the markers of that name rather than the outermost ones.
     pub fn new(name: Option<&str>, size_fields: SizeFields) -> Self {
         Self { name: name.map(|name| name.to_owned().into()), size_fields, ..Self::default() }
+    }
+
+    /// One that gives each request its [`Details`].
+    pub fn with_details() -> Self {
+        Self { keeps_details: true, ..Self::default() }
     }
 
     /// Takes a span of the process with this number, and now and then gives requests to `found`.
@@ -150,6 +158,9 @@ impl RequestFinder {
             is_root,
             request: may_be_root.then(|| Box::new(Request::new(span, process, &self.size_fields))),
             tokens: kind.is_marker().then(|| Tokens::of(span)).flatten().map(Box::new),
+            details: (self.keeps_details && kind.is_marker())
+                .then(|| Details::of(span, may_be_root))
+                .flatten(),
         };
         self.has_requests |= is_root && descendant.label != 0;
         self.weight += if is_root { ROOT_WEIGHT - 1 } else { 0 };
@@ -235,9 +246,16 @@ impl RequestFinder {
         for request in members.chunk_by(|a, b| roots[*a] == roots[*b]) {
             let root = roots[request[0]].unwrap_or_default();
             let Some(mut summary) = records[root].request.take() else { continue };
+            let mut details = records[root].details.take();
             let beneath = || request.iter().filter(|at| **at != root).map(|at| &records[*at]);
             summary.complete(beneath().map(|record| record.descendant));
             beneath().flat_map(|it| &it.tokens).for_each(|it| summary.add_generation(it));
+            for (other, tokens) in
+                beneath().filter_map(|it| Some((it.details.as_ref()?, &it.tokens)))
+            {
+                details.get_or_insert_default().add(other, tokens.is_some());
+            }
+            summary.details = details.map(Into::into);
             if self.inner.len() < MAX_INNER_NAMES {
                 let unknown = beneath().filter(|it| it.request.is_some() && !it.is_root);
                 self.inner.extend(unknown.map(|record| record.descendant.label));

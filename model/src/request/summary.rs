@@ -1,9 +1,11 @@
 //! A request in a few numbers: all that is needed to judge whether it was slow.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
 
+use super::details::Details;
 use super::generation::Generation;
 use crate::intervals::Interval;
 use crate::role::SpanKind;
@@ -141,6 +143,8 @@ pub struct Request {
     pub kept: Option<Text>,
     /// The tokens that it made, if its spans tell of any.
     pub generation: Option<Box<Generation>>,
+    /// `None` unless its finder [keeps those](super::RequestFinder::with_details), and it has any.
+    pub details: Option<Arc<Details>>,
     /// Whether `sizes` are to follow `generation`.
     is_sized_by_tokens: bool,
     /// Whether a tail sampler wrote `structure`, having seen spans that are now folded.
@@ -188,6 +192,7 @@ impl Request {
             has_failed: root.error.is_some(),
             kept: root.attribute(keys::KEPT).and_then(Value::as_text).cloned(),
             generation: None,
+            details: None,
             is_sized_by_tokens: !is_named,
             is_structure_recorded: structure.is_some(),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernspan_analysis::{Diff, Explanation, Question, RequestLog, Run};
+use kernspan_analysis::{Diff, Explanation, Overview, Question, RequestLog, Run};
 use kernspan_model::{Parentage, Span};
 
 use crate::explain::{Fault, serve};
@@ -78,29 +78,33 @@ fn all_agree(requests: u64, explained_by_id: usize) -> usize {
         let mut log = RequestLog::default();
         file.read(&mut |resource, spans| log.add(resource, spans.iter().map(|span| &**span)))
             .unwrap();
-        let [group] = &log.finish(true)[..] else { panic!("there is one name") };
-        assert_eq!((group.durations.count(), group.unusual), (requests, faults.len() as u64));
-        let shown = || group.requests.iter().map(|it| it.explanation.as_ref().unwrap());
-        let unusual: Vec<_> = shown().filter(|it| it.unusual).collect();
-        let found = unusual.iter().map(|it| (it.trace_id.clone().unwrap(), cause(it)));
-        assert_eq!(BTreeMap::from_iter(found), faults);
-        assert!(!shown().nth(group.typical).unwrap().unusual);
+        let pages =
+            [log.finish(true), Overview::read(&mut |visit| file.read(visit), None).unwrap()];
+        let first = gist(&file.ask(Question::default()).unwrap());
+        for page in &pages {
+            let [group] = &page.groups[..] else { panic!("there is one name") };
+            let slow: u64 = page.index.causes.iter().map(|it| it.requests).sum();
+            assert_eq!((group.latencies[0].calls, slow), (requests, faults.len() as u64));
+            let explained = page.held.iter().filter_map(|it| it.explanation.as_deref());
+            let unusual = Vec::from_iter(explained.filter(|it| it.unusual));
+            let found = unusual.iter().map(|it| (it.trace_id.clone().unwrap(), cause(it)));
+            assert_eq!(BTreeMap::from_iter(found), faults);
 
-        let first = shown().nth(group.first).unwrap();
-        assert_eq!(gist(&file.ask(Question::default()).unwrap()), gist(first));
-        for on_page in unusual.iter().take(explained_by_id) {
-            assert_eq!(gist(&file.explain(on_page.trace_id.as_ref().unwrap())), gist(on_page));
+            assert_eq!(gist(page.held[0].explanation.as_ref().unwrap()), first);
+            for on_page in unusual.iter().take(explained_by_id) {
+                assert_eq!(gist(&file.explain(on_page.trace_id.as_ref().unwrap())), gist(on_page));
+            }
+            typical_durations.push(Vec::from_iter(unusual.iter().map(|it| it.typical_ns)));
         }
-        typical_durations.push(Vec::from_iter(unusual.iter().map(|it| it.typical_ns)));
 
         let run = Run::read(&mut |visit| file.read(visit)).unwrap();
         let diff = Diff::new(&run, &run);
         assert_eq!(
             (diff.requests, diff.typical_ns),
-            ([requests; 2], group.durations.times().p50_ns)
+            ([requests; 2], pages[0].groups[0].latencies[0].p50_ns)
         );
     }
-    assert_eq!(typical_durations[0], typical_durations[1]);
+    assert!(typical_durations.iter().all(|it| *it == typical_durations[0]));
     all.spans.len()
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernspan_analysis::{
-    Diff, Events, Moment, Profiler, Question, Run, SlowRequests, Style, Visitor, Window, explain,
+    Diff, Events, Moment, Overview, Profiler, Question, Run, SlowRequests, Style, Visitor, Window,
+    explain,
 };
 use kernspan_formats::read::TraceFile;
 use kernspan_model::{Counts, Resource, Sink, Span, TailSampling, Urgency};
@@ -19,7 +20,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 
 pub type Batch = (Arc<Resource>, Vec<Box<Span>>);
 
-const CONSUMERS: [fn(&[Batch], &Counts); 9] = [
+const CONSUMERS: [fn(&[Batch], &Counts); 10] = [
     report,
     explanations,
     diff,
@@ -29,6 +30,7 @@ const CONSUMERS: [fn(&[Batch], &Counts); 9] = [
     |batches, counts| convert_and_read_back("out.jsonl", batches, counts),
     |batches, counts| drop(convert("out.pftrace", batches, counts)),
     |batches, counts| drop(convert("out.html", batches, counts)),
+    |batches, _| Overview::read(&mut replay(batches), None).unwrap().shrink(0.001),
 ];
 
 /// The fuzzer gets further with only the consumer that `choice` picks. Tests run them all.
@@ -145,7 +147,7 @@ pub fn send(mut settings: Settings, batches: &[Batch], counts: &Counts) {
 
 fn convert(name: &str, batches: &[Batch], counts: &Counts) -> File {
     let file = tempfile::tempfile().unwrap();
-    let sink = Settings::default().open_conversion(name.as_ref(), file.try_clone().unwrap(), None);
+    let sink = Settings::default().open_conversion(name.as_ref(), file.try_clone().unwrap());
     let mut sink = sink.unwrap();
     feed(&mut *sink, batches, counts);
     assert_eq!(sink.status().lost, 0);

@@ -8,7 +8,7 @@ pub(crate) const HOST: Kind = Kind {
     name: "host",
     title: "Host work",
     blames: Blames::Nobody,
-    hint: "See what the code did for this request that it does not do for others.",
+    hint: "See what the code did this time that it does not do at other times.",
 };
 
 /// A marker's own time. That of a root between its markers, or of a folded marker, is unknown.

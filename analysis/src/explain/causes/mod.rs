@@ -58,7 +58,7 @@ pub(super) fn key_of(place: &Place<'_>) -> Key {
 }
 
 /// The kind of a cause that was recorded as `kind: name`, unless it is not one of this version's.
-pub(super) fn recorded_kind(kind: &str, name: &str) -> Option<Kind> {
+pub(crate) fn recorded_kind(kind: &str, name: &str) -> Option<Kind> {
     let kinds = [
         batch::BATCH_MATE,
         batch::PREEMPTED,

@@ -38,7 +38,6 @@ mod opencl;
 mod openvino;
 mod otlp;
 mod outside;
-mod page;
 mod parents;
 mod perfetto;
 mod processes;

@@ -51,11 +51,11 @@ fn findings(folder: &Path, files: &[&str]) -> [String; 3] {
     let run =
         |words: &[&str]| kernspan(folder, &[words, files].concat()).succeeded().stdout.clone();
     run(&["view", "-o", "page.html"]);
-    [
-        run(&["report", "--json"]),
-        run(&["explain"]),
-        fs::read_to_string(folder.join("page.html")).unwrap(),
-    ]
+    let page = fs::read_to_string(folder.join("page.html")).unwrap();
+    // The page names its files.
+    let (before, rest) = page.split_once(r#""source":"#).unwrap();
+    let page = format!("{before}{}", rest.split_once(',').unwrap().1);
+    [run(&["report", "--json"]), run(&["explain"]), page]
 }
 
 fn send(folder: &Path, files: &[&str], budget: &str) -> Receiver {

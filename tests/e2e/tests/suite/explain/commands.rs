@@ -30,7 +30,7 @@ fn requests(usual: u64) -> Vec<String> {
 #[test]
 fn json_has_the_trace_its_extra_time_and_the_causes() {
     let folder = folder_with(requests(900));
-    let hint = "See what the code did for this request that it does not do for others.";
+    let hint = "See what the code did this time that it does not do at other times.";
     let cause = json!({"kind": "host", "name": NAME, "extra_ns": 5_000_000, "hint": hint});
     let expected = json!({"trace_id": SLOW, "extra_ns": 5_000_000, "causes": [cause]});
     let traceparent = format!("00-{SLOW}-0000000000000001-01");

@@ -61,9 +61,14 @@ fn the_page_opens_on_the_request_that_was_asked_for_though_it_is_an_ordinary_one
     let page = std::fs::read_to_string(view.folder().join(format!("{trace}.html"))).unwrap();
     let data = &page[page.find(r#"{"title":"#).unwrap()..];
     let data: Value = serde_json::from_str(data.split("</script>").next().unwrap()).unwrap();
-    let group = &data["groups"][0];
-    assert_eq!(group["requests"][group["first"].as_u64().unwrap() as usize]["trace_id"], trace);
-    assert!(group["unusual"].as_u64() >= Some(3), "{}", group["unusual"]);
+    let place = |value: &Value| value.as_u64().unwrap() as usize;
+    let first = &data["rows"][place(&data["held"][0]["row"])];
+    assert_eq!(
+        (&data["texts"][place(&first[1])], &data["source"]),
+        (&trace.into(), &"--tempo URL".into())
+    );
+    let slow = data["causes"].as_array().unwrap().iter().map(|cause| place(&cause["requests"]));
+    assert!(slow.sum::<usize>() >= 3, "{}", data["causes"]);
 }
 
 #[test]

@@ -3,13 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use kernspan_model::{PackedSpan, ProcessKey, Span, SpanTemplates, TraceId};
+use kernspan_model::{PackedSpan, ProcessKey, Span, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::choice::keep_longest;
-use crate::baseline::Peer;
-use crate::explain::node::Node;
-use crate::explain::source::{Filter, Source};
+use super::held::Packing;
+use crate::explain::source::{Filter, Source, SpanVisitor};
 
 /// About 750,000 markers.
 const MAX_BYTES: usize = 64 << 20;
@@ -19,16 +17,15 @@ const MAX_SPARED_BYTES: usize = 96 << 20;
 const CHUNK: usize = 1 << 10;
 
 /// A span and its trace. Its `resource` is the number of its process.
-pub(super) type Entry = (TraceId, PackedSpan);
+type Entry = (TraceId, PackedSpan);
 
-pub(super) fn bytes((_, span): &Entry) -> usize {
+fn bytes((_, span): &Entry) -> usize {
     size_of::<Entry>() + span.heap_bytes()
 }
 
 #[derive(Clone, Default)]
 pub(super) struct SpanBuffer {
-    pub templates: SpanTemplates,
-    pub processes: FxHashMap<u32, Arc<ProcessKey>>,
+    pub packing: Packing,
     full: VecDeque<Arc<Vec<Entry>>>,
     newest: Vec<Entry>,
     bytes: usize,
@@ -36,14 +33,14 @@ pub(super) struct SpanBuffer {
     spared: Arc<Vec<Entry>>,
     needed: Arc<FxHashSet<TraceId>>,
     /// How many spans of those there was no room for.
-    pub left_out: FxHashMap<TraceId, u64>,
+    left_out: FxHashMap<TraceId, u64>,
     complete_since: u64,
 }
 
 impl SpanBuffer {
     #[inline]
     pub fn push(&mut self, process: u32, span: &Span) {
-        let Some(mut packed) = self.templates.pack(span, false) else { return };
+        let Some(mut packed) = self.packing.templates.pack(span, false) else { return };
         packed.resource = process;
         let entry = (span.context.trace, packed);
         self.bytes += bytes(&entry);
@@ -74,13 +71,13 @@ impl SpanBuffer {
                 spared.extend(needed.contains(&entry.0).then(|| entry.clone()));
             }
         }
-        for (trace, _) in keep_longest(&mut spared, MAX_SPARED_BYTES, bytes) {
+        for (trace, _) in keep_longest(&mut spared) {
             *self.left_out.entry(trace).or_default() += 1;
         }
         (self.spared, self.needed) = (Arc::new(spared), Arc::new(needed));
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.spared
             .iter()
             .chain(self.full.iter().flat_map(|chunk| chunk.iter()))
@@ -88,27 +85,42 @@ impl SpanBuffer {
     }
 }
 
+/// Keeps the longest spans that fit, and gives the others. A parent is seldom shorter than its child.
+fn keep_longest(spans: &mut Vec<Entry>) -> Vec<Entry> {
+    if spans.iter().map(bytes).sum::<usize>() <= MAX_SPARED_BYTES {
+        return Vec::new();
+    }
+    spans.sort_by_cached_key(|(_, span)| !span.end.saturating_sub(span.start));
+    let mut total = 0;
+    let fitting = spans.iter().take_while(|span| {
+        total += bytes(span);
+        total <= MAX_SPARED_BYTES
+    });
+    spans.split_off(fitting.count())
+}
+
 impl Source for SpanBuffer {
-    fn scan(&mut self, filter: Filter<'_>, visit: &mut dyn FnMut(Node)) -> Result<(), String> {
+    fn spans(&mut self, filter: Filter<'_>, visit: SpanVisitor<'_>) -> Result<(), String> {
+        let Packing { templates, processes } = &self.packing;
         for (trace, span) in self.entries().filter(|(trace, it)| filter(*trace, (it.start, it.end)))
         {
-            let node =
-                Node::of(&self.processes[&span.resource], &self.templates.unpack(*trace, span));
-            node.into_iter().for_each(&mut *visit);
+            visit(&processes[&span.resource], &templates.unpack(*trace, span));
         }
         Ok(())
     }
 
     fn process(&self, number: u32) -> Option<&ProcessKey> {
-        self.processes.get(&number).map(|process| &**process)
+        self.packing.processes.get(&number).map(|process| &**process)
     }
 
     fn complete_since(&self) -> u64 {
         self.complete_since
     }
 
-    fn has(&self, peer: &Peer) -> bool {
-        peer.time.0 >= self.complete_since
-            || self.needed.contains(&peer.key.0) && !self.left_out.contains_key(&peer.key.0)
+    fn missing(&self, trace: TraceId, start: u64) -> Option<u64> {
+        match start >= self.complete_since {
+            true => Some(0),
+            false => self.needed.get(&trace).map(|it| self.left_out.get(it).copied().unwrap_or(0)),
+        }
     }
 }

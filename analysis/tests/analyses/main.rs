@@ -1,8 +1,10 @@
 //! The analyses of made-up spans, against known figures.
 
+mod overview;
+
 use std::sync::Arc;
 
-use kernspan_analysis::{Events, Group, Profiler, Report, RequestLog, Style, Window};
+use kernspan_analysis::{Events, Profiler, Report, Style, Window};
 use kernspan_model::{Cause, Counts, Resource, Span, Text, Value};
 use kernspan_probe::SpanContext;
 use proptest::prelude::*;
@@ -291,52 +293,15 @@ fn text_fits_any_width_and_cannot_drive_the_terminal() {
     assert!(report.render(&Style { colour: true, ..Style::default() }).contains("\x1b[1m"));
 }
 
-fn choice(spans: &[Span]) -> Vec<Group> {
-    let mut requests = RequestLog::default();
-    requests.add(&Arc::default(), spans);
-    requests.finish(true)
-}
-
 #[test]
-fn the_slowest_requests_and_a_typical_one_are_kept_whole() {
-    // With no root in the file, as under another SDK's span, and with more traces than stay open.
-    for parent in [0, 99] {
-        let length =
-            |trace: u64| if trace.is_multiple_of(2000) { 1000 + trace } else { 100 + trace % 3 };
-        let spans = (1..=60_000).flat_map(|trace| {
-            [
-                span([trace, 2, 1], "d", "op", [0, 50]),
-                span([trace, 1, parent], "d", "request", [0, length(trace)]),
-                work([trace, 3, 2], "late", [10, 20], 0),
-            ]
-        });
-        let load = span([1 << 40, 1, 0], "d", "load", [0, 1 << 30]);
-        let groups = choice(&spans.chain([load]).collect::<Vec<_>>());
-        assert_eq!(groups.iter().map(|it| it.durations.count()).collect::<Vec<_>>(), [60_000, 1]);
-        let (requests, typical) = (&groups[0].requests, groups[0].typical);
-        let lengths: Vec<_> = requests.iter().map(|it| it.root.span.duration() / 1000).collect();
-        assert!(lengths[..20].iter().copied().eq((11..=30).rev().map(|n| 1000 + 2000 * n)));
-        assert_eq!((typical, lengths[typical]), (20, 101));
-        assert!(requests.iter().all(|request| request.members.len() == 2 && request.left_out == 0));
-    }
-}
-
-#[test]
-fn a_huge_request_keeps_its_longest_spans_and_counts_the_rest() {
-    let op = |id: u64| {
-        span(
-            [1, id, 1],
-            "d",
-            "x".repeat(4000),
-            [id, id + if id.is_multiple_of(1000) { 9 } else { 1 }],
-        )
-    };
-    let mut requests = RequestLog::default();
-    (2..40_002).for_each(|id| requests.add(&Arc::default(), [&op(id)]));
-    requests.add(&Arc::default(), [&span([1, 1, 0], "d", "main", [0, 50_000])]);
-    let groups = requests.finish(true);
-    let request = &groups[0].requests[0];
-    assert_eq!((groups.len(), request.members.len() as u64 + request.left_out), (1, 40_000));
-    assert!(request.members.len() < 13_000);
-    assert_eq!(request.members.iter().filter(|it| it.span.duration() == 9000).count(), 40);
+fn a_short_table_keeps_the_row_that_leads_in_another_column() {
+    let op = |id: u64| span([1, id, 0], "a::op", format!("op {id}"), [0, 1000 - id]);
+    let mut spans = Vec::from_iter((1..=80).map(op));
+    spans.push(work([1, 99, 80], "gemm", [0, 50_000], 0));
+    let text = report(&spans).render(&Style::default());
+    let names = Vec::from_iter(
+        text.lines().filter_map(|line| line.strip_prefix("  op ")?.split(' ').next()),
+    );
+    assert_eq!(names.join(" "), "1 2 3 4 5 6 7 8 9 10 11 12 13 14 80");
+    assert!(text.contains("and 65 more"), "{text}");
 }

@@ -1,0 +1,304 @@
+//! Takes all spans, and ends as an [`Overview`].
+
+use std::sync::Arc;
+
+use kernspan_model::intervals::Interval;
+use kernspan_model::request::{Class, RequestFinder};
+use kernspan_model::{ProcessKey, Processes, Resource, Span, SpanKey, Text, TraceId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::buffer::SpanBuffer;
+use super::collect::{Target, collect};
+use super::held::{BUDGET, HeldRequest, Packing, fit};
+use super::incidents::{Incident, Incidents, Lifetime, MAX_INCIDENTS};
+use super::index::{Index, Latencies, MAX_ROWS, RequestRow, add_latencies};
+use super::selection::{Selection, Want, ordinary};
+use super::steps::{BatchStep, MAX_STEPS, Steps};
+use crate::Times;
+use crate::baseline::Baseline;
+use crate::durations::Durations;
+use crate::explain::source::{Input, Source};
+use crate::explain::{Reader, Windows, explain_next};
+use crate::survey::{Judged, Ranking, Survey};
+
+/// A file is read again so many times at most for requests that do not fit in memory together.
+const ROUNDS_OF_A_FILE: usize = 3;
+
+/// The requests of one name, or of all names of a class.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// The name of their roots, or `None` for all names.
+    pub name: Option<Text>,
+    /// What they stand for.
+    pub class: Class,
+    /// What rows and causes refer to it by. All names together have none.
+    pub number: Option<usize>,
+    /// Those of all its requests.
+    pub latencies: Latencies<Times>,
+}
+
+/// What is learnt of each request as it is judged.
+#[derive(Clone, Default)]
+struct Tallies {
+    selection: Selection,
+    index: Index,
+    incidents: Incidents,
+    of_names: Vec<Latencies<Durations>>,
+    of_classes: [Latencies<Durations>; Class::Request as usize + 1],
+}
+
+impl Tallies {
+    #[inline]
+    fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
+        let group = self.selection.ranking.offer(judged, baseline).number;
+        let row = RequestRow::judged(judged, group);
+        self.of_names.resize_with(self.of_names.len().max(group + 1), Default::default);
+        add_latencies(&mut self.of_names[group], &row);
+        add_latencies(&mut self.of_classes[judged.request.class as usize], &row);
+        self.incidents.see_request(&judged.request);
+        self.selection.offer(judged, baseline, row, &mut self.index);
+        if self.index.rows.len() > MAX_ROWS + MAX_ROWS / 2 {
+            let wanted = self.selection.keys();
+            self.index.thin(MAX_ROWS, |key| wanted.contains(key));
+        }
+    }
+
+    fn count(&self, class: Class) -> u64 {
+        self.of_classes[class as usize][0].count()
+    }
+
+    /// Those that matter most come first, and all names of a class before the first of them.
+    fn groups(&self) -> Vec<Group> {
+        let times = |sums: &Latencies<Durations>| sums.each_ref().map(Durations::times);
+        let mut groups = Vec::<Group>::new();
+        for tally in self.selection.ranking.tallies() {
+            let class = tally.class;
+            if tally.durations.count() < self.count(class)
+                && groups.iter().all(|it| it.class != class)
+            {
+                let latencies = times(&self.of_classes[class as usize]);
+                groups.push(Group { name: None, class, number: None, latencies });
+            }
+            let (name, latencies) = (Some(tally.name.clone()), times(&self.of_names[tally.number]));
+            groups.push(Group { name, class, number: Some(tally.number), latencies });
+        }
+        groups
+    }
+}
+
+/// All of a [`RequestLog`] but its ring buffer.
+#[derive(Clone, Default)]
+struct Log {
+    survey: Survey,
+    spans: u64,
+    tallies: Tallies,
+    packing: Packing,
+    /// Those that matter most come first.
+    held: Vec<HeldRequest>,
+    /// The root that each target has turned out to have.
+    roots: FxHashMap<Target, SpanKey>,
+    steps: Steps,
+}
+
+impl Log {
+    fn new(focus: Option<TraceId>) -> Self {
+        let mut log =
+            Self { survey: Survey::new(RequestFinder::with_details()), ..Self::default() };
+        log.tallies.selection.ranking = Ranking::new(focus);
+        log
+    }
+
+    #[inline]
+    fn add(&mut self, process: &Arc<ProcessKey>, span: &Span) {
+        self.spans += 1;
+        self.tallies.incidents.see(process, span);
+        self.survey.add(process, span, |judged, baseline| self.tallies.offer(judged, baseline));
+    }
+
+    /// Explains those that have come since the last time, in so many `rounds` at most.
+    fn explain(&mut self, source: &mut dyn Source, rounds: usize) {
+        let requests = self.tallies.of_classes.iter().map(|it| it[0].count()).sum();
+        let Tallies { selection, index, .. } = &mut self.tallies;
+        let unexplained = selection.unexplained();
+        let mut found =
+            FxHashMap::from_iter(unexplained.iter().map(|it| (it.judged.request.key, None)));
+        let mut left = &unexplained[..];
+        for _ in 0..rounds {
+            let explained = explain_next(&mut left, source, &self.survey, [self.spans, requests]);
+            found.extend(explained.into_iter().map(|(key, it)| (key, Some(Arc::new(it)))));
+        }
+        selection.explanations.extend(found);
+        selection.settle(index);
+    }
+
+    /// Holds what is wanted now, and lets all else go.
+    fn hold(
+        &mut self,
+        wants: Vec<Want>,
+        source: &mut dyn Source,
+        has_ended: bool,
+    ) -> Result<(), String> {
+        let mut known = FxHashMap::from_iter(self.held.drain(..).map(|it| (it.key(), it)));
+        let mut roots = std::mem::take(&mut self.roots);
+        roots.retain(|_, root| known.contains_key(root));
+        let new = wants.iter().filter(|it| !roots.contains_key(&it.target));
+        let new = Vec::from_iter(new.map(|it| (it.target, it.need)));
+        let mut new_times = Vec::new();
+        if !new.is_empty() {
+            for (target, held) in collect(&new, source, &mut self.packing, has_ended)? {
+                roots.insert(target, held.key());
+                new_times.push(held.request.time());
+                known.entry(held.key()).or_insert(held);
+            }
+        }
+        let mut places = FxHashMap::default();
+        for Want { target, need, explanation, peer } in wants {
+            let Some(root) = roots.get(&target) else { continue };
+            self.roots.insert(target, *root);
+            let place = *places.entry(root).or_insert(self.held.len());
+            self.held.extend(known.remove(root).map(|held| HeldRequest { need, ..held }));
+            let held = &mut self.held[place];
+            (held.explanation, held.peer) =
+                (explanation.or(held.explanation.take()), peer.or(held.peer));
+        }
+        fit(&mut self.held, BUDGET, &self.packing.templates);
+        match self.tallies.count(Class::Step) > 0 && !new_times.is_empty() {
+            true => self.steps.collect(&Windows::new(new_times), &times_of(&self.held), source),
+            false => Ok(()),
+        }
+    }
+
+    /// With no `rounds` of explaining, it does only what is quick.
+    fn finish(mut self, source: &mut dyn Source, rounds: usize) -> Result<Overview, String> {
+        self.survey.finish(|judged, baseline| self.tallies.offer(judged, baseline));
+        self.explain(source, rounds);
+        let groups = self.tallies.groups();
+        let mut wants = self.tallies.selection.wants();
+        if rounds > 0 {
+            wants.extend(ordinary(&self.tallies.index.rows));
+        }
+        self.hold(wants, source, true)?;
+
+        let Self {
+            tallies: Tallies { mut index, mut incidents, .. }, held, packing, steps, ..
+        } = self;
+        // A peer or a culprit may be one that the sample of rows has lost.
+        let listed = FxHashSet::from_iter(index.rows.iter().map(|row| row.key));
+        for HeldRequest { request, .. } in held.iter().filter(|it| !listed.contains(&it.key())) {
+            let alike = groups.iter().filter(|it| it.class == request.class && it.number.is_some());
+            let group = alike.max_by_key(|it| (it.name.as_ref() == Some(&request.name), it.number));
+            index.rows.extend(group.and_then(|it| Some(RequestRow::new(request, it.number?))));
+        }
+        let lifetimes = incidents.finish(&self.survey.cards);
+        let mut overview = Overview { groups, index, held, lifetimes, incidents, steps, packing };
+        overview.shrink(1.0);
+        Ok(overview)
+    }
+}
+
+fn times_of(held: &[HeldRequest]) -> Vec<Interval> {
+    held.iter().map(|it| it.request.time()).collect()
+}
+
+/// Takes a running program's spans, in any order. A clone shares most of its memory, and can be
+/// finished on another thread.
+#[derive(Clone)]
+pub struct RequestLog {
+    numbering: Processes,
+    buffer: SpanBuffer,
+    log: Log,
+}
+
+impl Default for RequestLog {
+    fn default() -> Self {
+        Self { numbering: Processes::default(), buffer: SpanBuffer::default(), log: Log::new(None) }
+    }
+}
+
+impl RequestLog {
+    /// Takes spans of one process.
+    pub fn add<'a>(&mut self, resource: &Arc<Resource>, spans: impl IntoIterator<Item = &'a Span>) {
+        let process = self.numbering.of(resource);
+        self.buffer.packing.processes.insert(process.number, Arc::clone(&process));
+        for span in spans.into_iter().filter(|span| span.has_possible_times()) {
+            self.buffer.push(process.number, span);
+            self.log.add(&process, span);
+            if self.buffer.is_full() {
+                self.make_room();
+            }
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        self.log.explain(&mut self.buffer, 1);
+        // A buffer cannot fail to be read.
+        let _ = self.log.hold(self.log.tallies.selection.wants(), &mut self.buffer, false);
+        self.buffer.evict(self.log.survey.pending().collect());
+    }
+
+    /// Explaining takes time, which a shutdown may not have.
+    pub fn finish(mut self, explains: bool) -> Overview {
+        self.log.finish(&mut self.buffer, explains.into()).unwrap_or_default()
+    }
+}
+
+/// All that the page shows of requests.
+#[derive(Default)]
+pub struct Overview {
+    /// Those that matter most come first.
+    pub groups: Vec<Group>,
+    /// Every request. Its rows are in the order of their starts.
+    pub index: Index,
+    /// The first is the one that `explain` takes.
+    pub held: Vec<HeldRequest>,
+    /// The processes, by their starts.
+    pub lifetimes: Vec<Lifetime>,
+    incidents: Incidents,
+    steps: Steps,
+    packing: Packing,
+}
+
+impl Overview {
+    /// That of a file. The request of the trace `focus` comes first, however it ranks.
+    pub fn read(read: &mut Reader<'_>, focus: Option<TraceId>) -> Result<Self, String> {
+        let (mut input, mut log) = (Input::new(read), Log::new(focus));
+        input.each(|process, span| log.add(process, span))?;
+        log.finish(&mut input, ROUNDS_OF_A_FILE)
+    }
+
+    /// Keeps at most this `share` of what it may have of each thing.
+    pub fn shrink(&mut self, share: f64) {
+        let part = |most: usize| (most as f64 * share) as usize;
+        fit(&mut self.held, part(BUDGET), &self.packing.templates);
+        self.steps.fit(&times_of(&self.held), part(MAX_STEPS));
+        self.incidents.keep_longest(part(MAX_INCIDENTS));
+        let held = FxHashSet::from_iter(self.held.iter().map(HeldRequest::key));
+        self.index.thin(part(MAX_ROWS), |key| held.contains(key));
+        self.index.rows.sort_unstable_by_key(|row| (row.time, row.key));
+    }
+
+    /// The spans of a request, each with its process. The root is the first.
+    pub fn spans<'a>(
+        &'a self,
+        held: &'a HeldRequest,
+    ) -> impl Iterator<Item = (&'a ProcessKey, Span)> {
+        held.unpack(&self.packing)
+    }
+
+    /// A process that has a span here.
+    pub fn process(&self, number: u32) -> Option<&ProcessKey> {
+        let listed = || self.lifetimes.iter().map(|it| &it.process).find(|it| it.number == number);
+        self.packing.processes.get(&number).or_else(listed).map(|process| &**process)
+    }
+
+    /// The longest, in the order of their times, and how many others there were.
+    pub fn incidents(&self) -> (&[Incident], u64) {
+        (&self.incidents.all, self.incidents.left_out)
+    }
+
+    /// Those that ran during the held requests, by their starts, and whether any are left out.
+    pub fn steps(&self) -> (&[BatchStep], bool) {
+        (&self.steps.all, self.steps.are_cut)
+    }
+}

@@ -1,0 +1,144 @@
+// One request: why it was slow, and its waterfall beside an ordinary one's.
+
+const waterfall = new Timeline(byId("waterfall"), {
+  keys: ["zoom", "span"],
+  label: "Waterfall",
+  how: "Click a span for its details, and drag or Ctrl+scroll to zoom. Where spans are too thin to draw, a bar's height is the share of time that they fill. Keys: arrows select, Enter zooms or opens, + and − zoom, 0 shows all.",
+});
+
+// A request, a batch step that has no row, or only the digits that were asked for.
+function chosenRequest() {
+  const asked = address.get("trace");
+  if (!asked) return firstRequest();
+  const digits = traceDigits(asked), found = requestsByTrace.get(digits) ?? (digits ? withDigits(digits, requests) : []);
+  if (found.some((it) => it.trace !== found[0].trace)) return { trace: digits, isAmbiguous: true };
+  const weight = (it) => -it.latencies[0] / (it.group.kind === "request" ? 1 : 1e9);
+  return found[address.get("n") - 1] ?? least(found, weight) ?? (digits && withDigits(digits, steps)[0]) ?? { trace: digits };
+}
+
+function chosenFinding(request) {
+  const findings = request?.held?.why?.causes ?? [];
+  return findings[Number(address.get("cause") ?? (request?.cause ? 1 : 0)) - 1];
+}
+
+const timesOf = (finding, request) => finding.times.map(([start, end]) => ({ start: request.start + start, end: request.start + end }));
+
+// Trace ids in a sentence become links.
+function withLinks(sentence, time) {
+  return sentence.split(/\b([0-9a-f]{32})\b/).map((part, index) => (index % 2 ? linkToTrace(part, time, part.slice(0, 8)) : part));
+}
+
+// The traces that a cause leads to, each with what it is to the request.
+function leadsOf(finding, request) {
+  const [culprit, step] = [finding.culprit, finding.step].map(text), longest = least(timesOf(finding, request), (it) => it.start - it.end);
+  const role = (trace) => {
+    const kind = requestOf(trace, request)?.group.kind;
+    return finding.kind === "rank" && trace === culprit ? "the late rank" : trace === step || kind === "batch step" ? "its step" : `the ${kind ?? "request"} at fault`;
+  };
+  const traces = [...new Set([culprit, step])].filter((trace) => trace && trace !== request.trace);
+  return traces.map((trace) => ({ trace, role: role(trace), other: requestOf(trace, longest ?? request) }));
+}
+
+function findingRow(finding, index, request) {
+  const isChosen = finding === chosenFinding(request), longest = least(timesOf(finding, request), (it) => it.start - it.end);
+  const head = [shareBar(finding.extra, request.held.why.extra), element("span", { className: "figure" }, `+${duration(finding.extra)}`), element("b", {}, text(finding.title))];
+  const showMoment = () => {
+    waterfall.fitAround(longest);
+    waterfall.canvas.focus();
+  };
+  const leads = leadsOf(finding, request).map(({ trace, role, other }) => linkTo(other ?? { trace }, `Open ${role}`));
+  return element(
+    "div", { className: "cause" },
+    button(head, () => go({ ...opening(request), zoom: address.get("zoom") ?? undefined, cause: isChosen ? 0 : index + 1 }), { "aria-pressed": isChosen, "data-key": `cause${index}` }),
+    isChosen && [
+      quiet(withLinks(text(finding.evidence), request)),
+      element("p", {}, `Hint: ${text(finding.hint)}`),
+      stackOf(finding.stack),
+      element("div", { className: "actions" }, longest && button("Zoom to its moment", showMoment), leads),
+    ],
+  );
+}
+
+function verdictOf({ held, group, typical, extra, wait }) {
+  if (held?.why) return text(held.why.verdict);
+  if (group.kind === "slice") return "This is device work with no marker around it, cut to a length that can be shown.";
+  if (!typical) return "";
+  if (wait) return `Its ${wait} was ${duration(extra)} more than is typical.`;
+  return extra ? `The typical one takes ${duration(typical)}. This is ${duration(extra)} more.` : `It is not unusual. The typical one takes ${duration(typical)}.`;
+}
+
+function commandsFor(trace, verbs) {
+  const purposes = { view: "writes a page that has it", explain: "says why it took so long" };
+  return [
+    ...verbs.map((verb) => element("p", {}, element("code", {}, `kernspan ${verb} ${data.source ?? "FILE"} ${trace}`), ` ${purposes[verb]}.`)),
+    data.source === null && quiet("That needs a trace file. To have one beside this page, also record with -o trace.otlp."),
+  ];
+}
+
+function whatIsAbsent(request) {
+  const { trace, group, held, cause, fields } = request;
+  if (held) return cause && !held.why && [element("p", {}, "The page lacked the room or the time to work out its causes."), ...commandsFor(trace, ["explain"])];
+  if (request.isAmbiguous) return element("p", {}, "Several traces begin with these digits. Give more of the id.");
+  if (!trace) return element("p", {}, "That is no trace id. One has up to 32 hexadecimal digits.");
+  if (request.start === undefined) {
+    const why = data.density[1].length ? "The page lists only a sample of the requests, and this trace is not in it." : "The page lists every request of its recording, and none is in this trace.";
+    return [element("p", {}, why), ...commandsFor(trace, ["view"])];
+  }
+  const own = group && pairs(fields.map((id) => text(id).split(/=(.*)/)));
+  return [element("p", {}, "The page does not hold its spans."), ...commandsFor(trace, ["view", "explain"]), own];
+}
+
+function showRequest() {
+  const request = chosenRequest();
+  byId("request").hidden = !request;
+  if (!request) return;
+  const { held, group, start, end, cause } = request, isKnown = start !== undefined;
+  const noun = group && group.kind !== "request" ? `${capital(group.kind)}: ` : "";
+  byId("request-title").textContent = isKnown ? `${noun}${request.name}, ${duration(end - start)}` : "Not on this page";
+  byId("request-place").textContent = [isKnown && `${utc(start)} UTC`, request.trace && `trace ${request.trace}`].filter(Boolean).join(" · ");
+  byId("error").textContent = request.failure ? troubleOf(request) : "";
+  fill(byId("verdict"), group && verdictOf(request), cause && !held?.why?.causes.length && ` Its first cause: ${causeInWords(cause)}.`);
+  refill(byId("findings"), held?.why?.causes.map((finding, index) => findingRow(finding, index, request)));
+  fill(byId("caveats"), withLinks(held?.why?.notes.map(text).join(" ") ?? "", request));
+  fill(byId("absent"), whatIsAbsent(request));
+  byId("waterfall").hidden = !held;
+  showRequestIdle(request);
+  if (held) showWaterfall(request);
+}
+
+function showWaterfall(request) {
+  const { held, group: { kind } } = request, finding = chosenFinding(request);
+  const own = spanLanes(request, 0), whole = { ...own.extent };
+  const shade = (lanes) => lanes.map((lane) => ({ ...lane, isShaded: true }));
+  const lanes = [{ heading: `This ${kind}` }, ...shade(own.lanes)];
+  const leads = finding ? leadsOf(finding, request) : [];
+  if (kind === "batch step") {
+    const length = request.end - request.start;
+    Object.assign(whole, { start: Math.min(whole.start, request.start - length / 20), end: Math.max(whole.end, request.end + length / 20) });
+  }
+
+  const peer = requests[held.peer];
+  if (peer?.held) {
+    const ordinary = spanLanes(peer, request.start - peer.start);
+    const heading = `An ordinary one to compare with: trace ${peer.trace.slice(0, 8)}, ${duration(peer.end - peer.start)}, moved to the same start`;
+    lanes.push({ heading }, ...ordinary.lanes);
+    whole.end = Math.max(whole.end, ordinary.extent.end);
+  }
+  const compared = [lanes[0], lanes.at(-1)];
+  const others = incidents.filter((it) => overlap(it, whole) > 0 && it.trace !== request.trace && !own.stalls.has(`${it.end} ${it.name}`));
+  const blamed = new Set(leads.map((lead) => lead.trace));
+  const batches = batchLanes(request, whole, blamed);
+  const meanwhile = [...(batches.length ? batches : neighbourLanes(request, whole)), ...shade(incidentLanes(others, (title, kind) => (kind === "stall" ? "Stalls elsewhere" : title)))];
+  if (meanwhile.length) lanes.push({ heading: "Meanwhile" }, ...meanwhile);
+  for (const { role, other } of leads.filter((lead) => lead.other?.held)) {
+    lanes.push({ heading: `${capital(role)}: ${other.name}, trace ${other.trace.slice(0, 8)}, at the same time` }, ...shade(spanLanes(other, 0).lanes));
+  }
+
+  const cut = held.left_out > 0 && `To fit on the page, its ${count(held.left_out)} shortest spans are not drawn. A .pftrace file has them all.`;
+  const noSteps = data.steps_cut && "Not all batch steps fit on the page.";
+  byId("left-out").textContent = [cut, noSteps].filter(Boolean).join(" ");
+  const marks = request.typical ? [{ time: request.start + request.typical, label: `typical duration: ${duration(request.typical)}`, lanes: compared }] : [];
+  whole.end = Math.max(whole.end, request.start + request.typical * 1.01);
+  waterfall.show({ whole, lanes, zero: request.start, marks, shaded: finding ? timesOf(finding, request) : [] });
+}
+
