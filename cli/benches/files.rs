@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_analysis::{Profiler, Window};
+use kernspan_analysis::{Profiler, RequestLog, Window};
 use kernspan_formats::otlp::{MessageBuilder, Protobuf};
 use kernspan_model::{Resource, Span, Value};
 use kernspan_probe::SpanContext;
@@ -153,18 +153,22 @@ fn decode_with_prost(path: &Path) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// What the launcher's report costs its engine: nanoseconds for each span, and the longest stall in ms.
-fn live_cost(has_device: bool) -> (f64, f64) {
-    let (mut profiler, resource) = (Profiler::new(Window::LIVE), Arc::default());
+/// What `add` costs an engine: nanoseconds for each span, and the longest stall in ms.
+fn live_cost(has_device: bool, mut add: impl FnMut(&[Span])) -> (f64, f64) {
     let (mut total, mut longest) = (Duration::ZERO, Duration::ZERO);
     generate(4 * SPANS, &request(has_device), |spans| {
         let began = Instant::now();
-        profiler.add(&resource, spans);
+        add(spans);
         (total, longest) = (total + began.elapsed(), longest.max(began.elapsed()));
     });
-    let report = profiler.report(false);
-    assert_eq!(report.spans, 4 * SPANS as u64);
-    (total.as_nanos() as f64 / report.spans as f64, longest.as_secs_f64() * 1e3)
+    (total.as_nanos() as f64 / (4 * SPANS) as f64, longest.as_secs_f64() * 1e3)
+}
+
+/// Pages go to the folder above, where `scripts/bench-page` finds them.
+fn convert(folder: &Path, output: &str) {
+    let (seconds, peak) = run(folder, &["convert", "large.otlp", output]);
+    let megabytes = folder.join(output).metadata().unwrap().len() as f64 / 1e6;
+    println!("  convert to {output}: {seconds:.2} s, {peak} MiB, {megabytes:.1} MB written");
 }
 
 fn explain_and_diff(folder: &Path) {
@@ -200,19 +204,20 @@ fn main() {
             "  opentelemetry-proto, decoding only: {peer:.2} s, {:.1} times as long",
             peer / seconds
         );
-        for output in ["out.html", "out.pftrace"] {
-            let (seconds, peak) = run(folder, &["convert", "large.otlp", output]);
-            let megabytes = folder.join(output).metadata().unwrap().len() as f64 / 1e6;
-            println!(
-                "  convert to {output}: {seconds:.2} s, {peak} MiB, {megabytes:.1} MB written"
-            );
-        }
+        convert(folder, if has_device { "../kernels.html" } else { "../markers.html" });
+        convert(folder, "out.pftrace");
         explain_and_diff(folder);
-        let (ns, stall) = live_cost(has_device);
+        let (mut profiler, resource) = (Profiler::new(Window::LIVE), Arc::default());
+        let (ns, stall) = live_cost(has_device, |spans| profiler.add(&resource, spans));
+        assert_eq!(profiler.report(false).spans, 4 * SPANS as u64);
         println!("  the launcher's report: {ns:.0} ns a span, and at most {stall:.0} ms at once");
+        let mut requests = RequestLog::default();
+        let (ns, stall) = live_cost(has_device, |spans| requests.add(&resource, spans));
+        println!("  a running program's page: {ns:.0} ns more, and at most {stall:.0} ms at once");
     }
     let small_request = request(false).split_off(203);
     write(&large, REQUESTS * small_request.len(), &small_request);
     println!("{REQUESTS} requests of {} spans", small_request.len());
+    convert(folder, "../requests.html");
     explain_and_diff(folder);
 }

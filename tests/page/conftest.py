@@ -60,7 +60,7 @@ def visit(browser, page_of):
         viewport = {"width": width, "height": 900}
         contexts.append(browser.new_context(offline=True, viewport=viewport, **options))
         tab = contexts[-1].new_page()
-        tab.set_default_timeout(60_000)
+        tab.set_default_timeout(30_000)
         tab.on("pageerror", lambda error: faults.append(error.stack))
         tab.on("console", lambda line: faults.append(line.text))
         tab.on("dialog", lambda dialog: faults.append(dialog.dismiss()))

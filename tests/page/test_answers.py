@@ -72,7 +72,7 @@ def test_a_cause_leads_to_its_moment_and_its_stack(visit):
     tab.goto(tab.url.split("#")[0] + f"#trace={trace_id(130)}")
     assert "the time of the chosen cause" in words(tab, "#waterfall .legend")
     assert tab.evaluate("waterfall.shaded.map((it) => it.end - it.start)") == [5e6]
-    tab.click("#findings >> text=Waiting for a CPU")
+    tab.click("#findings >> text=Waiting for a core")
     assert tab.evaluate("waterfall.shaded") == []
 
 
@@ -194,7 +194,7 @@ def test_a_request_that_it_lacks_has_its_time_and_a_command_that_works(visit, pa
 
 def test_vllm_has_its_failures_its_restart_and_its_tokens_on_one_chart(visit):
     tab = visit("vllm-restart")
-    assert words(tab, "h1") == "vllm: 23 slow and 12 failed of 365 requests"
+    assert words(tab, "h1") == "vllm: 25 slow and 12 failed of 365 requests"
     causes = words(tab, "#causes")
     assert "9 Failed in text_completion m EngineDeadError" in causes
     assert "3 Failed in POST /v1/completions HTTP 500" in causes

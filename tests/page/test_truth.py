@@ -19,7 +19,8 @@ def test_a_trimmed_request_has_the_causes_of_the_whole_and_claims_no_loss(visit)
 
 
 def test_a_lane_is_as_full_as_its_device_was_busy_also_where_it_is_trimmed(visit):
-    tab = visit("huge_requests", f"#trace={trace_id(7)}")
+    tab = visit("huge_requests")
+    tab.click("#list tbody tr:nth-child(2) a")
     assert "shortest spans are not drawn" in words(tab, "#left-out")
     assert f"{STREAM}, 4% busy" in lanes(tab)
     assert 0.03 < painted(tab, STREAM, "kernel", "left-out") < 0.07
@@ -34,7 +35,7 @@ def test_trimming_keeps_each_kernel_with_its_launch(visit):
           return [of("kernel"), of("kernel").filter((it) => it.launch.kind === "call"), of("call")].map((it) => it.length);
         }"""
     )
-    assert 1000 < kernels < 7000
+    assert 1000 < kernels < 12_500
     assert kernels == launched == calls
 
 
@@ -62,8 +63,8 @@ def test_a_table_keeps_the_top_row_by_each_column(visit):
     markers = "#tables section:first-child"
     assert "launcher" in column(tab, markers, "Name")
     tab.click(f"{markers} >> text=Device")
-    assert column(tab, markers, "Name")[0] == "launcher app::op"
-    assert column(tab, markers, "Device")[0] == "57.0 ms"
+    assert column(tab, markers, "Name")[:2] == ["request app", "launcher app::op"]
+    assert column(tab, markers, "Device")[1] == "57.0 ms"
     tab.click(f"{markers} >> text=Show all")
     assert "and 100 more" in words(tab, markers)
 
@@ -83,7 +84,7 @@ def test_unmarked_work_is_not_called_requests(visit, name, title):
     assert not [
         it for it in [tab.title(), *seen, *lanes(tab)] if "request" in it.lower()
     ]
-    assert tab.locator("#causes .cause").count() == (name != "slices")
+    assert tab.is_visible("#causes .cause >> nth=0") == (name != "slices")
 
 
 def test_a_sample_of_many_requests_has_the_slow_one_and_counts_all(visit):

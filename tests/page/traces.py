@@ -101,15 +101,15 @@ def markup():
 
 
 def huge_requests():
-    """Requests of 14,000 spans, in which the device is 4% busy. In the fifth, `pause` takes 200 ms."""
-    for trace in range(1, 9):
-        at, pause = trace * 1_000_000, 200_000 if trace == 5 else 100
+    """Requests of 25,000 spans, in which the device is 4% busy. In the fifth, `pause` takes 400 ms."""
+    for trace in range(1, 7):
+        at, pause = trace * 1_000_000, 400_000 if trace == 5 else 100 + trace
         spans = [span((trace, 2, 1), "app", "pause", (at, at + pause))]
-        for number in range(7000):
+        for number in range(12_500):
             length = 1 + number % 10 / 10
             begin = at + pause + 36.25 * number
             spans += launch((trace, 10 + 2 * number, 1), "add", begin, 5, length)
-        end = at + pause + 36.25 * 7000
+        end = at + pause + 36.25 * 12_500
         yield line([*spans, span((trace, 1, 0), "app", "request", (at, end))])
 
 

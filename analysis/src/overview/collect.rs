@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use kernspan_model::intervals::{Interval, overlap};
-use kernspan_model::request::{Request, SizeFields};
+use kernspan_model::request::{Generation, Request, SizeFields};
 use kernspan_model::{PackedSpan, SpanKey, TraceId, tree};
 use rustc_hash::FxHashMap;
 
 use super::held::{BUDGET, HeldRequest, Need, Packing};
-use super::trim::{Spans, cost};
+use super::trim::{Spans, cost, fair_share};
 use crate::explain::Windows;
 use crate::explain::source::Source;
 
@@ -94,7 +94,7 @@ pub(super) fn collect(
 fn trim_largest(traces: &mut FxHashMap<TraceId, Trace>, packing: &Packing) -> usize {
     let mut mains = Vec::from_iter(traces.values_mut().filter(|it| it.rank.1 == Need::Main));
     let costs = mains.iter().map(|it| it.spans.cost).collect();
-    let share = super::trim::fair_share(costs, MAX_COST / 4);
+    let share = fair_share(costs, MAX_COST / 4);
     for Trace { spans, targets, .. } in &mut mains {
         // The latest spans may yet be joined by their launches or their work.
         let latest = spans.kept.len() - spans.kept.len() / 8;
@@ -165,7 +165,10 @@ fn divide(
     let requests = FxHashMap::from_iter(requests.into_iter().filter_map(|(root_id, mut own)| {
         let root = packing.templates.unpack(id, &own.kept[0]);
         own.left_out += source.missing(id, root.start)?;
-        let request = Request::new(&root, own.kept[0].resource, &SizeFields::default());
+        let mut request = Request::new(&root, own.kept[0].resource, &SizeFields::default());
+        request.complete(own.kept[1..].iter().map(|span| packing.templates.descendant(span)));
+        let generations = own.kept[1..].iter().filter_map(|span| Generation::of(span.whole()?));
+        generations.for_each(|generation| request.add_generation(&generation));
         Some((root_id, HeldRequest::new(request, own, packing)))
     }));
     let held = |(target, root): (_, usize)| Some((target, requests.get(&spans[root].id)?.clone()));

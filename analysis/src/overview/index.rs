@@ -125,9 +125,10 @@ pub struct Density {
 }
 
 impl Density {
-    fn add(&mut self, RequestRow { group, time: (start, _), latencies, .. }: &RequestRow) {
-        let (first, last) = self.starts.unwrap_or((*start, *start));
-        let (first, last) = *self.starts.insert((first.min(*start), last.max(*start)));
+    fn add(&mut self, row: &RequestRow) {
+        let start = row.time.0;
+        let (first, last) = self.starts.unwrap_or((start, start));
+        let (first, last) = *self.starts.insert((first.min(start), last.max(start)));
         while self.shift < 63
             && ((last - first) >> self.shift > MAX_COLUMNS || self.cells.len() > MAX_CELLS)
         {
@@ -136,11 +137,15 @@ impl Density {
                 *self.cells.entry((group, latency, column / 2, level)).or_default() += count;
             }
         }
-        for (latency, ns) in latencies.iter().enumerate().filter(|(at, ns)| *at == 0 || **ns > 0) {
-            let level = ((*ns as f32).log2() * 8.0) as u32;
-            *self.cells.entry((*group, latency, start >> self.shift, level)).or_default() += 1;
-        }
+        cells_of(row, self.shift).for_each(|cell| *self.cells.entry(cell).or_default() += 1);
     }
+}
+
+fn cells_of(row: &RequestRow, shift: u32) -> impl Iterator<Item = (usize, usize, u64, u32)> {
+    let known = row.latencies.iter().enumerate().filter(|(at, ns)| *at == 0 || **ns > 0);
+    known.map(move |(at, ns)| {
+        (row.group, at, row.time.0 >> shift, ((*ns as f32).log2() * 8.0) as u32)
+    })
 }
 
 /// Every request, as a row or in the density.
@@ -227,6 +232,16 @@ impl Index {
             true => self.rows.push(row),
             false => self.density.add(&row),
         }
+    }
+
+    /// Lists again a request that the sample has lost.
+    pub(super) fn restore(&mut self, row: RequestRow) {
+        for cell in cells_of(&row, self.density.shift) {
+            if let Some(count @ 2..) = self.density.cells.remove(&cell) {
+                self.density.cells.insert(cell, count - 1);
+            }
+        }
+        self.rows.push(row);
     }
 
     /// Leaves a sample of so many rows, and those that are pinned.

@@ -187,7 +187,9 @@ impl Log {
         for HeldRequest { request, .. } in held.iter().filter(|it| !listed.contains(&it.key())) {
             let alike = groups.iter().filter(|it| it.class == request.class && it.number.is_some());
             let group = alike.max_by_key(|it| (it.name.as_ref() == Some(&request.name), it.number));
-            index.rows.extend(group.and_then(|it| Some(RequestRow::new(request, it.number?))));
+            if let Some(number) = group.and_then(|it| it.number) {
+                index.restore(RequestRow::new(request, number));
+            }
         }
         let lifetimes = incidents.finish(&self.survey.cards);
         let mut overview = Overview { groups, index, held, lifetimes, incidents, steps, packing };

@@ -132,7 +132,9 @@ proptest! {
     #[test]
     fn the_order_of_spans_does_not_matter(spans in Just(request()).prop_shuffle()) {
         prop_assert_eq!(report(&spans), report(&request()));
-        prop_assert_eq!(choice(&spans)[0].requests[0].members.len(), 11);
+        for overview in overview::both(spans) {
+            prop_assert_eq!(overview.spans(&overview.held[0]).count(), 12);
+        }
     }
 
     #[test]
@@ -154,7 +156,7 @@ proptest! {
         prop_assert_eq!(report.incomplete, spans.iter().any(|span| span.start == 0 || span.end < span.start));
         prop_assert!(report.devices.iter().all(|device| device.busy_ns <= report.wall_ns));
         prop_assert!(report.to_string().starts_with("Wall time"));
-        prop_assert!(choice(&spans).len() <= 3);
+        prop_assert!(overview::both(spans).iter().all(|it| it.groups.len() <= 3));
     }
 }
 
@@ -205,16 +207,6 @@ fn a_gap_between_requests_is_not_blamed_on_them() {
     let hosts: Vec<_> =
         gaps.iter().map(|gap| (gap.duration_ns / 1000, gap.host.as_deref())).collect();
     assert_eq!(hosts, [(4920, None), (40, Some("request")), (40, Some("request"))]);
-}
-
-#[test]
-fn unmarked_device_work_is_listed_after_all_requests() {
-    let unmarked = |trace| span([trace, 1, 0], "kernspan.gpu", "unmarked device work", [0, 900]);
-    let groups = choice(&[unmarked(1), unmarked(2), span([3, 1, 0], "d", "request", [0, 9])]);
-    assert_eq!(
-        Vec::from_iter(groups.iter().map(|it| &it.name)),
-        ["request", "unmarked device work"]
-    );
 }
 
 #[test]

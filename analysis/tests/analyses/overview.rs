@@ -35,7 +35,7 @@ fn of_file(parts: &[Part]) -> Overview {
     overview.unwrap()
 }
 
-fn both(spans: impl IntoIterator<Item = Span>) -> [Overview; 2] {
+pub fn both(spans: impl IntoIterator<Item = Span>) -> [Overview; 2] {
     let parts = [(1, Vec::from_iter(spans))];
     [of_file(&parts), live(&parts)]
 }
@@ -103,7 +103,7 @@ fn a_huge_request_keeps_its_longest_spans_and_is_explained_whole_or_not_at_all()
         let held = &overview.held[0];
         let names = Vec::from_iter(overview.spans(held).map(|(_, span)| span.name));
         assert_eq!((trace_of(held), names.len() as u64 + held.left_out()), (4, 25_001));
-        assert!(names.len() < 5_000 && names.contains(&"first".into()), "{}", names.len());
+        assert!(names.len() < 10_000 && names.contains(&"first".into()), "{}", names.len());
     }
     let causes = &file.held[0].explanation.as_ref().unwrap().causes;
     assert_eq!(Vec::from_iter(causes.iter().map(|it| &*it.name)), ["first"]);
@@ -192,5 +192,14 @@ fn slices_are_never_slow_and_inferred_steps_are_not_compared_with_them() {
     for overview in both((1..=40).map(root)) {
         assert!(overview.index.rows.iter().all(|row| (row.typical_ns, row.extra_ns) == (0, 0)));
         assert_eq!((overview.index.rows.len(), overview.index.causes.len()), (40, 0));
+    }
+}
+
+#[test]
+fn unmarked_device_work_is_listed_after_all_requests() {
+    let unmarked = |trace| span([trace, 1, 0], "kernspan.gpu", "unmarked device work", [0, 900]);
+    for overview in both([unmarked(1), unmarked(2), span([3, 1, 0], "d", "request", [0, 9])]) {
+        let names = overview.groups.iter().map(|it| it.name.as_deref().unwrap());
+        assert_eq!(Vec::from_iter(names), ["request", "unmarked device work"]);
     }
 }

@@ -19,13 +19,13 @@ function profileTable({ title, columns: titles, rows: source }, number) {
     return element("tr", {}, element("td", { className: "text rest", title: name }, name, within), rest.map((figure) => element("td", {}, figure)));
   };
 
-  // A short table still has the first row by each column.
-  const leaders = new Set(columns.slice(1).map(({ value }) => least(figures.filter(value), (row) => -value(row))));
+  // A short table still has the first rows by each column.
+  const leaders = new Set(columns.slice(1).flatMap(({ key, value }) => sorted(figures.filter(value), columns, `-${key}`).slice(0, 3)));
   follow([key, allKey], () => {
     const order = address.get(key), isSorted = columns.some((it) => order?.replace("-", "") === it.key);
     const all = isSorted ? [...sorted(figures, columns, order), ...rows.filter((row) => row.remark !== undefined)] : rows;
     const isWhole = address.has(allKey) || all.length <= TABLE_ROWS + 5;
-    const heads = new Set([...leaders].map((row) => row?.within));
+    const heads = new Set([...leaders].map((row) => row.within));
     const shown = all.filter((row, index) => isWhole || index < TABLE_ROWS || (!isSorted && (leaders.has(row) || (row.group !== undefined && heads.has(row.group)))));
     refill(holder, element("table", {}, sortingHead(columns, order, (it) => go({ [key]: it })), element("tbody", {}, shown.map((row) => line(row, isSorted)))));
     const label = address.has(allKey) ? "Show fewer" : `Show all ${count(figures.length)}`;
