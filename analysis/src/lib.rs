@@ -26,6 +26,7 @@ pub use explain::{
 pub use overview::{
     BatchMember, BatchStep, CauseCount, Density, DeviceUse, Group, HeldRequest, Incident,
     IncidentKind, Index, Latencies, LeftOutWork, Lifetime, Overview, RequestLog, RequestRow,
+    Trouble,
 };
 pub use profile::{Profiler, Window};
 pub use report::{

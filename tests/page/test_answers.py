@@ -19,6 +19,7 @@ def test_it_begins_with_the_failed_and_the_slow_by_cause(visit):
     assert "Hint: Call gc.freeze()" in collected
     assert len(others) == 2 and all("Hint: " in it for it in others)
 
+    tab.fill("#search", "u7")
     tab.click("#causes >> text=Failed in forward")
     assert sorted(column(tab, "#list", "Cause")) == [
         f"Failed in forward: out of memory: {size} MB" for size in (200, 201, 202)
@@ -27,6 +28,13 @@ def test_it_begins_with_the_failed_and_the_slow_by_cause(visit):
     assert "error" in words(tab, "#waterfall .legend")
     tab.click("#filters button")
     assert words(tab, "#list-title") == "Requests: 300"
+
+
+def test_an_error_that_a_request_got_over_does_not_hide_why_it_was_slow(visit):
+    tab = visit("handled_errors")
+    assert words(tab, "h1") == "shop: 1 slow and 50 with errors of 100 requests"
+    assert texts(tab, "#causes b") == ["Host work", "Error in cache"]
+    assert column(tab, "#list", "Cause")[0] == "Host work: cache; Error in cache: miss"
 
 
 def test_a_dot_opens_its_request_and_all_parts_use_one_clock(visit):
@@ -113,6 +121,8 @@ def test_search_by_trace_id_and_by_field(visit):
         ("number=7", 1),
         ("u29", 11),
         ("number>290 number<296", 5),
+        ("number >= 299", 2),
+        ("duration>8.5ms", 3),
         ("garbage", 3),
         ("out of memory", 3),
         ("nothing=here", 0),
@@ -201,6 +211,11 @@ def test_vllm_has_its_failures_its_restart_and_its_tokens_on_one_chart(visit):
     assert {"Stalls", "GPU throttled", "Processes"} < set(lanes(tab, "chart"))
     assert tab.evaluate("chart.marks.map((it) => it.label)") == ["restart"]
 
+    tab.fill("#search", "input_tokens<30")
+    assert words(tab, "#list-title") == "Found: 0"
+    tab.fill("#search", "input_tokens>=7000")
+    assert column(tab, "#list", "Trace") == ["216f1c99"]
+
     medians = {}
     for name in texts(tab, "#metric option"):
         tab.select_option("#metric", label=name)
@@ -226,6 +241,12 @@ def test_vllms_batch_mate_is_shown_in_its_step_and_can_be_opened(visit):
     tab.go_back()
     tab.click("text=Open the request at fault")
     assert "trace 216f1c99fa4a313e9a71c532536638a1" in words(tab, "#request-place")
+
+
+def test_a_stall_of_vllms_engine_is_told_to_a_request_that_was_not_yet_in_it(visit):
+    tab = visit("vllm-restart", "#trace=13a68726")
+    assert "may be the deeper cause: compile: Triton kernel" in words(tab, "#findings")
+    assert "Stalls elsewhere" in lanes(tab)
 
 
 def test_a_late_rank_has_its_lanes_beside_the_one_that_waited(visit):

@@ -2,7 +2,17 @@
 
 import pytest
 from traces import trace_id
-from using import column, press, selected, tab_to, texts, view, wait_for_address, words
+from using import (
+    column,
+    lanes,
+    press,
+    selected,
+    tab_to,
+    texts,
+    view,
+    wait_for_address,
+    words,
+)
 
 NOTE_KEYS = """() => {
   window.swallowed = [];
@@ -124,7 +134,31 @@ def test_text_can_be_read_and_each_colour_has_a_legend(visit, scheme):
             "(all) => all.map((it) => it.style.color)"
         )
         assert {f"var(--{look})" for look in looks} <= set(keys)
-    assert texts(tab, "#latency .legend li")[:3] == ["●ordinary", "◆slow", "✕failed"]
+    assert texts(tab, "#latency .legend li")[:3] == [
+        "●ordinary",
+        "◆slow",
+        "✕failed, or had an error",
+    ]
+
+
+def test_of_a_thousand_threads_the_busiest_are_drawn(visit):
+    tab = visit("many_threads")
+    assert "Only the 64 busiest of its 1,000 lanes" in words(tab, "#left-out")
+    assert lanes(tab)[:3] + lanes(tab)[-1:] == [
+        "This request",
+        "Request",
+        "Thread 938",
+        "Thread 1000",
+    ]
+
+
+def test_an_odd_address_shows_the_first_request(visit):
+    keys = ["n", "cause", "span", "zoom", "group", "metric", "time", "dot", "only", "sort", "sort0"]
+    for value in ["0_1e30", "-1", "length", "%zz"]:
+        tab = visit("server", "#" + "&".join(f"{key}={value}" for key in keys))
+        assert trace_id(90) in words(tab, "#request-place") and tab.is_visible(
+            "#waterfall"
+        )
 
 
 def test_an_empty_trace_says_what_to_do(visit):

@@ -69,7 +69,7 @@ def server():
             span((trace, 7, 1), "app", "log", (at, at + 100), {"thread.id": 6}),
             *launch((trace, 4, 3), "gemm", middle + 100, 300, kernel),
             span((trace, 3, 1), "app", "forward", (middle, end), thread, error),
-            span((trace, 1, 0), "app", "request", (at, end), fields),
+            span((trace, 1, 0), "app", "request", (at, end), fields, error),
         ]
         if stall:
             kind, reason = ("gc", "generation 2")
@@ -80,6 +80,23 @@ def server():
             time = (at + 500, at + 500 + stall)
             spans.append(span((trace, 6, 2), "kernspan.host", kind, time, about))
         yield line(spans)
+
+
+def handled_errors():
+    """Every other request has an error that it gets over. Number 50 is also slow."""
+    for trace in range(1, 101):
+        at, length = trace * 100_000, 9000 if trace == 50 else 1000
+        error = None if trace % 2 else "miss"
+        cache = span((trace, 2, 1), "app", "cache", (at, at + length), None, error)
+        yield line([cache, span((trace, 1, 0), "app", "request", (at, at + length))])
+
+
+def many_threads():
+    spans = [
+        span((1, it, 1), "app", "work", (0, it), {"thread.id": it})
+        for it in range(2, 1001)
+    ]
+    yield line([*spans, span((1, 1, 0), "app", "request", (0, 2000))])
 
 
 def markup():

@@ -54,14 +54,14 @@ pub struct Lifetime {
     /// The number of the process that it took over from: one that served the same, and had ended.
     pub replaces: Option<u32>,
     serves: Option<Class>,
+    requests: u64,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Incidents {
     pub all: Vec<Incident>,
-    pub left_out: u64,
     /// None that is shorter than this is among the longest.
-    least_ns: u64,
+    pub least_ns: u64,
     lifetimes: FxHashMap<u32, Lifetime>,
 }
 
@@ -76,14 +76,21 @@ impl Incidents {
         if let Some(Lifetime { time: known, .. }) = self.lifetimes.get_mut(&process.number) {
             *known = (known.0.min(time.0), known.1.max(time.1));
         } else if self.lifetimes.len() < MAX_PROCESSES {
-            let new = Lifetime { process: Arc::clone(process), time, replaces: None, serves: None };
+            let new = Lifetime {
+                process: Arc::clone(process),
+                time,
+                replaces: None,
+                serves: None,
+                requests: 0,
+            };
             self.lifetimes.insert(process.number, new);
         }
     }
 
     pub fn see_request(&mut self, request: &Request) {
-        if let Some(Lifetime { serves, .. }) = self.lifetimes.get_mut(&request.process) {
+        if let Some(Lifetime { serves, requests, .. }) = self.lifetimes.get_mut(&request.process) {
             *serves = Some(request.class).max(*serves);
+            *requests += 1;
         }
     }
 
@@ -103,7 +110,7 @@ impl Incidents {
             None => return,
         };
         if end - start < self.least_ns {
-            return self.left_out += 1;
+            return;
         }
         let (time, name, process) = ((start, end), name.into(), Some(process));
         self.all.push(Incident { time, kind, name, process, trace });
@@ -120,7 +127,7 @@ impl Incidents {
         if self.all.len() > count {
             self.all.sort_by_key(|it| !(it.time.1 - it.time.0));
             self.least_ns = self.all[count].time.1 - self.all[count].time.0;
-            self.left_out += self.all.drain(count..).count() as u64;
+            self.all.truncate(count);
             self.all.sort_unstable();
         }
     }
@@ -146,7 +153,8 @@ impl Incidents {
             };
             let old = unreplaced.iter().rposition(was_before);
             new.replaces = old.map(|place| unreplaced.remove(place).process.number);
-            unreplaced.push(new.clone());
+            // A server may start a process for each request.
+            unreplaced.extend((new.requests > 1).then(|| new.clone()));
         }
         lifetimes
     }

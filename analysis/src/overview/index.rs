@@ -30,6 +30,8 @@ pub struct RequestRow {
     pub key: SpanKey,
     /// The [`Group::number`](super::Group::number) of its name.
     pub group: usize,
+    /// The name of its root.
+    pub name: Text,
     /// What it stands for.
     pub class: Class,
     /// When it began, and when it or its device work ended.
@@ -67,6 +69,7 @@ impl RequestRow {
         Self {
             key: request.key,
             group,
+            name: request.name.clone(),
             class: request.class,
             time: request.time(),
             latencies: [request.duration(), waits[0], waits[1], waits[2]],
@@ -95,13 +98,25 @@ impl RequestRow {
     }
 }
 
+/// What is wrong with a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Trouble {
+    /// It was unusual for its kind.
+    #[default]
+    Slow,
+    /// One of its spans failed, and it went on.
+    Error,
+    /// Its root or a generation failed.
+    Failed,
+}
+
 /// The requests of one name that have one first cause, or one error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CauseCount {
     /// Their [`Group::number`](super::Group::number).
     pub group: usize,
-    /// Whether they failed.
-    pub is_failure: bool,
+    /// What befell them.
+    pub trouble: Trouble,
     /// The kind of cause in words, or where they failed. It is empty for those that were not explained.
     pub title: Text,
     /// The cause's name, or the first of their errors.
@@ -166,7 +181,7 @@ impl Index {
     /// Counts a slow request under `cause`, or else under the one that was recorded with it. One that
     /// failed counts only as that, since its wait for the failure seldom has a cause of its own.
     pub(super) fn count_cause(&mut self, row: &mut RequestRow, cause: Option<&Cause>) {
-        if row.failure.is_some() {
+        if row.details.as_ref().is_some_and(|it| it.is_fatal) {
             return;
         }
         let recorded = || {
@@ -187,29 +202,32 @@ impl Index {
     pub(super) fn count_failure(&mut self, row: &mut RequestRow) {
         let failure = row.details.as_ref().and_then(|it| it.failure.as_ref());
         let Some(Failure { span, message, .. }) = failure else { return };
+        let is_fatal = row.details.as_ref().is_some_and(|it| it.is_fatal);
+        let (trouble, verb) =
+            if is_fatal { (Trouble::Failed, "Failed") } else { (Trouble::Error, "Error") };
         let (title, message, hint) = match message {
-            Some(message) => (format!("Failed in {span}"), &**message, ""),
+            Some(message) => (format!("{verb} in {span}"), &**message, ""),
             None => (
                 "Never ended".to_owned(),
                 "still open when its process or the recording ended",
                 "If the process did not stop on purpose, see its log and its exit status.",
             ),
         };
-        // Errors that differ only in an id or a size are one.
-        let is_wording = |word: &&str| word.bytes().filter(u8::is_ascii_digit).count() == 0;
+        // Errors that differ only in an id or a size are one. In `HTTP 500`, the number is the error.
+        let is_code = message.split(' ').nth(2).is_none();
         let words =
-            message.split(' ').filter(|word| is_wording(word) || word.len() == message.len());
+            message.split(' ').filter(|it| is_code || !it.contains(|it: char| it.is_ascii_digit()));
         let (title, name) = (title.into(), words.collect());
         let key = CauseCount { group: row.group, title, name, hint, ..CauseCount::default() };
         let message = message.to_owned();
-        row.failure = Some(self.count(CauseCount { is_failure: true, ..key }, Some(message), 0));
+        row.failure = Some(self.count(CauseCount { trouble, ..key }, Some(message), 0));
     }
 
     fn count(&mut self, mut key: CauseCount, mut name: Option<String>, extra_ns: u64) -> usize {
         if self.causes.len() >= MAX_CAUSES && !self.places.contains_key(&key) {
-            let CauseCount { group, is_failure, .. } = key;
-            let title = if is_failure { "Failed in other ways" } else { "" }.into();
-            (key, name) = (CauseCount { group, is_failure, title, ..CauseCount::default() }, None);
+            let CauseCount { group, trouble, .. } = key;
+            let title = if trouble == Trouble::Slow { "" } else { "Other errors" }.into();
+            (key, name) = (CauseCount { group, trouble, title, ..CauseCount::default() }, None);
         }
         let place = *self.places.entry(key).or_insert_with_key(|key| {
             let name = name.unwrap_or_else(|| key.name.clone());

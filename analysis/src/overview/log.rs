@@ -294,13 +294,18 @@ impl Overview {
         self.packing.processes.get(&number).or_else(listed).map(|process| &**process)
     }
 
-    /// The longest, in the order of their times, and how many others there were.
+    /// The longest, in the order of their times, and how long the longest other one was.
     pub fn incidents(&self) -> (&[Incident], u64) {
-        (&self.incidents.all, self.incidents.left_out)
+        (&self.incidents.all, self.incidents.least_ns)
     }
 
-    /// Those that ran during the held requests, by their starts, and whether any are left out.
-    pub fn steps(&self) -> (&[BatchStep], bool) {
-        (&self.steps.all, self.steps.are_cut)
+    /// Those that ran during the held requests, by their starts.
+    pub fn steps(&self) -> &[BatchStep] {
+        &self.steps.all
+    }
+
+    /// Whether there was no room for some of those that ran during a request.
+    pub fn lacks_steps(&self, held: &HeldRequest) -> bool {
+        self.steps.cut.contains(&held.request.time())
     }
 }

@@ -22,7 +22,7 @@ mod trim;
 
 pub use held::{DeviceUse, HeldRequest};
 pub use incidents::{Incident, IncidentKind, Lifetime};
-pub use index::{CauseCount, Density, Index, Latencies, RequestRow};
+pub use index::{CauseCount, Density, Index, Latencies, RequestRow, Trouble};
 pub use log::{Group, Overview, RequestLog};
 pub use steps::{BatchMember, BatchStep};
 pub use trim::LeftOutWork;

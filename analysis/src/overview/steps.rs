@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kernspan_model::intervals::Interval;
 use kernspan_model::{Span, SpanKey, Text, TraceId, Value, batch, keys};
+use rustc_hash::FxHashSet;
 
 use crate::explain::Windows;
 use crate::explain::source::Source;
@@ -66,8 +67,8 @@ impl BatchStep {
 pub(super) struct Steps {
     /// By their starts.
     pub all: Vec<BatchStep>,
-    /// Whether there was no room for some.
-    pub are_cut: bool,
+    /// The times in which there was no room for some.
+    pub cut: FxHashSet<Interval>,
 }
 
 impl Steps {
@@ -102,14 +103,17 @@ impl Steps {
             Some(*latest)
         });
         let (latest_ends, mut stays) = (Vec::from_iter(latest_ends), vec![false; self.all.len()]);
-        for (start, end) in times {
+        let earlier = std::mem::take(&mut self.cut);
+        for time @ (start, end) in times {
+            let mut is_cut = earlier.contains(time);
             let first = latest_ends.partition_point(|latest| latest < start);
             let during = self.all[first..].iter().take_while(|step| step.time.0 <= *end);
             for (step, stays) in during.zip(&mut stays[first..]).filter(|(_, stays)| !**stays) {
                 *stays = budget > 0;
-                self.are_cut |= budget == 0;
+                is_cut |= budget == 0;
                 budget = budget.saturating_sub(step.cost());
             }
+            self.cut.extend(is_cut.then_some(*time));
         }
         let mut stays = stays.into_iter();
         self.all.retain(|_| stays.next() == Some(true));

@@ -73,7 +73,10 @@ fn every_request_is_counted_and_the_slow_ones_are_held_whole_with_a_peer() {
                 let held = overview.held.iter().find(|it| trace_of(it) == trace).unwrap();
                 let peer = overview.held.iter().find(|it| Some(it.key()) == held.peer).unwrap();
                 assert_eq!([held, peer].map(|it| overview.spans(it).count()), [2, 2]);
-                assert_eq!(overview.spans(peer).next().unwrap().1.duration(), 101_000);
+                let typical_ns = held.explanation.as_ref().unwrap().typical_ns;
+                assert!(
+                    overview.spans(peer).next().unwrap().1.duration().abs_diff(typical_ns) <= 500
+                );
             }
         }
     }
@@ -151,8 +154,9 @@ fn a_failure_is_that_of_the_span_that_failed_first_and_like_errors_are_one() {
             (span([trace, 2, 1], "d", "load", [0, 5]), span([trace, 1, 0], "d", "request", [0, 9]));
         match trace {
             1 | 2 => [failed(inner, format!("no key k{trace}\ntrace")), failed(root, "500".into())],
-            3 => [inner, failed(root, "500".into())],
-            4 => [inner, failed(root, "503".into())],
+            3 => [inner, failed(root, "HTTP 500".into())],
+            4 => [inner, failed(root, "HTTP 503".into())],
+            5 => [failed(inner, "miss".into()), root],
             _ => [inner, root],
         }
     });
@@ -163,7 +167,12 @@ fn a_failure_is_that_of_the_span_that_failed_first_and_like_errors_are_one() {
         causes.sort();
         assert_eq!(
             causes,
-            ["1 Failed in request: 500", "1 Failed in request: 503", "2 Failed in load: no key k1"]
+            [
+                "1 Error in load: miss",
+                "1 Failed in request: HTTP 500",
+                "1 Failed in request: HTTP 503",
+                "2 Failed in load: no key k1"
+            ]
         );
     }
 }

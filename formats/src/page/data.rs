@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use kernspan_analysis::{
     BatchMember, BatchStep, CauseCount, DeviceUse, Explanation, Group, HeldRequest, Incident,
-    IncidentKind, Latencies, Overview, RequestRow, Row, Table, Times,
+    IncidentKind, Latencies, Overview, RequestRow, Row, Table, Times, Trouble,
 };
 use kernspan_model::request::Class;
 use kernspan_model::{SpanKey, from_hex};
@@ -46,7 +46,8 @@ struct Data<'a> {
     density: (u64, Vec<(usize, usize, i64, u32, u64)>),
     /// Each has its kind, time, name, process and trace.
     incidents: Vec<(&'static str, Time, TextId, Option<u32>, TextId)>,
-    incidents_left_out: u64,
+    /// Stalls up to this length are left out.
+    shortest_stall: u64,
     /// Each has its process, its time, and the process that it replaces.
     lifetimes: Vec<(u32, Time, Option<u32>)>,
     #[serde(flatten)]
@@ -75,7 +76,7 @@ struct GroupData {
 #[derive(Serialize)]
 struct CauseData {
     group: usize,
-    failed: bool,
+    kind: &'static str,
     /// Its title, its name and its hint.
     words: [TextId; 3],
     requests: u64,
@@ -86,6 +87,8 @@ struct CauseData {
 struct RowData(
     /// Its group.
     usize,
+    /// Its name.
+    TextId,
     /// Its trace.
     TextId,
     /// Its start.
@@ -96,11 +99,11 @@ struct RowData(
     u64,
     /// Its fields.
     Vec<TextId>,
-    #[serde(skip_serializing_if = "Option::is_none")] Option<Trouble>,
+    #[serde(skip_serializing_if = "Option::is_none")] Option<TroubleData>,
 );
 
 #[derive(Serialize)]
-struct Trouble {
+struct TroubleData {
     extra: u64,
     wait: Option<&'static str>,
     cause: Option<usize>,
@@ -117,7 +120,6 @@ struct Batches {
     /// Each has its trace, name, process and time. Those of a process come together.
     steps: Vec<(TextId, TextId, u32, Time)>,
     runs: Vec<Run>,
-    steps_cut: bool,
 }
 
 #[derive(Serialize)]
@@ -125,6 +127,7 @@ struct HeldData {
     row: usize,
     peer: Option<usize>,
     why: Option<Why>,
+    lacks_steps: bool,
     idle: Vec<IdleData>,
     #[serde(flatten)]
     waterfall: Waterfall,
@@ -201,7 +204,7 @@ pub(super) fn json(
     });
     let mut cells = Vec::from_iter(cells);
     cells.sort_unstable();
-    let (incidents, incidents_left_out) = overview.incidents();
+    let (incidents, shortest_stall) = overview.incidents();
     let lifetimes = &overview.lifetimes;
     let processes = lifetimes.iter().map(|it| it.process.number).chain(spans.processes());
     let processes = processes.filter_map(|number| {
@@ -221,7 +224,7 @@ pub(super) fn json(
         rows: index.rows.iter().map(|row| it.row(row)).collect(),
         density: (1 << index.density.shift, cells),
         incidents: incidents.iter().map(|incident| it.incident(incident)).collect(),
-        incidents_left_out,
+        shortest_stall,
         lifetimes: lifetimes
             .iter()
             .map(|l| (l.process.number, it.time(l.time), l.replaces))
@@ -262,7 +265,11 @@ impl Encoder {
     fn cause(&mut self, cause: &CauseCount) -> CauseData {
         CauseData {
             group: cause.group,
-            failed: cause.is_failure,
+            kind: match cause.trouble {
+                Trouble::Slow => "slow",
+                Trouble::Error => "error",
+                Trouble::Failed => "failed",
+            },
             words: [&*cause.title, &cause.name, cause.hint].map(|text| self.texts.id(text)),
             requests: cause.requests,
             extra: cause.extra_ns,
@@ -277,9 +284,18 @@ impl Encoder {
         let error = details.and_then(|it| it.failure.as_ref()?.message.as_deref());
         let error = self.texts.id(error.unwrap_or_default());
         let known = if latencies[1..] == [0; 3] { &latencies[..1] } else { &latencies };
-        let trouble = cause.or(failure).map(|_| Trouble { extra, wait, cause, failure, error });
+        let trouble = cause.or(failure).map(|_| TroubleData { extra, wait, cause, failure, error });
         let (trace, start) = (self.texts.trace(row.key.0), self.at(row.time.0));
-        RowData(row.group, trace, start, known.to_vec(), row.typical_ns, fields, trouble)
+        RowData(
+            row.group,
+            self.texts.id(&row.name),
+            trace,
+            start,
+            known.to_vec(),
+            row.typical_ns,
+            fields,
+            trouble,
+        )
     }
 
     fn incident(&mut self, it: &Incident) -> (&'static str, Time, TextId, Option<u32>, TextId) {
@@ -293,7 +309,7 @@ impl Encoder {
         (kind, self.time(it.time), self.texts.id(&it.name), it.process, trace)
     }
 
-    fn batches(&mut self, (steps, steps_cut): (&[BatchStep], bool)) -> Batches {
+    fn batches(&mut self, steps: &[BatchStep]) -> Batches {
         let mut steps = Vec::from_iter(steps);
         steps.sort_by_key(|step| step.process);
         let (mut runs, mut latest) =
@@ -314,7 +330,7 @@ impl Encoder {
         let step = |it: &BatchStep| {
             (self.texts.trace(it.key.0), self.texts.id(&it.name), it.process, self.time(it.time))
         };
-        Batches { steps: steps.into_iter().map(step).collect(), runs, steps_cut }
+        Batches { steps: steps.into_iter().map(step).collect(), runs }
     }
 
     fn held(
@@ -330,6 +346,7 @@ impl Encoder {
             row,
             peer: held.peer.and_then(|peer| places.get(&peer).copied()),
             why: held.explanation.as_deref().map(|it| self.why(it)),
+            lacks_steps: overview.lacks_steps(held),
             idle: held.device_use.as_deref().map(|it| self.idle(it)).unwrap_or_default(),
             waterfall: spans.waterfall(overview, held, start, &mut self.texts),
         })

@@ -18,6 +18,8 @@ pub struct Details {
     pub fields: String,
     /// That of the span that failed first.
     pub failure: Option<Failure>,
+    /// Whether the root or a generation failed. After any other error, the request went on.
+    pub is_fatal: bool,
     /// `kernspan.slow.cause`.
     pub cause: Option<Text>,
 }
@@ -62,6 +64,7 @@ impl Details {
                 message,
                 end: span.end,
             }),
+            is_fatal: has_failed,
             cause: text(keys::SLOW_CAUSE).cloned(),
         }
     }
@@ -71,8 +74,11 @@ impl Details {
         if is_generation && self.fields.len() + other.fields.len() <= MAX_FIELDS {
             self.fields += &other.fields;
         }
+        self.is_fatal |=
+            is_generation && other.failure.as_ref().is_some_and(|it| it.message.is_some());
         let is_earlier = |failure: &&Failure| {
-            failure.message.is_some() && self.failure.as_ref().is_none_or(|it| failure.end < it.end)
+            failure.message.is_some()
+                && self.failure.as_ref().is_none_or(|it| failure.end <= it.end)
         };
         if let Some(failure) = other.failure.as_ref().filter(is_earlier) {
             self.failure = Some(failure.clone());

@@ -50,7 +50,7 @@ function adjust(changes) {
 
 function timeIn(key) {
   const [start, end] = (address.get(key) ?? "").split("_").map(Number);
-  return Number.isFinite(start) && Number.isFinite(end) && start < end ? { start, end } : undefined;
+  return -4e18 < start && start < end && end < 4e18 ? { start, end } : undefined;
 }
 const timeParameter = (time) => time && `${Math.floor(time.start)}_${Math.ceil(time.end)}`;
 
@@ -81,5 +81,6 @@ function linkTo(request, label, more) {
   return element("a", { href: `#${new URLSearchParams(n ? { trace, n } : { trace })}`, onclick }, label);
 }
 
+const openTrace = (item) => openRequest(requestOf(item.trace, item) ?? { trace: item.trace });
 const linkToTrace = (trace, time, label, more) => linkTo(requestOf(trace, time) ?? { trace }, label, more);
 

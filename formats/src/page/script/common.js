@@ -55,8 +55,10 @@ function grouped(items, keyOf) {
 
 // With `step`, it has as many digits as tell it from a time that is so much later.
 function duration(ns, step) {
-  const size = Math.abs(ns);
-  const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([least]) => size >= least * 0.9995) ?? [1, "ns"];
+  const size = Math.abs(ns), seconds = Math.floor(size / 1e9);
+  if (!step && seconds >= 3600) return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
+  if (!step && seconds >= 1000) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  const [scale, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([scale]) => size >= scale * 0.9995) ?? [1, "ns"];
   const digits = step ? Math.ceil(-Math.log10(step / scale) - 1e-9) : (size < 99.95 * scale) + (size < 9.995 * scale);
   return `${(ns / scale).toFixed(scale === 1 ? 0 : Math.max(0, digits))} ${unit}`;
 }

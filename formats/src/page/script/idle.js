@@ -10,7 +10,7 @@ function idleOf({ device, busy, wall, reasons, gaps }, heading, lead) {
   return [
     element("h3", {}, heading(capital(text(device)), percent(busy, wall), duration(idle))),
     ...reasons.filter(([, , ns]) => ns >= idle / 200).map(reason),
-    gaps.length > 0 && element("div", { className: "actions" }, element("span", { className: "quiet" }, "Longest gaps:"), gaps.map(gap)),
+    gaps.length > 0 && element("div", { className: "actions" }, element("span", { className: "quiet" }, "Longest gaps between operations:"), gaps.map(gap)),
   ];
 }
 

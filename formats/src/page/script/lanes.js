@@ -1,5 +1,6 @@
 // The lanes of a waterfall: a request's own spans, and what ran meanwhile.
 
+const MOST_LANES = 64, MOST_ROWS = 300;
 const PHASE_LOOKS = new Map([["prefill", "prefill"], ["recompute", "prefill"], ["queue", "waiting"], ["preempted", "waiting"], ["behind a step", "waiting"]]);
 const lookOfPhase = (phase) => PHASE_LOOKS.get(phase) ?? "decode";
 const LINK_LABELS = new Map([["step", "Open its step"], ["culprit", "Open the one at fault"], ["last_rank", "Open the last rank"], ["first_rank", "Open the first rank"]]);
@@ -31,32 +32,37 @@ function spanLanes(request, shift) {
   }
   const extent = spans.reduce((all, it) => ({ start: Math.min(all.start, it.start), end: Math.max(all.end, it.end) }), { start: request.start + shift, end: request.end + shift });
   const byLane = grouped(spans, (span) => span.lane), leftOut = new Map(request.held.left_out_work.map(([lane, ...bins]) => [lane, bins]));
-  const lanes = [...new Set([...byLane.keys(), ...leftOut.keys()])].map((id) => {
+  const all = [...new Set([...byLane.keys(), ...leftOut.keys()])];
+  const weights = new Map(all.map((id) => [id, id === spans[0].lane ? Infinity : sum(byLane.get(id) ?? [], (it) => it.end - it.start)]));
+  const lanes = all.sort((a, b) => weights.get(b) - weights.get(a)).slice(0, MOST_LANES).map((id) => {
     const [kind, place] = data.lanes[id] === "tasks" ? ["tasks", -1] : Object.entries(data.lanes[id])[0], [process, detail] = [place].flat();
     const isWork = kind === "stream" || kind === "timed", [width, bins] = leftOut.get(id) ?? [1, []];
-    const rows = pack(byLane.get(id) ?? [], (span) => (span.parent?.lane === id ? (span.parent.row ?? 0) + 1 : 0), (span) => (isWork || span.kind === "turn" ? 0.5 : 0));
+    const rows = pack(byLane.get(id) ?? [], (span) => (span.parent?.lane === id ? (span.parent.row ?? 0) + 1 : 0), (span) => (isWork || span.kind === "turn" ? 0.5 : 0), MOST_ROWS);
     return {
-      process, extent, isDevice: kind === "stream", rows: rows.length ? rows : [[]], floor: kind === "stalls" ? 4 : undefined,
+      process, extent, isDevice: kind === "stream", rows: rows.length ? rows : [[]], rowHeight: clamp(Math.floor(600 / rows.length), 2, ROW), floor: kind === "stalls" ? 4 : undefined,
       order: [process < 0 ? -1 : data.processes[process]?.[1] ?? -1, process, ["tasks", "thread", "stalls", "timed", "stream"].indexOf(kind)],
       title: { tasks: capital(request.group.kind), thread: `Thread ${detail}`, stalls: "Stalls" }[kind] ?? text(detail) + (kind === "timed" ? " · markers" : ""),
       bins: bins.map(([offset, ns]) => ({ ...timeOf([request.start + shift + offset, width]), share: ns / width })),
       looks: bins.length ? ["left-out"] : [],
     };
   });
-  lanes.sort((a, b) => a.order.map((it, place) => it - b.order[place]).find(Boolean) ?? (a.order[2] > 1 ? collator.compare(a.title, b.title) : 0));
+  lanes.sort((a, b) => a.order.map((it, place) => it - b.order[place]).find(Boolean) ?? collator.compare(a.title, b.title));
   const processes = new Set(lanes.map((lane) => lane.process).filter((it) => it >= 0));
   for (const lane of lanes.filter((it) => it.process >= 0)) {
     const rank = data.processes[lane.process]?.[1] ?? null;
     if (rank !== null) lane.title = `rank ${rank} · ${lane.title}`;
     else if (processes.size > 1) lane.title = `${processTitle(lane.process)} · ${lane.title}`;
   }
-  return { lanes, extent, stalls: new Set(spans.filter((it) => it.kind === "stall").map((it) => `${it.end} ${it.name}`)) };
+  const notes = [
+    all.length > MOST_LANES && `Only the ${MOST_LANES} busiest of its ${count(all.length)} lanes are drawn.`,
+    lanes.some((lane) => lane.rows.length === MOST_ROWS) && `A lane has ${MOST_ROWS} rows at most, so spans overlap in the last.`,
+  ];
+  return { lanes, extent, notes, stalls: new Set(spans.filter((it) => it.kind === "stall").map((it) => `${it.end} ${it.name}`)) };
 }
 
 const heightOfRows = (rows) => (rows.length <= 12 ? 15 : clamp(Math.floor(240 / rows.length), 3, 9));
 const runsIn = (step) => runs.filter((run) => run.first <= step.index && step.index < run.first + run.count);
 const runInWords = ({ phase, tokens }) => (tokens > 1 ? `${phase}, ${counted(tokens, "token")}` : phase);
-const openTrace = (item) => openRequest(requestOf(item.trace, item) ?? { trace: item.trace });
 
 function describeStep(step) {
   const members = runsIn(step).sort((a, b) => b.tokens - a.tokens), served = members.filter((it) => it.phase !== "queue");
@@ -94,7 +100,7 @@ function batchLanes(request, time, blamed) {
       start: own[0].start, end: own.at(-1).end, isBlamed: blamed.has(own[0].trace),
       items: own.map((run) => ({ ...run, name: `${run.trace.slice(0, 8)} ${runInWords(run)}`, look: lookOfPhase(run.phase), isBlamed: blamed.has(run.trace), describe: describeRun, open: openTrace })),
     }));
-    const rows = [true, false].flatMap((first) => pack(mates.filter((it) => it.isBlamed === first).sort((a, b) => a.start - b.start), undefined, undefined, 256));
+    const rows = [true, false].flatMap((first) => pack(mates.filter((it) => it.isBlamed === first).sort((a, b) => a.start - b.start), undefined, undefined, MOST_ROWS));
     const title = request.group.kind === "batch step" ? "Members" : "Batch mates", prefix = servers.size > 1 ? `${processTitle(process)} · ` : "";
     const mateRows = rows.map((row) => row.flatMap((mate) => mate.items).sort((a, b) => a.start - b.start));
     return [

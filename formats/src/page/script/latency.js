@@ -33,8 +33,7 @@ const INCIDENT_LANES = [["stall", "Stalls", "stall"], ["cpu", "CPU throttled", "
 // A lane for each kind that `some` has.
 function incidentLanes(some, titleOf = (title) => title) {
   return INCIDENT_LANES.flatMap(([kind, title, look]) => {
-    const open = (incident) => openRequest(requestOf(incident.trace, incident) ?? { trace: incident.trace });
-    const items = some.filter((it) => it.kind === kind).map((it) => ({ ...it, look, describe: describeIncident, open: it.trace ? open : undefined }));
+    const items = some.filter((it) => it.kind === kind).map((it) => ({ ...it, look, describe: describeIncident, open: it.trace ? openTrace : undefined }));
     return items.length ? [{ title: titleOf(title, kind), rows: [items], floor: 4 }] : [];
   });
 }
@@ -80,14 +79,15 @@ function scatter(group, metric, dots, cells, min_ns) {
       pen.globalAlpha = 0.2 + 0.5 * Math.sqrt(cell.count / most);
       paint("ordinary", left, top + upper, Math.max(1, chart.xOf(cell.end) - left), Math.max(2, lower - upper));
     }
-    const [only, radius] = [address.get("only"), dots[1].length > 2000 ? 1 : dots[1].length > 200 ? 2 : 3];
-    for (const dot of [...dots[1], ...dots[0]].filter((it) => view.start <= it.start && it.start <= view.end)) {
+    const inView = dots.map((row) => row.filter((it) => view.start <= it.start && it.start <= view.end));
+    const [only, radius, size] = [address.get("only"), inView[1].length > 2000 ? 1 : inView[1].length > 200 ? 2 : 3, inView[0].length > 500 ? 2 : 4];
+    for (const dot of [...inView[1], ...inView[0]]) {
       const [x, y] = [chart.xOf(dot.start), top + yOf(dot.ns)];
       pen.globalAlpha = only && !isOfFamily(dot.request, only) ? 0.25 : dot.look === "ordinary" ? 0.6 : 1;
       pen.strokeStyle = pen.fillStyle = chart.colour(dot.look);
-      pen.lineWidth = 1.8;
-      if (dot.look === "failed") pen.stroke(new Path2D(`M${x - 3.5} ${y - 3.5}l7 7m0 -7l-7 7`));
-      else if (dot.look === "slow") pen.fill(new Path2D(`M${x} ${y - 4.5}l4.5 4.5l-4.5 4.5l-4.5 -4.5z`));
+      pen.lineWidth = size / 2.2;
+      if (dot.look === "failed") pen.stroke(new Path2D(`M${x - size} ${y - size}L${x + size} ${y + size}M${x + size} ${y - size}L${x - size} ${y + size}`));
+      else if (dot.look === "slow") pen.fill(new Path2D(`M${x} ${y - size - 0.5}L${x + size + 0.5} ${y}L${x} ${y + size + 0.5}L${x - size - 0.5} ${y}z`));
       else if (radius === 1) pen.fillRect(x - 1, y - 1, 2, 2);
       else pen.fill(circle(x, y, radius));
     }
@@ -116,7 +116,7 @@ function showLatency() {
 
   const dots = [[], []], open = ({ request }) => openRequest(request);
   for (const request of requests.filter((it) => group.has(it.group) && (it.latencies[metric] || !metric))) {
-    const look = request.failure ? "failed" : request.cause ? "slow" : "ordinary", { start } = request;
+    const look = request.cause ? "slow" : request.failure ? "failed" : "ordinary", { start } = request;
     dots[Number(look === "ordinary")].push({ request, start, end: start, ns: request.latencies[metric], look, isPoint: true, describe: describeRequest, open });
   }
   const [column, allCells] = data.density;
@@ -124,10 +124,12 @@ function showLatency() {
     .map(([, , start, level, count]) => ({ start, end: start + column, level, count }));
   const figures = ["p50", "p99", "max"].map((name) => `${name} ${duration(times[`${name}_ns`])}`);
   const sampled = cells.length > 0 && `${count(sum(cells, (it) => it.count))} have no dot, and are shaded`;
-  const shortest = data.incidents_left_out > 0 && `the ${count(data.incidents_left_out)} shortest stalls are left out`;
+  const shortest = data.shortest_stall > 0 && `stalls of up to ${duration(data.shortest_stall)} may be left out`;
   // A few that returned at once must not squeeze all others.
-  const all = Float64Array.from(dots.flat(), (dot) => dot.ns).sort(), first = all[Math.floor(all.length / 100)];
-  const floor = first > 4 * times.min_ns && !cells.length ? first / 2 : times.min_ns;
+  const all = [...dots.flat(), ...cells.map(({ level, count }) => ({ ns: 2 ** (level / 8), count }))].sort((a, b) => a.ns - b.ns);
+  let seen = 0;
+  const first = all.find((it) => (seen += it.count ?? 1) > times.calls / 100)?.ns;
+  const floor = first > 4 * times.min_ns ? first / 2 : times.min_ns;
   const raised = floor > times.min_ns && times.max_ns > 8 * floor && `those under ${duration(floor)} are drawn at the bottom`;
   byId("percentiles").textContent = [counted(times.calls, group.kind), ...figures, raised, sampled, shortest].filter(Boolean).join(" · ");
 

@@ -3,26 +3,33 @@
 const LIST_ROWS = 100;
 let listed = [], listRows = new Map();
 
-// Whether a field, which reads `key=value`, meets a word of the search. A key may lack its start.
-function fieldTest(word) {
-  const [, key, sign, wanted] = /^([^=<>]+)([=<>])(.*)$/.exec(word) ?? [];
-  if (!sign) return (field) => field.toLowerCase().includes(word);
-  return (field) => {
-    const [own, value] = field.toLowerCase().split(/=(.*)/);
-    const meets = sign === "=" ? value === wanted : sign === "<" ? Number(value) < Number(wanted) : Number(value) > Number(wanted);
-    return meets && (own === key || own.endsWith(`.${key}`));
+const COMPARISONS = { "=": (a, b) => a === b, "<": (a, b) => a < b, ">": (a, b) => a > b, "<=": (a, b) => a <= b, ">=": (a, b) => a >= b };
+const UNITS = { ns: 1, us: 1e3, µs: 1e3, ms: 1e6, s: 1e9 };
+let fieldKeys;
+
+// A field reads `key=value`. The end of a key stands for the shortest one that has it.
+function fullKey(end) {
+  fieldKeys ??= [...new Set([...new Set(requests.flatMap((it) => it.fields))].map((id) => text(id).split("=")[0].toLowerCase()))];
+  return least(fieldKeys.filter((key) => key === end || key.endsWith(`.${end}`)), (key) => key.length);
+}
+
+// The test of a request that one word of the search stands for.
+function testOf(word, candidates) {
+  const [, end, sign, wanted] = /^([^=<>]+)(=|[<>]=?)(.*)$/.exec(word) ?? [], key = sign && fullKey(end);
+  if (end === "duration" && !key) return (it) => COMPARISONS[sign](it.latencies[0], parseFloat(wanted) * (UNITS[wanted.replace(/[\d.]/g, "")] ?? 1e9));
+  const meets = (field) => {
+    if (!key) return field.includes(word);
+    const [own, value] = field.split(/=(.*)/);
+    return own === key && (sign === "=" ? value === wanted : COMPARISONS[sign](Number(value), Number(wanted)));
   };
+  const [known, digits] = [new Map(), traceDigits(word)], ofTrace = new Set(digits?.length >= 4 ? withDigits(digits, candidates) : []);
+  const fieldMeets = (id) => known.get(id) ?? known.set(id, meets(text(id).toLowerCase())).get(id);
+  return (it) => ofTrace.has(it) || it.fields.some(fieldMeets) || `${it.name} ${troubleOf(it)}`.toLowerCase().includes(word);
 }
 
 function matching(query) {
-  let found = requests;
-  for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
-    const [test, known, digits] = [fieldTest(word), new Map(), traceDigits(word)];
-    const fieldMeets = (id) => known.get(id) ?? known.set(id, test(text(id))).get(id);
-    const byId = new Set(digits?.length >= 4 ? withDigits(digits, found) : []);
-    found = found.filter((it) => byId.has(it) || it.fields.some(fieldMeets) || `${it.name} ${troubleOf(it) ?? ""}`.toLowerCase().includes(word));
-  }
-  return found;
+  const words = query.toLowerCase().replace(/\s*(=|[<>]=?)\s*/g, "$1").split(/\s+/);
+  return words.reduce((found, word) => found.filter(testOf(word, found)), requests);
 }
 
 // A field that nearly all of a name have alike says nothing of any.
@@ -46,14 +53,14 @@ function listColumns(all) {
     ...has((it) => it.typical, { key: "typical", title: "Typical", className: "optional", value: (it) => it.typical, cell: (it) => time(it.typical) }),
     ...has((it) => it.extra, { key: "extra", title: "Extra", value: (it) => it.extra, cell: (it) => it.extra > 0 && `+${duration(it.extra)}${it.wait ? "*" : ""}` }),
     ...has((it) => it.latencies[1], latency(1, "First token"), latency(2, "Longest gap")),
-    ...has(() => hasTrouble, { key: "cause", title: "Cause", className: "text cause-cell", isText: true, value: (it) => troubleOf(it) ?? "" }),
+    ...has(() => hasTrouble, { key: "cause", title: "Cause", className: "text cause-cell", isText: true, value: troubleOf }),
     { key: "fields", title: all.some(fields) ? "Fields" : "", className: `text rest quiet${hasTrouble ? " optional" : ""}`, isText: true, value: fields },
   ];
 }
 
 function listRow(request, columns) {
   const cells = columns.map(({ key, className = "", value, cell = value, isText }) => {
-    const look = key !== "cause" ? "" : request.failure ? "failed" : "slow";
+    const look = key !== "cause" ? "" : request.cause ? "slow" : "failed";
     return element("td", { className: `${className} ${look}`, title: isText ? value(request) : "" }, cell(request));
   });
   // A click in the row leaves the list in view, and its link goes to the request.
@@ -84,7 +91,7 @@ function showList(limit = LIST_ROWS) {
   };
   fill(
     byId("list-note"),
-    query && !all.length && "Nothing matches. ", digits && [linkTo({ trace: digits }, `Look for trace ${digits}`), ". "],
+    query && !all.length && "Nothing matches. The search covers trace ids, names, causes, and the fields of roots and generations. ", digits?.length >= 4 && [linkTo({ trace: digits }, `Look for trace ${digits}`), ". "],
     all.length > limit && [button(`Show more of the other ${count(all.length - limit)}`, more), " "],
     [...listRows.keys()].some((it) => it.wait) && "* The extra time of one wait for tokens, and not of the whole. ",
     unlisted > 0 && `${count(unlisted)} more are counted, but not listed.`,
@@ -118,7 +125,7 @@ function openNeighbour(way) {
 
 byId("search").oninput = (event) => (address.has("q") ? adjust : go)({ q: event.target.value });
 byId("search").onkeydown = (event) => {
-  const query = event.target.value.trim(), first = query && (listed[0] ?? (traceDigits(query) && { trace: traceDigits(query) }));
+  const query = event.target.value.trim(), first = query && (listed[0] ?? (traceDigits(query)?.length >= 4 && { trace: traceDigits(query) }));
   if (event.key === "Enter" && first) openRequest(first);
 };
 

@@ -43,7 +43,7 @@ if (groups.length) {
   };
   byId("metric").onchange = (event) => go({ metric: event.target.value, dot: undefined });
   follow(["group"], () => (byId("group").value = chosenGroup().index));
-  follow(["group", "only"], showCauses);
+  follow(["group", "only", "causes"], showCauses);
   follow(["group", "metric"], showLatency);
   follow(["time", "dot", "only", "trace", "n"], () => chart.update());
   follow(["group", "only", "time", "q", "sort"], () => showList());

@@ -12,14 +12,16 @@ const groupsByNumber = new Map(groups.map((group) => [group.number, group]));
 
 const causes = data.causes.map(({ group, words, ...rest }) => {
   const [title, name, hint] = words.map(text);
-  return { ...rest, group: groupsByNumber.get(group), title: title || "Not explained", name, hint, family: words[0] + "-" + words[2] };
+  // Failures are listed by their errors, and slow requests by their kinds of cause and the cures.
+  const family = `${title}: ${rest.kind === "slow" ? hint : name}`;
+  return { ...rest, group: groupsByNumber.get(group), title: title || "Not explained", isUnexplained: !title, name, hint, family };
 });
 
-const requests = data.rows.map(([number, trace, start, latencies, typical, fields, trouble], index) => {
+const requests = data.rows.map(([number, name, trace, start, latencies, typical, fields, trouble], index) => {
   const group = groupsByNumber.get(number);
   return {
     index, group, start, latencies, typical, fields,
-    trace: text(trace), name: group.name, end: start + latencies[0],
+    trace: text(trace), name: text(name), end: start + latencies[0],
     extra: trouble?.extra ?? 0, wait: trouble?.wait, error: text(trouble?.error ?? 0),
     cause: causes[trouble?.cause], failure: causes[trouble?.failure], held: undefined,
   };
@@ -34,7 +36,8 @@ const timeOf = ([start, length]) => ({ start, end: start + length });
 const requestOf = (trace, time) => least(requestsByTrace.get(trace) ?? [], (request) => -overlap(request, time));
 
 const causeInWords = (cause) => (cause.name ? `${cause.title}: ${cause.name}` : cause.title);
-const troubleOf = ({ cause, failure, error }) => (failure ? causeInWords({ ...failure, name: error || failure.name }) : cause && causeInWords(cause));
+const errorOf = ({ failure, error }) => failure && causeInWords({ ...failure, name: error || failure.name });
+const troubleOf = (request) => [request.cause && causeInWords(request.cause), errorOf(request)].filter(Boolean).join("; ");
 
 function processTitle(number) {
   const [title, rank] = data.processes[number] ?? [0, null];

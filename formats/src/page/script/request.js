@@ -39,6 +39,16 @@ function leadsOf(finding, request) {
   return traces.map((trace) => ({ trace, role: role(trace), other: requestOf(trace, longest ?? request) }));
 }
 
+// A stall that stops a whole server is not recorded under the requests that it had yet to take in.
+function stallsDuring(finding, request) {
+  const times = timesOf(finding, request), whole = sum(times, (it) => it.end - it.start);
+  const others = incidents.filter((it) => /^(gc|compile|profiler)\b/.test(it.name) && overlap(it, request) > 0 && !it.name.startsWith(finding.kind));
+  const shares = [...grouped(others, (it) => `${it.name}, in ${processTitle(it.process)}`)]
+    .map(([name, all]) => [name, Math.min(whole, sum(all, (stall) => sum(times, (time) => Math.max(0, overlap(stall, time)))))]);
+  const [name, ns] = least(shares, ([, ns]) => -ns) ?? [];
+  return finding.kind !== "rank" && ns > whole / 2 && `For ${percent(ns, whole)} of this time there was also a stall, which may be the deeper cause: ${name}.`;
+}
+
 function findingRow(finding, index, request) {
   const isChosen = finding === chosenFinding(request), longest = least(timesOf(finding, request), (it) => it.start - it.end);
   const head = [shareBar(finding.extra, request.held.why.extra), element("span", { className: "figure" }, `+${duration(finding.extra)}`), element("b", {}, text(finding.title))];
@@ -52,6 +62,7 @@ function findingRow(finding, index, request) {
     button(head, () => go({ ...opening(request), zoom: address.get("zoom") ?? undefined, cause: isChosen ? 0 : index + 1 }), { "aria-pressed": isChosen, "data-key": `cause${index}` }),
     isChosen && [
       quiet(withLinks(text(finding.evidence), request)),
+      element("p", {}, stallsDuring(finding, request)),
       element("p", {}, `Hint: ${text(finding.hint)}`),
       stackOf(finding.stack),
       element("div", { className: "actions" }, longest && button("Zoom to its moment", showMoment), leads),
@@ -67,25 +78,26 @@ function verdictOf({ held, group, typical, extra, wait }) {
   return extra ? `The typical one takes ${duration(typical)}. This is ${duration(extra)} more.` : `It is not unusual. The typical one takes ${duration(typical)}.`;
 }
 
-function commandsFor(trace, verbs) {
-  const purposes = { view: "writes a page that has it", explain: "says why it took so long" };
-  return [
-    ...verbs.map((verb) => element("p", {}, element("code", {}, `kernspan ${verb} ${data.source ?? "FILE"} ${trace}`), ` ${purposes[verb]}.`)),
-    data.source === null && quiet("That needs a trace file. To have one beside this page, also record with -o trace.otlp."),
-  ];
+// A trace id stands for the longest request in the trace. Any other can be explained by its time.
+function commandsFor(request, verbs) {
+  const purposes = { view: "writes a page that has it", explain: "says where its time went" };
+  const isOther = requestsByTrace.get(request.trace)?.some((it) => it.latencies[0] > request.end - request.start);
+  const [from, to] = isOther ? [request.start, request.end].map((time) => `${utc(time, 1).replace(" ", "T")}Z`) : [];
+  const line = (verb) => element("p", {}, element("code", {}, `kernspan ${verb} ${data.source ?? "FILE"} ${isOther ? `--from ${from} --to ${to}` : request.trace}`), ` ${purposes[verb]}.`);
+  return [...(isOther ? ["explain"] : verbs).map(line), data.source === null && quiet("That needs a trace file. To have one beside this page, also record with -o trace.otlp.")];
 }
 
 function whatIsAbsent(request) {
-  const { trace, group, held, cause, fields } = request;
-  if (held) return cause && !held.why && [element("p", {}, "The page lacked the room or the time to work out its causes."), ...commandsFor(trace, ["explain"])];
-  if (request.isAmbiguous) return element("p", {}, "Several traces begin with these digits. Give more of the id.");
-  if (!trace) return element("p", {}, "That is no trace id. One has up to 32 hexadecimal digits.");
-  if (request.start === undefined) {
-    const why = data.density[1].length ? "The page lists only a sample of the requests, and this trace is not in it." : "The page lists every request of its recording, and none is in this trace.";
-    return [element("p", {}, why), ...commandsFor(trace, ["view"])];
-  }
-  const own = group && pairs(fields.map((id) => text(id).split(/=(.*)/)));
-  return [element("p", {}, "The page does not hold its spans."), ...commandsFor(trace, ["view", "explain"]), own];
+  const { trace, group, held, cause, fields, typical, start, end } = request, say = (words) => element("p", {}, words);
+  if (held?.why) return [];
+  if (held && cause) return [say("The page lacked the room or the time to work out its causes."), ...commandsFor(request, ["explain"])];
+  if (held) return typical > 0 && end - start > 1.1 * typical && data.source !== null && commandsFor(request, ["explain"]);
+  if (request.isAmbiguous) return say("Several traces begin with these digits. Give more of the id.");
+  if (!trace) return say("That is no trace id. One has up to 32 hexadecimal digits.");
+  if (start !== undefined) return [say("The page does not hold its spans."), ...commandsFor(request, ["view", "explain"]), group && pairs(fields.map((id) => text(id).split(/=(.*)/)))];
+  if (data.source?.startsWith("--")) return [say("This trace was not fetched for this page."), ...commandsFor(request, ["view"])];
+  if (data.density[1].length) return [say("The page lists only a sample of the requests, and this trace is not in it. If it was recorded:"), ...commandsFor(request, ["view"])];
+  return say("The page lists every request of its recording, and none is in this trace.");
 }
 
 function showRequest() {
@@ -96,7 +108,7 @@ function showRequest() {
   const noun = group && group.kind !== "request" ? `${capital(group.kind)}: ` : "";
   byId("request-title").textContent = isKnown ? `${noun}${request.name}, ${duration(end - start)}` : "Not on this page";
   byId("request-place").textContent = [isKnown && `${utc(start)} UTC`, request.trace && `trace ${request.trace}`].filter(Boolean).join(" · ");
-  byId("error").textContent = request.failure ? troubleOf(request) : "";
+  byId("error").textContent = errorOf(request) ?? "";
   fill(byId("verdict"), group && verdictOf(request), cause && !held?.why?.causes.length && ` Its first cause: ${causeInWords(cause)}.`);
   refill(byId("findings"), held?.why?.causes.map((finding, index) => findingRow(finding, index, request)));
   fill(byId("caveats"), withLinks(held?.why?.notes.map(text).join(" ") ?? "", request));
@@ -135,8 +147,10 @@ function showWaterfall(request) {
   }
 
   const cut = held.left_out > 0 && `To fit on the page, its ${count(held.left_out)} shortest spans are not drawn. A .pftrace file has them all.`;
-  const noSteps = data.steps_cut && "Not all batch steps fit on the page.";
-  byId("left-out").textContent = [cut, noSteps].filter(Boolean).join(" ");
+  const [, , , , length] = held.spans[0];
+  const turn = kind === "batch step" && length > 1.01 * (request.end - request.start) && "Its span overlaps the steps next to it, and only its own turn counts as its duration.";
+  const noSteps = held.lacks_steps && "Not all of the batch steps that ran meanwhile fit on the page.";
+  byId("left-out").textContent = [cut, ...own.notes, noSteps, turn].filter(Boolean).join(" ");
   const marks = request.typical ? [{ time: request.start + request.typical, label: `typical duration: ${duration(request.typical)}`, lanes: compared }] : [];
   whole.end = Math.max(whole.end, request.start + request.typical * 1.01);
   waterfall.show({ whole, lanes, zero: request.start, marks, shaded: finding ? timesOf(finding, request) : [] });

@@ -8,7 +8,7 @@ const AXIS = 22, ROW = 19, LANE_GAP = 6, TITLE = 16, NARROW = 560;
 const THIN = 3;
 
 const LEGENDS = {
-  ordinary: ["●", "ordinary"], slow: ["◆", "slow"], failed: ["✕", "failed"],
+  ordinary: ["●", "ordinary"], slow: ["◆", "slow"], failed: ["✕", "failed, or had an error"],
   marker: ["■", "marker"], call: ["■", "GPU API call"], kernel: ["■", "kernel"], copy: ["■", "copy"],
   timed: ["■", "a marker's time on the GPU"], "left-out": ["■", "device work that is left out"],
   prefill: ["■", "prefill"], decode: ["■", "decode or other step"], waiting: ["■", "waiting"],
@@ -17,9 +17,9 @@ const LEGENDS = {
 };
 
 const TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400].map((seconds) => seconds * 1e9);
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(Math.max(1, least)));
-  return (least > 1e9 && TICKS.find((step) => step >= least)) || power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+function roundStep(ns) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(1, ns)));
+  return (ns > 1e9 && TICKS.find((step) => step >= ns)) || power * [1, 2, 5, 10].find((factor) => factor * power >= ns);
 }
 
 function showTip(event, ...children) {
@@ -391,7 +391,8 @@ class Timeline {
     pen.strokeStyle = this.colour("ink");
     for (const other of (item.tied ?? []).slice(0, 50)) {
       const x = (it) => clamp(this.xOf(it.start), this.margin, this.width);
-      pen.stroke(new Path2D(`M${x(item)} ${box.top + ROW / 2}L${x(other)} ${this.boxOf(other).top + ROW / 2}`));
+      const [[upper, from], [lower, to]] = [[item, box], [other, this.boxOf(other)]].sort((a, b) => a[1].top - b[1].top);
+      pen.stroke(new Path2D(`M${x(upper)} ${from.top + from.height}L${x(lower)} ${to.top}`));
     }
   }
 }

@@ -64,7 +64,7 @@ fn the_page_opens_on_the_request_that_was_asked_for_though_it_is_an_ordinary_one
     let place = |value: &Value| value.as_u64().unwrap() as usize;
     let first = &data["rows"][place(&data["held"][0]["row"])];
     assert_eq!(
-        (&data["texts"][place(&first[1])], &data["source"]),
+        (&data["texts"][place(&first[2])], &data["source"]),
         (&trace.into(), &"--tempo URL".into())
     );
     let slow = data["causes"].as_array().unwrap().iter().map(|cause| place(&cause["requests"]));
