@@ -107,3 +107,14 @@ def test_names_stay_text(visit):
     tab.goto(tab.url.split("#")[0] + "#trace=<img src=x>&only=<img src=x>&q=<img>")
     assert "That is no trace id" in words(tab, "#absent")
     assert tab.locator("img").count() == 0
+
+
+def test_a_page_that_would_be_too_large_shows_less_and_keeps_the_slow_request(
+    visit, page_of
+):
+    assert 5e6 < page_of("long_texts").stat().st_size <= 10e6
+    tab = visit("long_texts")
+    assert words(tab, "h1") == "shop: 1 slow of 12,000 requests"
+    assert trace_id(7000) in words(tab, "#request-place") and tab.is_visible(
+        "#waterfall"
+    )

@@ -153,7 +153,19 @@ def test_of_a_thousand_threads_the_busiest_are_drawn(visit):
 
 
 def test_an_odd_address_shows_the_first_request(visit):
-    keys = ["n", "cause", "span", "zoom", "group", "metric", "time", "dot", "only", "sort", "sort0"]
+    keys = [
+        "n",
+        "cause",
+        "span",
+        "zoom",
+        "group",
+        "metric",
+        "time",
+        "dot",
+        "only",
+        "sort",
+        "sort0",
+    ]
     for value in ["0_1e30", "-1", "length", "%zz"]:
         tab = visit("server", "#" + "&".join(f"{key}={value}" for key in keys))
         assert trace_id(90) in words(tab, "#request-place") and tab.is_visible(

@@ -154,6 +154,14 @@ def many_requests():
         yield line(spans)
 
 
+def long_texts():
+    """Each request has a field of its own that takes 1,200 bytes on a page. Number 7,000 is slow."""
+    for trace in range(1, 12_001):
+        at, length = trace * 1000, 900 if trace == 7000 else 100
+        fields = {"prompt": f"{trace}{'<' * 200}"}
+        yield line([span((trace, 1, 0), "app", "request", (at, at + length), fields)])
+
+
 def slices():
     """Device work with no marker and no waits. One slice was cut much later than the others."""
     for trace in range(1, 31):

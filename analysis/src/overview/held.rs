@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kernspan_model::intervals::Interval;
 use kernspan_model::request::Request;
 use kernspan_model::{ProcessKey, Span, SpanKey, SpanKind, SpanTemplates};
 use rustc_hash::FxHashMap;
@@ -110,6 +111,10 @@ impl HeldRequest {
         let has_causes = self.explanation.as_ref().is_some_and(|it| !it.causes.is_empty());
         OVERHEAD[usize::from(has_causes)]
     }
+}
+
+pub(super) fn times_of(held: &[HeldRequest]) -> Vec<Interval> {
+    held.iter().map(|it| it.request.time()).collect()
 }
 
 /// Trims and drops requests until they are within `budget`. Those that matter most come first.

@@ -4,38 +4,29 @@ use std::sync::Arc;
 
 use kernspan_model::intervals::Interval;
 use kernspan_model::request::{Class, RequestFinder};
-use kernspan_model::{ProcessKey, Processes, Resource, Span, SpanKey, Text, TraceId};
+use kernspan_model::{ProcessKey, Processes, Resource, Span, SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::buffer::SpanBuffer;
 use super::collect::{Target, collect};
-use super::held::{BUDGET, HeldRequest, Packing, fit};
-use super::incidents::{Incident, Incidents, Lifetime, MAX_INCIDENTS};
+use super::finished::{Group, Overview};
+use super::held::{BUDGET, HeldRequest, Need, Packing, fit, times_of};
+use super::incidents::Incidents;
 use super::index::{Index, Latencies, MAX_ROWS, RequestRow, add_latencies};
 use super::selection::{Selection, Want, ordinary};
-use super::steps::{BatchStep, MAX_STEPS, Steps};
-use crate::Times;
+use super::steps::Steps;
 use crate::baseline::Baseline;
 use crate::durations::Durations;
 use crate::explain::source::{Input, Source};
 use crate::explain::{Reader, Windows, explain_next};
-use crate::survey::{Judged, Ranking, Survey};
+use crate::survey::{Chosen, Judged, Ranking, Survey};
 
-/// A file is read again so many times at most for requests that do not fit in memory together.
-const ROUNDS_OF_A_FILE: usize = 3;
-
-/// The requests of one name, or of all names of a class.
-#[derive(Clone, Debug)]
-pub struct Group {
-    /// The name of their roots, or `None` for all names.
-    pub name: Option<Text>,
-    /// What they stand for.
-    pub class: Class,
-    /// What rows and causes refer to it by. All names together have none.
-    pub number: Option<usize>,
-    /// Those of all its requests.
-    pub latencies: Latencies<Times>,
-}
+/// Requests that do not fit in memory together are explained in so many rounds at most.
+const ROUNDS: usize = 3;
+/// An engine that explains falls behind, and may lose spans. So it looks at one span for so much of the
+/// program's time, which takes about a tenth of a core. At the end it may look at so many more.
+const NS_PER_SPAN: u64 = 10_000;
+const LAST_SPANS: u64 = 200_000;
 
 /// What is learnt of each request as it is judged.
 #[derive(Clone, Default)]
@@ -115,15 +106,22 @@ impl Log {
         self.survey.add(process, span, |judged, baseline| self.tallies.offer(judged, baseline));
     }
 
-    /// Explains those that have come since the last time, in so many `rounds` at most.
-    fn explain(&mut self, source: &mut dyn Source, rounds: usize) {
-        let requests = self.tallies.of_classes.iter().map(|it| it[0].count()).sum();
+    /// Explains those that have come since the last time: the main ones, and others as long as it has
+    /// looked at no more than `allowance` spans. With no allowance, it explains none.
+    fn explain(&mut self, source: &mut dyn Source, allowance: Option<u64>) {
+        let requests: u64 = self.tallies.of_classes.iter().map(|it| it[0].count()).sum();
         let Tallies { selection, index, .. } = &mut self.tallies;
-        let unexplained = selection.unexplained();
+        let (unexplained, mut spent) = (selection.unexplained(), 0);
         let mut found =
-            FxHashMap::from_iter(unexplained.iter().map(|it| (it.judged.request.key, None)));
-        let mut left = &unexplained[..];
-        for _ in 0..rounds {
+            FxHashMap::from_iter(unexplained.iter().map(|(it, _)| (it.judged.request.key, None)));
+        let is_affordable = |(chosen, need): &(&Chosen, Need)| {
+            spent += self.spans / requests * (1 + chosen.peers.len() as u64);
+            allowance.is_some_and(|most| *need == Need::Main || spent.min(self.spans) <= most)
+        };
+        let affordable =
+            Vec::from_iter(unexplained.into_iter().take_while(is_affordable).map(|it| it.0));
+        let mut left = &affordable[..];
+        for _ in 0..ROUNDS {
             let explained = explain_next(&mut left, source, &self.survey, [self.spans, requests]);
             found.extend(explained.into_iter().map(|(key, it)| (key, Some(Arc::new(it)))));
         }
@@ -168,13 +166,17 @@ impl Log {
         }
     }
 
-    /// With no `rounds` of explaining, it does only what is quick.
-    fn finish(mut self, source: &mut dyn Source, rounds: usize) -> Result<Overview, String> {
+    /// With no `allowance` for explaining, it does only what is quick.
+    fn finish(
+        mut self,
+        source: &mut dyn Source,
+        allowance: Option<u64>,
+    ) -> Result<Overview, String> {
         self.survey.finish(|judged, baseline| self.tallies.offer(judged, baseline));
-        self.explain(source, rounds);
+        self.explain(source, allowance);
         let groups = self.tallies.groups();
         let mut wants = self.tallies.selection.wants();
-        if rounds > 0 {
+        if allowance.is_some() {
             wants.extend(ordinary(&self.tallies.index.rows));
         }
         self.hold(wants, source, true)?;
@@ -198,22 +200,25 @@ impl Log {
     }
 }
 
-fn times_of(held: &[HeldRequest]) -> Vec<Interval> {
-    held.iter().map(|it| it.request.time()).collect()
-}
-
 /// Takes a running program's spans, in any order. A clone shares most of its memory, and can be
 /// finished on another thread.
 #[derive(Clone)]
 pub struct RequestLog {
     numbering: Processes,
     buffer: SpanBuffer,
+    /// From the first to the last end of the spans since the last eviction.
+    unexplained: Option<Interval>,
     log: Log,
 }
 
 impl Default for RequestLog {
     fn default() -> Self {
-        Self { numbering: Processes::default(), buffer: SpanBuffer::default(), log: Log::new(None) }
+        Self {
+            numbering: Processes::default(),
+            buffer: SpanBuffer::default(),
+            unexplained: None,
+            log: Log::new(None),
+        }
     }
 }
 
@@ -223,6 +228,8 @@ impl RequestLog {
         let process = self.numbering.of(resource);
         self.buffer.packing.processes.insert(process.number, Arc::clone(&process));
         for span in spans.into_iter().filter(|span| span.has_possible_times()) {
+            let (first, last) = self.unexplained.unwrap_or((span.end, span.end));
+            self.unexplained = Some((first.min(span.end), last.max(span.end)));
             self.buffer.push(process.number, span);
             self.log.add(&process, span);
             if self.buffer.is_full() {
@@ -231,9 +238,14 @@ impl RequestLog {
         }
     }
 
+    fn take_allowance(&mut self) -> u64 {
+        self.unexplained.take().map_or(0, |(first, last)| (last - first) / NS_PER_SPAN)
+    }
+
     #[cold]
     fn make_room(&mut self) {
-        self.log.explain(&mut self.buffer, 1);
+        let allowance = self.take_allowance();
+        self.log.explain(&mut self.buffer, Some(allowance));
         // A buffer cannot fail to be read.
         let _ = self.log.hold(self.log.tallies.selection.wants(), &mut self.buffer, false);
         self.buffer.evict(self.log.survey.pending().collect());
@@ -241,24 +253,9 @@ impl RequestLog {
 
     /// Explaining takes time, which a shutdown may not have.
     pub fn finish(mut self, explains: bool) -> Overview {
-        self.log.finish(&mut self.buffer, explains.into()).unwrap_or_default()
+        let allowance = explains.then(|| self.take_allowance() + LAST_SPANS);
+        self.log.finish(&mut self.buffer, allowance).unwrap_or_default()
     }
-}
-
-/// All that the page shows of requests.
-#[derive(Default)]
-pub struct Overview {
-    /// Those that matter most come first.
-    pub groups: Vec<Group>,
-    /// Every request. Its rows are in the order of their starts.
-    pub index: Index,
-    /// The first is the one that `explain` takes.
-    pub held: Vec<HeldRequest>,
-    /// The processes, by their starts.
-    pub lifetimes: Vec<Lifetime>,
-    incidents: Incidents,
-    steps: Steps,
-    packing: Packing,
 }
 
 impl Overview {
@@ -266,46 +263,6 @@ impl Overview {
     pub fn read(read: &mut Reader<'_>, focus: Option<TraceId>) -> Result<Self, String> {
         let (mut input, mut log) = (Input::new(read), Log::new(focus));
         input.each(|process, span| log.add(process, span))?;
-        log.finish(&mut input, ROUNDS_OF_A_FILE)
-    }
-
-    /// Keeps at most this `share` of what it may have of each thing.
-    pub fn shrink(&mut self, share: f64) {
-        let part = |most: usize| (most as f64 * share) as usize;
-        fit(&mut self.held, part(BUDGET), &self.packing.templates);
-        self.steps.fit(&times_of(&self.held), part(MAX_STEPS));
-        self.incidents.keep_longest(part(MAX_INCIDENTS));
-        let held = FxHashSet::from_iter(self.held.iter().map(HeldRequest::key));
-        self.index.thin(part(MAX_ROWS), |key| held.contains(key));
-        self.index.rows.sort_unstable_by_key(|row| (row.time, row.key));
-    }
-
-    /// The spans of a request, each with its process. The root is the first.
-    pub fn spans<'a>(
-        &'a self,
-        held: &'a HeldRequest,
-    ) -> impl Iterator<Item = (&'a ProcessKey, Span)> {
-        held.unpack(&self.packing)
-    }
-
-    /// A process that has a span here.
-    pub fn process(&self, number: u32) -> Option<&ProcessKey> {
-        let listed = || self.lifetimes.iter().map(|it| &it.process).find(|it| it.number == number);
-        self.packing.processes.get(&number).or_else(listed).map(|process| &**process)
-    }
-
-    /// The longest, in the order of their times, and how long the longest other one was.
-    pub fn incidents(&self) -> (&[Incident], u64) {
-        (&self.incidents.all, self.incidents.least_ns)
-    }
-
-    /// Those that ran during the held requests, by their starts.
-    pub fn steps(&self) -> &[BatchStep] {
-        &self.steps.all
-    }
-
-    /// Whether there was no room for some of those that ran during a request.
-    pub fn lacks_steps(&self, held: &HeldRequest) -> bool {
-        self.steps.cut.contains(&held.request.time())
+        log.finish(&mut input, Some(u64::MAX))
     }
 }

@@ -12,6 +12,7 @@
 
 mod buffer;
 mod collect;
+mod finished;
 mod held;
 mod incidents;
 mod index;
@@ -20,9 +21,10 @@ mod selection;
 mod steps;
 mod trim;
 
+pub use finished::{Group, Overview};
 pub use held::{DeviceUse, HeldRequest};
 pub use incidents::{Incident, IncidentKind, Lifetime};
 pub use index::{CauseCount, Density, Index, Latencies, RequestRow, Trouble};
-pub use log::{Group, Overview, RequestLog};
+pub use log::RequestLog;
 pub use steps::{BatchMember, BatchStep};
 pub use trim::LeftOutWork;

@@ -97,17 +97,17 @@ impl Selection {
     }
 
     /// Those that lack an explanation, with the ones that matter most first.
-    pub fn unexplained(&self) -> Vec<&Chosen> {
-        let (mut ranked, mut seen) = (self.ranked(), FxHashSet::default());
-        let rest = ranked.split_off(ranked.partition_point(|(_, need)| *need == Need::Main));
-        let waiting = self.waiting.iter().map(|it| &*it.chosen);
-        let all = ranked.iter().map(|it| it.0).chain(waiting).chain(rest.iter().map(|it| it.0));
-        Vec::from_iter(all.filter(|Chosen { judged: Judged { request, verdict }, .. }| {
+    pub fn unexplained(&self) -> Vec<(&Chosen, Need)> {
+        let (mut all, mut seen) = (self.ranked(), FxHashSet::default());
+        let mains = all.partition_point(|(_, need)| *need == Need::Main);
+        all.splice(mains..mains, self.waiting.iter().map(|it| (&*it.chosen, Need::Slow)));
+        all.retain(|(Chosen { judged: Judged { request, verdict }, .. }, _)| {
             verdict.compared_with > 0
                 && request.class != Class::Unmarked
                 && !self.explanations.contains_key(&request.key)
                 && seen.insert(request.key)
-        }))
+        });
+        all
     }
 
     /// Counts the waiting requests by their causes, as far as those are known.

@@ -212,3 +212,20 @@ fn unmarked_device_work_is_listed_after_all_requests() {
         assert_eq!(Vec::from_iter(names), ["request", "unmarked device work"]);
     }
 }
+
+#[test]
+fn a_busy_engine_explains_only_the_slowest_and_a_file_explains_all() {
+    let spans = (1..=4000).flat_map(|trace| {
+        let (at, extra) = (trace * 300, if trace % 25 == 0 { 1000 + trace } else { 0 });
+        let op = move |id| span([trace, id, 1], "d", "op", [at + id, at + id + 1]);
+        (2..101).map(op).chain([span([trace, 1, 0], "d", "request", [at, at + 200 + extra])])
+    });
+    let [file, live] = both(spans).map(|overview| {
+        assert!(overview.held[0].explanation.is_some() && trace_of(&overview.held[0]) == 4000);
+        let (explained, others): (Vec<_>, Vec<_>) =
+            overview.index.causes.iter().partition(|it| !it.title.is_empty());
+        [explained, others].map(|causes| causes.iter().map(|it| it.requests).sum::<u64>())
+    });
+    assert_eq!((file, live[0] + live[1]), ([160, 0], 160));
+    assert!(live[0] >= 20 && live[1] > 0, "{live:?}");
+}

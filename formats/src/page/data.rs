@@ -42,8 +42,8 @@ struct Data<'a> {
     groups: Vec<GroupData>,
     causes: Vec<CauseData>,
     rows: Vec<RowData>,
-    /// The width of a column, and for each cell its group, latency, start, level and count.
-    density: (u64, Vec<(usize, usize, i64, u32, u64)>),
+    /// The width of a column, and the cells.
+    density: (u64, Vec<DensityCell>),
     /// Each has its kind, time, name, process and trace.
     incidents: Vec<(&'static str, Time, TextId, Option<u32>, TextId)>,
     /// Stalls up to this length are left out.
@@ -62,6 +62,8 @@ struct Data<'a> {
     texts: Texts,
 }
 
+/// Its group, latency, start, level and count.
+type DensityCell = (usize, usize, i64, u32, u64);
 /// A start and a length.
 type Time = (i64, u64);
 

@@ -68,9 +68,11 @@ pub(super) struct Waterfall {
     /// the request, its length, and then its own numbers. The root is the first.
     spans: Vec<Vec<i64>>,
     left_out: u64,
-    /// For each lane that lacks work: the width of a bin, and the start and the busy time of each.
-    left_out_work: Vec<(usize, u64, Vec<(i64, u64)>)>,
+    left_out_work: Vec<Bins>,
 }
+
+/// A lane that lacks work, the width of a bin, and the start and the busy time of each.
+type Bins = (usize, u64, Vec<(i64, u64)>);
 
 #[derive(Default, Serialize)]
 pub(super) struct SpanEncoder {

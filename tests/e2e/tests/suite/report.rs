@@ -184,6 +184,7 @@ fn a_cut_file_is_incomplete_and_a_bad_one_costs_no_earlier_output() {
     for (arguments, cause) in [
         (&["report", "bad.jsonl"][..], "bad.jsonl: not OTLP JSON at line 5 column 1"),
         (&["view", "bad.jsonl", "-o", "out.html"], "at line 5"),
+        (&["view", "in.jsonl", "abcdef", "-o", "out.html"], "the file has no trace abcdef"),
         (&["view", "in.jsonl", "-o", "out.txt"], "must end in .html"),
         (&["convert", "in.jsonl", "./in.jsonl"], "it is the file that is being read"),
         (&["convert", "in.jsonl", "out.json"], "must end in .otlp, .jsonl, .pftrace or .html"),
