@@ -7,6 +7,8 @@ use kernspan_model::{PackedSpan, Role, Span, SpanKind, SpanTemplates, keys, tree
 use rustc_hash::FxHashMap;
 
 const MAX_BINS: u64 = 1024;
+/// The page draws fewer lanes than this.
+const MAX_STREAMS: usize = 128;
 
 /// What a span counts for in a budget: one, or more if it has much text.
 pub(super) fn cost(span: &PackedSpan) -> usize {
@@ -108,9 +110,13 @@ impl Spans {
         if let Role::Work(work) = Role::of(&span)
             && !work.has_kernels()
         {
-            let new = || LeftOutWork { process, example: span.clone(), shift: 0, bins: [].into() };
-            let stream =
-                self.left_out_work.entry((process, work.stream_title())).or_insert_with(new);
+            let key = (process, work.stream_title());
+            if self.left_out_work.len() >= MAX_STREAMS && !self.left_out_work.contains_key(&key) {
+                return;
+            }
+            let shift = span.duration().max(1).ilog2();
+            let new = || LeftOutWork { process, example: span.clone(), shift, bins: [].into() };
+            let stream = self.left_out_work.entry(key).or_insert_with(new);
             stream.add((span.start, span.end.max(span.start)));
         }
     }
