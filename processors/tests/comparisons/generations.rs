@@ -1,6 +1,6 @@
 //! Requests to a language model, served by steps that count tokens.
 
-use kernspan_analysis::Explanation;
+use kernspan_analysis::{Explanation, Overview, RequestLog};
 use kernspan_model::batch::{Mate, StandIn};
 use kernspan_model::{Link, Span, Value, hex, keys};
 use kernspan_probe::SpanContext;
@@ -227,5 +227,19 @@ fn the_report_counts_the_cause_that_explain_gives_first_also_from_within_a_step(
             assert!(fault != SlowKernel || cause == "kernel: gemm");
             assert_eq!((slow.requests, Vec::from_iter(rows)), (31, vec![cause]));
         }
+    }
+}
+
+#[test]
+fn the_page_takes_a_cause_from_within_a_step_and_holds_that_step() {
+    let (all, trace) = served(30, Fault::SlowKernel);
+    let mut log = RequestLog::default();
+    all.read(&mut |resource, spans| log.add(resource, spans.iter().map(|span| &**span))).unwrap();
+    for page in [log.finish(true), Overview::read(&mut |visit| all.read(visit), None).unwrap()] {
+        let explanation = page.held[0].explanation.as_deref().unwrap();
+        assert_eq!(explanation.trace_id.as_ref(), Some(&trace));
+        assert_eq!(first_cause(explanation).0, "kernel: gemm");
+        let step = explanation.causes[0].step_id.as_ref().unwrap();
+        assert!(page.held.iter().any(|it| hex(it.key().0) == *step));
     }
 }

@@ -78,13 +78,17 @@ function verdictOf({ held, group, typical, extra, wait }) {
   return extra ? `The typical one takes ${duration(typical)}. This is ${duration(extra)} more.` : `It is not unusual. The typical one takes ${duration(typical)}.`;
 }
 
-// A trace id stands for the longest request in the trace. Any other can be explained by its time.
-function commandsFor(request, verbs) {
-  const purposes = { view: "writes a page that has it", explain: "says where its time went" };
-  const isOther = requestsByTrace.get(request.trace)?.some((it) => it.latencies[0] > request.end - request.start);
-  const [from, to] = isOther ? [request.start, request.end].map((time) => `${utc(time, 1).replace(" ", "T")}Z`) : [];
-  const line = (verb) => element("p", {}, element("code", {}, `kernspan ${verb} ${data.source ?? "FILE"} ${isOther ? `--from ${from} --to ${to}` : request.trace}`), ` ${purposes[verb]}.`);
-  return [...(isOther ? ["explain"] : verbs).map(line), data.source === null && quiet("That needs a trace file. To have one beside this page, also record with -o trace.otlp.")];
+// To a command, a trace id stands for the longest request in the trace.
+function commandsFor({ trace, start, end }, verbs) {
+  const source = data.source ?? "FILE", isOther = requestsByTrace.get(trace)?.some((it) => it.latencies[0] > end - start);
+  const commands = {
+    view: [`view ${source} ${trace}`, "writes a page that has it"],
+    explain: [`explain ${source} ${trace}`, "says where its time went"],
+    convert: [`convert ${source.startsWith("--") ? `${source} ${trace}` : source} trace.pftrace`, "writes every span for Perfetto, where its time finds it among the others of its trace"],
+  };
+  const line = ([words, purpose]) => element("p", {}, element("code", {}, `kernspan ${words}`), ` ${purpose}.`);
+  const needsFile = data.source === null && quiet("That needs a trace file. To have one beside this page, also record with -o trace.otlp.");
+  return [...(isOther ? ["convert"] : verbs).map((verb) => line(commands[verb])), needsFile];
 }
 
 function whatIsAbsent(request) {

@@ -322,7 +322,7 @@ fn a_process_that_is_killed_leaves_a_valid_and_recent_file_of_each_format() {
     let page = fs::read_to_string(path("t.html")).unwrap();
     let data = page.lines().find_map(|it| it.split_once(r#"type="application/json">"#)).unwrap().1;
     let data: Value = serde_json::from_str(data.trim_end_matches("</script>")).unwrap();
-    assert!(page.trim_end().ends_with("</html>") && items(&data["groups"]).len() == 2);
+    assert!(page.trim_end().ends_with("</html>") && items(&data["held"]).len() == 2);
     assert!(data["incomplete"] == true && data["notes"].to_string().contains("had not ended"));
 }
 
