@@ -59,17 +59,39 @@ impl Text {
 
     /// C has no call sites, so the text's address picks one. As in Rust, a site interns the first
     /// name that it sees, and no number of names can fill the table.
-    pub(crate) fn name(&self) -> Name<'_> {
+    #[inline(always)]
+    fn sites(&self) -> &'static [NameSite; 2] {
         const SITE_BITS: u32 = 12;
-        const MAX_INTERNED: usize = 256;
         static SITES: [[NameSite; 2]; 1 << SITE_BITS] =
             [const { [NameSite::new(), NameSite::new()] }; 1 << SITE_BITS];
+        let hash = (self.0.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        &SITES[(hash >> (64 - SITE_BITS)) as usize]
+    }
+
+    /// The id that [`name`](Self::name) has given this text, found in one pass over it.
+    #[inline(always)]
+    pub(crate) fn known_id(&self) -> Option<u32> {
+        let is_it = |Name { text, .. }: &Name<'_>| {
+            // SAFETY: `strncmp` stops at our NUL. An interned text has none, so if it matches, ours is
+            // at least as long.
+            unsafe {
+                libc::strncmp(self.0, text.as_ptr().cast(), text.len()) == 0
+                    && *self.0.add(text.len()) == 0
+            }
+        };
+        if self.0.is_null() {
+            return None;
+        }
+        self.sites().iter().find_map(|site| Some(site.first().filter(is_it)?.id))
+    }
+
+    pub(crate) fn name(&self) -> Name<'_> {
+        const MAX_INTERNED: usize = 256;
         let text = self.bytes();
         if text.len() > MAX_INTERNED {
             return Name::inline(text);
         }
-        let hash = (self.0.addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let [first, second] = &SITES[(hash >> (64 - SITE_BITS)) as usize];
+        let [first, second] = self.sites();
         Some(first.varying_bytes(text))
             .filter(|name| name.id != 0)
             .unwrap_or_else(|| second.varying_bytes(text))
@@ -88,9 +110,13 @@ impl Domain {
     pub(crate) fn resolve(domain: Option<&Self>) -> &'static kernspan::Domain {
         static UNNAMED: kernspan::Domain = sdk::new_domain("(no domain)");
         let Some(domain) = domain else { return &UNNAMED };
+        domain.known().or_else(|| domain.look_up()).unwrap_or(&UNNAMED)
+    }
+
+    #[inline(always)]
+    pub(crate) fn known(&self) -> Option<&'static kernspan::Domain> {
         // SAFETY: it is null, or what `look_up` took from a map that frees nothing.
-        let known = unsafe { domain.resolved.load(Ordering::Acquire).as_ref() };
-        known.or_else(|| domain.look_up()).unwrap_or(&UNNAMED)
+        unsafe { self.resolved.load(Ordering::Acquire).as_ref() }
     }
 
     /// A header may give each source file its own copy of a domain.

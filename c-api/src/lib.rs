@@ -13,7 +13,7 @@ mod session;
 
 use std::ffi::{c_int, c_void};
 use std::io::Write;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 
 use kernspan::__private as sdk;
 use kernspan::{Member, SpanContext};
@@ -67,16 +67,42 @@ pub extern "C" fn kernspan_begin(
     name: Text,
     parent: Option<&Context>,
 ) {
-    fill(marker, || {
-        let parent = parent.map(|parent| sdk::parent_context(&parent.get()));
-        Marker::begin(kind, Domain::resolve(domain), name, parent.as_ref())
-    });
+    #[inline(never)]
+    fn in_general(
+        room: &mut MaybeUninit<Marker>,
+        kind: c_int,
+        domain: Option<&Domain>,
+        name: Text,
+        parent: Option<&Context>,
+    ) {
+        fill(Some(room), || {
+            let parent = parent.map(|parent| sdk::parent_context(&parent.get()));
+            Marker::begin(kind, Domain::resolve(domain), name, parent.as_ref())
+        });
+    }
+    const TASK: c_int = 0;
+    let Some(room) = marker else { return };
+    if sdk::is_known_off() {
+        room.write(Marker::Empty);
+    } else if let (TASK, None, Some(domain)) = (kind, parent, domain.and_then(Domain::known))
+        && let Some(task) = Marker::try_begin_task(domain, name)
+    {
+        room.write(task);
+    } else {
+        in_general(room, kind, domain, name, parent);
+    }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn kernspan_end(marker: Option<&mut Marker>) {
-    if let Some(marker) = marker.filter(|marker| !matches!(marker, Marker::Empty)) {
+    #[inline(never)]
+    fn in_general(marker: &mut Marker) {
         entry(|| *marker = Marker::Empty);
+    }
+    match marker {
+        None | Some(Marker::Empty) => {}
+        Some(marker) if marker.try_end_task() => mem::forget(mem::take(marker)),
+        Some(marker) => in_general(marker),
     }
 }
 

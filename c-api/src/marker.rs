@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernspan::__private as sdk;
 use kernspan::{Domain, Entered, Member, Span, SpanContext, Task, TimedTask};
-use kernspan_probe::writer::Annotation;
+use kernspan_probe::writer::{self, Annotation};
 use kernspan_probe::{self as probe, warn};
 
 use crate::arguments::Text;
@@ -27,6 +27,18 @@ pub enum Marker {
 const _: () = assert!(size_of::<Marker>() <= 32 * 8 && align_of::<Marker>() <= 8);
 
 impl Marker {
+    /// The usual task's fast path. It cannot panic or change `errno`.
+    #[inline(always)]
+    pub(crate) fn try_begin_task(domain: &Domain, name: Text) -> Option<Self> {
+        Some(Self::Task(OnThread::new(sdk::try_begin_task(domain, name.known_id()?)?)))
+    }
+
+    /// The same for its end. On true, it must be forgotten. Another thread's task is no leaf here.
+    #[inline(always)]
+    pub(crate) fn try_end_task(&self) -> bool {
+        matches!(self, Self::Task(task) if writer::try_end_leaf(sdk::token(&task.value)))
+    }
+
     #[inline]
     pub(crate) fn begin(
         kind: c_int,

@@ -23,10 +23,16 @@ impl Seed {
         Self { span: (span >> 2) + 1, trace, sampler }
     }
 
+    /// The id of the span that begins at `serial`.
+    #[inline(always)]
+    pub(crate) fn span_id(&self, serial: u64) -> u64 {
+        self.span.wrapping_add(serial).wrapping_mul(ODD)
+    }
+
     /// The context of the span that begins at `serial`, under `parent` or as a new trace.
     #[inline(always)]
     pub fn context(&self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
-        let span = self.span.wrapping_add(serial).wrapping_mul(ODD);
+        let span = self.span_id(serial);
         match parent {
             Some(parent) => {
                 SpanContext { span, remote: false, continues_request: false, ..*parent }

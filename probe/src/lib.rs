@@ -87,7 +87,7 @@ pub use value::{Field, Items, Value};
 
 /// Covers the records, the segment, the state that copies of the probe share, and the engine's
 /// sockets. Raise it when any of them changes.
-pub const WIRE_VERSION: u32 = 12;
+pub const WIRE_VERSION: u32 = 13;
 
 /// Longer names and text values are cut to this many bytes.
 pub const MAX_TEXT: usize = 4096;

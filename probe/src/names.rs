@@ -1,6 +1,7 @@
 //! Names in records. A name that repeats is interned, and written as an id; any other is written
 //! out in full.
 
+use std::num::NonZeroU32;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
@@ -62,6 +63,17 @@ impl NameSite {
         Name { id: id & !INLINE, text }
     }
 
+    /// The id that [`fixed`](Self::fixed) has found, if any.
+    #[inline(always)]
+    pub fn fixed_id(&self) -> Option<NonZeroU32> {
+        let id = self.id.load(Ordering::Acquire);
+        // As a signed number, `INLINE` is negative.
+        if id.cast_signed() <= 0 {
+            return None;
+        }
+        NonZeroU32::new(id)
+    }
+
     #[cold]
     fn register_fixed(&self, text: &[u8]) -> u32 {
         let id = match process::intern(text) {
@@ -82,12 +94,19 @@ impl NameSite {
     /// [`varying`](Self::varying) for C, whose text need not be UTF-8.
     #[inline]
     pub fn varying_bytes<'a>(&self, text: &'a [u8]) -> Name<'a> {
-        // SAFETY: the pointer is null, or a box that `register_first` leaked and nobody changes.
-        match unsafe { self.first.load(Ordering::Acquire).as_ref() } {
-            Some((id, first)) if **first == *text => Name { id: *id, text },
+        match self.first() {
+            Some(first) if first.text == text => first,
             Some(_) => Name::inline(text),
             None => self.register_first(text),
         }
+    }
+
+    /// The name that [`varying`](Self::varying) has interned, if any.
+    #[inline(always)]
+    pub fn first(&self) -> Option<Name<'static>> {
+        // SAFETY: the pointer is null, or a box that `register_first` leaked and nobody changes.
+        let (id, text) = unsafe { self.first.load(Ordering::Acquire).as_ref() }?;
+        Some(Name { id: *id, text })
     }
 
     #[cold]

@@ -38,6 +38,12 @@ pub fn is_recording() -> bool {
     epoch > UNINITIALISED || epoch == UNINITIALISED && check_engine()
 }
 
+/// Whether it has looked for an engine, and has none.
+#[inline(always)]
+pub fn is_known_off() -> bool {
+    epoch() == OFF
+}
+
 /// Like [`is_recording`], but it never looks for the launcher.
 pub fn is_attached() -> bool {
     epoch() > UNINITIALISED

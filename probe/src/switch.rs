@@ -24,6 +24,12 @@ impl Switch {
         self.0.load(Relaxed) == table::control().word.load(Relaxed)
     }
 
+    /// The control word for which it was last found to be on, unless it has been off since.
+    #[inline]
+    pub(crate) fn on_for(&self) -> Option<u64> {
+        Some(self.0.load(Relaxed)).filter(|word| word & SWITCHED_OFF == 0)
+    }
+
     /// Whether a marker of `domain` that begins now is to be recorded.
     #[inline]
     pub fn is_on<'a>(&self, domain: impl FnOnce() -> &'a [u8]) -> bool {

@@ -83,6 +83,12 @@ impl Binding {
 pub(crate) static DETACHED_CONTROL: Control = Control::new();
 
 impl Table {
+    #[inline(always)]
+    pub fn control(&self) -> &'static Control {
+        // SAFETY: it points at a static of the owner, or into a segment, which is never unmapped.
+        unsafe { &*self.control.load(Acquire) }
+    }
+
     /// A table whose functions do nothing.
     pub const fn inert(epoch: u64) -> Self {
         macro_rules! returning {
@@ -138,8 +144,7 @@ pub(crate) fn epoch() -> u64 {
 /// This process's switches. Call [`is_recording`](crate::process::is_recording) first, which finds the copy that has them.
 #[inline(always)]
 pub fn control() -> &'static Control {
-    // SAFETY: it points at a static of the owner, or into a segment, which is never unmapped.
-    unsafe { &*table().control.load(Acquire) }
+    table().control()
 }
 
 /// Counts a loss, if there is a segment. It takes no lock and needs no writer.

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kernspan_probe::switch::Switch;
+use kernspan_probe::writer::LeafDomain;
 use kernspan_probe::{Name, NameSite, process};
 
 use crate::mirror;
@@ -15,17 +16,30 @@ pub struct Domain {
     site: NameSite,
     unmirrored_id: AtomicU32,
     switch: Switch,
+    pub(crate) leaves: LeafDomain,
 }
 
 /// What `domain!` calls.
 pub const fn new_domain(name: &'static str) -> Domain {
-    Domain { name, site: NameSite::new(), unmirrored_id: AtomicU32::new(0), switch: Switch::new() }
+    Domain {
+        name,
+        site: NameSite::new(),
+        unmirrored_id: AtomicU32::new(0),
+        switch: Switch::new(),
+        leaves: LeafDomain::closed(),
+    }
 }
 
 /// Whether a marker would go anywhere.
 #[inline(always)]
 pub fn is_on() -> bool {
     process::is_recording() || mirror::is_active()
+}
+
+/// True only if [`is_on`] is false. It calls nothing, which keeps a call site short.
+#[inline(always)]
+pub fn is_known_off() -> bool {
+    process::is_known_off() && mirror::is_known_absent()
 }
 
 /// Whether a marker of `domain` goes anywhere, given that some do.
@@ -35,7 +49,7 @@ pub fn is_wanted(domain: &Domain) -> bool {
     fn slowly(domain: &Domain) -> bool {
         domain.is_recorded() || mirror::is_active()
     }
-    domain.switch.is_known_on() || slowly(domain)
+    domain.is_known_on() || slowly(domain)
 }
 
 impl Domain {
@@ -55,6 +69,18 @@ impl Domain {
             self.unmirrored_id.store(name.id, Ordering::Release);
         }
         name
+    }
+
+    /// True only if its markers are recorded whenever any are.
+    #[inline(always)]
+    pub(crate) fn is_known_on(&self) -> bool {
+        self.switch.is_known_on()
+    }
+
+    /// Lets call sites begin its markers by themselves, if no other tool wants them.
+    #[inline]
+    pub(crate) fn open_to_leaves(&self) {
+        self.unmirrored_id().inspect(|id| self.leaves.open(*id, &self.switch));
     }
 
     /// Its id, once it has one and no other tool wants markers: one load says that the fast path is open.

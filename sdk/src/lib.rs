@@ -118,14 +118,15 @@ pub mod __private {
     pub use crate::batch::begin_step;
     pub use crate::context::parent_context;
     pub use crate::counter::sample;
-    pub use crate::domain::{is_on, is_wanted, new_domain};
+    pub use crate::domain::{is_known_off, is_on, is_wanted, new_domain};
     pub use crate::field::{field_value, unraw};
     pub use crate::scratch::Scratch;
     pub use crate::span::{
         OFF as SPAN_OFF, begin as begin_span, begin_handoff, skip as skip_span, skip_handoff,
     };
     pub use crate::task::{
-        OFF as TASK_OFF, begin as begin_task, event, skip as skip_task, skip_event,
+        OFF as TASK_OFF, begin as begin_task, begin_literal as begin_literal_task, event,
+        skip as skip_task, skip_event,
     };
 
     pub use crate::batch::unqueued_member;
@@ -135,7 +136,7 @@ pub mod __private {
     pub use crate::span::{
         annotate as annotate_span, enter, pin_current, pins_carried, standing_handoff,
     };
-    pub use crate::task::{annotate as annotate_task, token, untie};
+    pub use crate::task::{annotate as annotate_task, token, try_begin_task, untie};
 
     /// Where this crate's source lies, for the build of the C library.
     pub const SOURCE: (&str, &str) = (env!("CARGO_PKG_NAME"), env!("CARGO_MANIFEST_DIR"));

@@ -39,6 +39,10 @@ macro_rules! domain {
 /// ```
 #[macro_export]
 macro_rules! task {
+    ($domain:path, $name:literal $(,)?) => {{
+        $crate::__list!(MARKER $domain, $name);
+        $crate::__private::begin_literal_task(&$domain, $crate::__site!(), $name)
+    }};
     ($($arguments:tt)*) => {
         $crate::__marker!([MARKER, begin_task, $crate::__private::skip_task], $crate::__private::TASK_OFF, $($arguments)*)
     };

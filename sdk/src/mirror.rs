@@ -24,6 +24,11 @@ pub(crate) fn is_active() -> bool {
     }
 }
 
+#[inline(always)]
+pub(crate) fn is_known_absent() -> bool {
+    TOOLS.load(Ordering::Acquire) == ABSENT
+}
+
 #[cold]
 fn look_for_tools() -> bool {
     let found: &[bool] = &[

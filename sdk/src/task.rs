@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::num::NonZeroU32;
 
 use kernspan_probe::writer::{self, Annotation, Kind, Marker, Nested, Selector, Token};
-use kernspan_probe::{self as probe, Field, Name, process};
+use kernspan_probe::{self as probe, Field, Name, NameSite, process};
 
 use crate::context::{Sealed, link_to};
+use crate::domain::{is_known_off, is_on, is_wanted};
 use crate::field::field;
 use crate::mirror::{self, Mirror};
 use crate::scratch::Scratch;
@@ -27,14 +29,36 @@ use crate::{Domain, FieldValue, Parent, Span, SpanContext, SpanKind, ambient};
 #[must_use = "the marker ends as soon as this is dropped"]
 pub struct Task {
     token: Token,
-    mirror: Option<Mirror<false>>,
+    /// Dropped by hand, so that the fast path need not look at it.
+    mirror: ManuallyDrop<Option<Mirror<false>>>,
     thread: PhantomData<*const ()>,
 }
 
 /// What `task!` returns while tracing is off.
-pub const OFF: Task = Task { token: Token::NONE, mirror: None, thread: PhantomData };
+pub const OFF: Task = Task::unmirrored(Token::NONE);
 
-/// What `task!` calls while tracing is on.
+/// What `task!` calls for a literal name and no fields. With nothing to evaluate, it can try the
+/// fast path first.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub fn begin_literal(domain: &Domain, site: &NameSite, name: &'static str) -> Task {
+    #[inline(never)]
+    fn in_general(domain: &Domain, site: &NameSite, name: &str) -> Task {
+        if !(is_on() && is_wanted(domain)) {
+            return OFF;
+        }
+        domain.open_to_leaves();
+        let name = site.fixed(name);
+        try_begin(domain, name.id, &[])
+            .map_or_else(|| begin_slowly(domain, name.id, name.text, &[], None), Task::unmirrored)
+    }
+    match writer::try_begin_leaf(&domain.leaves, site, ambient::is_known_absent) {
+        Some(token) => Task::unmirrored(token),
+        None if is_known_off() => Task::unmirrored(Token::NONE),
+        None => in_general(domain, site, name),
+    }
+}
+
+/// What `task!` calls for any other marker while tracing is on.
 #[inline(always)]
 pub fn begin(
     domain: &Domain,
@@ -48,7 +72,7 @@ pub fn begin(
         _ => try_begin_with_fields(domain, name.id, fields),
     };
     match begun {
-        Some(token) => Task { token, mirror: None, thread: PhantomData },
+        Some(token) => Task::unmirrored(token),
         None => begin_slowly(domain, name.id, name.text, fields, parent),
     }
 }
@@ -67,11 +91,7 @@ fn try_begin_with_fields(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Op
 #[inline(always)]
 fn try_begin(domain: &Domain, name: u32, fields: &[Field<'_>]) -> Option<Token> {
     let (domain, name) = (domain.unmirrored_id()?, NonZeroU32::new(name)?);
-    writer::try_begin(
-        &Nested { domain, name, fields, ambient: ambient::current_id()? },
-        Kind::Guarded,
-        0,
-    )
+    writer::try_begin_guarded(&Nested { domain, name, fields, ambient: ambient::current_id()? })
 }
 
 /// The name comes in parts, so that call sites need not keep it in memory.
@@ -91,13 +111,13 @@ fn begin_slowly(
     } else {
         enter_parent(parent)
     };
-    Task { token, mirror, thread: PhantomData }
+    Task { token, mirror: ManuallyDrop::new(mirror), thread: PhantomData }
 }
 
 /// What `task!` calls while its domain is off. What begins inside still gets the parent it names.
 #[inline]
 pub fn skip(parent: Option<&probe::SpanContext>) -> Task {
-    Task { token: enter_parent(parent), mirror: None, thread: PhantomData }
+    Task::unmirrored(enter_parent(parent))
 }
 
 #[inline]
@@ -106,6 +126,12 @@ fn enter_parent(parent: Option<&probe::SpanContext>) -> Token {
         Some(parent) => writer::enter(parent, ambient::current().as_ref()),
         None => Token::NONE,
     }
+}
+
+/// For C, which has no call sites: the fast path for a name's id, with no check before it.
+#[inline(always)]
+pub fn try_begin_task(domain: &Domain, name: u32) -> Option<Task> {
+    domain.is_known_on().then(|| try_begin(domain, name, &[]))?.map(Task::unmirrored)
 }
 
 /// For bindings, whose fields come as a list.
@@ -151,6 +177,11 @@ pub fn untie(mut task: Task, domain: &Domain, name: Name<'_>) -> Span {
 }
 
 impl Task {
+    #[inline(always)]
+    const fn unmirrored(token: Token) -> Self {
+        Self { token, mirror: ManuallyDrop::new(None), thread: PhantomData }
+    }
+
     /// Adds a field, or replaces the one with this key.
     pub fn record(&self, key: &str, value: impl FieldValue) {
         if self.is_on() {
@@ -185,6 +216,7 @@ impl Task {
         }
     }
 
+    #[inline(always)]
     fn is_on(&self) -> bool {
         self.token != Token::NONE || self.mirror.is_some()
     }
@@ -202,10 +234,18 @@ impl Task {
 }
 
 impl Drop for Task {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn drop(&mut self) {
-        if self.token != Token::NONE {
-            writer::end_token(self.token);
+        #[inline(never)]
+        fn in_general(task: &mut Task) {
+            if task.token != Token::NONE {
+                writer::end_token(task.token);
+            }
+            *task.mirror = None;
+        }
+        // A mirrored marker is never a leaf.
+        if !writer::try_end_leaf(self.token) && self.is_on() {
+            in_general(self);
         }
     }
 }

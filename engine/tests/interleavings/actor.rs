@@ -1,12 +1,16 @@
 //! A thread that makes random calls of the probe when it is its turn, and notes what must come of them.
 
+use std::num::NonZeroU32;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use fastrand::Rng;
-use kernspan_probe::writer::{self, Annotation, Keyed, Kind, Marker, OpenSpan, Selector, Token};
-use kernspan_probe::{DeviceWork, Launch, MAX_DEPTH, Name, Value, clock, os};
+use kernspan_probe::switch::Switch;
+use kernspan_probe::writer::{
+    self, Annotation, Keyed, Kind, LeafDomain, Marker, Nested, OpenSpan, Selector, Token,
+};
+use kernspan_probe::{DeviceWork, Launch, MAX_DEPTH, Name, NameSite, Value, clock, os};
 
 /// What is known of a span as it begins. Its place among all is its name.
 pub struct Begun {
@@ -21,6 +25,8 @@ pub struct Begun {
 #[derive(Default)]
 pub struct World {
     pub begun: Vec<Begun>,
+    /// How many of them began as leaves.
+    pub leaves: usize,
     open: Vec<OpenSpan>,
     /// Work whose record has not come yet, with the span that was current.
     launched: Vec<(u64, Launch)>,
@@ -88,8 +94,27 @@ fn begin(world: &mut World, text: usize) -> Frame {
     (token, Some(number))
 }
 
+/// As the SDK does: by a call site's fast path, or the shared one, or else as any marker.
+fn begin_leaf(world: &mut World, number: usize, is_at_site: bool) -> Frame {
+    let text = number.to_string();
+    let (site, domain) = (NameSite::new(), Name::shared(b"domain"));
+    let name = site.fixed(&text);
+    let [domain_id, name_id] = [domain, name].map(|it| NonZeroU32::new(it.id).unwrap());
+    let leaves = LeafDomain::closed();
+    leaves.open(domain_id, &Switch::new());
+    let nested = Nested { domain: domain_id, name: name_id, fields: &[], ambient: 0 };
+    let fast = is_at_site.then(|| writer::try_begin_leaf(&leaves, &site, || true)).flatten();
+    let fast = fast.or_else(|| writer::try_begin_guarded(&nested));
+    world.leaves += usize::from(fast.is_some());
+    world.begun[number].has_ended = Some(false);
+    let token = fast.unwrap_or_else(|| writer::begin(&Marker::new(domain, name), Kind::Guarded, 0));
+    (token, Some(number))
+}
+
 fn end(world: &mut World, (token, number): Frame) {
-    writer::end_token(token);
+    if !writer::try_end_leaf(token) {
+        writer::end_token(token);
+    }
     number.inspect(|number| world.begun[*number].has_ended = Some(true));
 }
 
@@ -107,6 +132,17 @@ fn call(world: &mut World, frames: &mut Vec<Frame>, random: &mut Rng) {
     let fields = [(Name::inline(b"more"), Value::Text(&[b'y'; 4096][..text]))];
     let any_open = random.choice(0..world.open.len());
     match (random.u32(..1_000), any_open, random.choice(0..frames.len())) {
+        (..100, ..) => {
+            let number = world.note();
+            frames.push(begin_leaf(world, number, random.bool()));
+        }
+        // Enough to cross a chunk's end, with no other call between them.
+        (..105, ..) => {
+            for number in Vec::from_iter((0..random.usize(..600)).map(|_| world.note())) {
+                let leaf = begin_leaf(world, number, true);
+                end(world, leaf);
+            }
+        }
         (..260, ..) => frames.push(begin(world, text)),
         (..520, _, Some(_)) => end(world, frames.pop().unwrap()),
         (..580, _, Some(any)) => end(world, frames.remove(any)),

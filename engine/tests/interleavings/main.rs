@@ -57,6 +57,7 @@ fn play(seed: u64) -> Counts {
     let counts = engine.stop(PATIENCE).unwrap().counts;
     drop(actors);
     let [sampled, unsampled] = std::mem::take(&mut *spans.lock().unwrap());
+    assert!(world.lock().unwrap().leaves > 0, "no marker took the fast path");
     check(&world.lock().unwrap(), &sampled, &unsampled, &counts);
     counts
 }

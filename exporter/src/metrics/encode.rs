@@ -1,45 +1,26 @@
 //! The table of sums as an OTLP request.
 
+use kernspan_formats::otlp::metrics::{Data, Distribution, Metric, Number, Points, Request};
 use kernspan_model::card::{Gauge, MAX_AGE_NS};
-use kernspan_model::{Attribute, Cause, Value, keys, set_attribute};
-use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
-use opentelemetry_proto::tonic::metrics::v1::metric::Data;
-use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value as Number;
-use opentelemetry_proto::tonic::metrics::v1::{
-    self, AggregationTemporality, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
-    ResourceMetrics, ScopeMetrics, Sum,
-};
-use opentelemetry_proto::tonic::resource::v1::Resource;
+use kernspan_model::{Attribute, Cause, keys, set_attribute};
 
 use super::series::{BOUNDS, Durations, Family, Running, Series, Table, label};
 
 /// `times` are the beginning and the end of what the table covers.
-pub(super) fn request(
-    table: &mut Table,
-    times: [u64; 2],
-    is_delta: bool,
-) -> ExportMetricsServiceRequest {
+pub(super) fn request(table: &mut Table, times: [u64; 2], is_delta: bool) -> Request {
     for Series { sums: (busy, total), .. } in table.busy.0.values_mut() {
         total.raise_to(busy.within((0, u64::MAX)));
     }
-    let temporality =
-        if is_delta { AggregationTemporality::Delta } else { AggregationTemporality::Cumulative };
     let services = table.services.iter().enumerate().map(|(service, attributes)| {
-        let metrics = Encoder { service, times, temporality: temporality.into() }.metrics(table);
-        let scope = InstrumentationScope { name: "kernspan".to_owned(), ..Default::default() };
-        ResourceMetrics {
-            resource: Some(resource(attributes, &table.services[..service])),
-            scope_metrics: vec![ScopeMetrics { scope: Some(scope), metrics, ..Default::default() }],
-            ..Default::default()
-        }
+        let metrics = Encoder { service, now_ns: times[1], is_delta }.metrics(table);
+        (resource(attributes, &table.services[..service]), metrics)
     });
-    ExportMetricsServiceRequest { resource_metrics: services.collect() }
+    Request { times, resources: services.collect() }
 }
 
 /// A series must have one writer, and Prometheus tells writers apart only by service and instance.
 /// So two engines of one service must differ there, and so must two resources of one engine.
-fn resource(attributes: &[Attribute], earlier: &[Vec<Attribute>]) -> Resource {
+fn resource(attributes: &[Attribute], earlier: &[Vec<Attribute>]) -> Vec<Attribute> {
     const INSTANCE: &str = keys::SERVICE_INSTANCE_ID;
     let text = |attributes: &[Attribute], key| {
         Some(attributes.iter().find(|it| it.0 == key)?.1.as_text()?.to_string())
@@ -53,33 +34,32 @@ fn resource(attributes: &[Attribute], earlier: &[Vec<Attribute>]) -> Resource {
     }
     let mut attributes = attributes.to_vec();
     set_attribute(&mut attributes, label(INSTANCE, &instance));
-    Resource { attributes: key_values(&attributes), ..Default::default() }
+    attributes
 }
 
 struct Encoder {
     service: usize,
-    times: [u64; 2],
-    temporality: i32,
+    now_ns: u64,
+    is_delta: bool,
 }
 
 impl Encoder {
     fn metrics(&self, table: &Table) -> Vec<Metric> {
-        let histograms = Vec::from_iter(self.own(&table.markers).map(|it| self.histogram(it)));
-        let aggregation_temporality = self.temporality;
-        let mut metrics = Vec::new();
-        if !histograms.is_empty() {
-            let data =
-                Data::Histogram(Histogram { data_points: histograms, aggregation_temporality });
-            metrics.push(metric("kernspan.marker.duration", "s", "How long markers took", data));
+        let (is_delta, mut metrics) = (self.is_delta, Vec::new());
+        let points = self.points(&table.markers, |it| Some(distribution(it)));
+        if !points.is_empty() {
+            let info = ["kernspan.marker.duration", "s", "How long markers took"];
+            metrics.push(Metric { info, data: Data::Histogram { points, is_delta } });
         }
-        let mut sum = |name, unit, description, data_points: Vec<NumberDataPoint>| {
-            if !data_points.is_empty() {
-                let sum = Sum { data_points, aggregation_temporality, is_monotonic: true };
-                metrics.push(metric(name, unit, description, Data::Sum(sum)));
+        let mut sum = |name, unit, description, points: Points<Number>| {
+            if !points.is_empty() {
+                let data = Data::Sum { points, is_delta, is_monotonic: true };
+                metrics.push(Metric { info: [name, unit, description], data });
             }
         };
-        let time = |ns| Some(Number::AsDouble(seconds(ns)));
-        let count = |count: u64| Some(Number::AsInt(count.try_into().unwrap_or(i64::MAX)));
+        let time = |ns| Some(Number::Float(seconds(ns)));
+        let whole = |count: u64| Number::Int(count.try_into().unwrap_or(i64::MAX));
+        let count = |count| Some(whole(count));
         let times = self.points(&table.work, |work| time(work.time_ns));
         sum("kernspan.gpu.time", "s", "Device time of kernels and copies", times);
         let operations = self.points(&table.work, |work| count(work.operations));
@@ -97,11 +77,11 @@ impl Encoder {
 
         // These are the engine's, so only its first service has them.
         if self.service == 0 {
-            let one = |total: Running| vec![self.point(&[], count(total.unsent()))];
+            let one = |total: Running| vec![(Vec::new(), whole(total.unsent()))];
             sum("kernspan.spans.recorded", "{span}", "All spans", one(table.recorded));
             sum("kernspan.spans.folded", "{span}", "Spans left out by policy", one(table.folded));
             let dropped = Cause::ALL.iter().zip(&table.dropped).map(|(cause, dropped)| {
-                self.point(&[label(keys::CAUSE, cause.key())], count(dropped.unsent()))
+                (vec![label(keys::CAUSE, cause.key())], whole(dropped.unsent()))
             });
             sum("kernspan.spans.dropped", "{span}", "Spans that were lost", dropped.collect());
         }
@@ -112,89 +92,37 @@ impl Encoder {
     fn of_cards(&self, table: &Table, gauge: Gauge) -> Option<Metric> {
         let value = |last: &Option<(Gauge, f64, u64)>| {
             // Sampling stops in a pause, and when the card's processes have gone.
-            let is_fresh = |time| self.times[1].saturating_sub(time) <= MAX_AGE_NS;
-            last.filter(|it| it.0 == gauge && is_fresh(it.2)).map(|it| Number::AsDouble(it.1))
+            let is_fresh = |time| self.now_ns.saturating_sub(time) <= MAX_AGE_NS;
+            last.filter(|it| it.0 == gauge && is_fresh(it.2)).map(|it| Number::Float(it.1))
         };
-        let data_points = Some(self.points(&table.cards, value)).filter(|it| !it.is_empty())?;
+        let points = Some(self.points(&table.cards, value)).filter(|it| !it.is_empty())?;
         let data = match gauge {
             // The conventions make them up-down counters, which are cumulative whatever the others are.
             Gauge::MemoryUsed | Gauge::MemoryLimit => {
-                let aggregation_temporality = AggregationTemporality::Cumulative.into();
-                Data::Sum(Sum { data_points, aggregation_temporality, is_monotonic: false })
+                Data::Sum { points, is_delta: false, is_monotonic: false }
             }
-            _ => Data::Gauge(v1::Gauge { data_points }),
+            _ => Data::Gauge(points),
         };
-        let [name, unit, description] = gauge.info();
-        Some(metric(name, unit, description, data))
+        Some(Metric { info: gauge.info(), data })
     }
 
-    fn own<'a, T>(&self, family: &'a Family<T>) -> impl Iterator<Item = &'a Series<T>> {
-        family.0.values().filter(|series| series.service == self.service)
+    fn points<T, V>(&self, family: &Family<T>, value: impl Fn(&T) -> Option<V>) -> Points<V> {
+        let own = family.0.values().filter(|series| series.service == self.service);
+        own.filter_map(|series| Some((series.attributes.to_vec(), value(&series.sums)?))).collect()
     }
+}
 
-    fn points<T>(
-        &self,
-        family: &Family<T>,
-        value: impl Fn(&T) -> Option<Number>,
-    ) -> Vec<NumberDataPoint> {
-        let points =
-            self.own(family).map(|series| self.point(&series.attributes, value(&series.sums)));
-        points.filter(|point| point.value.is_some()).collect()
-    }
-
-    fn point(&self, attributes: &[Attribute], value: Option<Number>) -> NumberDataPoint {
-        let [start_time_unix_nano, time_unix_nano] = self.times;
-        let attributes = key_values(attributes);
-        NumberDataPoint {
-            attributes,
-            start_time_unix_nano,
-            time_unix_nano,
-            value,
-            ..Default::default()
-        }
-    }
-
-    fn histogram(&self, Series { attributes, sums, .. }: &Series<Durations>) -> HistogramDataPoint {
-        HistogramDataPoint {
-            attributes: key_values(attributes),
-            start_time_unix_nano: self.times[0],
-            time_unix_nano: self.times[1],
-            count: sums.buckets.iter().sum(),
-            sum: Some(seconds(sums.sum_ns)),
-            bucket_counts: sums.buckets.to_vec(),
-            explicit_bounds: BOUNDS.map(|ns| seconds(ns.into())).to_vec(),
-            min: sums.extremes.map(|[least, _]| seconds(least.into())),
-            max: sums.extremes.map(|[_, most]| seconds(most.into())),
-            ..Default::default()
-        }
+fn distribution(sums: &Durations) -> Distribution {
+    Distribution {
+        bounds: BOUNDS.map(|ns| seconds(ns.into())).to_vec(),
+        buckets: sums.buckets.to_vec(),
+        sum: seconds(sums.sum_ns),
+        extremes: sums.extremes.map(|both| both.map(|ns| seconds(ns.into()))),
     }
 }
 
 fn seconds(ns: u128) -> f64 {
     ns as f64 / 1e9
-}
-
-fn metric(name: &str, unit: &str, description: &str, data: Data) -> Metric {
-    let (name, unit, description) = (name.to_owned(), unit.to_owned(), description.to_owned());
-    Metric { name, unit, description, data: Some(data), ..Default::default() }
-}
-
-/// Resources and labels have no values but these.
-fn key_values(attributes: &[Attribute]) -> Vec<KeyValue> {
-    let pairs = attributes.iter().filter_map(|(key, value)| {
-        let value = match value {
-            Value::Text(text) => any_value::Value::StringValue(text.to_string()),
-            Value::Int(number) => any_value::Value::IntValue(*number),
-            Value::Bool(flag) => any_value::Value::BoolValue(*flag),
-            _ => return None,
-        };
-        Some(KeyValue {
-            key: key.to_string(),
-            value: Some(AnyValue { value: Some(value) }),
-            ..Default::default()
-        })
-    });
-    pairs.collect()
 }
 
 #[cfg(test)]
@@ -212,8 +140,8 @@ mod tests {
         };
         let services = [service("a", "python"), service("b", "rust"), service("a", "rust")];
         let [first, other, twin] =
-            [0, 1, 2].map(|it| resource(&services[it], &services[..it]).attributes.pop().unwrap());
-        assert!(first.key == keys::SERVICE_INSTANCE_ID && first == other && first != twin);
+            [0, 1, 2].map(|it| resource(&services[it], &services[..it]).pop().unwrap());
+        assert!(first.0 == keys::SERVICE_INSTANCE_ID && first == other && first != twin);
     }
 
     #[test]
@@ -234,8 +162,8 @@ mod tests {
         let mut table = Table::default();
         table.add(&Default::default(), &[Box::new(counter)]);
         let is_sent = |now| {
-            let encoder = Encoder { service: 0, times: [0, now], temporality: 0 };
-            encoder.metrics(&table).iter().any(|it| it.name == "hw.power")
+            let encoder = Encoder { service: 0, now_ns: now, is_delta: false };
+            encoder.metrics(&table).iter().any(|it| it.info[0] == "hw.power")
         };
         assert_eq!([2 * REPEAT_NS, 4 * REPEAT_NS].map(is_sent), [true, false]);
     }
@@ -255,14 +183,14 @@ mod tests {
         });
         let mut table = Table::default();
         table.add(&Default::default(), &spans);
-        let encoder = Encoder { service: 0, times: [0; 2], temporality: 0 };
+        let encoder = Encoder { service: 0, now_ns: 0, is_delta: true };
         let points = |table: &Table, name| {
-            let metric = encoder.metrics(table).into_iter().find(|it| it.name == name)?;
-            if let Data::Sum(sum) = metric.data? { Some(sum.data_points) } else { None }
+            let metric = encoder.metrics(table).into_iter().find(|it| it.info[0] == name)?;
+            if let Data::Sum { points, .. } = metric.data { Some(points) } else { None }
         };
-        let of_gc = |value| Some(vec![encoder.point(&[label(keys::CAUSE, "gc")], Some(value))]);
-        assert_eq!(points(&table, "kernspan.stall.time"), of_gc(Number::AsDouble(0.75)));
-        assert_eq!(points(&table, "kernspan.stall.count"), of_gc(Number::AsInt(8)));
+        let of_gc = |value| Some(vec![(vec![label(keys::CAUSE, "gc")], value)]);
+        assert_eq!(points(&table, "kernspan.stall.time"), of_gc(Number::Float(0.75)));
+        assert_eq!(points(&table, "kernspan.stall.count"), of_gc(Number::Int(8)));
         table.begin_interval();
         assert_eq!(points(&table, "kernspan.stall.count"), None);
     }

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use kernspan_formats::{Message, MessageQueue};
 use kernspan_model::{Counts, Destination, Resource, Sink, SinkInput, SinkStatus, SlowCount, Span};
 use kernspan_probe::clock::wall_ns;
-use prost::Message as _;
 use series::Table;
 
 use crate::network::{Endpoint, Protocol};
@@ -66,9 +65,8 @@ impl Metrics {
             self.table.begin_interval();
             self.start_ns = now_ns;
         }
-        if !request.resource_metrics.is_empty() {
-            let json = || serde_json::to_vec(&request).unwrap_or_default();
-            let bytes = if self.is_json { json() } else { request.encode_to_vec() };
+        if !request.resources.is_empty() {
+            let bytes = if self.is_json { request.to_json() } else { request.to_protobuf() };
             self.queue.push(Message { bytes, spans: 0 });
         }
     }

@@ -2,8 +2,8 @@
 
 use std::error::Error;
 
+use kernspan_formats::read::SmallMessage;
 use kernspan_probe::warn;
-use prost::Message;
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
@@ -15,35 +15,16 @@ use crate::delivery::{Failure, Remedy};
 pub(super) type Exchange = Result<Result<(), Failure>, super::dial::Error>;
 
 /// The answers for spans and for metrics have one shape.
-#[derive(Message)]
-struct Response {
-    #[prost(message, optional, tag = "1")]
-    partial_success: Option<PartialSuccess>,
-}
-
-#[derive(Message)]
+#[derive(Default)]
 struct PartialSuccess {
-    #[prost(int64, tag = "1")]
     rejected: i64,
-    #[prost(string, tag = "2")]
     message: String,
 }
 
-/// `google.rpc.Status`.
-#[derive(Message)]
-pub(super) struct Status {
-    #[prost(string, tag = "2")]
-    pub message: String,
-    #[prost(message, repeated, tag = "3")]
-    pub details: Vec<Any>,
-}
-
-#[derive(Message)]
-pub(super) struct Any {
-    #[prost(string, tag = "1")]
-    pub type_url: String,
-    #[prost(bytes = "vec", tag = "2")]
-    pub value: Vec<u8>,
+fn partial_success_in_protobuf(body: &[u8]) -> Option<PartialSuccess> {
+    let partial = SmallMessage::parse(body)?.messages(1).last()?;
+    let message = partial.text(2).unwrap_or_default().to_owned();
+    Some(PartialSuccess { rejected: partial.integer(1), message })
 }
 
 fn partial_success_in_json(body: &[u8]) -> Option<PartialSuccess> {
@@ -63,8 +44,7 @@ fn partial_success_in_json(body: &[u8]) -> Option<PartialSuccess> {
 
 /// Reads the body of a success, which may still reject a part or carry a warning.
 pub(super) fn success(endpoint: &Endpoint, body: &[u8]) -> Result<(), Failure> {
-    let partial =
-        partial_success_in_json(body).or_else(|| Response::decode(body).ok()?.partial_success);
+    let partial = partial_success_in_json(body).or_else(|| partial_success_in_protobuf(body));
     let PartialSuccess { rejected, message } = partial.unwrap_or_default();
     if rejected > 0 {
         let items = if let Signal::Traces = endpoint.signal { "spans" } else { "data points" };
@@ -88,9 +68,10 @@ pub(super) fn complaint(body: &[u8]) -> String {
         let places = ["/message", "/errors/0/msg", "/error/message", "/error"];
         places.iter().find_map(|place| json.pointer(place)?.as_str()).map(str::to_owned)
     };
-    let in_protobuf = || Some(Status::decode(body).ok()?.message).filter(|text| !text.is_empty());
+    // The message of a `google.rpc.Status`.
+    let in_protobuf = || SmallMessage::parse(body)?.text(2).filter(|text| !text.is_empty());
     let as_text = || str::from_utf8(body).ok().filter(|text| !text.trim_start().starts_with('<'));
-    in_json().or_else(in_protobuf).or_else(|| as_text().map(str::to_owned)).unwrap_or_default()
+    in_json().or_else(|| in_protobuf().or_else(as_text).map(str::to_owned)).unwrap_or_default()
 }
 
 /// Says why a connection failed, with the likely cure.

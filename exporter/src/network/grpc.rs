@@ -1,183 +1,170 @@
-//! OTLP over gRPC: tonic, fed bytes that are encoded already.
+//! OTLP over gRPC: one unary call, with a message that is encoded already. tonic would add ten crates
+//! to a program's build for that, and a copy of each message.
 
-use std::error::Error as _;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::io::Read;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
-use http::uri::PathAndQuery;
-use http::{HeaderValue, header};
-use hyper::body::Incoming;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
+use flate2::read::GzDecoder;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http2;
 use hyper_util::rt::TokioExecutor;
-use prost::Message;
-use tonic::body::Body;
-use tonic::client::Grpc;
-use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
-use tonic::metadata::MetadataMap;
-use tonic::{Code, Request, Status};
-use tower_service::Service;
+use kernspan_formats::read::SmallMessage;
+use percent_encoding::percent_decode;
 
 use super::answer::{self, Exchange};
 use super::dial::{Error, Stream};
 use super::endpoint::Endpoint;
+use super::http::gzip;
 use super::protocol::{MAX_RESPONSE_BYTES, Signal, USER_AGENT};
 use crate::delivery::Failure;
 
-/// The longest that `grpc-timeout` is sure to hold.
-const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// `grpc-timeout` has at most eight digits.
+const MAX_TIMEOUT_MS: u128 = 99_999_999;
 
-pub(super) struct Connection(Grpc<Sender>);
+/// gRPC's status codes, in their order.
+const CODES: [&str; 17] = [
+    "Ok",
+    "Cancelled",
+    "Unknown",
+    "InvalidArgument",
+    "DeadlineExceeded",
+    "NotFound",
+    "AlreadyExists",
+    "PermissionDenied",
+    "ResourceExhausted",
+    "FailedPrecondition",
+    "Aborted",
+    "OutOfRange",
+    "Unimplemented",
+    "Internal",
+    "Unavailable",
+    "DataLoss",
+    "Unauthenticated",
+];
+
+/// A message after its prefix, which says whether it is compressed, and its length.
+type Body = Full<Chain<Bytes, Bytes>>;
+
+pub(super) struct Connection(http2::SendRequest<Body>);
 
 impl Connection {
-    pub async fn open(stream: Stream, endpoint: &Endpoint) -> Result<Self, Error> {
+    pub async fn open(stream: Stream) -> Result<Self, Error> {
         let (sender, driver) = http2::handshake(TokioExecutor::new(), stream).await?;
         tokio::spawn(driver);
-        let client = Grpc::with_origin(Sender(sender), endpoint.server.url.clone())
-            .max_decoding_message_size(MAX_RESPONSE_BYTES)
-            .accept_compressed(CompressionEncoding::Gzip);
-        Ok(Self(if endpoint.gzip {
-            client.send_compressed(CompressionEncoding::Gzip)
-        } else {
-            client
-        }))
+        Ok(Self(sender))
     }
 
     pub async fn send(&mut self, endpoint: &Endpoint, message: &Bytes) -> Exchange {
-        let mut request = Request::new(message.clone());
-        *request.metadata_mut() = MetadataMap::from_headers(endpoint.server.headers.clone());
-        request.set_timeout(endpoint.server.timeout.min(MAX_TIMEOUT));
-        let method = PathAndQuery::from_static(match endpoint.signal {
-            Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
-            Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
-        });
         self.0.ready().await?;
-        match self.0.unary(request, method, AsIs).await {
-            Ok(response) => Ok(answer::success(endpoint, response.get_ref())),
-            // A status that the receiver sent has no source.
-            Err(status) if status.source().is_some() => Err(Box::new(Broken(status))),
-            Err(status) => Ok(Err(refusal(endpoint, &status))),
+        let (head, body) = self.0.send_request(export(endpoint, message)?).await?.into_parts();
+        // An answer with no message has its status among the headers.
+        if head.status != StatusCode::OK || head.headers.contains_key("grpc-status") {
+            return Ok(verdict(endpoint, head.status, &head.headers, &[]));
         }
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await?;
+        let trailers = body.trailers().cloned().unwrap_or_default();
+        Ok(verdict(endpoint, head.status, &trailers, &body.to_bytes()))
     }
 }
 
-/// A status that stands for a failed connection, and reads as that.
-#[derive(Debug)]
-struct Broken(Status);
-
-impl std::fmt::Display for Broken {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the connection broke")
+fn export(endpoint: &Endpoint, message: &Bytes) -> Result<Request<Body>, Error> {
+    let server = &endpoint.server;
+    let message = if endpoint.gzip { gzip(message)? } else { message.clone() };
+    let prefix =
+        [&[endpoint.gzip.into()][..], &u32::try_from(message.len())?.to_be_bytes()].concat();
+    let method = match endpoint.signal {
+        Signal::Traces => "opentelemetry.proto.collector.trace.v1.TraceService/Export",
+        Signal::Metrics => "opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+    };
+    let url = format!("{}{}/{method}", server.origin(), server.url.path().trim_end_matches('/'));
+    let mut request = Request::post(url).body(Full::new(Bytes::from(prefix).chain(message)))?;
+    let headers = request.headers_mut();
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    headers.extend(server.headers.clone());
+    headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert("grpc-accept-encoding", HeaderValue::from_static("gzip"));
+    let timeout_ms = server.timeout.as_millis().min(MAX_TIMEOUT_MS);
+    headers.insert("grpc-timeout", format!("{timeout_ms}m").parse()?);
+    if endpoint.gzip {
+        headers.insert("grpc-encoding", HeaderValue::from_static("gzip"));
     }
+    Ok(request)
 }
 
-impl std::error::Error for Broken {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source()
-    }
-}
-
-fn refusal(endpoint: &Endpoint, status: &Status) -> Failure {
-    let cure = match status.code() {
-        Code::Unauthenticated | Code::PermissionDenied => {
+fn verdict(
+    endpoint: &Endpoint,
+    status: StatusCode,
+    trailers: &HeaderMap,
+    body: &[u8],
+) -> Result<(), Failure> {
+    let trailer = |name| trailers.get(name).map(HeaderValue::as_bytes);
+    let (code, message) = match trailer("grpc-status") {
+        Some(number) => {
+            let number = str::from_utf8(number).ok().and_then(|it| it.parse::<usize>().ok());
+            let message = percent_decode(trailer("grpc-message").unwrap_or_default());
+            (
+                number.and_then(|it| CODES.get(it)).map_or("Unknown", |it| it),
+                message.decode_utf8_lossy(),
+            )
+        }
+        None => (code_of(status), format!("HTTP {status}, with no gRPC status").into()),
+    };
+    let cure = match code {
+        "Ok" => return answer::success(endpoint, &unframed(body).unwrap_or_default()),
+        "Unauthenticated" | "PermissionDenied" => {
             "; OTEL_EXPORTER_OTLP_HEADERS carries credentials"
         }
         _ => "",
     };
-    let reason =
-        format!("it answered {:?}{}{cure}", status.code(), endpoint.server.quote(status.message()));
-    match (status.code(), retry_delay(status.details())) {
-        (Code::ResourceExhausted, Some(delay)) => Failure::retry(reason, delay),
+    let reason = format!("it answered {code}{}{cure}", endpoint.server.quote(&message));
+    Err(match (code, trailer("grpc-status-details-bin").and_then(retry_delay)) {
+        ("ResourceExhausted", Some(delay)) => Failure::retry(reason, delay),
         (
-            Code::Cancelled
-            | Code::DeadlineExceeded
-            | Code::Aborted
-            | Code::OutOfRange
-            | Code::Unavailable
-            | Code::DataLoss,
+            "Cancelled" | "DeadlineExceeded" | "Aborted" | "OutOfRange" | "Unavailable"
+            | "DataLoss",
             delay,
         ) => Failure::retry(reason, delay.unwrap_or_default()),
         _ => Failure::give_up(reason),
+    })
+}
+
+/// What gRPC makes of the answer of a proxy that does not speak it.
+fn code_of(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        400 => "Internal",
+        401 => "Unauthenticated",
+        403 => "PermissionDenied",
+        404 => "Unimplemented",
+        429 | 502..=504 => "Unavailable",
+        _ => "Unknown",
     }
 }
 
-#[derive(Message)]
-struct RetryInfo {
-    #[prost(message, optional, tag = "1")]
-    delay: Option<Delay>,
+fn unframed(body: &[u8]) -> Option<Vec<u8>> {
+    let ([is_compressed, _, _, _, _], message) = body.split_first_chunk()?;
+    if *is_compressed == 0 {
+        return Some(message.to_vec());
+    }
+    let mut plain = Vec::new();
+    GzDecoder::new(message).take(MAX_RESPONSE_BYTES as u64).read_to_end(&mut plain).ok()?;
+    Some(plain)
 }
 
-#[derive(Message)]
-struct Delay {
-    #[prost(int64, tag = "1")]
-    seconds: i64,
-    #[prost(int32, tag = "2")]
-    nanos: i32,
-}
-
+/// The `RetryInfo` among the details of a `google.rpc.Status`, whose base64 may be padded.
 fn retry_delay(details: &[u8]) -> Option<Duration> {
-    let details = answer::Status::decode(details).ok()?.details;
-    let info = details.iter().find(|any| any.type_url.ends_with("/google.rpc.RetryInfo"))?;
-    let Delay { seconds, nanos } =
-        RetryInfo::decode(&info.value[..]).ok()?.delay.unwrap_or_default();
-    Some(Duration::new(seconds.max(0) as u64, nanos.max(0) as u32))
-}
-
-/// Our own connection, in the form that tonic takes. Its channel would do TLS and proxies differently.
-struct Sender(http2::SendRequest<Body>);
-
-impl Service<http::Request<Body>> for Sender {
-    type Response = http::Response<Incoming>;
-    type Error = hyper::Error;
-    type Future = Pin<Box<dyn Future<Output = hyper::Result<Self::Response>> + Send>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(context)
-    }
-
-    fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        request
-            .headers_mut()
-            .entry(header::USER_AGENT)
-            .or_insert(HeaderValue::from_static(USER_AGENT));
-        Box::pin(self.0.send_request(request))
-    }
-}
-
-/// A codec that passes bytes through.
-struct AsIs;
-
-impl Codec for AsIs {
-    type Encode = Bytes;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for AsIs {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        out.put_slice(&message);
-        Ok(())
-    }
-}
-
-impl Decoder for AsIs {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(message.copy_to_bytes(message.remaining())))
-    }
+    let status = BASE64_STANDARD_NO_PAD.decode(details.split(|it| *it == b'=').next()?).ok()?;
+    let is_retry_info = |any: &SmallMessage<'_>| {
+        any.text(1).is_some_and(|it| it.ends_with("/google.rpc.RetryInfo"))
+    };
+    let any = SmallMessage::parse(&status)?.messages(3).find(is_retry_info)?;
+    let info = SmallMessage::parse(any.bytes(2).unwrap_or_default())?;
+    let delay = info.messages(1).last().unwrap_or_default();
+    let [seconds, nanos] = [1, 2].map(|field| delay.integer(field).max(0).unsigned_abs());
+    Some(Duration::from_secs(seconds).saturating_add(Duration::from_nanos(nanos)))
 }

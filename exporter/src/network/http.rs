@@ -81,7 +81,7 @@ fn export(endpoint: &Endpoint, message: &Bytes) -> Result<Request<Full<Bytes>>, 
 }
 
 /// The fastest level: ids and times do not shrink however hard one tries.
-fn gzip(message: &[u8]) -> std::io::Result<Bytes> {
+pub(super) fn gzip(message: &[u8]) -> std::io::Result<Bytes> {
     let mut encoder = GzEncoder::new(Vec::with_capacity(message.len() / 3), Compression::fast());
     encoder.write_all(message)?;
     Ok(encoder.finish()?.into())

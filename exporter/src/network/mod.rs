@@ -61,7 +61,7 @@ impl Connection {
         let stream = endpoint.server.dialer.dial().await?;
         #[cfg(feature = "grpc")]
         if endpoint.protocol == Protocol::Grpc {
-            return Ok(Self::Grpc(grpc::Connection::open(stream, endpoint).await?));
+            return Ok(Self::Grpc(grpc::Connection::open(stream).await?));
         }
         Ok(Self::Http(http::Connection::open(stream).await?))
     }

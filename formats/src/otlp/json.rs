@@ -123,7 +123,10 @@ fn attributes<'a>(out: &mut Vec<u8>, attributes: impl IntoIterator<Item = &'a At
     key_values(out, attributes);
 }
 
-fn key_values<'a>(out: &mut Vec<u8>, attributes: impl IntoIterator<Item = &'a Attribute>) {
+pub(super) fn key_values<'a>(
+    out: &mut Vec<u8>,
+    attributes: impl IntoIterator<Item = &'a Attribute>,
+) {
     array(out, attributes, |out, (key, value)| {
         raw(out, r#"{"key":"#);
         string(out, key);

@@ -1,8 +1,9 @@
-//! Encodes spans as OTLP requests, in protobuf and in JSON.
+//! Encodes spans and metrics as OTLP requests, in protobuf and in JSON.
 
 mod json;
 pub mod losses;
 mod message;
+pub mod metrics;
 mod protobuf;
 mod sink;
 

@@ -187,7 +187,7 @@ fn count_if_any(out: &mut Vec<u8>, field: u32, count: u32) {
 }
 
 #[inline(never)]
-fn attribute_list<const FIELD: u32>(out: &mut Vec<u8>, attributes: &[Attribute]) {
+pub(super) fn attribute_list<const FIELD: u32>(out: &mut Vec<u8>, attributes: &[Attribute]) {
     for (key, value) in attributes {
         // Only text is often long, and its lengths are known beforehand.
         if let Value::Text(text) = value {

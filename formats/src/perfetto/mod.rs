@@ -19,14 +19,14 @@ use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span};
 use kernspan_probe::warn;
 
 use crate::queue::{Message, MessageQueue};
+use crate::read::SmallMessage;
 
 /// How long a span may wait for those that it is sorted with.
 const MAX_DELAY: Duration = Duration::from_millis(500);
 
 /// A trace with no spans has only the packet that begins a window.
 pub(crate) fn is_blank(trace: &[u8]) -> bool {
-    let Some(mut packet) = trace.strip_prefix(b"\n") else { return false };
-    prost::decode_length_delimiter(&mut packet).is_ok_and(|length| length == packet.len())
+    SmallMessage::parse(trace).is_some_and(|trace| trace.messages(1).count() == 1)
 }
 
 /// The sink of a `.pftrace` file.

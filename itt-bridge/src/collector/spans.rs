@@ -64,7 +64,7 @@ pub(super) fn begin(domain: &Domain, [id, parent]: [&Id; 2], name: Name<'_>, kin
 #[inline(always)]
 pub(super) fn try_begin(domain: NonZeroU32, name: NonZeroU32, kind: Kind) -> Option<Token> {
     let ambient = process::ambient_id();
-    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind, 0)
+    writer::try_begin(&Nested { domain, name, fields: &[], ambient }, kind)
 }
 
 #[inline(never)]

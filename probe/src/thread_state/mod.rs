@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::{self, Release};
 use std::sync::atomic::compiler_fence;
 
 use skipped::Skipped;
-use stack::{Frame, Stack};
+use stack::{Frame, Identity, Origin, Stack};
 
 use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Segment};
-use crate::{Seed, SpanContext, clock};
+use crate::{MAX_DEPTH, Seed, SpanContext, clock};
 
 /// In [`Slot::epoch`]: the writer has no stack yet, or no longer.
 pub(crate) const UNBOUND: u64 = u64::MAX;
@@ -70,6 +70,10 @@ impl Slot {
 #[repr(C)]
 pub(crate) struct ThreadWriter {
     pub stream: Stream,
+    /// The id of the innermost span while it has no frame yet, or zero.
+    pub leaf: u64,
+    /// A leaf may begin while the chunk has fewer records than this.
+    pub leaf_limit: usize,
     pub stack: Stack<Frame>,
     pub skipped: Skipped,
     /// Refused frames that have not ended.
@@ -85,6 +89,8 @@ pub(crate) struct ThreadWriter {
 impl ThreadWriter {
     pub const UNBOUND: Self = Self {
         stream: Stream::DETACHED,
+        leaf: 0,
+        leaf_limit: 0,
         stack: Stack::UNALLOCATED,
         skipped: Skipped::UNALLOCATED,
         refused: 0,
@@ -93,6 +99,26 @@ impl ThreadWriter {
         name: 0,
         inherited: Inherited::NONE,
     };
+
+    /// Must come before any use of the stack or the stream, other than the leaf's own end.
+    #[inline(always)]
+    pub fn give_leaf_a_frame(&mut self) {
+        let span = std::mem::take(&mut self.leaf);
+        if let Some(&Frame { context, ambient, .. }) = self.stack.top().filter(|_| span != 0) {
+            let context = SpanContext { span, remote: false, continues_request: false, ..context };
+            let (identity, origin) = (Identity::guarded(span), Origin::Here);
+            self.stack.push(Frame { context, ambient, identity, skipped_before: 0, origin });
+        }
+    }
+
+    /// Must follow any change of the stack's depth.
+    #[inline(always)]
+    pub fn limit_leaves(&mut self) {
+        let depth = self.stack.depth();
+        // After a leaf's first record there must be room for its end, the frames' ends and a `GAP`.
+        self.leaf_limit =
+            if (1..MAX_DEPTH).contains(&depth) { CHUNK_RECORDS - depth - 2 } else { 0 };
+    }
 
     fn retire(&mut self, owns_stream: bool) {
         if owns_stream {

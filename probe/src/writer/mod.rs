@@ -2,6 +2,7 @@
 //! allocates, locks or makes a system call.
 
 mod keyed;
+mod leaf;
 #[cfg(all(test, target_os = "linux"))]
 mod model;
 mod open;
@@ -11,6 +12,7 @@ mod thread;
 
 use std::num::NonZeroU32;
 
+pub use leaf::{LeafDomain, try_begin_guarded, try_begin_leaf, try_end_leaf};
 pub use open::{OpenSpan, annotate_opened, close, open, untie};
 pub use slot::suppressed;
 use slot::{begin_with_writer, with_fast_writer, with_writer};
@@ -122,12 +124,13 @@ pub struct Nested<'a> {
     pub ambient: u64,
 }
 
-/// The fast path of [`begin`]. On `None` it has done nothing, and the caller goes there.
+/// The fast path of [`begin`] for an ITT task with no key. On `None` it has done nothing, and the
+/// caller goes there.
 #[inline(always)]
-pub fn try_begin(marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
+pub fn try_begin(marker: &Nested<'_>, kind: Kind) -> Option<Token> {
     with_fast_writer(
         #[inline(always)]
-        |writer| writer.begin_nested(marker, kind, key),
+        |writer| writer.begin_nested(marker, kind),
     )
 }
 
@@ -187,7 +190,7 @@ pub fn end(selector: Selector) -> bool {
     try_end(selector) || end_slowly(selector)
 }
 
-/// [`end`] for a token. The slow path gets it in a register, so the fast one needs no stack.
+/// [`end`] for a token. The slow path gets it in a register, so the fast ones need no stack.
 #[inline(never)]
 pub fn end_token(token: Token) {
     #[inline(never)]

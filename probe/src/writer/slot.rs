@@ -2,7 +2,9 @@
 //! holds its writer, behind the gate that admits the fast path.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::table::{Table, table};
 use crate::thread_state::{BUSY, SLOW, Slot, ThreadWriter, UNBOUND};
 use crate::{Loss, process};
 
@@ -27,15 +29,30 @@ fn slot<'a>() -> &'a Slot {
 /// leave true. It calls nothing, so its caller saves no registers.
 #[inline(always)]
 pub(super) fn with_fast_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> Option<R>) -> Option<R> {
-    let slot = slot();
-    let gate = slot.gate.get();
-    if gate != process::epoch() {
-        return None;
+    FastWriter::of(table())?.lend(work)
+}
+
+/// This thread's slot, once its gate has been found open.
+pub(super) struct FastWriter<'a> {
+    slot: &'a Slot,
+    gate: u64,
+}
+
+impl FastWriter<'_> {
+    #[inline(always)]
+    pub fn of(table: &Table) -> Option<Self> {
+        let slot = slot();
+        let gate = slot.gate.get();
+        (gate == table.epoch.load(Relaxed)).then_some(Self { slot, gate })
     }
-    slot.lend(
-        #[inline(always)]
-        |writer| (work(writer), gate),
-    )
+
+    #[inline(always)]
+    pub fn lend<R>(self, work: impl FnOnce(&mut ThreadWriter) -> R) -> R {
+        self.slot.lend(
+            #[inline(always)]
+            |writer| (work(writer), self.gate),
+        )
+    }
 }
 
 /// Runs `work` on this thread's writer, unless the writer is in use or cannot be made.
@@ -46,7 +63,9 @@ pub(super) fn with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Optio
         _ => bind()?,
     };
     slot.lend(|writer| {
+        writer.give_leaf_a_frame();
         let result = work(writer);
+        writer.limit_leaves();
         (Some(result), if writer.allows_fast_path() { slot.epoch.get() } else { SLOW })
     })
 }

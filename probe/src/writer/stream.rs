@@ -91,6 +91,26 @@ impl Stream {
         // SAFETY: a stream with a chunk has its descriptor.
         unsafe { &*self.descriptor }.committed.store(self.used as u32, Release);
     }
+
+    /// [`write`](Self::write) for one record, with no checks.
+    ///
+    /// # Safety
+    ///
+    /// The stream must have a chunk, with room for the record. `used` must be its own count, which a
+    /// caller that has it in a register saves it from loading again.
+    #[inline(always)]
+    pub unsafe fn write_reserved<const PREFETCHES: bool>(&mut self, used: usize, words: Words) {
+        // SAFETY: the caller's promise. A stream with a chunk has its descriptor.
+        let (record, descriptor) =
+            unsafe { ((*self.chunk).get_unchecked(used), &*self.descriptor) };
+        record[0].store(words[0], Relaxed);
+        record[1].store(words[1], Relaxed);
+        if PREFETCHES {
+            prefetch::<PREFETCH_RECORDS>(record);
+        }
+        self.used = used + 1;
+        descriptor.committed.store(self.used as u32, Release);
+    }
 }
 
 /// Records that are written but not yet committed.

@@ -35,6 +35,7 @@ pub(crate) enum Target {
 impl ThreadWriter {
     /// Moves to another segment, or to none. Open spans stay on as parents that are ended elsewhere.
     pub fn rebind(&mut self, binding: &Binding) -> bool {
+        self.give_leaf_a_frame();
         self.stream = Stream::new(binding);
         self.inherited = binding.inherited;
         self.in_gap = self.refused > 0;
@@ -51,8 +52,8 @@ impl ThreadWriter {
         self.stack.allocate() && self.skipped.allocate()
     }
 
-    /// What [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost) take
-    /// for granted.
+    /// What leaves, [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost)
+    /// take for granted.
     pub fn allows_fast_path(&self) -> bool {
         self.stream.uses_tsc && !self.in_gap
     }
@@ -264,36 +265,31 @@ impl ThreadWriter {
         Token(context.span)
     }
 
-    /// [`begin`](Self::begin) for the usual case: a child of the innermost frame, with room for it.
+    /// [`begin`](Self::begin) for the usual ITT task: a child of the innermost frame, or one with
+    /// nothing around it, of which a library can have millions.
     #[inline(always)]
-    pub fn begin_nested(&mut self, marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
-        let Some(top) = self.stack.top() else { return self.begin_root(marker, kind, key) };
+    pub fn begin_nested(&mut self, marker: &Nested<'_>, kind: Kind) -> Option<Token> {
         let records = 2 + marker.fields.iter().map(field_records).sum::<usize>();
-        let ambient_is_newer = marker.ambient != 0 && marker.ambient != top.ambient;
-        if ambient_is_newer || self.stack.is_full() || !self.fits(records) {
+        if self.leaf != 0 || self.stack.is_full() || !self.fits(records) {
             return None;
         }
-        let context = self.stream.seed.context(self.stream.serial(), Some(&top.context));
-        self.push(context, top.ambient, Identity { key, domain: marker.domain.get(), kind });
-        self.write_plain_begin(marker);
-        Some(Token(context.span))
-    }
-
-    /// The same for an ITT task with nothing around it, of which a library can have millions.
-    #[inline(always)]
-    fn begin_root(&mut self, marker: &Nested<'_>, kind: Kind, key: u64) -> Option<Token> {
-        let has_parent = marker.ambient != 0 || self.inherited.context.span != 0;
-        if kind == Kind::Guarded || has_parent || !marker.fields.is_empty() || !self.fits(2) {
+        let (parent, ambient) = match self.stack.top() {
+            Some(top) => (Some(&top.context), top.ambient),
+            None if self.inherited.context.span == 0 => (None, 0),
+            None => return None,
+        };
+        if marker.ambient != 0 && marker.ambient != ambient {
             return None;
         }
-        let context = self.stream.seed.context(self.stream.serial(), None);
-        self.push(context, 0, Identity { key, domain: marker.domain.get(), kind });
+        let context = self.stream.seed.context(self.stream.serial(), parent);
+        self.push(context, ambient, Identity { key: 0, domain: marker.domain.get(), kind });
+        self.limit_leaves();
         self.write_plain_begin(marker);
         Some(Token(context.span))
     }
 
     #[inline(always)]
-    fn write_plain_begin(&mut self, marker: &Nested<'_>) {
+    pub(super) fn write_plain_begin(&mut self, marker: &Nested<'_>) {
         self.stream.write(
             #[inline(always)]
             |group| {
@@ -308,13 +304,14 @@ impl ThreadWriter {
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
     #[inline(always)]
     pub fn end_innermost(&mut self, selector: Selector) -> Option<()> {
-        let top = self.stack.top()?;
+        let top = self.stack.top().filter(|_| self.leaf == 0)?;
         let is_token = matches!(selector, Selector::Token(_));
         if !(selector.matches(&top.identity) && (is_token || self.skipped.has_none_inside(top))) {
             return None;
         }
         self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));
         self.stack.remove(0);
+        self.limit_leaves();
         Some(())
     }
 

@@ -20,3 +20,9 @@ pub(crate) fn current() -> Option<kernspan_probe::SpanContext> {
 pub(crate) fn current_id() -> Option<u64> {
     Some(kernspan_probe::process::ambient_id())
 }
+
+#[cfg(not(feature = "opentelemetry"))]
+#[inline(always)]
+pub(crate) fn is_known_absent() -> bool {
+    current_id() == Some(0)
+}

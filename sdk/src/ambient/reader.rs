@@ -74,6 +74,12 @@ pub(crate) fn current_id() -> Option<u64> {
     }
 }
 
+/// True only if [`current_id`] is zero, in fewer instructions.
+#[inline(always)]
+pub(crate) fn is_known_absent() -> bool {
+    matches!(OTEL_STATE.get(), OtelState::Alive) && !Context::map_current(Context::has_active_span)
+}
+
 /// Whether OpenTelemetry wants no telemetry from this thread now, or has gone from it.
 #[cfg(feature = "tracing")]
 pub(crate) fn is_suppressed() -> bool {

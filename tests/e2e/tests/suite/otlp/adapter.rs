@@ -88,6 +88,27 @@ fn lists_reach_the_exporter_as_lists() {
 }
 
 #[test]
+fn a_span_reaches_the_exporter_with_its_kind() {
+    #[derive(Debug)]
+    struct Kinds;
+    impl opentelemetry_sdk::trace::SpanExporter for Kinds {
+        async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+            spans.iter().for_each(|span| println!("{}={:?}", span.name, span.span_kind));
+            Ok(())
+        }
+    }
+    let program = Program::new(|| {
+        let _session = kernspan::builder().span_exporter(Kinds).init().unwrap();
+        let _request = task!(OPS, "request").with_kind(kernspan::SpanKind::Server);
+        drop(task!(OPS, "fetch").with_kind(kernspan::SpanKind::Client));
+        drop(task!(OPS, "op"));
+    });
+    let outcome = program.run();
+    let kinds = ["request", "fetch", "op"].map(|name| outcome.printed(name));
+    assert_eq!(kinds, ["Server", "Client", "Internal"]);
+}
+
+#[test]
 fn the_variables_endpoint_is_left_to_the_exporter_and_the_launcher_says_that_it_wins() {
     let program = Program::new(|| {
         let exporter = SpanExporter::builder().with_http().build().unwrap();
