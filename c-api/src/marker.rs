@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernspan::__private as sdk;
 use kernspan::{Domain, Entered, Member, Span, SpanContext, Task, TimedTask};
-use kernspan_probe::writer::{self, Annotation};
+use kernspan_probe::writer::{self, Annotation, SiteThread};
 use kernspan_probe::{self as probe, warn};
 
 use crate::arguments::Text;
@@ -33,10 +33,10 @@ impl Marker {
         Some(Self::Task(OnThread::new(sdk::try_begin_task(domain, name.known_id()?)?)))
     }
 
-    /// The same for its end. On true, it must be forgotten. Another thread's task is no leaf here.
+    /// The same for its end. On true, it must be forgotten. Another thread's task is not among this one's.
     #[inline(always)]
     pub(crate) fn try_end_task(&self) -> bool {
-        matches!(self, Self::Task(task) if writer::try_end_leaf(sdk::token(&task.value)))
+        matches!(self, Self::Task(task) if writer::try_end_deferred(SiteThread::current(), sdk::token(&task.value)))
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError, TryLockError};
 use std::time::Instant;
 
-use kernspan_model::{Counts, Destination, Resource, Sink, SinkInput, SinkStatus, Span};
+use kernspan_model::{Counts, Destination, Resource, Siblings, Sink, SinkInput, SinkStatus, Span};
 use kernspan_probe::{contain_panic, warn};
 
 /// The engine's thread uses the sink. Another thread shuts it down, even if the first is stuck.
@@ -47,6 +47,13 @@ impl GuardedSink {
         self.call(|sink| {
             sink.export(resource, spans);
             self.given.fetch_add(spans.len() as u64, Relaxed);
+        });
+    }
+
+    pub fn export_siblings(&self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        self.call(|sink| {
+            sink.export_siblings(resource, siblings);
+            self.given.fetch_add(siblings.each.len() as u64, Relaxed);
         });
     }
 

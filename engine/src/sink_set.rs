@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernspan_model::{
-    Cause, Counts, Departures, Destination, Release, Resource, SinkInput, Span, TailSampling,
-    Traced, Urgency,
+    Cause, Counts, Departures, Destination, Release, Resource, Siblings, SinkInput, Span,
+    TailSampling, Traced, Urgency,
 };
 use kernspan_probe::{clock, warn};
 
@@ -25,7 +25,7 @@ use crate::step_stalls::StepStalls;
 use crate::summary::Summary;
 
 /// Few enough spans that a sink with no backpressure has room for them.
-const SPANS_PER_EXPORT: usize = 256;
+pub(crate) const SPANS_PER_EXPORT: usize = 256;
 
 /// How many spans have passed each stage.
 #[derive(Clone, Copy, Default)]
@@ -114,6 +114,15 @@ impl SinkSet {
         self.sample(resource, spans);
     }
 
+    /// The same for at most [`SPANS_PER_EXPORT`] siblings.
+    pub fn export_siblings(&self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        self.flow().sampled += siblings.each.len() as u64;
+        self.with_each_sink(false, |sink| sink.export_siblings(resource, siblings));
+        if self.has_sampler {
+            self.sample(resource, siblings.spans());
+        }
+    }
+
     /// The same for unsampled traces, which only statistics and the tail sampler have use for.
     pub fn observe_unsampled(&self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         if spans.is_empty() {
@@ -131,16 +140,21 @@ impl SinkSet {
     /// Gives spans to the sinks behind the tail sampler, or to the others.
     fn fan_out(&self, is_tail_sampled: bool, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         for batch in spans.chunks(SPANS_PER_EXPORT) {
-            for sink in self.all.iter().filter(|it| self.is_tail_sampled(it) == is_tail_sampled) {
-                // Encoding what can no longer be sent would only prolong the shutdown.
-                if self.is_past(if is_tail_sampled { |it| it.closing } else { |it| it.cutoff }) {
-                    return;
-                }
-                while sink.call(|it| it.status().has_backpressure) && !self.is_past(|it| it.hurry) {
-                    std::thread::sleep(Duration::from_micros(500));
-                }
-                sink.export(resource, batch);
+            self.with_each_sink(is_tail_sampled, |sink| sink.export(resource, batch));
+        }
+    }
+
+    /// Calls `export` with each of those sinks, once it has room.
+    fn with_each_sink(&self, is_tail_sampled: bool, mut export: impl FnMut(&GuardedSink)) {
+        for sink in self.all.iter().filter(|it| self.is_tail_sampled(it) == is_tail_sampled) {
+            // Encoding what can no longer be sent would only prolong the shutdown.
+            if self.is_past(if is_tail_sampled { |it| it.closing } else { |it| it.cutoff }) {
+                return;
             }
+            while sink.call(|it| it.status().has_backpressure) && !self.is_past(|it| it.hurry) {
+                std::thread::sleep(Duration::from_micros(500));
+            }
+            export(sink);
         }
     }
 

@@ -143,6 +143,8 @@ impl State {
 pub(crate) struct Queue {
     state: Mutex<State>,
     changed: Condvar,
+    /// Idle lanes but the first wait on this one, so that a trickle wakes one thread.
+    changed_for_later_lanes: Condvar,
     pub policy: QueuePolicy,
     /// The destination's name in messages.
     pub name: String,
@@ -153,11 +155,17 @@ type Guard<'a> = MutexGuard<'a, State>;
 impl Queue {
     pub fn new(name: String, policy: QueuePolicy, lanes: usize) -> Self {
         let state = State { lanes: vec![None; lanes], ..State::default() };
-        Self { state: Mutex::new(state), changed: Condvar::new(), policy, name }
+        let (changed, changed_for_later_lanes) = Default::default();
+        Self { state: Mutex::new(state), changed, changed_for_later_lanes, policy, name }
     }
 
     fn state(&self) -> Guard<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wake_all(&self) {
+        self.changed.notify_all();
+        self.changed_for_later_lanes.notify_all();
     }
 
     fn wait_until<'a>(
@@ -187,6 +195,9 @@ impl Queue {
         state.spans += message.spans;
         state.waiting.push_back(message);
         self.changed.notify_all();
+        if state.is_in_flight() {
+            self.changed_for_later_lanes.notify_all();
+        }
     }
 
     /// Whether the queue is still open and has had no message at `at`.
@@ -201,14 +212,15 @@ impl Queue {
         let mut state = self.state();
         while !state.closed {
             if state.waiting.is_empty() || state.lanes[..lane].iter().any(Option::is_none) {
-                state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+                let changed = if lane == 0 { &self.changed } else { &self.changed_for_later_lanes };
+                state = changed.wait(state).unwrap_or_else(PoisonError::into_inner);
             } else if let Some(at) = state.not_before.filter(|at| *at > Instant::now()) {
                 state = self.wait_until(state, at, |state| state.closed);
             } else {
                 let Waiting { request, bytes, spans } = state.waiting.pop_front()?;
                 state.lanes[lane] = Some(InFlight { since: Instant::now(), bytes, spans });
                 if !state.waiting.is_empty() {
-                    self.changed.notify_all();
+                    self.wake_all();
                 }
                 return Some((request, spans));
             }
@@ -228,7 +240,7 @@ impl Queue {
         state.failing &= lost == u64::MAX;
         state.keep_spare(buffer);
         if state.deadline.is_some() {
-            self.changed.notify_all();
+            self.wake_all();
         }
     }
 
@@ -260,7 +272,7 @@ impl Queue {
                 if self.policy.is_upload || is_too_late {
                     state.abandoned = true;
                     state.drop_waiting();
-                    self.changed.notify_all();
+                    self.wake_all();
                 }
                 return false;
             }
@@ -320,7 +332,7 @@ impl MessageQueue for Producer {
         }
         let mut state = queue.state();
         state.deadline = Some(deadline);
-        queue.changed.notify_all();
+        queue.wake_all();
         let mut state = queue.wait_until(state, deadline, State::is_idle);
         let mut timed_out = state.waiting.iter().any(|message| !message.request.is_empty())
             || state.abandoned && !queue.policy.is_upload;
@@ -331,7 +343,7 @@ impl MessageQueue for Producer {
         state.lanes.fill(None);
         state.lost += std::mem::take(&mut state.spans);
         state.closed = true;
-        queue.changed.notify_all();
+        queue.wake_all();
         let (lost, deleted) = (state.lost, state.removed.by_rotation);
         let cause = state.last_failure.clone().unwrap_or_else(|| silence.to_owned());
         drop(state);
@@ -354,6 +366,6 @@ impl Drop for Producer {
     fn drop(&mut self) {
         let mut state = self.queue.state();
         (state.closed, state.abandoned) = (true, true);
-        self.queue.changed.notify_all();
+        self.queue.wake_all();
     }
 }

@@ -18,6 +18,7 @@ pub mod keys;
 mod packed;
 pub mod request;
 mod role;
+mod siblings;
 mod sink;
 mod span;
 pub mod stall;
@@ -34,6 +35,7 @@ pub use folded::{Folded, FoldedSpans, SYNTHETIC_SCOPE};
 pub use identity::{ProcessKey, Processes};
 pub use packed::{PackedSpan, Payload, SpanTemplates};
 pub use role::{CallKind, DeviceWork, Role, SpanKind, UNMARKED_PAUSE_NS};
+pub use siblings::{Sibling, Siblings};
 pub use sink::{Destination, Sink, SinkInput, SinkStatus};
 pub use span::{
     Attribute, Event, Extras, Link, MAX_ITEMS, Parentage, Resource, Span, SpanKey, TraceId,

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::{Counts, Resource, SlowCount, Span};
+use crate::{Counts, Resource, Siblings, SlowCount, Span};
 
 /// A consumer of finished spans. Only [`shutdown`](Self::shutdown) may block.
 pub trait Sink: Send {
     /// Takes spans of one process. Those that it has no room for, it counts as lost.
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]);
+
+    /// The same for a run of siblings, of which a sink may make shorter work.
+    fn export_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        self.export(resource, siblings.spans());
+    }
 
     /// Hears of slow requests, if its input is [`SinkInput::AllAndSlow`].
     fn count_slow(&mut self, _: &SlowCount) {}

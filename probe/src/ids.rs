@@ -23,16 +23,22 @@ impl Seed {
         Self { span: (span >> 2) + 1, trace, sampler }
     }
 
-    /// The id of the span that begins at `serial`.
+    /// The first step from a serial to an id. It keeps the distances between serials.
     #[inline(always)]
-    pub(crate) fn span_id(&self, serial: u64) -> u64 {
-        self.span.wrapping_add(serial).wrapping_mul(ODD)
+    pub(crate) fn offset(&self, serial: u64) -> u64 {
+        self.span.wrapping_add(serial)
+    }
+
+    /// The second step.
+    #[inline(always)]
+    pub(crate) fn span_id(offset: u64) -> u64 {
+        offset.wrapping_mul(ODD)
     }
 
     /// The context of the span that begins at `serial`, under `parent` or as a new trace.
     #[inline(always)]
     pub fn context(&self, serial: u64, parent: Option<&SpanContext>) -> SpanContext {
-        let span = self.span_id(serial);
+        let span = Self::span_id(self.offset(serial));
         match parent {
             Some(parent) => {
                 SpanContext { span, remote: false, continues_request: false, ..*parent }

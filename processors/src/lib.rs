@@ -25,6 +25,6 @@ mod tests;
 mod trace_splitter;
 
 pub use chain::{ChainOptions, chain};
-pub use processor::{Origin, SpanProcessor};
+pub use processor::{Origin, SpanProcessor, process_each};
 pub use span_limits::{SpanLimits, abridge};
 pub use tail_sampler::{SamplingPolicy, TailSampler};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernspan_model::{Resource, Span};
+use kernspan_model::{Resource, Siblings, Span};
 
 /// Where a span comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,11 @@ pub trait SpanProcessor: Send {
     /// Takes a finished span.
     fn process(&mut self, resource: &Arc<Resource>, span: &Span, origin: Origin);
 
+    /// Takes a run of recorded spans. A stage may decide on them all at once, if that comes to the same.
+    fn process_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        process_each(self, resource, siblings.spans());
+    }
+
     /// Passes on what has waited long enough, or with `flush`, all that it holds.
     fn tick(&mut self, now: Instant, flush: bool);
 
@@ -27,4 +32,14 @@ pub trait SpanProcessor: Send {
     fn folded(&self) -> u64 {
         0
     }
+}
+
+/// Gives `processor` recorded spans one by one.
+#[inline(never)]
+pub fn process_each<P: SpanProcessor + ?Sized>(
+    processor: &mut P,
+    resource: &Arc<Resource>,
+    spans: &[Box<Span>],
+) {
+    spans.iter().for_each(|span| processor.process(resource, span, Origin::Recorded));
 }

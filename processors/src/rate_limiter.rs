@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use kernspan_model::keys::{BATCH_SCOPE, is_operator, is_phase};
-use kernspan_model::{BoundedMap, Folded, Parentage, Resource, Span, TokenBucket, keys};
+use kernspan_model::{BoundedMap, Folded, Parentage, Resource, Siblings, Span, TokenBucket, keys};
 use kernspan_probe::{os, warn};
 use rustc_hash::FxHashMap;
 
-use crate::processor::{Origin, SpanProcessor};
+use crate::processor::{Origin, SpanProcessor, process_each};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// So many seconds' worth of detail may come at once.
@@ -248,6 +248,24 @@ impl<N: SpanProcessor> SpanProcessor for DetailRateLimiter<N> {
             return self.send(resource, span, origin);
         }
         self.next.process(resource, span, origin);
+    }
+
+    fn process_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        if let Some(gate) = &mut self.gate {
+            let Some(first) = siblings.each.first() else { return };
+            first.write_on(&mut siblings.shared);
+            let (span, count) = (&siblings.shared, siblings.each.len() as f64);
+            let may_go =
+                is_detail(span) && gate.is_open_at(span.end) && gate.bucket.tokens >= count;
+            if self.folded > 0 || !may_go {
+                return process_each(self, resource, siblings.spans());
+            }
+            gate.bucket.tokens -= count;
+            if span.parent != self.last_needed.0 {
+                self.need_parent_of(span);
+            }
+        }
+        self.next.process_siblings(resource, siblings);
     }
 
     fn tick(&mut self, now: Instant, flush: bool) {

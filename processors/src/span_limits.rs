@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use kernspan_model::{Attribute, Extras, Resource, Span, Text, TraceState, Value, keys};
+use kernspan_model::{Attribute, Extras, Resource, Siblings, Span, Text, TraceState, Value, keys};
 use kernspan_probe::warn;
 
-use crate::processor::{Origin, SpanProcessor};
+use crate::processor::{Origin, SpanProcessor, process_each};
 
 const DEFAULT_COUNT: Option<usize> = Some(128);
 
@@ -128,6 +128,13 @@ impl<N: SpanProcessor> SpanProcessor for SpanLimiter<N> {
             return self.limit(resource, span, origin);
         }
         self.next.process(resource, span, origin);
+    }
+
+    fn process_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        if !self.limits.allow(&siblings.shared) {
+            return process_each(self, resource, siblings.spans());
+        }
+        self.next.process_siblings(resource, siblings);
     }
 
     fn tick(&mut self, now: Instant, flush: bool) {

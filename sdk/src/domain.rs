@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use kernspan_probe::switch::Switch;
-use kernspan_probe::writer::LeafDomain;
+use kernspan_probe::writer::SiteDomain;
 use kernspan_probe::{Name, NameSite, process};
 
 use crate::mirror;
@@ -16,7 +16,7 @@ pub struct Domain {
     site: NameSite,
     unmirrored_id: AtomicU32,
     switch: Switch,
-    pub(crate) leaves: LeafDomain,
+    pub(crate) for_sites: SiteDomain,
 }
 
 /// What `domain!` calls.
@@ -26,7 +26,7 @@ pub const fn new_domain(name: &'static str) -> Domain {
         site: NameSite::new(),
         unmirrored_id: AtomicU32::new(0),
         switch: Switch::new(),
-        leaves: LeafDomain::closed(),
+        for_sites: SiteDomain::closed(),
     }
 }
 
@@ -79,8 +79,8 @@ impl Domain {
 
     /// Lets call sites begin its markers by themselves, if no other tool wants them.
     #[inline]
-    pub(crate) fn open_to_leaves(&self) {
-        self.unmirrored_id().inspect(|id| self.leaves.open(*id, &self.switch));
+    pub(crate) fn open_to_sites(&self) {
+        self.unmirrored_id().inspect(|id| self.for_sites.open(*id, &self.switch));
     }
 
     /// Its id, once it has one and no other tool wants markers: one load says that the fast path is open.

@@ -46,12 +46,18 @@ pub fn begin_literal(domain: &Domain, site: &NameSite, name: &'static str) -> Ta
         if !(is_on() && is_wanted(domain)) {
             return OFF;
         }
-        domain.open_to_leaves();
+        domain.open_to_sites();
+        ambient::open_to_sites();
         let name = site.fixed(name);
         try_begin(domain, name.id, &[])
             .map_or_else(|| begin_slowly(domain, name.id, name.text, &[], None), Task::unmirrored)
     }
-    match writer::try_begin_leaf(&domain.leaves, site, ambient::is_known_absent) {
+    match writer::try_begin_at_site(
+        ambient::site_thread(),
+        &domain.for_sites,
+        site,
+        ambient::is_absent,
+    ) {
         Some(token) => Task::unmirrored(token),
         None if is_known_off() => Task::unmirrored(Token::NONE),
         None => in_general(domain, site, name),
@@ -111,6 +117,7 @@ fn begin_slowly(
     } else {
         enter_parent(parent)
     };
+    ambient::open_to_sites();
     Task { token, mirror: ManuallyDrop::new(mirror), thread: PhantomData }
 }
 
@@ -243,8 +250,8 @@ impl Drop for Task {
             }
             *task.mirror = None;
         }
-        // A mirrored marker is never a leaf.
-        if !writer::try_end_leaf(self.token) && self.is_on() {
+        // A mirrored marker's frame is never deferred.
+        if !writer::try_end_deferred(ambient::site_thread(), self.token) && self.is_on() {
             in_general(self);
         }
     }

@@ -21,7 +21,7 @@ use device::{DeviceJoin, View};
 use kernspan_host::cards::CardSample;
 use kernspan_host::{Observation, Watch};
 use kernspan_model::window::Window;
-use kernspan_model::{Anomaly, Attribute, Link, Parentage, Text, Value, keys};
+use kernspan_model::{Anomaly, Attribute, Link, Parentage, Sibling, Siblings, Text, Value, keys};
 use kernspan_probe::clock::monotonic_ns;
 use kernspan_probe::control::Control;
 use kernspan_probe::reader::{Leaf, Malformed, Reader, Record, Records, Run, SpanStart, Subject};
@@ -36,6 +36,7 @@ use thread::{Frame, Thread, Threads};
 
 use crate::names::Names;
 use crate::opentelemetry::VersionCheck;
+use crate::sink_set::SPANS_PER_EXPORT;
 use crate::timeline::{TickScale, Timeline};
 
 /// How many records of one kind may wait for the watermark.
@@ -144,7 +145,7 @@ impl Assembler {
                             let ns = thread.before_leaving(scale.ns(ticks), &partial.span);
                             self.output.end(partial, ns);
                             if records.clone().leaf().is_some() {
-                                self.read_leaves(thread, records, scale, timeline);
+                                self.read_siblings(thread, records, scale, timeline);
                             }
                         }
                         None => thread.push(Frame::Span(partial)),
@@ -311,36 +312,47 @@ impl Assembler {
         Ok(())
     }
 
-    /// A fast path for consecutive spans with no children or fields, such as operators.
+    /// A fast path for consecutive spans of one domain with no children or fields, such as operators.
     #[inline(never)]
-    fn read_leaves(
+    fn read_siblings(
         &mut self,
         thread: &mut Thread,
         records: &mut Records<'_>,
         scale: TickScale,
         timeline: &Timeline,
     ) {
-        let Some(&parent) = thread.current().filter(|_| thread.name_for(false).is_none()) else {
+        let (Some(&parent), None, Some(Leaf { serial, names: [domain, _], .. })) =
+            (thread.current(), thread.name_for(false), records.clone().leaf())
+        else {
             return;
         };
-        let parentage = parentage(&self.seed, &parent, self.serial);
-        for _ in 0..self.output.room_in_batch() {
-            let Some(Leaf { serial, names: [domain, name], ticks: [start, end] }) = records.leaf()
-            else {
-                return;
-            };
-            let context = self.seed.context(serial, Some(&parent));
-            let start_ns = thread.before_change(scale.ns(start));
-            let mut span = self.output.blank();
-            (span.context, span.parent, span.parentage) = (context, parent.span, parentage);
-            self.names.assign(&mut span.scope, Name { id: domain, text: &[] });
-            self.names.assign(&mut span.name, Name { id: name, text: &[] });
-            let end_ns = thread.before_leaving(scale.ns(end), &span);
-            span.start = timeline.wall(start_ns);
-            span.end = span.start.saturating_add(end_ns - start_ns);
-            (span.thread, self.serial) = (thread.id, serial);
-            self.output.push(span);
+        let Siblings { shared, each, .. } = &mut self.output.siblings;
+        shared.context = self.seed.context(serial, Some(&parent));
+        shared.parentage = parentage(&self.seed, &parent, self.serial);
+        (shared.parent, shared.thread) = (parent.span, thread.id);
+        self.names.assign(&mut shared.scope, Name { id: domain, text: &[] });
+        // A copy stays in registers.
+        let mut rest = records.clone();
+        while each.len() < SPANS_PER_EXPORT
+            && let Some(Leaf { serial, names, ticks: [start, end] }) = rest.leaf()
+            && let Some(&Text::Borrowed(name)) = self.names.by_id(names[1])
+            && names[0] == domain
+            && name.len() < Sibling::MAX_NAME_BYTES
+        {
+            let start_ns = scale.ns(start).max(thread.last_ns);
+            let end_ns = scale.ns(end).max(start_ns);
+            let (id, start) =
+                (self.seed.context(serial, Some(&parent)).span, timeline.wall(start_ns));
+            let own = Sibling { id, name, start, end: start.saturating_add(end_ns - start_ns) };
+            if !thread.try_pass_leaf(end_ns) {
+                own.write_on(shared);
+                thread.before_change(start_ns);
+                thread.before_leaving(end_ns, shared);
+            }
+            each.push(own);
+            (*records, self.serial) = (rest.clone(), serial);
         }
+        self.output.settle_siblings();
     }
 
     fn open(

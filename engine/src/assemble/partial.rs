@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kernspan_model::keys::MEMBER_LINK;
 use kernspan_model::stall::StallKind;
 use kernspan_model::{
-    Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Parentage, Resource, Span, Text,
+    Anomaly, Attribute, Counts, Event, Link, MAX_ITEMS, Parentage, Resource, Siblings, Span, Text,
     TraceState, Value, keys, set_attribute,
 };
 use kernspan_probe::{Seed, SpanContext};
@@ -101,6 +101,8 @@ impl Partial {
 pub(crate) struct Output {
     sampled: Vec<Box<Span>>,
     unsampled: Vec<Box<Span>>,
+    /// Of a sampled trace. They ended after all the others, so none is added until they have gone.
+    pub(super) siblings: Siblings,
     pub counts: Counts,
     pub(super) trace_states: TraceStates,
     /// Whether a generation has begun that batch steps serve.
@@ -121,6 +123,7 @@ pub(crate) struct Output {
 
 /// Spans go to the sinks in batches that stay in the first-level cache.
 const BATCH_SPANS: usize = 64;
+const MIN_SIBLINGS: usize = 16;
 const MAX_SPARE: usize = 2048;
 
 impl Output {
@@ -143,17 +146,31 @@ impl Output {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.sampled.is_empty() && self.unsampled.is_empty() && self.step_news.is_empty()
+        self.siblings.each.is_empty()
+            && self.sampled.is_empty()
+            && self.unsampled.is_empty()
+            && self.step_news.is_empty()
     }
 
     #[inline(always)]
     pub(super) fn has_batch(&self) -> bool {
-        self.room_in_batch() == 0
+        self.sampled.len() + self.unsampled.len() >= BATCH_SPANS || !self.siblings.each.is_empty()
     }
 
-    #[inline(always)]
-    pub(super) fn room_in_batch(&self) -> usize {
-        BATCH_SPANS.saturating_sub(self.sampled.len() + self.unsampled.len())
+    /// Leaves the siblings as they are if that is worth an export of its own, and no stage before the
+    /// sinks has a use for them. Otherwise they become whole spans.
+    pub(super) fn settle_siblings(&mut self) {
+        let Siblings { shared, each, .. } = &self.siblings;
+        let is_plain = shared.context.sampled && shared.context.state_id == 0 && !shared.is_leaf();
+        if each.len() >= MIN_SIBLINGS && is_plain && !keys::is_phase(&shared.scope) {
+            return;
+        }
+        for index in 0..each.len() {
+            let mut span = self.blank();
+            Siblings::fill(&mut span, &self.siblings.shared, &self.siblings.each[index]);
+            self.push(span);
+        }
+        self.siblings.clear();
     }
 
     /// Hands the finished spans to the sinks, and keeps their memory.
@@ -162,6 +179,7 @@ impl Output {
         if let Some(usual) = &mut self.usual {
             usual.learn(&self.sampled, is_busy);
             usual.learn(&self.unsampled, is_busy);
+            usual.learn_siblings(&mut self.siblings);
         }
         if !self.step_news.is_empty() {
             for span in sinks.step_stalls().take(resource, std::mem::take(&mut self.step_news)) {
@@ -169,7 +187,7 @@ impl Output {
                     .push(span);
             }
         }
-        self.counts.exported += self.sampled.len() as u64;
+        self.counts.exported += (self.sampled.len() + self.siblings.each.len()) as u64;
         self.counts.folded += self.unsampled.len() as u64;
         if std::mem::take(&mut self.has_collectives) {
             sinks.ranks().take(resource, &mut self.sampled);
@@ -184,6 +202,10 @@ impl Output {
         drop(generations);
         sinks.export(resource, &self.sampled);
         sinks.observe_unsampled(resource, &self.unsampled);
+        if !self.siblings.each.is_empty() {
+            sinks.export_siblings(resource, &mut self.siblings);
+            self.siblings.clear();
+        }
         for spans in [&mut self.sampled, &mut self.unsampled] {
             spans.truncate(MAX_SPARE.saturating_sub(self.spare.len()));
             self.spare.append(spans);

@@ -97,6 +97,17 @@ impl Thread {
         self.end_interval(ns, Some(span))
     }
 
+    /// Both of those at once for a leaf that ends at `ns`, unless its span is needed for that.
+    #[inline(always)]
+    pub fn try_pass_leaf(&mut self, ns: u64) -> bool {
+        let is_plain = !self.keeps_history && ns - self.changed_ns < SILENCE_NS;
+        if is_plain {
+            (self.last_ns, self.changed_ns) = (ns, ns);
+            self.history.skip_to(ns);
+        }
+        is_plain
+    }
+
     #[inline(always)]
     fn end_interval(&mut self, ns: u64, leaf: Option<&Span>) -> u64 {
         let ns = self.advance_to(ns);

@@ -1,6 +1,6 @@
 //! How long the spans of each name usually take, and so when an open one is overdue.
 
-use kernspan_model::{BoundedMap, Span};
+use kernspan_model::{BoundedMap, Siblings, Span};
 
 use super::silence::{SILENCE_NS, name_key};
 
@@ -74,6 +74,15 @@ impl Name {
     }
 }
 
+/// For how many spans one counts, if it is looked at.
+#[inline(always)]
+fn weight(id: u64, duration_ns: u64, is_busy: bool) -> Option<u32> {
+    if is_busy && duration_ns < SILENCE_NS {
+        return id.is_multiple_of(SAMPLED).then_some(SAMPLED as u32);
+    }
+    Some(1)
+}
+
 /// By [`name_key`].
 pub(super) struct UsualTimes(BoundedMap<u64, Box<Name>>);
 
@@ -86,17 +95,30 @@ impl Default for UsualTimes {
 impl UsualTimes {
     pub fn learn(&mut self, spans: &[Box<Span>], is_busy: bool) {
         for span in spans {
-            let is_sampled = is_busy && span.duration() < SILENCE_NS;
-            if is_sampled && !span.context.span.is_multiple_of(SAMPLED) || span.is_leaf() {
-                continue;
+            if let Some(weight) = weight(span.context.span, span.duration(), is_busy) {
+                self.learn_span(span, weight);
             }
-            let (key, weight) = (name_key(span), if is_sampled { SAMPLED as u32 } else { 1 });
-            let is_foreign = span.is_imported() && span.extras().kind == SERVER;
-            let name = self.0.touch(if is_foreign { FOREIGN } else { key }, Name::new);
-            name.add(span.duration(), weight);
-            if let Some(begun_as) = name.begun_as {
-                self.0.touch(begun_as, Name::new).add(span.duration(), weight);
+        }
+    }
+
+    pub fn learn_siblings(&mut self, Siblings { shared, each, .. }: &mut Siblings) {
+        for own in each {
+            if let Some(weight) = weight(own.id, own.end.saturating_sub(own.start), true) {
+                own.write_on(shared);
+                self.learn_span(shared, weight);
             }
+        }
+    }
+
+    fn learn_span(&mut self, span: &Span, weight: u32) {
+        if span.is_leaf() {
+            return;
+        }
+        let is_foreign = span.is_imported() && span.extras().kind == SERVER;
+        let name = self.0.touch(if is_foreign { FOREIGN } else { name_key(span) }, Name::new);
+        name.add(span.duration(), weight);
+        if let Some(begun_as) = name.begun_as {
+            self.0.touch(begun_as, Name::new).add(span.duration(), weight);
         }
     }
 

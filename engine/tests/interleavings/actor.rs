@@ -8,7 +8,8 @@ use std::thread::JoinHandle;
 use fastrand::Rng;
 use kernspan_probe::switch::Switch;
 use kernspan_probe::writer::{
-    self, Annotation, Keyed, Kind, LeafDomain, Marker, Nested, OpenSpan, Selector, Token,
+    self, Annotation, Keyed, Kind, Marker, Nested, OpenSpan, Selector, SiteDomain, SiteThread,
+    Token,
 };
 use kernspan_probe::{DeviceWork, Launch, MAX_DEPTH, Name, NameSite, Value, clock, os};
 
@@ -16,6 +17,8 @@ use kernspan_probe::{DeviceWork, Launch, MAX_DEPTH, Name, NameSite, Value, clock
 pub struct Begun {
     /// The id of the span that was current, or zero.
     pub parent: u64,
+    /// Whether its parent is the span that was noted before it, instead.
+    pub is_in_last: bool,
     /// Its own id, unless it was refused.
     pub id: Option<u64>,
     /// `None` if that may depend on the pool.
@@ -25,8 +28,8 @@ pub struct Begun {
 #[derive(Default)]
 pub struct World {
     pub begun: Vec<Begun>,
-    /// How many of them began as leaves.
-    pub leaves: usize,
+    /// How many of them took the fast path.
+    pub fast: usize,
     open: Vec<OpenSpan>,
     /// Work whose record has not come yet, with the span that was current.
     launched: Vec<(u64, Launch)>,
@@ -36,7 +39,7 @@ impl World {
     /// Notes a span under the current one, and gives its number.
     fn note(&mut self) -> usize {
         let parent = writer::current(None).map_or(0, |parent| parent.span);
-        self.begun.push(Begun { parent, id: None, has_ended: None });
+        self.begun.push(Begun { parent, is_in_last: false, id: None, has_ended: None });
         self.begun.len() - 1
     }
 }
@@ -95,26 +98,26 @@ fn begin(world: &mut World, text: usize) -> Frame {
 }
 
 /// As the SDK does: by a call site's fast path, or the shared one, or else as any marker.
-fn begin_leaf(world: &mut World, number: usize, is_at_site: bool) -> Frame {
+fn begin_fast(world: &mut World, number: usize, is_at_site: bool) -> Frame {
     let text = number.to_string();
     let (site, domain) = (NameSite::new(), Name::shared(b"domain"));
     let name = site.fixed(&text);
     let [domain_id, name_id] = [domain, name].map(|it| NonZeroU32::new(it.id).unwrap());
-    let leaves = LeafDomain::closed();
-    leaves.open(domain_id, &Switch::new());
+    let for_sites = SiteDomain::closed();
+    for_sites.open(domain_id, &Switch::new());
     let nested = Nested { domain: domain_id, name: name_id, fields: &[], ambient: 0 };
-    let fast = is_at_site.then(|| writer::try_begin_leaf(&leaves, &site, || true)).flatten();
+    let fast = is_at_site
+        .then(|| writer::try_begin_at_site(SiteThread::current(), &for_sites, &site, || true))
+        .flatten();
     let fast = fast.or_else(|| writer::try_begin_guarded(&nested));
-    world.leaves += usize::from(fast.is_some());
+    world.fast += usize::from(fast.is_some());
     world.begun[number].has_ended = Some(false);
     let token = fast.unwrap_or_else(|| writer::begin(&Marker::new(domain, name), Kind::Guarded, 0));
     (token, Some(number))
 }
 
 fn end(world: &mut World, (token, number): Frame) {
-    if !writer::try_end_leaf(token) {
-        writer::end_token(token);
-    }
+    writer::end_token(token);
     number.inspect(|number| world.begun[*number].has_ended = Some(true));
 }
 
@@ -134,14 +137,20 @@ fn call(world: &mut World, frames: &mut Vec<Frame>, random: &mut Rng) {
     match (random.u32(..1_000), any_open, random.choice(0..frames.len())) {
         (..100, ..) => {
             let number = world.note();
-            frames.push(begin_leaf(world, number, random.bool()));
+            frames.push(begin_fast(world, number, random.bool()));
         }
         // Enough to cross a chunk's end, with no other call between them.
         (..105, ..) => {
             for number in Vec::from_iter((0..random.usize(..600)).map(|_| world.note())) {
-                let leaf = begin_leaf(world, number, true);
-                end(world, leaf);
+                let frame = begin_fast(world, number, true);
+                end(world, frame);
             }
+        }
+        // A nest, which may be deeper than frames are deferred.
+        (..125, ..) => {
+            let numbers = Vec::from_iter((0..random.usize(1..12)).map(|_| world.note()));
+            numbers[1..].iter().for_each(|it| world.begun[*it].is_in_last = true);
+            frames.extend(numbers.into_iter().map(|it| begin_fast(world, it, true)));
         }
         (..260, ..) => frames.push(begin(world, text)),
         (..520, _, Some(_)) => end(world, frames.pop().unwrap()),

@@ -57,7 +57,7 @@ fn play(seed: u64) -> Counts {
     let counts = engine.stop(PATIENCE).unwrap().counts;
     drop(actors);
     let [sampled, unsampled] = std::mem::take(&mut *spans.lock().unwrap());
-    assert!(world.lock().unwrap().leaves > 0, "no marker took the fast path");
+    assert!(world.lock().unwrap().fast > 0, "no marker took the fast path");
     check(&world.lock().unwrap(), &sampled, &unsampled, &counts);
     counts
 }
@@ -86,6 +86,8 @@ fn check(world: &World, sampled: &[Span], unsampled: &[Span], counts: &Counts) {
         let begun = &world.begun[number];
         if span.attribute("kernspan.incomplete").is_some() {
             assert!(counts.dropped() > 0 && parent.is_some_and(is_made_up), "{span:?}");
+        } else if begun.is_in_last {
+            assert_eq!(parent.map(|it| it.name.parse()), Some(Ok(number - 1)), "{span:?}");
         } else {
             let parent = parent.filter(|parent| !is_made_up(parent));
             assert_eq!(parent.map_or(0, |it| it.context.span), begun.parent, "{span:?}");

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use kernspan_model::{Resource, Span, Text};
+use kernspan_model::{Resource, Sibling, Span, Text};
 use kernspan_probe::SpanContext;
 
 use crate::queue::Message;
@@ -12,12 +12,28 @@ pub trait Format: Send + 'static {
     /// Appends a span to the list of its scope.
     fn span(list: &mut Vec<u8>, span: &Span);
 
+    /// Appends the siblings of `last`, which ends the list, and may be changed into any of them.
+    fn siblings(list: &mut Vec<u8>, last: &mut Span, siblings: &[Sibling]) {
+        siblings_one_by_one::<Self>(list, last, siblings);
+    }
+
     /// Appends a whole request, given each scope's name and list.
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
         scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
     );
+}
+
+pub(super) fn siblings_one_by_one<F: Format + ?Sized>(
+    list: &mut Vec<u8>,
+    span: &mut Span,
+    siblings: &[Sibling],
+) {
+    for own in siblings {
+        own.write_on(span);
+        F::span(list, span);
+    }
 }
 
 /// An instrumentation scope.
@@ -72,6 +88,21 @@ impl<F: Format> MessageBuilder<F> {
         self.bytes += bytes;
         self.spans += 1;
         bytes
+    }
+
+    /// Encodes siblings of the span that was pushed last.
+    pub(crate) fn push_siblings(&mut self, last: &mut Span, siblings: &[Sibling]) {
+        let list = &mut self.scopes[self.last].1;
+        let before = list.len();
+        F::siblings(list, last, siblings);
+        self.bytes += list.len() - before;
+        self.spans += siblings.len() as u64;
+    }
+
+    /// How many spans of `each_bytes` it can take, and stay below these sizes.
+    pub(crate) fn room_below(&self, bytes: usize, spans: u64, each_bytes: usize) -> usize {
+        let by_count = usize::try_from(spans.saturating_sub(self.spans + 1)).unwrap_or(usize::MAX);
+        (bytes.saturating_sub(self.bytes + 1) / each_bytes).min(by_count)
     }
 
     /// Undoes the last [`push`](Self::push), which gave `bytes`.

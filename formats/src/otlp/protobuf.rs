@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use kernspan_model::{Attribute, Event, Parentage, Resource, Span, Value, keys};
+use kernspan_model::{Attribute, Event, Parentage, Resource, Sibling, Span, Value, keys};
 
-use super::message::{Format, Scope, flags};
+use super::message::{Format, Scope, flags, siblings_one_by_one};
 use crate::protobuf::{BYTES, FIXED32, FIXED64, Fields, VARINT, varint_len, widen_length};
 
 /// The binary encoding.
@@ -20,6 +20,8 @@ const fn tag(field: u32, wire_type: u32) -> u8 {
 const FLAGS_TAG: [u8; 2] = [0x85, 0x01];
 /// The tag and the length before a span.
 const SPAN_PREFIX: usize = 3;
+/// The length of what [`head`] writes for a span with a parent and a usual thread.
+const HEAD: usize = 87;
 /// OpenTelemetry's own exporters write it too.
 const UNSET_STATUS: [u8; 2] = [tag(15, BYTES), 0];
 const STATUS_OK: u64 = 1;
@@ -42,6 +44,27 @@ impl Format for Protobuf {
         } else {
             list.remove(body - 1);
             widen_length(list, body - 1, len);
+        }
+    }
+
+    /// Each is a copy of the last, in which only what differs is written.
+    fn siblings(list: &mut Vec<u8>, last: &mut Span, siblings: &[Sibling]) {
+        const NAME: usize = HEAD + 2;
+        if !has_usual_thread(last) || last.parent == 0 || siblings.is_empty() {
+            return siblings_one_by_one::<Self>(list, last, siblings);
+        }
+        let mut template = [0; NAME];
+        let last_start = list.len() - (NAME + last.name.len() + UNSET_STATUS.len());
+        template.copy_from_slice(&list[last_start..][..NAME]);
+        for Sibling { id, name, start, end } in siblings {
+            let at = list.len();
+            list.extend_from_slice(&template);
+            let head = &mut list[at..][..NAME];
+            let len = NAME - SPAN_PREFIX + name.len() + UNSET_STATUS.len();
+            head[1..SPAN_PREFIX].copy_from_slice(&padded_varint::<2>(len as u32));
+            write_id_and_times(head, *id, [*start, *end]);
+            head[NAME - 1] = name.len() as u8;
+            list.raw(name.as_bytes()).raw(&UNSET_STATUS);
         }
     }
 
@@ -82,8 +105,8 @@ fn padded_varint<const N: usize>(value: u32) -> [u8; N] {
 fn head(out: &mut Vec<u8>, span: &Span) {
     const PARENT: usize = 57;
     const THREAD: usize = 67;
-    const TEMPLATE: [u8; 87] = {
-        let mut head = [0; 87];
+    const TEMPLATE: [u8; HEAD] = {
+        let mut head = [0; HEAD];
         head[0] = tag(2, BYTES);
         (head[3], head[4]) = (tag(1, BYTES), 16);
         (head[21], head[22]) = (tag(2, BYTES), 8);
@@ -101,15 +124,13 @@ fn head(out: &mut Vec<u8>, span: &Span) {
     out.extend_from_slice(&TEMPLATE);
     let head = &mut out[start..][..TEMPLATE.len()];
     head[5..21].copy_from_slice(&span.context.trace_id().to_be_bytes());
-    head[23..31].copy_from_slice(&span.context.span.to_be_bytes());
+    write_id_and_times(head, span.context.span, [span.start, span.end]);
     head[32] = span.extras().kind & 0x7f;
-    head[34..42].copy_from_slice(&span.start.to_le_bytes());
-    head[43..51].copy_from_slice(&span.end.to_le_bytes());
     let is_remote = span.parentage == Parentage::Remote;
     head[53..PARENT].copy_from_slice(&flags(&span.context, is_remote).to_le_bytes());
     head[PARENT + 2..THREAD].copy_from_slice(&span.parent.to_be_bytes());
     head[THREAD + 16..].copy_from_slice(&padded_varint::<4>(span.thread));
-    if !(1..1 << 28).contains(&span.thread) {
+    if !has_usual_thread(span) {
         out.truncate(start + THREAD);
         if span.thread != 0 {
             large_thread_id(out, span.thread);
@@ -118,6 +139,19 @@ fn head(out: &mut Vec<u8>, span: &Span) {
     if span.parent == 0 {
         cut_out(out, start + PARENT..start + THREAD);
     }
+}
+
+#[inline(always)]
+fn write_id_and_times(head: &mut [u8], id: u64, [start, end]: [u64; 2]) {
+    head[23..31].copy_from_slice(&id.to_be_bytes());
+    head[34..42].copy_from_slice(&start.to_le_bytes());
+    head[43..51].copy_from_slice(&end.to_le_bytes());
+}
+
+/// Whether its id fits the head.
+#[inline(always)]
+fn has_usual_thread(span: &Span) -> bool {
+    (1..1 << 28).contains(&span.thread)
 }
 
 #[cold]

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span};
-use kernspan_processors::{ChainOptions, Origin, SpanLimits, SpanProcessor, abridge, chain};
+use kernspan_model::{Counts, Resource, Sibling, Siblings, Sink, SinkStatus, Span};
+use kernspan_processors::{
+    ChainOptions, Origin, SpanLimits, SpanProcessor, abridge, chain, process_each,
+};
 
 use super::json::Json;
 use super::losses::LossNotes;
@@ -81,9 +83,12 @@ struct OtlpSink<P> {
 impl<P: SpanProcessor> Sink for OtlpSink<P> {
     fn export(&mut self, resource: &Arc<Resource>, spans: &[Box<Span>]) {
         self.loss_notes.iter_mut().for_each(|notes| notes.seen += spans.len() as u64);
-        for span in spans {
-            self.processors.process(resource, span, Origin::Recorded);
-        }
+        process_each(&mut self.processors, resource, spans);
+    }
+
+    fn export_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        self.loss_notes.iter_mut().for_each(|notes| notes.seen += siblings.each.len() as u64);
+        self.processors.process_siblings(resource, siblings);
     }
 
     fn tick(&mut self, counts: &Counts, flush: bool) {
@@ -153,6 +158,23 @@ impl<F: Format> SpanProcessor for Batcher<F> {
         self.synthetic += u64::from(origin == Origin::Synthetic);
         if self.builder.has_reached(self.batching.message_bytes, self.batching.message_spans) {
             self.send();
+        }
+    }
+
+    fn process_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        // In JSON, a name can take six times its length.
+        const MOST_BYTES: usize = 400 + 6 * Sibling::MAX_NAME_BYTES;
+        let Batching { message_bytes, message_spans, .. } = self.batching;
+        let mut rest = &siblings.each[..];
+        while let [first, others @ ..] = rest {
+            first.write_on(&mut siblings.shared);
+            self.process(resource, &siblings.shared, Origin::Recorded);
+            // As many as are sure not to fill the message, if that has not just ended.
+            let room = self.builder.room_below(message_bytes, message_spans, MOST_BYTES);
+            let count = if self.pending.is_some() { others.len().min(room) } else { 0 };
+            let taken;
+            (taken, rest) = others.split_at(count);
+            self.builder.push_siblings(&mut siblings.shared, taken);
         }
     }
 

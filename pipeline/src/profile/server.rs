@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
 use kernspan_analysis::{Profiler, Window};
-use kernspan_model::{Cause, Counts, Resource, Role, Sink, Span, Value, keys};
+use kernspan_model::{Cause, Counts, Resource, Role, Siblings, Sink, Span, Value, keys};
 use kernspan_probe::os::Connection;
 
 /// As many more wait for their turn.
@@ -75,6 +75,12 @@ impl Sink for ProfileSink {
             {
                 profiler.add(resource, spans.iter().map(|span| &**span).filter(is_new));
             }
+        }
+    }
+
+    fn export_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        if !self.clients.is_empty() {
+            self.export(resource, siblings.spans());
         }
     }
 

@@ -3,6 +3,7 @@
 //! The owning copy of the probe creates and retires it, and every copy's [`writer`](crate::writer)
 //! changes it in place. So its layout is part of [`WIRE_VERSION`](crate::WIRE_VERSION).
 
+mod deferred;
 pub(crate) mod skipped;
 pub(crate) mod stack;
 
@@ -11,11 +12,12 @@ use std::ptr;
 use std::sync::atomic::Ordering::{self, Release};
 use std::sync::atomic::compiler_fence;
 
+use deferred::Deferred;
 use skipped::Skipped;
 use stack::{Frame, Identity, Origin, Stack};
 
 use crate::segment::{CHUNK_RECORDS, CLOSED, Chunk, Descriptor, Segment};
-use crate::{MAX_DEPTH, Seed, SpanContext, clock};
+use crate::{Seed, SpanContext, clock};
 
 /// In [`Slot::epoch`]: the writer has no stack yet, or no longer.
 pub(crate) const UNBOUND: u64 = u64::MAX;
@@ -70,10 +72,7 @@ impl Slot {
 #[repr(C)]
 pub(crate) struct ThreadWriter {
     pub stream: Stream,
-    /// The id of the innermost span while it has no frame yet, or zero.
-    pub leaf: u64,
-    /// A leaf may begin while the chunk has fewer records than this.
-    pub leaf_limit: usize,
+    pub deferred: Deferred,
     pub stack: Stack<Frame>,
     pub skipped: Skipped,
     /// Refused frames that have not ended.
@@ -89,8 +88,7 @@ pub(crate) struct ThreadWriter {
 impl ThreadWriter {
     pub const UNBOUND: Self = Self {
         stream: Stream::DETACHED,
-        leaf: 0,
-        leaf_limit: 0,
+        deferred: Deferred::NONE,
         stack: Stack::UNALLOCATED,
         skipped: Skipped::UNALLOCATED,
         refused: 0,
@@ -100,24 +98,15 @@ impl ThreadWriter {
         inherited: Inherited::NONE,
     };
 
-    /// Must come before any use of the stack or the stream, other than the leaf's own end.
-    #[inline(always)]
-    pub fn give_leaf_a_frame(&mut self) {
-        let span = std::mem::take(&mut self.leaf);
-        if let Some(&Frame { context, ambient, .. }) = self.stack.top().filter(|_| span != 0) {
+    /// Must come before any use of the stack or the stream, other than the ends of those spans.
+    #[inline]
+    pub fn push_deferred_frames(&mut self) {
+        for &span in self.deferred.take() {
+            let Some(&Frame { context, ambient, .. }) = self.stack.top() else { break };
             let context = SpanContext { span, remote: false, continues_request: false, ..context };
             let (identity, origin) = (Identity::guarded(span), Origin::Here);
             self.stack.push(Frame { context, ambient, identity, skipped_before: 0, origin });
         }
-    }
-
-    /// Must follow any change of the stack's depth.
-    #[inline(always)]
-    pub fn limit_leaves(&mut self) {
-        let depth = self.stack.depth();
-        // After a leaf's first record there must be room for its end, the frames' ends and a `GAP`.
-        self.leaf_limit =
-            if (1..MAX_DEPTH).contains(&depth) { CHUNK_RECORDS - depth - 2 } else { 0 };
     }
 
     fn retire(&mut self, owns_stream: bool) {
@@ -138,6 +127,8 @@ pub(crate) struct Stream {
     /// Records written in the chunk. A stream with no chunk counts as full.
     pub used: usize,
     pub first_serial: u64,
+    /// Its [`Seed::offset`].
+    pub first_offset: u64,
     pub seed: Seed,
     pub uses_tsc: bool,
     pub thread: u32,
@@ -150,6 +141,7 @@ impl Stream {
         descriptor: ptr::null(),
         used: CHUNK_RECORDS,
         first_serial: 0,
+        first_offset: 0,
         seed: Seed::BLANK,
         uses_tsc: false,
         thread: 0,

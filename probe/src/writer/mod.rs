@@ -1,8 +1,8 @@
 //! What traced threads call. After a thread's first marker, and while the pool has room, nothing here
 //! allocates, locks or makes a system call.
 
+mod deferred;
 mod keyed;
-mod leaf;
 #[cfg(all(test, target_os = "linux"))]
 mod model;
 mod open;
@@ -12,9 +12,9 @@ mod thread;
 
 use std::num::NonZeroU32;
 
-pub use leaf::{LeafDomain, try_begin_guarded, try_begin_leaf, try_end_leaf};
+pub use deferred::{SiteDomain, try_begin_at_site, try_begin_guarded, try_end_deferred};
 pub use open::{OpenSpan, annotate_opened, close, open, untie};
-pub use slot::suppressed;
+pub use slot::{SiteThread, suppressed};
 use slot::{begin_with_writer, with_fast_writer, with_writer};
 
 pub use crate::amendment::Amendment;
@@ -197,7 +197,7 @@ pub fn end_token(token: Token) {
     fn slowly(token: Token) {
         end_slowly(Selector::Token(token));
     }
-    if !try_end(Selector::Token(token)) {
+    if !try_end_deferred(SiteThread::current(), token) && !try_end(Selector::Token(token)) {
         slowly(token);
     }
 }

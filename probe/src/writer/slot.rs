@@ -29,7 +29,23 @@ fn slot<'a>() -> &'a Slot {
 /// leave true. It calls nothing, so its caller saves no registers.
 #[inline(always)]
 pub(super) fn with_fast_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> Option<R>) -> Option<R> {
-    FastWriter::of(table())?.lend(work)
+    FastWriter::of(SiteThread::current(), table())?.lend(work)
+}
+
+/// The calling thread, for [`try_begin_at_site`](super::try_begin_at_site). A caller that keeps one only
+/// while conditions of its own hold has them checked at no cost.
+#[derive(Clone, Copy)]
+pub struct SiteThread(*const Slot);
+
+impl SiteThread {
+    /// One for which the fast path is closed.
+    pub const CLOSED: Self = Self(&raw const NO_SLOT.0);
+
+    /// It is [`CLOSED`](Self::CLOSED) before the thread's first marker.
+    #[inline(always)]
+    pub fn current() -> Self {
+        Self(SLOT.get())
+    }
 }
 
 /// This thread's slot, once its gate has been found open.
@@ -40,8 +56,9 @@ pub(super) struct FastWriter<'a> {
 
 impl FastWriter<'_> {
     #[inline(always)]
-    pub fn of(table: &Table) -> Option<Self> {
-        let slot = slot();
+    pub fn of(thread: SiteThread, table: &Table) -> Option<Self> {
+        // SAFETY: it is not `Send`, so the pointer is to `NO_SLOT` or to this thread's slot.
+        let slot = unsafe { &*thread.0 };
         let gate = slot.gate.get();
         (gate == table.epoch.load(Relaxed)).then_some(Self { slot, gate })
     }
@@ -63,9 +80,9 @@ pub(super) fn with_writer<R>(work: impl FnOnce(&mut ThreadWriter) -> R) -> Optio
         _ => bind()?,
     };
     slot.lend(|writer| {
-        writer.give_leaf_a_frame();
+        writer.push_deferred_frames();
         let result = work(writer);
-        writer.limit_leaves();
+        writer.deferred.allow_above(writer.stack.depth());
         (Some(result), if writer.allows_fast_path() { slot.epoch.get() } else { SLOW })
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::record::{Head, RECORD_BYTES, Words, tag, value_type};
-use crate::segment::{AtomicU64, CHUNK_RECORDS, Chunk, Priority};
+use crate::segment::{CHUNK_RECORDS, Chunk, Priority};
 use crate::table::Binding;
 use crate::thread_state::Stream;
 use crate::truncation::{clip_and_count, clip_list_and_count};
@@ -70,12 +70,13 @@ impl Stream {
         let number = segment.take_chunk(self.thread, self.now(), priority)?;
         let (descriptor, chunk) = segment.chunk(number)?;
         self.first_serial = descriptor.sequence.load(Relaxed).wrapping_mul(CHUNK_RECORDS as u64);
+        self.first_offset = self.seed.offset(self.first_serial);
         match self.descriptor() {
             Some(full) => full.next.store(number, Release),
             None => segment.announce(number),
         }
         (self.descriptor, self.chunk, self.used) = (descriptor, chunk, 0);
-        chunk[..PREFETCH_RECORDS].iter().step_by(4).for_each(prefetch::<0>);
+        (0..PREFETCH_RECORDS).step_by(4).for_each(|index| prefetch::<0>(chunk, index));
         Some(())
     }
 
@@ -100,13 +101,13 @@ impl Stream {
     /// caller that has it in a register saves it from loading again.
     #[inline(always)]
     pub unsafe fn write_reserved<const PREFETCHES: bool>(&mut self, used: usize, words: Words) {
+        let (chunk, descriptor) = (self.chunk, self.descriptor);
         // SAFETY: the caller's promise. A stream with a chunk has its descriptor.
-        let (record, descriptor) =
-            unsafe { ((*self.chunk).get_unchecked(used), &*self.descriptor) };
+        let (record, descriptor) = unsafe { ((*chunk).get_unchecked(used), &*descriptor) };
         record[0].store(words[0], Relaxed);
         record[1].store(words[1], Relaxed);
         if PREFETCHES {
-            prefetch::<PREFETCH_RECORDS>(record);
+            prefetch::<PREFETCH_RECORDS>(chunk, used);
         }
         self.used = used + 1;
         descriptor.committed.store(self.used as u32, Release);
@@ -121,13 +122,14 @@ pub(crate) struct Group<'a> {
 
 /// Claims a cache line, which the engine's core last read, while the program works.
 #[inline(always)]
-fn prefetch<const RECORDS_AHEAD: usize>(_record: &[AtomicU64; 2]) {
+fn prefetch<const RECORDS_AHEAD: usize>(_chunk: *const Chunk, _index: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch changes nothing and never faults, whatever the address.
     unsafe {
         std::arch::asm!(
-            "prefetchw [{} + {}]",
-            in(reg) _record,
+            "prefetchw [{} + {} + {}]",
+            in(reg) _chunk,
+            in(reg) _index * RECORD_BYTES,
             const RECORDS_AHEAD * RECORD_BYTES,
             options(nostack, preserves_flags, readonly),
         );
@@ -137,7 +139,7 @@ fn prefetch<const RECORDS_AHEAD: usize>(_record: &[AtomicU64; 2]) {
 impl Group<'_> {
     #[inline(always)]
     pub fn prefetch_ahead(&self) {
-        prefetch::<PREFETCH_RECORDS>(&self.chunk[self.used % CHUNK_RECORDS]);
+        prefetch::<PREFETCH_RECORDS>(self.chunk, self.used);
     }
 
     #[inline(always)]

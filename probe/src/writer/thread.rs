@@ -35,7 +35,7 @@ pub(crate) enum Target {
 impl ThreadWriter {
     /// Moves to another segment, or to none. Open spans stay on as parents that are ended elsewhere.
     pub fn rebind(&mut self, binding: &Binding) -> bool {
-        self.give_leaf_a_frame();
+        self.push_deferred_frames();
         self.stream = Stream::new(binding);
         self.inherited = binding.inherited;
         self.in_gap = self.refused > 0;
@@ -52,7 +52,7 @@ impl ThreadWriter {
         self.stack.allocate() && self.skipped.allocate()
     }
 
-    /// What leaves, [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost)
+    /// What deferred frames, [`begin_nested`](Self::begin_nested) and [`end_innermost`](Self::end_innermost)
     /// take for granted.
     pub fn allows_fast_path(&self) -> bool {
         self.stream.uses_tsc && !self.in_gap
@@ -270,7 +270,7 @@ impl ThreadWriter {
     #[inline(always)]
     pub fn begin_nested(&mut self, marker: &Nested<'_>, kind: Kind) -> Option<Token> {
         let records = 2 + marker.fields.iter().map(field_records).sum::<usize>();
-        if self.leaf != 0 || self.stack.is_full() || !self.fits(records) {
+        if !self.deferred.is_empty() || self.stack.is_full() || !self.fits(records) {
             return None;
         }
         let (parent, ambient) = match self.stack.top() {
@@ -283,7 +283,7 @@ impl ThreadWriter {
         }
         let context = self.stream.seed.context(self.stream.serial(), parent);
         self.push(context, ambient, Identity { key: 0, domain: marker.domain.get(), kind });
-        self.limit_leaves();
+        self.deferred.allow_above(self.stack.depth());
         self.write_plain_begin(marker);
         Some(Token(context.span))
     }
@@ -304,14 +304,14 @@ impl ThreadWriter {
     /// [`end`](Self::end) for the usual case: the innermost frame is the one.
     #[inline(always)]
     pub fn end_innermost(&mut self, selector: Selector) -> Option<()> {
-        let top = self.stack.top().filter(|_| self.leaf == 0)?;
+        let top = self.stack.top().filter(|_| self.deferred.is_empty())?;
         let is_token = matches!(selector, Selector::Token(_));
         if !(selector.matches(&top.identity) && (is_token || self.skipped.has_none_inside(top))) {
             return None;
         }
         self.stream.write(|group| group.raw([Head::pack(tag::END, 0, 0, 0), clock::ticks(true)]));
         self.stack.remove(0);
-        self.limit_leaves();
+        self.deferred.allow_above(self.stack.depth());
         Some(())
     }
 

@@ -7,12 +7,12 @@ mod weight;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kernspan_model::{BoundedMap, Resource, Span, TraceId};
+use kernspan_model::{BoundedMap, Resource, Siblings, Span, TraceId};
 use parts::{Parts, Shared};
 use rustc_hash::FxHashMap;
 use weight::weight;
 
-use crate::processor::{Origin, SpanProcessor};
+use crate::processor::{Origin, SpanProcessor, process_each};
 
 /// How many sent spans of large traces are remembered at least. It just fills a hash table.
 pub(crate) const SENT_SPANS: usize = 57_000;
@@ -169,6 +169,22 @@ impl<N: SpanProcessor> SpanProcessor for TraceSplitter<N> {
             }
         }
         self.next.process(resource, span, origin);
+    }
+
+    fn process_siblings(&mut self, resource: &Arc<Resource>, siblings: &mut Siblings) {
+        if let Some(shared) = &self.shared {
+            // A sibling weighs 1.
+            let has_room = |(trace, small): &&mut (TraceId, Small)| {
+                *trace == siblings.shared.context.trace
+                    && small.weight + siblings.each.len() < shared.half
+            };
+            let Some((_, small)) = self.current.as_mut().filter(has_room) else {
+                return process_each(self, resource, siblings.spans());
+            };
+            small.log.extend(siblings.each.iter().map(|span| [span.id, siblings.shared.parent]));
+            small.weight += siblings.each.len();
+        }
+        self.next.process_siblings(resource, siblings);
     }
 
     fn tick(&mut self, now: Instant, flush: bool) {

@@ -8,21 +8,31 @@ mod reader;
 #[cfg(feature = "opentelemetry")]
 pub use reader::*;
 
+#[cfg(not(feature = "opentelemetry"))]
+pub(crate) use of_the_host::*;
+
 /// A plugin or the C library has no OpenTelemetry of its own, but the program that loads it may.
 #[cfg(not(feature = "opentelemetry"))]
-#[inline(always)]
-pub(crate) fn current() -> Option<kernspan_probe::SpanContext> {
-    kernspan_probe::process::ambient()
-}
+mod of_the_host {
+    pub(crate) use kernspan_probe::process::ambient as current;
+    use kernspan_probe::process::ambient_id;
+    use kernspan_probe::writer::SiteThread;
 
-#[cfg(not(feature = "opentelemetry"))]
-#[inline(always)]
-pub(crate) fn current_id() -> Option<u64> {
-    Some(kernspan_probe::process::ambient_id())
-}
+    #[inline(always)]
+    pub(crate) fn current_id() -> Option<u64> {
+        Some(ambient_id())
+    }
 
-#[cfg(not(feature = "opentelemetry"))]
-#[inline(always)]
-pub(crate) fn is_known_absent() -> bool {
-    current_id() == Some(0)
+    #[inline(always)]
+    pub(crate) fn site_thread() -> SiteThread {
+        SiteThread::current()
+    }
+
+    #[inline(always)]
+    pub(crate) fn open_to_sites() {}
+
+    #[inline(always)]
+    pub(crate) fn is_absent() -> bool {
+        ambient_id() == 0
+    }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use kernspan_probe::SpanContext;
+use kernspan_probe::writer::SiteThread;
 use opentelemetry::Context;
 use opentelemetry::trace::TraceContextExt;
 
@@ -24,12 +25,13 @@ struct Sentinel;
 
 impl Drop for Sentinel {
     fn drop(&mut self) {
-        OTEL_STATE.set(OtelState::Destroyed);
+        set_state(OtelState::Destroyed);
     }
 }
 
 thread_local! {
     static OTEL_STATE: Cell<OtelState> = const { Cell::new(OtelState::Untouched) };
+    static SITE_THREAD: Cell<SiteThread> = const { Cell::new(SiteThread::CLOSED) };
     static SENTINEL: Sentinel = const { Sentinel };
     static JOINED_SENTINEL: Sentinel = const { Sentinel };
 }
@@ -74,10 +76,28 @@ pub(crate) fn current_id() -> Option<u64> {
     }
 }
 
-/// True only if [`current_id`] is zero, in fewer instructions.
+/// This thread while its state is `Alive`, which spares a call site one check.
 #[inline(always)]
-pub(crate) fn is_known_absent() -> bool {
-    matches!(OTEL_STATE.get(), OtelState::Alive) && !Context::map_current(Context::has_active_span)
+pub(crate) fn site_thread() -> SiteThread {
+    SITE_THREAD.get()
+}
+
+#[inline(always)]
+pub(crate) fn open_to_sites() {
+    if matches!(OTEL_STATE.get(), OtelState::Alive) {
+        SITE_THREAD.set(SiteThread::current());
+    }
+}
+
+/// Whether [`current_id`] is zero. Only for a thread that [`site_thread`] has found open.
+#[inline(always)]
+pub(crate) fn is_absent() -> bool {
+    !Context::map_current(Context::has_active_span)
+}
+
+fn set_state(state: OtelState) {
+    SITE_THREAD.set(SiteThread::CLOSED);
+    OTEL_STATE.set(state);
 }
 
 /// Whether OpenTelemetry wants no telemetry from this thread now, or has gone from it.
@@ -97,7 +117,7 @@ pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {
 
 #[cold]
 fn first_look() -> Option<SpanContext> {
-    OTEL_STATE.set(OtelState::Destroyed);
+    set_state(OtelState::Destroyed);
     // Their thread-local may be gone already, and only a panic would tell.
     if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
         return None;
@@ -108,7 +128,7 @@ fn first_look() -> Option<SpanContext> {
     };
     let span = std::panic::catch_unwind(|| look_at_both(true)).ok()?;
     if sentinel.try_with(|_| ()).is_ok() {
-        OTEL_STATE.set(state);
+        set_state(state);
     }
     span
 }
@@ -117,6 +137,6 @@ fn first_look() -> Option<SpanContext> {
 pub fn join(other: Bridge) {
     bridge::set_joined(other);
     if matches!(OTEL_STATE.get(), OtelState::Alive) {
-        OTEL_STATE.set(OtelState::Untouched);
+        set_state(OtelState::Untouched);
     }
 }

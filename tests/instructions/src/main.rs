@@ -80,7 +80,7 @@ fn record(case: &Case, requests: u64) {
 fn instructions(index: usize, requests: u64, endpoint: &str) -> f64 {
     let folder = tempfile::tempdir().expect("cannot make a temporary folder");
     let profile = folder.path().join("callgrind.out");
-    let status = Command::new("valgrind")
+    let output = Command::new("valgrind")
         .args([
             "--tool=callgrind",
             "--quiet",
@@ -96,9 +96,9 @@ fn instructions(index: usize, requests: u64, endpoint: &str) -> f64 {
         .envs([("KERNSPAN_STALLS", "off"), ("KERNSPAN_SHUTDOWN_TIMEOUT", "600000")])
         // A rate that is never reached, so that the limit's bookkeeping counts too.
         .env("KERNSPAN_DETAIL_RATE", "1000000000")
-        .status()
+        .output()
         .expect("cannot run valgrind");
-    assert!(status.success(), "the case failed under valgrind");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let profile = std::fs::read_to_string(profile).expect("callgrind wrote no profile");
     let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse().ok());
     total.filter(|total| *total > 0.0).expect("callgrind counted nothing")
