@@ -1,5 +1,5 @@
 //! A run of spans that differ only in their ids, names and times, as a request's operators do. It
-//! takes an eighth of their memory, and a stage can decide on all of it at once.
+//! takes a fraction of their memory, and a stage can decide on all of it at once.
 
 use crate::{Span, Text};
 

@@ -11,7 +11,7 @@ pub struct Json;
 
 impl Format for Json {
     fn span(out: &mut Vec<u8>, span: &Span) {
-        if !out.is_empty() {
+        if out.ends_with(b"}") {
             out.push(b',');
         }
         let extras = span.extras();
@@ -78,17 +78,18 @@ impl Format for Json {
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, usize)> + Clone,
+        mut next_list: impl FnMut(&mut Vec<u8>),
     ) {
         raw(out, r#"{"resourceSpans":[{"resource":{"#);
         attributes(out, &resource.attributes);
         raw(out, r#"},"scopeSpans":"#);
-        array(out, scopes, |out, (scope, list)| {
+        array(out, scopes, |out, (scope, _)| {
             raw(out, r#"{"scope":{"name":"#);
             string(out, &scope.name);
             text_if_any(out, "version", &scope.version);
             raw(out, r#"},"spans":["#);
-            out.extend_from_slice(list);
+            next_list(out);
             raw(out, "]}");
         });
         raw(out, "}]}");
@@ -188,7 +189,7 @@ const INFALLIBLE: &str = "writing to a vector cannot fail";
 fn array<T>(
     out: &mut Vec<u8>,
     items: impl IntoIterator<Item = T>,
-    write: impl Fn(&mut Vec<u8>, T),
+    mut write: impl FnMut(&mut Vec<u8>, T),
 ) {
     out.push(b'[');
     for (index, item) in items.into_iter().enumerate() {

@@ -17,11 +17,12 @@ pub trait Format: Send + 'static {
         siblings_one_by_one::<Self>(list, last, siblings);
     }
 
-    /// Appends a whole request, given each scope's name and list.
+    /// Appends a whole request, given each scope and the length of its list, which `next_list` appends.
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, usize)> + Clone,
+        next_list: impl FnMut(&mut Vec<u8>),
     );
 }
 
@@ -54,9 +55,12 @@ const MAX_SCOPES: usize = 64;
 
 /// The spans of one process on their way into a [`Message`].
 pub struct MessageBuilder<F> {
-    /// Lists past `used` are empty, and kept for their memory.
-    scopes: Vec<(Scope, Vec<u8>)>,
-    used: usize,
+    scopes: Vec<Scope>,
+    /// The spans of each scope. Those past the scopes' are empty, and kept for their memory.
+    lists: Vec<Vec<u8>>,
+    /// The first list becomes the message. It begins with a gap as long as what came before it in the
+    /// last message, so as a rule it need not be moved.
+    gap: usize,
     last: usize,
     bytes: usize,
     spans: u64,
@@ -65,7 +69,8 @@ pub struct MessageBuilder<F> {
 
 impl<F> Default for MessageBuilder<F> {
     fn default() -> Self {
-        Self { scopes: Vec::new(), used: 0, last: 0, bytes: 0, spans: 0, format: PhantomData }
+        let (scopes, lists) = Default::default();
+        Self { scopes, lists, gap: 0, last: 0, bytes: 0, spans: 0, format: PhantomData }
     }
 }
 
@@ -73,15 +78,15 @@ impl<F: Format> MessageBuilder<F> {
     /// Encodes a span, and gives its size.
     #[inline(always)]
     pub fn push(&mut self, span: &Span) -> usize {
-        let same_as_last = |(scope, _): &(Scope, _)| {
+        let same_as_last = |scope: &Scope| {
             std::ptr::eq::<str>(&*scope.name, &*span.scope)
                 && scope.version.is_empty()
                 && span.extras.is_none()
         };
-        if !self.scopes[..self.used].get(self.last).is_some_and(same_as_last) {
+        if !self.scopes.get(self.last).is_some_and(same_as_last) {
             self.last = self.list_of(&span.scope, &span.extras().scope_version);
         }
-        let list = &mut self.scopes[self.last].1;
+        let list = &mut self.lists[self.last];
         let before = list.len();
         F::span(list, span);
         let bytes = list.len() - before;
@@ -92,7 +97,7 @@ impl<F: Format> MessageBuilder<F> {
 
     /// Encodes siblings of the span that was pushed last.
     pub(crate) fn push_siblings(&mut self, last: &mut Span, siblings: &[Sibling]) {
-        let list = &mut self.scopes[self.last].1;
+        let list = &mut self.lists[self.last];
         let before = list.len();
         F::siblings(list, last, siblings);
         self.bytes += list.len() - before;
@@ -107,7 +112,7 @@ impl<F: Format> MessageBuilder<F> {
 
     /// Undoes the last [`push`](Self::push), which gave `bytes`.
     pub fn take_back(&mut self, bytes: usize) {
-        let list = &mut self.scopes[self.last].1;
+        let list = &mut self.lists[self.last];
         list.truncate(list.len() - bytes);
         self.bytes -= bytes;
         self.spans -= 1;
@@ -115,21 +120,22 @@ impl<F: Format> MessageBuilder<F> {
 
     #[inline(never)]
     fn list_of(&mut self, name: &Text, version: &Text) -> usize {
-        let is_it = |(known, _): &(Scope, _)| known.name == *name && known.version == *version;
-        self.scopes[..self.used].iter().position(is_it).unwrap_or_else(|| {
-            if self.used == self.scopes.len() {
-                self.scopes.push(Default::default());
+        let is_it = |known: &Scope| known.name == *name && known.version == *version;
+        self.scopes.iter().position(is_it).unwrap_or_else(|| {
+            let index = self.scopes.len();
+            self.scopes.push(Scope { name: name.clone(), version: version.clone() });
+            if index == self.lists.len() {
+                self.lists.push(Vec::new());
             }
-            self.scopes[self.used].0 = Scope { name: name.clone(), version: version.clone() };
-            self.used += 1;
-            self.used - 1
+            self.lists[index].resize(if index == 0 { self.gap } else { 0 }, 0);
+            index
         })
     }
 
     /// Whether it is time to end the message.
     #[inline]
     pub fn has_reached(&self, bytes: usize, spans: u64) -> bool {
-        self.bytes >= bytes || self.spans >= spans || self.used >= MAX_SCOPES
+        self.bytes >= bytes || self.spans >= spans || self.scopes.len() >= MAX_SCOPES
     }
 
     /// The request for a resource with no spans.
@@ -137,21 +143,32 @@ impl<F: Format> MessageBuilder<F> {
         Self::default().finish(resource, Vec::new()).bytes
     }
 
-    /// Ends the message, in the memory of `bytes`.
-    pub fn finish(&mut self, resource: &Resource, mut bytes: Vec<u8>) -> Message {
-        bytes.clear();
-        bytes.reserve(self.bytes + 4096);
-        let scopes = &mut self.scopes[..self.used];
-        F::request(&mut bytes, resource, scopes.iter().map(|(scope, list)| (scope, &list[..])));
-        for (_, list) in scopes {
-            // A scope that was busy once must not hold its memory for good.
+    /// Ends the message. `spare` is memory for the next.
+    pub fn finish(&mut self, resource: &Resource, mut spare: Vec<u8>) -> Message {
+        let mut lengths = Vec::from_iter(self.lists.iter().map(Vec::len));
+        if !self.scopes.is_empty() {
+            lengths[0] -= self.gap;
+        }
+        spare.clear();
+        let (mut bytes, mut lists) = (spare, self.lists.iter_mut().enumerate());
+        F::request(&mut bytes, resource, self.scopes.iter().zip(lengths.iter().copied()), |out| {
+            let Some((index, list)) = lists.next() else { return };
             let needed = list.len();
+            if index == 0 {
+                list.splice(..std::mem::replace(&mut self.gap, out.len()), out.iter().copied());
+                list.reserve_exact(self.bytes - lengths[0] + 1024);
+                std::mem::swap(list, out);
+            } else {
+                out.extend_from_slice(list);
+            }
             list.clear();
+            // A scope that was busy once must not hold its memory for good.
             if list.capacity() > 8 * needed.max(8192) {
                 list.shrink_to(2 * needed);
             }
-        }
-        (self.used, self.bytes) = (0, 0);
+        });
+        self.scopes.clear();
+        self.bytes = 0;
         Message { bytes, spans: std::mem::take(&mut self.spans) }
     }
 }

@@ -71,21 +71,23 @@ impl Format for Protobuf {
     fn request<'a>(
         out: &mut Vec<u8>,
         resource: &Resource,
-        scopes: impl Iterator<Item = (&'a Scope, &'a [u8])> + Clone,
+        scopes: impl Iterator<Item = (&'a Scope, usize)> + Clone,
+        mut next_list: impl FnMut(&mut Vec<u8>),
     ) {
-        // Lengths are worked out first here, so that the large lists are copied only once.
+        // Lengths are worked out first here, so that the large lists need not be moved.
         let mut head = Vec::new();
         head.nested(1, |out| attribute_list::<1>(out, &resource.attributes));
-        let scope_len = |scope: &Scope, list: &[u8]| {
+        let scope_len = |scope: &Scope, list: usize| {
             let version = if scope.version.is_empty() { 0 } else { field_len(scope.version.len()) };
-            field_len(field_len(scope.name.len()) + version) + list.len()
+            field_len(field_len(scope.name.len()) + version) + list
         };
         let scopes_len: usize =
             scopes.clone().map(|(scope, list)| field_len(scope_len(scope, list))).sum();
         out.length(1, head.len() + scopes_len).raw(&head);
         for (scope, list) in scopes {
             out.length(2, scope_len(scope, list));
-            out.nested(1, |out| text_if_any(out.text(1, &scope.name), 2, &scope.version)).raw(list);
+            out.nested(1, |out| text_if_any(out.text(1, &scope.name), 2, &scope.version));
+            next_list(out);
         }
     }
 }

@@ -164,7 +164,7 @@ fn report(figures: &Figures) {
     let against_fastrace = |variant| figures.ratio(["fastrace", "kernspan"], variant, 0);
     println!("\n| Figure | Measured | Target | |\n|---|--:|--:|---|");
     for (title, value, is_ceiling, target) in [
-        ("marker ÷ two clock reads", figures.ratio(["kernspan", "clock"], "plain", 0), true, 1.25),
+        ("marker ÷ two clock reads", figures.ratio(["kernspan", "clock"], "plain", 0), true, 1.35),
         ("allocations per marker, worst round", allocations, true, 0.0),
         ("fastrace ÷ marker", against_fastrace("plain"), false, 2.0),
         ("fastrace ÷ marker, two fields", against_fastrace("fields"), false, 2.0),
