@@ -162,7 +162,7 @@ struct Worker {
     timeline: Timeline,
     resource: Defaults,
     processes: Vec<Process>,
-    /// The counts of processes that are gone.
+    /// The counts of processes that are gone, and of the spans that belong to no process's.
     departed: Counts,
     run: Run,
     watcher: Watcher,
@@ -219,7 +219,7 @@ impl Worker {
         for process in std::mem::take(&mut self.processes) {
             self.departed += process.finish(&mut self.run, &self.timeline, &self.sinks);
         }
-        self.sinks.release_held(false, true);
+        self.departed += self.sinks.release_held(false, true);
         self.sinks.flow().counts = Some(self.departed);
         self.sinks.advance_sampler(&(), Urgency::End);
         self.sinks.tick(self.departed, true);
@@ -282,7 +282,8 @@ impl Worker {
             process.flush_stalls(&self.timeline, &self.sinks);
         }
         let traced = Processes(&self.processes, &self.sinks);
-        self.sinks.release_held(self.processes.iter().any(Process::has_devices), flush);
+        self.departed +=
+            self.sinks.release_held(self.processes.iter().any(Process::has_devices), flush);
         self.sinks.advance_sampler(&traced, Urgency::Routine);
         if flush {
             self.sinks.advance_sampler(&traced, Urgency::Flush);

@@ -1,5 +1,5 @@
 //! Completes the span of a generation that batch steps served, with what only other processes know:
-//! how often it was preempted, and its share of its steps' device time.
+//! how often it was preempted, its share of its steps' device time, and the stalls that it waited behind.
 //!
 //! Device work is reported late, so such a span is held back for a moment. That is shorter than the
 //! tail sampler's wait for the same work.
@@ -11,11 +11,13 @@ use std::time::{Duration, Instant};
 use kernspan_model::{BoundedMap, Folded, Resource, Span, TraceId, keys, set_attribute};
 use kernspan_probe::SpanContext;
 
+use crate::step_stalls::StepStalls;
+
 /// How long a step waits for the records of its device work.
 const DEVICE_WAIT: Duration = Duration::from_secs(1);
 /// How much longer a generation waits, for spans of other processes.
 const PROCESS_WAIT: Duration = Duration::from_millis(100);
-/// The size of a generation of each table.
+/// Each table holds at least so many of its latest entries.
 const REMEMBERED: usize = 57_000;
 
 struct Step {
@@ -29,7 +31,12 @@ struct Step {
 struct Totals {
     device_ns: f64,
     preemptions: u64,
+    /// The process in whose queue it waited, and when that wait ended.
+    admission: Option<(Arc<Resource>, u64)>,
 }
+
+/// Spans to export, each with its process.
+type Released = Vec<(Arc<Resource>, Box<Span>)>;
 
 pub(crate) struct Generations {
     /// Until a program has one, no span is looked at.
@@ -53,7 +60,8 @@ impl Generations {
     #[expect(clippy::vec_box, reason = "the engine reuses the boxes")]
     pub fn take(&mut self, resource: &Arc<Resource>, spans: &mut Vec<Box<Span>>) {
         let now = Instant::now();
-        let generations = Vec::from_iter(spans.extract_if(.., |span| self.see(span, now)));
+        let generations =
+            Vec::from_iter(spans.extract_if(.., |span| self.see(resource, span, now)));
         self.held.extend(generations.into_iter().map(|span| (now, Arc::clone(resource), span)));
     }
 
@@ -65,13 +73,16 @@ impl Generations {
     }
 
     /// True for a generation.
-    fn see(&mut self, span: &Span, now: Instant) -> bool {
+    fn see(&mut self, resource: &Arc<Resource>, span: &Span, now: Instant) -> bool {
         if span.is_device_work() {
             self.see_work(span);
         } else if !keys::is_phase(&span.scope) {
             return false;
         } else if span.name == keys::PREEMPTED {
             self.totals.touch(span.parent, Totals::default).preemptions += 1;
+        } else if span.name == keys::QUEUE {
+            let admission = (Arc::clone(resource), span.end);
+            self.totals.touch(span.parent, Totals::default).admission = Some(admission);
         } else if span.attribute(keys::BATCH_TOKENS).is_some() {
             let links = span.links.iter();
             let members =
@@ -84,8 +95,14 @@ impl Generations {
         false
     }
 
-    /// The generations that have waited long enough, or with `flush` all of them.
-    pub fn release(&mut self, has_devices: bool, flush: bool) -> Vec<(Arc<Resource>, Box<Span>)> {
+    /// The generations that have waited long enough, or with `flush` all of them, and the new copies of
+    /// `stalls` that go under them.
+    pub fn release(
+        &mut self,
+        stalls: &StepStalls,
+        has_devices: bool,
+        flush: bool,
+    ) -> (Released, Released) {
         let wait = if has_devices { DEVICE_WAIT } else { Duration::ZERO };
         let is_due = |since: &Instant, wait| flush || since.elapsed() >= wait;
         let due = self.held.partition_point(|(since, ..)| is_due(since, wait + PROCESS_WAIT));
@@ -97,6 +114,7 @@ impl Generations {
                     ns as f64 * tokens as f64 / all.max(1.0);
             }
         }
+        let mut copies = Vec::new();
         let complete = |(_, resource, mut span): (_, _, Box<Span>)| {
             let totals = self.totals.remove(&span.context.span).unwrap_or_default();
             let counts = [
@@ -106,9 +124,13 @@ impl Generations {
             for (key, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
                 set_attribute(&mut span.attributes, (key.into(), count.into()));
             }
+            if let Some((scheduler, admitted)) = totals.admission {
+                let behind = stalls.waited_behind(&span, &scheduler, admitted);
+                copies.extend(behind.into_iter().map(|copy| (Arc::clone(&scheduler), copy)));
+            }
             (resource, span)
         };
-        self.held.drain(..due).map(complete).collect()
+        (self.held.drain(..due).map(complete).collect(), copies)
     }
 
     /// To the tail sampler, these have not ended yet.

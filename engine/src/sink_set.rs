@@ -83,14 +83,20 @@ impl SinkSet {
     }
 
     /// Exports the collectives and generations that have waited long enough, or with `flush` all of them.
-    pub fn release_held(&self, has_devices: bool, flush: bool) {
-        let mut released = self.ranks().release(flush);
+    /// Gives the counts of the stalls that it adds under generations, which no process has counted.
+    pub fn release_held(&self, has_devices: bool, flush: bool) -> Counts {
+        let released = self.ranks().release(flush);
         released.iter().for_each(|(_, work)| self.generations().see_work(work));
-        released.append(&mut self.generations().release(has_devices, flush));
-        for (resource, span) in released {
+        let (generations, stalls) =
+            self.generations().release(&self.step_stalls(), has_devices, flush);
+        let mut added = Counts::default();
+        added.exported = stalls.iter().filter(|(_, it)| it.context.sampled).count() as u64;
+        added.folded = stalls.len() as u64 - added.exported;
+        for (resource, span) in released.into_iter().chain(stalls).chain(generations) {
             let export = if span.context.sampled { Self::export } else { Self::observe_unsampled };
             export(self, &resource, &[span]);
         }
+        added
     }
 
     pub fn flow(&self) -> MutexGuard<'_, Flow> {

@@ -176,7 +176,7 @@ impl Output {
             sinks.ranks().take(resource, &mut self.unsampled);
         }
         let mut generations = sinks.generations();
-        generations.is_active |= self.has_batched_generations;
+        generations.is_active |= self.has_batched_generations || self.has_steps;
         if generations.is_active {
             generations.take(resource, &mut self.sampled);
             generations.take(resource, &mut self.unsampled);
