@@ -18,6 +18,10 @@ def test_a_trimmed_request_has_the_causes_of_the_whole_and_claims_no_loss(visit)
     assert not re.search("incomplete|lost|no record|typically none", words(tab, "body"))
 
 
+def test_a_span_far_outside_its_request_is_counted_as_left_out(visit):
+    assert "after it: 1 of its spans." in words(visit("late_task"), "#left-out")
+
+
 def test_a_lane_is_as_full_as_its_device_was_busy_also_where_it_is_trimmed(visit):
     tab = visit("huge_requests")
     tab.click("#list tbody tr:nth-child(2) a")

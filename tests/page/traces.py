@@ -181,3 +181,9 @@ def one_trace():
 
 def empty():
     yield '{"resourceSpans": [{'
+
+
+def late_task():
+    """A request of 1 ms, whose background task runs a second later."""
+    yield line([span((1, 1, 0), "app::phases", "request", (0, 1000))])
+    yield line([span((1, 2, 1), "app::phases", "log", (1_000_000, 1_000_100))])

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use kernspan_model::intervals::{Interval, overlap};
 use kernspan_model::request::{Generation, Request, SizeFields};
-use kernspan_model::{PackedSpan, SpanKey, TraceId, tree};
+use kernspan_model::tree::{self, TreeNode};
+use kernspan_model::{PackedSpan, Span, SpanKey, SpanKind, TraceId};
 use rustc_hash::FxHashMap;
 
 use super::held::{BUDGET, HeldRequest, Need, Packing};
@@ -17,6 +18,8 @@ use crate::explain::source::Source;
 const MAX_COST: usize = 12 * BUDGET;
 /// The same for those that are held only if they fit. Past that, the last are given up.
 const MAX_OPTIONAL_COST: usize = 3 * BUDGET;
+/// Of the spans that are out of reach, so many are counted. They take 24 MB.
+const MAX_FAR: usize = 1_000_000;
 
 /// A request to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +49,34 @@ struct Trace {
     targets: Vec<Target>,
     reach: Windows,
     spans: Spans,
+    /// Those out of reach, which are only counted for their requests.
+    far: Vec<Place>,
+}
+
+/// Where a span is in its trace.
+struct Place {
+    id: u64,
+    parent: u64,
+    kind: SpanKind,
+    is_root: bool,
+}
+
+impl Place {
+    fn of(span: &Span) -> Option<Self> {
+        let kind = SpanKind::of(span)?;
+        let is_root = span.is_outermost() && !kind.is_added();
+        Some(Self { id: span.context.span, parent: span.parent, kind, is_root })
+    }
+
+    fn of_packed(&PackedSpan { id, parent, kind, is_root, .. }: &PackedSpan) -> Self {
+        Self { id, parent, kind, is_root }
+    }
+}
+
+impl TreeNode for Place {
+    fn place(&self) -> (u64, u64, SpanKind) {
+        (self.id, self.parent, self.kind)
+    }
 }
 
 /// `targets` come with those that matter most first. `has_ended` says that no more spans will come.
@@ -58,20 +89,21 @@ pub(super) fn collect(
     let mut traces = FxHashMap::<TraceId, Trace>::default();
     for (place, &(target, need)) in targets.iter().enumerate() {
         let (rank, reach, spans) = ((place, need), Windows::new([]), Spans::default());
-        let new = || Trace { rank, targets: Vec::new(), reach, spans };
+        let new = || Trace { rank, targets: Vec::new(), reach, spans, far: Vec::new() };
         traces.entry(target.trace()).or_insert_with(new).targets.push(target);
     }
     for trace in traces.values_mut() {
         trace.reach = Windows::new(trace.targets.iter().map(|it| it.reach()));
     }
-    let (traces, mut costs) = (RefCell::new(traces), [0; 2]);
-    let is_wanted = |id, time| traces.borrow().get(&id).is_some_and(|it| it.reach.touch(time));
-    source.spans(&is_wanted, &mut |process, span| {
+    let (traces, mut costs, mut far) = (RefCell::new(traces), [0; 2], 0);
+    source.spans(&|id, _| traces.borrow().contains_key(&id), &mut |process, span| {
         let mut traces = traces.borrow_mut();
-        let packed = packing.templates.pack(span, false);
-        let Some((trace, mut packed)) = traces.get_mut(&span.context.trace).zip(packed) else {
-            return;
-        };
+        let Some(trace) = traces.get_mut(&span.context.trace) else { return };
+        if !trace.reach.touch((span.start, span.end)) {
+            far += 1;
+            return trace.far.extend(Place::of(span).filter(|_| far <= MAX_FAR));
+        }
+        let Some(mut packed) = packing.templates.pack(span, false) else { return };
         packed.resource = process.number;
         packing.processes.entry(process.number).or_insert_with(|| Arc::clone(process));
         costs[usize::from(trace.rank.1 != Need::Main)] += cost(&packed);
@@ -125,20 +157,20 @@ fn give_up_last(traces: &mut FxHashMap<TraceId, Trace>) -> usize {
 /// The requests of a trace's targets.
 fn divide(
     id: TraceId,
-    Trace { targets, spans: mut all, .. }: Trace,
+    Trace { targets, spans: mut all, far, .. }: Trace,
     source: &dyn Source,
     packing: &Packing,
     has_ended: bool,
 ) -> Vec<(Target, HeldRequest)> {
     let spans = std::mem::take(&mut all.kept);
     let parents = tree::parents(&spans);
-    let places = FxHashMap::from_iter(spans.iter().zip(0..).map(|(span, place)| (span.id, place)));
+    let indices = FxHashMap::from_iter(spans.iter().zip(0..).map(|(span, index)| (span.id, index)));
     let root_of = |target| match target {
-        Target::Request(key, _) => places.get(&key.1).copied(),
+        Target::Request(key, _) => indices.get(&key.1).copied(),
         Target::During(_, time) => {
             // Until the end, a marker with no parent may be waiting for it.
-            let is_top = |(place, it): &(usize, &PackedSpan)| {
-                parents[*place] == *place && it.kind.is_marker() && (it.is_root || has_ended)
+            let is_top = |(index, it): &(usize, &PackedSpan)| {
+                parents[*index] == *index && it.kind.is_marker() && (it.is_root || has_ended)
             };
             let share = |it: &PackedSpan| (overlap((it.start, it.end), time), !it.start);
             spans.iter().enumerate().filter(is_top).max_by_key(|it| share(it.1)).map(|it| it.0)
@@ -150,13 +182,15 @@ fn divide(
         own.push(spans[*root].clone());
         (spans[*root].id, own)
     }));
-    let is_root = |span: &PackedSpan| requests.contains_key(&span.id);
-    let roots = tree::request_roots(&spans, is_root, |_, orphan| !orphan.is_root);
-    for (place, root) in roots.into_iter().enumerate() {
-        if let Some(own) =
-            root.filter(|it| *it != place).and_then(|it| requests.get_mut(&spans[it].id))
-        {
-            own.push(spans[place].clone());
+    let places = Vec::from_iter(spans.iter().map(Place::of_packed).chain(far));
+    let is_root = |place: &Place| requests.contains_key(&place.id);
+    let roots = tree::request_roots(&places, is_root, |_, orphan| !orphan.is_root);
+    for (index, root) in roots.into_iter().enumerate() {
+        let own = root.filter(|it| *it != index).and_then(|it| requests.get_mut(&places[it].id));
+        match (own, spans.get(index)) {
+            (Some(own), Some(span)) => own.push(span.clone()),
+            (Some(own), None) => own.far += 1,
+            (None, _) => {}
         }
     }
     if let Some(largest) = requests.values_mut().max_by_key(|it| it.cost) {

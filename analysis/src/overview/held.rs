@@ -99,6 +99,11 @@ impl HeldRequest {
         self.spans.left_out_work.values()
     }
 
+    /// How many of its spans are left out because they lie more than its duration outside it.
+    pub fn far_spans(&self) -> u64 {
+        self.spans.far
+    }
+
     pub(super) fn unpack<'a>(
         &'a self,
         Packing { templates, processes }: &'a Packing,

@@ -52,6 +52,9 @@ impl LeftOutWork {
 pub(super) struct Spans {
     pub kept: Vec<PackedSpan>,
     pub cost: usize,
+    /// How many lie too far from their request's time to be held.
+    pub far: u64,
+    /// How many there was no room for.
     pub left_out: u64,
     pub left_out_work: BTreeMap<(u32, String), LeftOutWork>,
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kernspan_analysis::{HeldRequest, Overview, RequestLog};
-use kernspan_model::{Resource, Span, Value};
+use kernspan_model::{Parentage, Resource, Span, Value};
 
 use super::{span, with, work};
 
@@ -140,6 +140,32 @@ fn a_graph_keeps_its_launch_and_the_time_of_the_kernels_that_are_left_out() {
         assert!(held.left_out() > 50_000 && left_out_ns == 3000 * held.left_out());
         let device = &held.device_use.as_ref().unwrap().report.devices[0];
         assert_eq!(device.busy_ns, 3000 * 150_000);
+    }
+}
+
+#[test]
+fn spans_far_outside_their_request_are_counted_as_left_out_and_those_of_others_are_not() {
+    // Under the root of a trace, and under another process's span with other requests beside it.
+    for parent in [0, 99] {
+        let remote = |mut root: Span| {
+            root.parentage = if root.parent == 0 { Parentage::Own } else { Parentage::Remote };
+            root
+        };
+        let spans = [
+            span([1, 2, 1], "d", "near", [1150, 1190]),
+            remote(span([1, 1, parent], "d", "request", [1000, 1100])),
+            span([1, 4, 3], "d", "op", [5000, 5001]),
+            span([1, 3, 1], "d", "background", [5000, 5002]),
+            span([1, 6, 5], "d", "op", [9000, 9001]),
+            remote(span([1, 5, 99], "d", "other", [9000, 9002])),
+        ];
+        for overview in both(spans) {
+            let counts = |id| {
+                let held = overview.held.iter().find(|it| it.key().1 == id).unwrap();
+                (overview.spans(held).count(), held.far_spans())
+            };
+            assert_eq!([1, 5].map(counts), [(2, 2), (2, 0)], "{parent}");
+        }
     }
 }
 

@@ -67,6 +67,7 @@ pub(super) struct Waterfall {
     /// Each has its shape, the places of its parent and of its launch or -1, its start from that of
     /// the request, its length, and then its own numbers. The root is the first.
     spans: Vec<Vec<i64>>,
+    far: u64,
     left_out: u64,
     left_out_work: Vec<Bins>,
 }
@@ -126,7 +127,12 @@ impl SpanEncoder {
                     bins.iter().map(|(bin, ns)| (since(bin << shift), *ns)).collect(),
                 )
             });
-        Waterfall { spans, left_out: held.left_out(), left_out_work: left_out_work.collect() }
+        Waterfall {
+            spans,
+            far: held.far_spans(),
+            left_out: held.left_out(),
+            left_out_work: left_out_work.collect(),
+        }
     }
 
     fn place(&mut self, process: u32, span: &Span, texts: &mut Texts) -> (Kind, usize) {

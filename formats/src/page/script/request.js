@@ -39,7 +39,7 @@ function leadsOf(finding, request) {
   return traces.map((trace) => ({ trace, role: role(trace), other: requestOf(trace, longest ?? request) }));
 }
 
-// A stall that stops a whole server is not recorded under the requests that it had yet to take in.
+// A stall that stops a whole server is recorded only under the requests that it is known to have held up.
 function stallsDuring(finding, request) {
   const times = timesOf(finding, request), whole = sum(times, (it) => it.end - it.start);
   const others = incidents.filter((it) => /^(gc|compile|profiler)\b/.test(it.name) && overlap(it, request) > 0 && !it.name.startsWith(finding.kind));
@@ -151,10 +151,11 @@ function showWaterfall(request) {
   }
 
   const cut = held.left_out > 0 && `To fit on the page, its ${count(held.left_out)} shortest spans are not drawn. A .pftrace file has them all.`;
+  const far = held.far > 0 && `Left out for lying more than its duration before or after it: ${count(held.far)} of its spans. A .pftrace file has them all.`;
   const [, , , , length] = held.spans[0];
   const turn = kind === "batch step" && length > 1.01 * (request.end - request.start) && "Its span overlaps the steps next to it, and only its own turn counts as its duration.";
   const noSteps = held.lacks_steps && "Not all of the batch steps that ran meanwhile fit on the page.";
-  byId("left-out").textContent = [cut, ...own.notes, noSteps, turn].filter(Boolean).join(" ");
+  byId("left-out").textContent = [cut, far, ...own.notes, noSteps, turn].filter(Boolean).join(" ");
   const marks = request.typical ? [{ time: request.start + request.typical, label: `typical duration: ${duration(request.typical)}`, lanes: compared }] : [];
   whole.end = Math.max(whole.end, request.start + request.typical * 1.01);
   waterfall.show({ whole, lanes, zero: request.start, marks, shaded: finding ? timesOf(finding, request) : [] });
