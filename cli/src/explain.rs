@@ -111,8 +111,17 @@ impl Explain {
 #[derive(Serialize)]
 struct Json<'a> {
     trace_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<JsonError<'a>>,
     extra_ns: i64,
     causes: Vec<JsonCause<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonError<'a> {
+    span: &'a str,
+    message: &'a str,
+    fatal: bool,
 }
 
 #[derive(Serialize)]
@@ -163,6 +172,11 @@ impl<'a> Json<'a> {
         });
         Self {
             trace_id: explanation.trace_id.as_deref(),
+            error: explanation.failure.as_ref().map(|it| JsonError {
+                span: &it.span,
+                message: it.text(),
+                fatal: it.is_fatal,
+            }),
             extra_ns: explanation.extra_ns,
             causes: causes.collect(),
         }

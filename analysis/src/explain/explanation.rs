@@ -1,6 +1,7 @@
 //! An explanation as data.
 
 use kernspan_model::Text;
+use kernspan_model::request::Failure;
 use kernspan_model::stall::Frame;
 
 use super::activity::Kind;
@@ -11,6 +12,8 @@ use super::breakdown::LateRank;
 pub struct Explanation {
     /// Its trace, or `None` for a range of time.
     pub trace_id: Option<String>,
+    /// The first error in it, or that it never ended.
+    pub failure: Option<Failure>,
     /// Its duration less the typical one, or the same for its `wait`. It is negative for a fast request.
     pub extra_ns: i64,
     /// The wait for tokens that is explained in place of the whole request: its name and its length.

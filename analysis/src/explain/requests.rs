@@ -136,6 +136,7 @@ fn explain(
     let typical = (verdict.compared_with > 0).then_some((verdict.typical_ns, typical));
     let mut explanation = Explanation {
         trace_id: Some(hex(request.key.0)),
+        failure: request.details.as_ref().and_then(|it| it.failure.clone()),
         unusual: judged.is_unusual(),
         compared_with: verdict.compared_with as u64,
         usual_ns: (verdict.low_ns as u64, verdict.limit_ns as u64),

@@ -2,6 +2,7 @@
 
 use anstyle::AnsiColor;
 use kernspan_model::intervals::overlap;
+use kernspan_model::request::Failure;
 use kernspan_probe::printable;
 use unicode_width::UnicodeWidthStr;
 
@@ -19,6 +20,15 @@ impl Cause {
     /// Its kind and name as a phrase.
     pub fn title(&self) -> String {
         format!("{}: {}", self.kind.title, self.name)
+    }
+}
+
+fn in_words(failure: &Failure) -> String {
+    let (span, text) = (&failure.span, failure.text());
+    match (&failure.message, failure.is_fatal) {
+        (None, _) => format!("It never ended: it was {text}."),
+        (_, true) => format!("It failed in {span}: {text}"),
+        (_, false) => format!("It went on after an error in {span}: {text}"),
     }
 }
 
@@ -67,7 +77,7 @@ impl Explanation {
         self.causes.iter().filter(|cause| cause.extra_ns >= self.extra_ns.unsigned_abs() / 200)
     }
 
-    /// The verdict, the causes, a waterfall and the notes.
+    /// Any failure, the verdict, the causes, a waterfall and the notes.
     pub fn render(&self, style: &Style) -> String {
         let (mut out, plain) = (String::new(), anstyle::Style::new());
         let length = duration(self.duration_ns);
@@ -76,6 +86,10 @@ impl Explanation {
             None => format!("{length} of {}", self.name),
         };
         style.paragraph(&mut out, plain.bold(), &head);
+        if let Some(failure) = &self.failure {
+            let look = if failure.is_fatal { AnsiColor::Red.on_default().bold() } else { plain };
+            style.paragraph(&mut out, look, &in_words(failure));
+        }
         style.paragraph(&mut out, plain, &self.verdict());
 
         for (index, cause) in self.visible_causes().enumerate() {

@@ -181,7 +181,7 @@ impl Index {
     /// Counts a slow request under `cause`, or else under the one that was recorded with it. One that
     /// failed counts only as that, since its wait for the failure seldom has a cause of its own.
     pub(super) fn count_cause(&mut self, row: &mut RequestRow, cause: Option<&Cause>) {
-        if row.details.as_ref().is_some_and(|it| it.is_fatal) {
+        if row.details.as_deref().is_some_and(Details::has_failed) {
             return;
         }
         let recorded = || {
@@ -201,18 +201,17 @@ impl Index {
     /// Counts a request under its error, if it has one.
     pub(super) fn count_failure(&mut self, row: &mut RequestRow) {
         let failure = row.details.as_ref().and_then(|it| it.failure.as_ref());
-        let Some(Failure { span, message, .. }) = failure else { return };
-        let is_fatal = row.details.as_ref().is_some_and(|it| it.is_fatal);
+        let Some(failure @ Failure { span, is_fatal, .. }) = failure else { return };
         let (trouble, verb) =
-            if is_fatal { (Trouble::Failed, "Failed") } else { (Trouble::Error, "Error") };
-        let (title, message, hint) = match message {
-            Some(message) => (format!("{verb} in {span}"), &**message, ""),
+            if *is_fatal { (Trouble::Failed, "Failed") } else { (Trouble::Error, "Error") };
+        let (title, hint) = match failure.message {
+            Some(_) => (format!("{verb} in {span}"), ""),
             None => (
                 "Never ended".to_owned(),
-                "still open when its process or the recording ended",
                 "If the process did not stop on purpose, see its log and its exit status.",
             ),
         };
+        let message = failure.text();
         // Errors that differ only in an id or a size are one. In `HTTP 500`, the number is the error.
         let is_code = message.split(' ').nth(2).is_none();
         let words =

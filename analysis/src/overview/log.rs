@@ -94,7 +94,7 @@ struct Log {
 impl Log {
     fn new(focus: Option<TraceId>) -> Self {
         let mut log =
-            Self { survey: Survey::new(RequestFinder::with_details()), ..Self::default() };
+            Self { survey: Survey::new(RequestFinder::with_fields()), ..Self::default() };
         log.tallies.selection.ranking = Ranking::new(focus);
         log
     }

@@ -1,4 +1,4 @@
-//! What a list of requests shows of each, beyond its times.
+//! What is known of a request in words: its fields, its failure and its recorded cause.
 
 use std::fmt::Write;
 
@@ -11,15 +11,14 @@ const MAX_FIELDS: usize = 1_000;
 /// In characters.
 const MAX_TEXT: usize = 200;
 
-/// The words of a request, or what one of its spans adds to them.
+/// Those of a request, or what one of its spans adds to them.
 #[derive(Clone, Debug, Default)]
 pub struct Details {
-    /// The fields of its root and of its generations, as `key=value` with one on each line.
+    /// The fields of its root and of its generations, as `key=value` with one on each line. It is empty
+    /// unless the finder [keeps fields](super::RequestFinder::with_fields).
     pub fields: String,
     /// That of the span that failed first.
     pub failure: Option<Failure>,
-    /// Whether the root or a generation failed. After any other error, the request went on.
-    pub is_fatal: bool,
     /// `kernspan.slow.cause`.
     pub cause: Option<Text>,
 }
@@ -31,16 +30,34 @@ pub struct Failure {
     pub span: Text,
     /// The first line of its error, or `None` if it never ended.
     pub message: Option<String>,
+    /// Whether the root or a generation failed too. After any other error, the request went on.
+    pub is_fatal: bool,
     end: u64,
+}
+
+impl Failure {
+    /// Its message, or what it means to have none.
+    pub fn text(&self) -> &str {
+        self.message.as_deref().unwrap_or("still open when its process or the recording ended")
+    }
 }
 
 impl Details {
     /// `None` if `span` has nothing to add.
     #[inline]
-    pub(super) fn of(span: &Span, may_be_root: bool) -> Option<Box<Self>> {
-        let has_fields = !span.attributes.is_empty()
-            && (may_be_root || span.attribute(keys::GEN_AI_OPERATION).is_some());
-        (has_fields || span.error.is_some()).then(|| Box::new(Self::read(span, has_fields)))
+    pub(super) fn of(span: &Span, may_be_root: bool, keeps_fields: bool) -> Option<Box<Self>> {
+        let has = |key| span.attribute(key).is_some();
+        let has_fields = keeps_fields
+            && !span.attributes.is_empty()
+            && (may_be_root || has(keys::GEN_AI_OPERATION));
+        let has_more =
+            span.error.is_some() || may_be_root && (has(keys::UNFINISHED) || has(keys::SLOW_CAUSE));
+        (has_fields || has_more).then(|| Box::new(Self::read(span, has_fields)))
+    }
+
+    /// Whether the request failed, and did not go on.
+    pub fn has_failed(&self) -> bool {
+        self.failure.as_ref().is_some_and(|it| it.is_fatal)
     }
 
     fn read(span: &Span, has_fields: bool) -> Self {
@@ -62,9 +79,9 @@ impl Details {
             failure: has_failed.then(|| Failure {
                 span: span.name.clone(),
                 message,
+                is_fatal: true,
                 end: span.end,
             }),
-            is_fatal: has_failed,
             cause: text(keys::SLOW_CAUSE).cloned(),
         }
     }
@@ -74,14 +91,9 @@ impl Details {
         if is_generation && self.fields.len() + other.fields.len() <= MAX_FIELDS {
             self.fields += &other.fields;
         }
-        self.is_fatal |=
-            is_generation && other.failure.as_ref().is_some_and(|it| it.message.is_some());
-        let is_earlier = |failure: &&Failure| {
-            failure.message.is_some()
-                && self.failure.as_ref().is_none_or(|it| failure.end <= it.end)
-        };
-        if let Some(failure) = other.failure.as_ref().filter(is_earlier) {
-            self.failure = Some(failure.clone());
-        }
+        let Some(error) = other.failure.as_ref().filter(|it| it.message.is_some()) else { return };
+        let is_fatal = self.has_failed() || is_generation;
+        let first = self.failure.take().filter(|it| it.end < error.end);
+        self.failure = Some(Failure { is_fatal, ..first.unwrap_or_else(|| error.clone()) });
     }
 }

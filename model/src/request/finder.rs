@@ -76,7 +76,7 @@ pub struct RequestFinder {
     /// If set, the requests are the markers of this name, wherever they are.
     name: Option<Text>,
     size_fields: SizeFields,
-    keeps_details: bool,
+    keeps_fields: bool,
     /// The trace of the last span, which is not in `traces` meanwhile.
     current: Option<(TraceId, Trace)>,
     traces: FxHashMap<TraceId, Trace>,
@@ -95,9 +95,9 @@ impl RequestFinder {
         Self { name: name.map(|name| name.to_owned().into()), size_fields, ..Self::default() }
     }
 
-    /// One that gives each request its [`Details`].
-    pub fn with_details() -> Self {
-        Self { keeps_details: true, ..Self::default() }
+    /// One that also gives each request its [`Details::fields`], which takes time.
+    pub fn with_fields() -> Self {
+        Self { keeps_fields: true, ..Self::default() }
     }
 
     /// Takes a span of the process with this number, and now and then gives requests to `found`.
@@ -158,8 +158,9 @@ impl RequestFinder {
             is_root,
             request: may_be_root.then(|| Box::new(Request::new(span, process, &self.size_fields))),
             tokens: kind.is_marker().then(|| Tokens::of(span)).flatten().map(Box::new),
-            details: (self.keeps_details && kind.is_marker())
-                .then(|| Details::of(span, may_be_root))
+            details: kind
+                .is_marker()
+                .then(|| Details::of(span, may_be_root, self.keeps_fields))
                 .flatten(),
         };
         self.has_requests |= is_root && descendant.label != 0;

@@ -143,7 +143,7 @@ pub struct Request {
     pub kept: Option<Text>,
     /// The tokens that it made, if its spans tell of any.
     pub generation: Option<Box<Generation>>,
-    /// `None` unless its finder [keeps those](super::RequestFinder::with_details), and it has any.
+    /// Only a [`RequestFinder`](super::RequestFinder) gives these. Most requests have none.
     pub details: Option<Arc<Details>>,
     /// Whether `sizes` are to follow `generation`.
     is_sized_by_tokens: bool,

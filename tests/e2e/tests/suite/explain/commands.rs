@@ -54,6 +54,33 @@ fn json_has_the_trace_its_extra_time_and_the_causes() {
 }
 
 #[test]
+fn a_failure_comes_before_the_verdict() {
+    let mut lines = requests(900);
+    let mut fail = |index: usize, message: &str| {
+        let mut line: Value = serde_json::from_str(&lines[index]).unwrap();
+        let span = &mut line["resourceSpans"][0]["scopeSpans"][0]["spans"][0];
+        span["status"] = json!({"code": 2, "message": message});
+        lines[index] = format!("{line}\n");
+    };
+    // A request's lines are its two operators, and then its root.
+    fail(3 * 3 + 1, "no \x1b key\nin the cache");
+    fail(3 * 3 + 2, "HTTP 500");
+    fail(3 * 7 + 1, "timed out");
+    let folder = folder_with(lines);
+    let cases = [
+        ("a003", r"It failed in sample: no \u{1b} key", "no \x1b key", true),
+        ("a007", "It went on after an error in sample: timed out", "timed out", false),
+    ];
+    for (id, sentence, message, fatal) in cases {
+        let text = kernspan(folder.path(), &["explain", "in.jsonl", id]).stdout;
+        assert_eq!(text.lines().nth(1), Some(sentence), "{text}");
+        let json = kernspan(folder.path(), &["explain", "in.jsonl", id, "--json"]).stdout;
+        let json: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(json["error"], json!({"span": "sample", "message": message, "fatal": fatal}));
+    }
+}
+
+#[test]
 fn an_ordinary_request_is_said_to_be_so() {
     let folder = folder_with(requests(900));
     let text = kernspan(folder.path(), &["explain", "in.jsonl", "a003"]).stdout;
