@@ -21,7 +21,7 @@ pub use durations::Durations;
 pub use events::{EventList, Events, TimedEvent};
 pub use explain::{
     Cause, Explanation, Kind, Moment, OnlineExplainer, Question, Reader, SlowCause, SlowRequests,
-    Track, Visitor, explain,
+    Track, Visitor, explain, find_trace,
 };
 pub use overview::{
     BatchMember, BatchStep, CauseCount, Density, DeviceUse, Group, HeldRequest, Incident,

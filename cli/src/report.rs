@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use kernspan_analysis::{EventList, Events, Profiler, SlowRequests, Style, Visitor, Window};
+use kernspan_analysis::{EventList, Events, Profiler, SlowRequests, Style};
 use kernspan_formats::read::{Input, Purpose};
+use kernspan_formats::with_profile;
 use serde::Serialize;
 
 use crate::{Failure, terminal};
@@ -61,28 +62,18 @@ impl Report {
     }
 
     fn read(&self, input: &mut Input) -> Result<Findings, String> {
-        let (mut report, mut events) = (None, self.trace.then(|| Events::new(self.raw)));
-        // The profile shares the first pass. Later ones explain the slow requests.
-        let mut read = |visit: &mut Visitor<'_>| {
-            if report.is_some() {
-                return Ok(input.read(visit).map(drop)?);
-            }
-            let mut profiler = Profiler::new(Window::FILE);
-            let counts = input.read(&mut |resource, spans| {
-                visit(resource, spans);
-                let spans = || spans.iter().map(|span| &**span);
-                profiler.add(resource, spans());
-                events.iter_mut().for_each(|events| events.add(resource, spans()));
-            })?;
-            profiler.set_counts(&counts);
-            report = Some(profiler.report(self.raw));
-            Ok(())
-        };
-        let slow = match self.trace && !self.json {
-            true => read(&mut |_, _| {}).map(|()| SlowRequests::default())?,
-            false => SlowRequests::read(&mut read)?,
-        };
-        let mut report = report.unwrap_or_default();
+        let mut events = self.trace.then(|| Events::new(self.raw));
+        let (slow, mut profiler) = with_profile(
+            input,
+            &mut |resource, spans| {
+                events.iter_mut().for_each(|it| it.add(resource, spans.iter().map(|span| &**span)))
+            },
+            |read| match self.trace && !self.json {
+                true => read(&mut |_, _| {}).map(|()| SlowRequests::default()),
+                false => SlowRequests::read(read),
+            },
+        )?;
+        let mut report = profiler.report(self.raw);
         report.notes.extend(input.notes_on_ranks());
         Ok(Findings { report, slow, events: events.map(Events::finish) })
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kernspan_analysis::{Question, explain};
+use kernspan_analysis::{Question, find_trace};
 use kernspan_formats::read::{Input, Purpose};
 use kernspan_formats::{FileFormat, page_of, uncompressed_name};
 use kernspan_model::{from_hex, hex};
@@ -106,8 +106,7 @@ impl Source {
 fn whole_id(input: &mut Input, digits: &str) -> Result<String, String> {
     let trace = Some(input.origin_of_part(digits).unwrap_or_else(|| digits.to_owned()));
     let question = Question { trace, ..Question::default() };
-    let found = explain(&question, &mut |visit| Ok(input.read(visit).map(drop)?))?;
-    Ok(found.trace_id.unwrap_or_default())
+    find_trace(&question, &mut |visit| Ok(input.read(visit).map(drop)?)).map(hex)
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

@@ -5,9 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::explanation::Explanation;
 use super::gather::MAX_NODES;
-use super::question::go_into_steps;
 use super::requests::explain_all;
 use super::source::Source;
+use super::steps::go_into_steps;
 use crate::survey::{Chosen, Survey};
 
 /// Of the slow requests, so many with the most extra time are explained.
@@ -15,22 +15,28 @@ pub(crate) const MAX_EXPLAINED: usize = 500;
 /// Fewer are if their spans would not fit in memory, but so many are always tried.
 const MIN_EXPLAINED: usize = 20;
 
+/// How many from the front of `chosen` have at most `most` spans, with those of their peers. Each is
+/// taken to have an equal part of all spans, which are those of so many `requests`.
+pub(crate) fn affordable(chosen: &[&Chosen], survey: &Survey, requests: u64, most: u64) -> usize {
+    let (each, mut needed) = (survey.spans / requests.max(1), 0);
+    let fits = |chosen: &&&Chosen| {
+        needed += each * (1 + chosen.peers.len() as u64);
+        needed.min(survey.spans) <= most
+    };
+    chosen.iter().take_while(fits).count()
+}
+
 /// Takes off the front of `chosen` as many as fit in memory together, and explains those. `source`
-/// has so many `spans`, of so many `requests`.
+/// has so many `requests`.
 pub(crate) fn explain_next(
     chosen: &mut &[&Chosen],
     source: &mut dyn Source,
     survey: &Survey,
-    [spans, requests]: [u64; 2],
+    requests: u64,
 ) -> FxHashMap<SpanKey, Explanation> {
     // Device work is held twice.
-    let (room, each) = (MAX_NODES as u64 / 2, spans / requests.max(1));
-    let mut needed = 0;
-    let fits = |(place, chosen): &(usize, &&Chosen)| {
-        needed += each * (1 + chosen.peers.len() as u64);
-        *place < MIN_EXPLAINED || needed.min(spans) <= room
-    };
-    let mut count = chosen.iter().enumerate().take_while(fits).count();
+    let fitting = affordable(chosen, survey, requests, MAX_NODES as u64 / 2);
+    let mut count = fitting.max(MIN_EXPLAINED).min(chosen.len());
     while count > 0 {
         if let Ok(mut explained) = explain_all(source, survey, &chosen[..count]) {
             // Without their steps' causes, they would not be those that `explain` gives.
@@ -40,6 +46,7 @@ pub(crate) fn explain_next(
             *chosen = &chosen[count..];
             return explained;
         }
+        // An eighth, but none after one.
         count = (count + 6) / 8;
     }
     *chosen = &[];

@@ -1,7 +1,7 @@
 //! Counts the slow requests by their first causes.
 
 use kernspan_model::request::Class;
-use kernspan_model::{BoundedMap, SpanKey, SpanKind, Text, Value, hex, keys};
+use kernspan_model::{Text, hex};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -10,13 +10,11 @@ use super::many::{MAX_EXPLAINED, explain_next};
 use super::source::{Input, Reader};
 use crate::Style;
 use crate::baseline::Baseline;
-use crate::survey::{Chosen, Judged, Survey};
+use crate::survey::{Best, Chosen, Judged, Survey};
 use crate::text::{count, duration, table, top};
 
 /// Requests with yet other causes count as unexplained.
 const MAX_CAUSES: usize = 10_000;
-/// More roots than can come between a request's root and its verdict.
-const REMEMBERED_ROOTS: usize = 57_000;
 
 /// How many requests were slow, and why. `--json` prints it, so its names last.
 #[derive(Debug, Default, Serialize)]
@@ -62,31 +60,21 @@ struct Tally {
     repeats: bool,
     /// By `kind: name`.
     causes: FxHashMap<Text, SlowCause>,
-    /// The slowest of those that are yet to be explained, the slowest first.
-    waiting: Vec<Chosen>,
+    /// The slowest of those that are yet to be explained, by their extra time.
+    waiting: Best<f64>,
 }
 
 impl SlowRequests {
     /// It calls `read` again only if some slow request has no recorded cause. If that fails, the
     /// request counts as unexplained.
     pub fn read(read: &mut Reader<'_>) -> Result<Self, String> {
-        let (mut input, mut survey, mut spans) = (Input::new(read), Survey::default(), 0);
-        let mut recorded = BoundedMap::<SpanKey, Text>::new(REMEMBERED_ROOTS);
+        let (mut input, mut survey) = (Input::new(read), Survey::default());
         let mut tallies: [Tally; Class::Request as usize + 1] = Default::default();
-        let mut offer = |judged: &Judged, baseline: &_, recorded: &_| {
-            tallies[judged.request.class as usize].offer(judged, baseline, recorded)
+        let mut offer = |judged: &Judged, baseline: &Baseline| {
+            tallies[judged.request.class as usize].offer(judged, baseline)
         };
-        input.each(|process, span| {
-            spans += 1;
-            if !span.attributes.is_empty()
-                && SpanKind::of(span).is_some_and(SpanKind::is_marker)
-                && let Some(Value::Text(cause)) = span.attribute(keys::SLOW_CAUSE)
-            {
-                recorded.insert((span.context.trace, span.context.span), cause.clone());
-            }
-            survey.add(process, span, |judged, baseline| offer(judged, baseline, &recorded));
-        })?;
-        survey.finish(|judged, baseline| offer(judged, baseline, &recorded));
+        input.each(|process, span| survey.add(process, span, &mut offer))?;
+        survey.finish(offer);
 
         // As for `explain`, steps that repeat matter more than a lone marker, and a library's own
         // ranges are no requests.
@@ -97,8 +85,8 @@ impl SlowRequests {
         let classes = [Class::InferredStep, Class::Operator, Class::Step, Class::Request];
         let class = classes.into_iter().max_by_key(rank).unwrap_or_default();
         let mut tally = std::mem::take(&mut tallies[class as usize]);
-        let waiting = &mut &Vec::from_iter(&tally.waiting)[..];
-        let explained = explain_next(waiting, &mut input, &survey, [spans, tally.requests]);
+        let waiting = &mut &Vec::from_iter(tally.waiting.iter())[..];
+        let explained = explain_next(waiting, &mut input, &survey, tally.requests);
         for explanation in explained.into_values() {
             if let (Some(first), Some(trace)) = (explanation.causes.first(), explanation.trace_id) {
                 let cause = format!("{}: {}", first.kind.name(), first.name);
@@ -164,26 +152,17 @@ impl SlowRequests {
 
 impl Tally {
     #[inline]
-    fn offer(
-        &mut self,
-        judged: &Judged,
-        baseline: &Baseline,
-        recorded: &BoundedMap<SpanKey, Text>,
-    ) {
+    fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
         self.requests += 1;
         self.repeats |= judged.verdict.compared_with > 0;
         if !judged.is_unusual() {
             return;
         }
         self.slow += 1;
-        let (key, extra) = (judged.request.key, judged.extra_ns());
-        if let Some(cause) = recorded.get(&key) {
-            return self.count(cause.clone(), hex(key.0), extra as u64);
-        }
-        let place = self.waiting.partition_point(|it| it.judged.extra_ns() >= extra);
-        if place < MAX_EXPLAINED {
-            self.waiting.truncate(MAX_EXPLAINED - 1);
-            self.waiting.insert(place, Chosen::new(judged, baseline));
+        let (request, extra) = (&judged.request, judged.extra_ns());
+        match request.details.as_ref().and_then(|it| it.cause.clone()) {
+            Some(cause) => self.count(cause, hex(request.key.0), extra as u64),
+            None => _ = self.waiting.offer(MAX_EXPLAINED, extra, || Chosen::new(judged, baseline)),
         }
     }
 

@@ -18,8 +18,8 @@ use super::steps::Steps;
 use crate::baseline::Baseline;
 use crate::durations::Durations;
 use crate::explain::source::{Input, Source};
-use crate::explain::{Reader, Windows, explain_next};
-use crate::survey::{Chosen, Judged, Ranking, Survey};
+use crate::explain::{Reader, Windows, affordable, explain_next};
+use crate::survey::{Judged, Ranking, Survey};
 
 /// Requests that do not fit in memory together are explained in so many rounds at most.
 const ROUNDS: usize = 3;
@@ -41,13 +41,13 @@ struct Tallies {
 impl Tallies {
     #[inline]
     fn offer(&mut self, judged: &Judged, baseline: &Baseline) {
-        let group = self.selection.ranking.offer(judged, baseline).number;
+        let (group, is_chosen) = self.selection.ranking.offer(judged, baseline);
         let row = RequestRow::judged(judged, group);
         self.of_names.resize_with(self.of_names.len().max(group + 1), Default::default);
         add_latencies(&mut self.of_names[group], &row);
         add_latencies(&mut self.of_classes[judged.request.class as usize], &row);
         self.incidents.see_request(&judged.request);
-        self.selection.offer(judged, baseline, row, &mut self.index);
+        self.selection.offer(judged, baseline, row, is_chosen, &mut self.index);
         if self.index.rows.len() > MAX_ROWS + MAX_ROWS / 2 {
             let wanted = self.selection.keys();
             self.index.thin(MAX_ROWS, |key| wanted.contains(key));
@@ -64,9 +64,7 @@ impl Tallies {
         let mut groups = Vec::<Group>::new();
         for tally in self.selection.ranking.tallies() {
             let class = tally.class;
-            if tally.durations.count() < self.count(class)
-                && groups.iter().all(|it| it.class != class)
-            {
+            if tally.count < self.count(class) && groups.iter().all(|it| it.class != class) {
                 let latencies = times(&self.of_classes[class as usize]);
                 groups.push(Group { name: None, class, number: None, latencies });
             }
@@ -81,7 +79,6 @@ impl Tallies {
 #[derive(Clone, Default)]
 struct Log {
     survey: Survey,
-    spans: u64,
     tallies: Tallies,
     packing: Packing,
     /// Those that matter most come first.
@@ -93,15 +90,13 @@ struct Log {
 
 impl Log {
     fn new(focus: Option<TraceId>) -> Self {
-        let mut log =
-            Self { survey: Survey::new(RequestFinder::with_fields()), ..Self::default() };
+        let mut log = Self { survey: Survey::new(RequestFinder::with_fields()), ..Self::default() };
         log.tallies.selection.ranking = Ranking::new(focus);
         log
     }
 
     #[inline]
     fn add(&mut self, process: &Arc<ProcessKey>, span: &Span) {
-        self.spans += 1;
         self.tallies.incidents.see(process, span);
         self.survey.add(process, span, |judged, baseline| self.tallies.offer(judged, baseline));
     }
@@ -111,18 +106,15 @@ impl Log {
     fn explain(&mut self, source: &mut dyn Source, allowance: Option<u64>) {
         let requests: u64 = self.tallies.of_classes.iter().map(|it| it[0].count()).sum();
         let Tallies { selection, index, .. } = &mut self.tallies;
-        let (unexplained, mut spent) = (selection.unexplained(), 0);
+        let (unexplained, needs): (Vec<_>, Vec<_>) = selection.unexplained().into_iter().unzip();
         let mut found =
-            FxHashMap::from_iter(unexplained.iter().map(|(it, _)| (it.judged.request.key, None)));
-        let is_affordable = |(chosen, need): &(&Chosen, Need)| {
-            spent += self.spans / requests * (1 + chosen.peers.len() as u64);
-            allowance.is_some_and(|most| *need == Need::Main || spent.min(self.spans) <= most)
-        };
-        let affordable =
-            Vec::from_iter(unexplained.into_iter().take_while(is_affordable).map(|it| it.0));
-        let mut left = &affordable[..];
+            FxHashMap::from_iter(unexplained.iter().map(|it| (it.judged.request.key, None)));
+        let mains = needs.partition_point(|need| *need == Need::Main);
+        let count = allowance
+            .map_or(0, |most| affordable(&unexplained, &self.survey, requests, most).max(mains));
+        let mut left = &unexplained[..count];
         for _ in 0..ROUNDS {
-            let explained = explain_next(&mut left, source, &self.survey, [self.spans, requests]);
+            let explained = explain_next(&mut left, source, &self.survey, requests);
             found.extend(explained.into_iter().map(|(key, it)| (key, Some(Arc::new(it)))));
         }
         selection.explanations.extend(found);

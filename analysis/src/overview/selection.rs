@@ -60,19 +60,20 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Takes a request and its row, which goes to `index` once its cause is known.
+    /// Takes a request and its row, which goes to `index` once its cause is known. With `is_pinned`, as
+    /// for one that the ranking has chosen, the row stays there however the rows are sampled.
     #[inline]
     pub fn offer(
         &mut self,
         judged: &Judged,
         baseline: &Baseline,
         mut row: RequestRow,
+        mut is_pinned: bool,
         index: &mut Index,
     ) {
         index.count_failure(&mut row);
         let notable =
             |row, family| Notable { chosen: Chosen::new(judged, baseline).into(), row, family };
-        let mut is_pinned = self.ranking.has_just_taken;
         if let Some(error) =
             row.failure.filter(|it| index.causes[*it].requests <= FAILED_OF_AN_ERROR)
         {

@@ -75,6 +75,8 @@ pub(crate) struct Survey {
     classifier: Classifier,
     pub slow_kernels: SlowKernels,
     pub cards: Cards,
+    /// How many it has been given.
+    pub spans: u64,
 }
 
 impl Survey {
@@ -89,6 +91,7 @@ impl Survey {
         span: &Span,
         mut out: impl FnMut(&Judged, &Baseline),
     ) {
+        self.spans += 1;
         self.slow_kernels.see(process.number, span);
         self.cards.see(process, span);
         self.finder.add(process.number, span, |request| self.classifier.take(request, &mut out));

@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 
 use super::judging::Judged;
 use crate::baseline::{Baseline, Peer};
-use crate::durations::Durations;
 
 /// Requests of further names of a class share one tally.
 const MAX_NAMES: usize = 40;
@@ -32,21 +31,27 @@ impl Chosen {
 
 /// The best so many requests by some score, the best first.
 #[derive(Clone, Default)]
-struct Best(Vec<((bool, u64), Chosen)>);
+pub(crate) struct Best<S>(Vec<(S, Chosen)>);
 
-impl Best {
+impl<S: PartialOrd> Best<S> {
+    /// True if it is among the best `limit` so far.
     #[inline]
-    fn offer(&mut self, limit: usize, score: (bool, u64), chosen: impl FnOnce() -> Chosen) {
-        if self.0.get(limit - 1).is_none_or(|(least, _)| score > *least) {
+    pub fn offer(&mut self, limit: usize, score: S, chosen: impl FnOnce() -> Chosen) -> bool {
+        let is_taken = self.0.get(limit - 1).is_none_or(|(least, _)| score > *least);
+        if is_taken {
             self.0.truncate(limit - 1);
             self.0.insert(self.0.partition_point(|(known, _)| *known >= score), (score, chosen()));
         }
+        is_taken
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Chosen> {
+    pub fn iter(&self) -> impl Iterator<Item = &Chosen> {
         self.0.iter().map(|(_, chosen)| chosen)
     }
 }
+
+/// Whether a request is unusual, and then its extra time, or else its duration.
+type Score = (bool, u64);
 
 /// The requests of one name.
 #[derive(Clone, Default)]
@@ -55,13 +60,13 @@ pub(crate) struct Tally {
     pub number: usize,
     pub name: Text,
     pub class: Class,
-    pub durations: Durations,
-    pub unusual: u64,
+    pub count: u64,
+    total_ns: u64,
     /// Its longest request in the trace that the user asked for.
     pub focus: Option<Chosen>,
     longest_warm: u64,
-    warm: Best,
-    cold: Best,
+    warm: Best<Score>,
+    cold: Best<Score>,
 }
 
 impl Tally {
@@ -89,8 +94,6 @@ pub(crate) struct Ranking {
     tallies: FxHashMap<(Class, Text), Tally>,
     names: [usize; Class::Request as usize + 1],
     focus: Option<TraceId>,
-    /// Whether the last request that was offered is among the chosen.
-    pub has_just_taken: bool,
 }
 
 impl Ranking {
@@ -99,9 +102,9 @@ impl Ranking {
         Self { focus, ..Self::default() }
     }
 
-    /// Gives the tally of its name.
+    /// Gives the [`Tally::number`] of its name, and whether it is among the chosen for now.
     #[inline]
-    pub fn offer(&mut self, judged: &Judged, baseline: &Baseline) -> &Tally {
+    pub fn offer(&mut self, judged: &Judged, baseline: &Baseline) -> (usize, bool) {
         let Judged { request, verdict } = judged;
         let mut key = (request.class, request.name.clone());
         let names = &mut self.names[request.class as usize];
@@ -114,24 +117,20 @@ impl Ranking {
             Tally { number, name: name.clone(), class: *class, ..Tally::default() }
         });
         let (duration, is_unusual) = (request.duration(), judged.is_unusual());
-        tally.durations.add(duration);
-        tally.unusual += u64::from(is_unusual);
+        tally.count += 1;
+        tally.total_ns = tally.total_ns.saturating_add(duration);
         let score = (is_unusual, if is_unusual { judged.extra_ns() as u64 } else { duration });
-        self.has_just_taken = false;
-        let mut chosen = || {
-            self.has_just_taken = true;
-            Chosen::new(judged, baseline)
-        };
-        if self.focus == Some(request.key.0) && tally.focus_ns() < Some(duration) {
+        let chosen = || Chosen::new(judged, baseline);
+        let is_focus = self.focus == Some(request.key.0) && tally.focus_ns() < Some(duration);
+        if is_focus {
             tally.focus = Some(chosen());
         }
-        if verdict.is_cold {
-            tally.cold.offer(SLOWEST, score, chosen);
-        } else {
+        if !verdict.is_cold {
             tally.longest_warm = tally.longest_warm.max(duration);
-            tally.warm.offer(SLOWEST, score, chosen);
         }
-        tally
+        let best = if verdict.is_cold { &mut tally.cold } else { &mut tally.warm };
+        let is_among_best = best.offer(SLOWEST, score, chosen);
+        (tally.number, is_focus || is_among_best)
     }
 
     /// Those that matter most come first: requests before steps and libraries' ranges, names that
@@ -144,11 +143,11 @@ impl Ranking {
             let top = tally.warm.0.first().map(|(score, _)| *score).unwrap_or_default();
             let extra =
                 if top.0 && top.1 as f64 >= LEAST_WEIGHT * longest as f64 { top.1 } else { 0 };
-            let repeats = tally.durations.count() > 1;
+            let repeats = tally.count > 1;
             // Batch steps that repeat matter more than a lone marker, such as the loading of a model.
             let order = (tally.class.min(Class::Step), repeats, tally.class, extra);
             let focus = tally.focus_ns().map(|ns| (tally.class, ns));
-            (Reverse((focus, order, tally.durations.total())), &tally.name)
+            (Reverse((focus, order, tally.total_ns)), &tally.name)
         });
         tallies
     }

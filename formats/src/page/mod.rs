@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use data::Contents;
-use kernspan_analysis::{DeviceUse, Overview, Profiler, RequestLog, Visitor, Window};
+use kernspan_analysis::{DeviceUse, Overview, Profiler, RequestLog, Window};
 use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, TraceId, keys};
 use snapshots::Snapshots;
 
+use crate::profiled::with_profile;
 use crate::queue::{Message, MessageQueue};
 use crate::read::Input;
 
@@ -43,30 +44,15 @@ pub fn page_of(
     source: &str,
     focus: Option<TraceId>,
 ) -> Result<(String, u64), String> {
-    let mut contents = Contents {
-        source: Some(source.to_owned()),
-        has_focus: focus.is_some(),
-        ..Contents::default()
-    };
-    let mut profiler = Some(Profiler::new(Window::FILE));
-    // The profile shares the first pass.
-    let mut read = |visit: &mut Visitor<'_>| {
-        let mut profiler = profiler.take();
-        let counts = input.read(&mut |resource, spans| {
-            visit(resource, spans);
-            profiler.iter_mut().for_each(|it| it.add(resource, spans.iter().map(|span| &**span)));
-            note_title(&mut contents.title, resource);
+    let mut title = None;
+    let (overview, mut profiler) =
+        with_profile(input, &mut |resource, _| note_title(&mut title, resource), |read| {
+            Overview::read(read, focus)
         })?;
-        if let Some(profiler) = &mut profiler {
-            profiler.set_counts(&counts);
-            contents.profile = profile(profiler);
-        }
-        Ok(())
-    };
-    contents.overview = Overview::read(&mut read, focus)?;
-    contents.profile.report.notes.extend(input.notes_on_ranks());
-    let spans = contents.profile.report.spans;
-    Ok((render(contents), spans))
+    let mut profile = profile(&mut profiler);
+    profile.report.notes.extend(input.notes_on_ranks());
+    let (source, spans) = (Some(source.to_owned()), profile.report.spans);
+    Ok((render(Contents { title, source, has_focus: focus.is_some(), profile, overview }), spans))
 }
 
 fn note_title(title: &mut Option<String>, resource: &Resource) {
