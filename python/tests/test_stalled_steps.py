@@ -2,6 +2,7 @@
 
 import json
 
+import kernspan
 from support import COMMAND, Trace, as_program, run
 
 

@@ -121,15 +121,19 @@ impl Incidents {
 
     /// Leaves them in the order of their times.
     pub fn keep_longest(&mut self, count: usize) {
-        self.all.sort_unstable();
-        // One stall has a span under each span that it delayed.
-        self.all.dedup_by(|a, b| (a.time, &a.name, a.process) == (b.time, &b.name, b.process));
+        // One stall has a span under each span that it delayed, and some of those have only a part of it.
+        self.all.sort_by_cached_key(|it| {
+            (it.name.clone(), it.process, it.time.0, !it.time.1, it.trace)
+        });
+        self.all.dedup_by(|next, kept| {
+            (&next.name, next.process) == (&kept.name, kept.process) && next.time.1 <= kept.time.1
+        });
         if self.all.len() > count {
             self.all.sort_by_key(|it| !(it.time.1 - it.time.0));
             self.least_ns = self.all[count].time.1 - self.all[count].time.0;
             self.all.truncate(count);
-            self.all.sort_unstable();
         }
+        self.all.sort_unstable();
     }
 
     /// Adds the throttling of `cards`, and gives the processes by their starts.

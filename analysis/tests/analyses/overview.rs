@@ -204,6 +204,21 @@ fn a_failure_is_that_of_the_span_that_failed_first_and_like_errors_are_one() {
 }
 
 #[test]
+fn a_stall_is_one_incident_also_where_a_request_has_only_a_part_of_it() {
+    let times = [(1, [100, 500]), (2, [100, 500]), (3, [300, 500]), (4, [600, 700])];
+    let spans = times.into_iter().flat_map(|(trace, time)| {
+        [
+            span([trace, 2, 1], "kernspan.host", "gc", time),
+            span([trace, 1, 0], "d", "request", time),
+        ]
+    });
+    for overview in both(spans) {
+        let lengths = overview.incidents().0.iter().map(|it| (it.time.1 - it.time.0) / 1000);
+        assert_eq!(Vec::from_iter(lengths), [400, 100]);
+    }
+}
+
+#[test]
 fn a_process_that_begins_after_another_has_ended_is_a_restart() {
     let serving = |pid: i64, [from, to]: [u64; 2]| {
         let request = |at| span([pid as u64 * 1000 + at, 1, 0], "d", "request", [at, at + 1]);
