@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::intervals::{Interval, length, overlap};
 use kernspan_model::stall::{QUOTA, Stall, StallKind};
 use kernspan_model::{
     Link, Parentage, Resource, Span, TraceState, Value, batch, keys, set_attribute,
@@ -129,8 +129,8 @@ impl SharedStall {
     }
 }
 
-fn matters(stalled_ns: u64, (start, end): Interval) -> bool {
-    stalled_ns >= LEAST_NS.max(end.saturating_sub(start) / LEAST_SHARE)
+fn matters(stalled_ns: u64, time: Interval) -> bool {
+    stalled_ns >= LEAST_NS.max(length(time) / LEAST_SHARE)
 }
 
 fn copy_for(stall: &Span, request: &SpanContext, state: &TraceState) -> Box<Span> {

@@ -1,8 +1,10 @@
-//! The union of intervals that come in any order, in bounded memory.
+//! Intervals of time, and their unions.
 
 /// A start and an end.
 pub type Interval = (u64, u64);
 
+/// The union of intervals that come in any order, in bounded memory.
+///
 /// To bound its memory, old intervals are folded: only their total length is kept. An interval that
 /// arrives after its time was folded is late. It is assumed to have filled gaps, so it counts in
 /// full until no gap is left. Dropping it would show a busy device as idle.
@@ -68,6 +70,26 @@ impl IntervalUnion {
     }
 }
 
+/// A fixed union of intervals, to look others up in.
+#[derive(Default)]
+pub struct IntervalSet(Vec<Interval>);
+
+impl IntervalSet {
+    /// They may come in any order, and overlap.
+    pub fn new(intervals: impl IntoIterator<Item = Interval>) -> Self {
+        let mut intervals = Vec::from_iter(intervals);
+        merge(&mut intervals);
+        Self(intervals)
+    }
+
+    /// Whether the interval shares a moment with it, if only an end.
+    #[inline]
+    pub fn touches(&self, (start, end): Interval) -> bool {
+        let first = self.0.partition_point(|own| own.1 < start);
+        self.0.get(first).is_some_and(|own| own.0 <= end)
+    }
+}
+
 /// Puts them in order, and joins those that meet.
 pub fn merge(intervals: &mut Vec<Interval>) {
     // The stable sort is linear on the few sorted runs that streams and threads give.
@@ -79,6 +101,12 @@ pub fn merge(intervals: &mut Vec<Interval>) {
         }
         overlaps
     });
+}
+
+/// Zero if it ends before it starts.
+#[inline]
+pub fn length((start, end): Interval) -> u64 {
+    end.saturating_sub(start)
 }
 
 /// The length of the time that two intervals share.

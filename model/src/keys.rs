@@ -296,7 +296,7 @@ pub fn is_operator(scope: &str) -> bool {
 }
 
 /// Whether markers of this domain are a library's own ranges or spans, such as CUB's.
-pub fn is_library(scope: &str) -> bool {
+pub(crate) fn is_library(scope: &str) -> bool {
     const LIBRARIES: [&str; 11] = [
         "CCCL",
         "CUB",

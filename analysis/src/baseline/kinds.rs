@@ -20,7 +20,7 @@ const FAIR_SHARE: f32 = 0.05;
 const HORIZON: u64 = 400;
 /// With fewer requests of its kind, a verdict is provisional.
 const MATURE: u64 = 20;
-/// The sizes of a generation. A full history takes 16 KiB.
+/// At least so many of the latest of each are remembered. A full history takes 16 KiB.
 const NAMES: usize = 1_000;
 const KINDS: usize = 1_000;
 const PROCESSES: usize = 7_000;

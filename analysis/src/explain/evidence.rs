@@ -15,12 +15,12 @@ const MAX_DIFFERENCES: usize = 6;
 const MAX_TEXT: usize = 60;
 
 /// The markers of a peer.
-pub(super) struct Reference<'a> {
+pub(super) struct PeerMarkers<'a> {
     markers: Vec<&'a Node>,
     is_folded: bool,
 }
 
-impl<'a> Reference<'a> {
+impl<'a> PeerMarkers<'a> {
     pub fn of(timeline: &Timeline<'a>, is_folded: bool) -> Self {
         let markers = timeline.spans.iter().map(|(node, _)| *node).filter(|node| node.is_marker());
         Self { markers: markers.collect(), is_folded }
@@ -87,7 +87,7 @@ fn ordinal(number: usize) -> String {
 pub(super) fn differences(
     sites: &[Site<'_>],
     timeline: &Timeline<'_>,
-    peers: &[&Reference<'_>],
+    peers: &[&PeerMarkers<'_>],
 ) -> Vec<String> {
     let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
     let markers = sites.iter().flat_map(|site| &site.markers);
@@ -112,7 +112,7 @@ pub(super) fn differences(
 
     let whole: Vec<_> =
         peers.iter().filter(|peer| !peer.is_folded).map(|it| events(&it.markers)).collect();
-    let mut own = Vec::from_iter(events(&Reference::of(timeline, false).markers));
+    let mut own = Vec::from_iter(events(&PeerMarkers::of(timeline, false).markers));
     own.sort();
     for (name, number) in own.into_iter().filter(|_| !whole.is_empty()) {
         let usual =

@@ -1,7 +1,7 @@
 //! The later passes: the spans of some requests and of their batch steps, and the device work that
 //! ran meanwhile.
 
-use kernspan_model::intervals::{Interval, IntervalUnion};
+use kernspan_model::intervals::{Interval, IntervalSet};
 use kernspan_model::{SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -15,22 +15,6 @@ use super::windows::{Detail, has_all_kernels};
 
 /// About 300 MB.
 pub(super) const MAX_NODES: usize = 1_500_000;
-
-/// Times, in order and apart.
-pub(crate) struct Windows(Vec<Interval>);
-
-impl Windows {
-    pub fn new(times: impl IntoIterator<Item = Interval>) -> Self {
-        let mut coverage = IntervalUnion::default();
-        times.into_iter().for_each(|time| _ = coverage.add(time));
-        Self(coverage.merged().to_vec())
-    }
-
-    pub fn touch(&self, (start, end): Interval) -> bool {
-        let first = self.0.partition_point(|window| window.1 < start);
-        self.0.get(first).is_some_and(|window| window.0 <= end)
-    }
-}
 
 /// A request to gather.
 #[derive(Clone, Copy)]
@@ -57,31 +41,33 @@ impl Gathered {
     /// `None` if that is too much to hold.
     pub fn of(source: &mut dyn Source, requests: &[Wanted]) -> Result<Option<Self>, String> {
         let mut gathered = Self::default();
-        let windows = Windows::new(requests.iter().map(|request| request.time));
+        let during = IntervalSet::new(requests.iter().map(|request| request.time));
         let traces: FxHashSet<_> = requests.iter().map(|request| request.root.0).collect();
         let times: FxHashMap<_, _> = requests.iter().map(|it| (it.root, it.time)).collect();
         source.scan(
-            &|trace, time| windows.touch(time) || traces.contains(&trace),
+            &|trace, time| during.touches(time) || traces.contains(&trace),
             &mut |node| {
                 if let Some(time) = times.get(&node.key()) {
                     let mut root = node.clone();
                     let wait = fit_root(&mut root, *time);
                     gathered.roots.insert(node.key(), (root, wait));
                 }
-                if gathered.held <= MAX_NODES && node.work().is_some() && windows.touch(node.time())
+                if gathered.held <= MAX_NODES
+                    && node.work().is_some()
+                    && during.touches(node.time())
                 {
                     gathered.work.push((node.clone(), 0));
                     gathered.held += 1;
                 }
                 // A step may have launched its work before its turn.
-                if times.contains_key(&(node.trace, node.parent)) && !windows.touch(node.reach()) {
+                if times.contains_key(&(node.trace, node.parent)) && !during.touches(node.reach()) {
                     gathered
                         .traces
                         .entry(node.trace)
                         .or_default()
                         .extend(node.is_marker().then_some(node));
                 } else {
-                    gathered.take(node, &traces, &windows);
+                    gathered.take(node, &traces, &during);
                 }
             },
         )?;
@@ -102,7 +88,7 @@ impl Gathered {
             unowned.filter(|it| !gathered.owners.contains_key(it)).collect();
         if !steps.is_empty() || !unowned.is_empty() {
             let is_wanted = |trace, _| steps.contains(&trace) || unowned.contains(&trace);
-            source.scan(&is_wanted, &mut |node| gathered.take(node, &steps, &windows))?;
+            source.scan(&is_wanted, &mut |node| gathered.take(node, &steps, &during))?;
             gathered.sort();
             requests.iter().for_each(|it| find_mates(&mut gathered.traces, it.root.0));
         }
@@ -115,11 +101,11 @@ impl Gathered {
         Ok((gathered.held <= MAX_NODES).then_some(gathered))
     }
 
-    fn take(&mut self, node: Node, traces: &FxHashSet<TraceId>, windows: &Windows) {
+    fn take(&mut self, node: Node, traces: &FxHashSet<TraceId>, during: &IntervalSet) {
         if self.owners.len() <= MAX_NODES {
             note_owner(&mut self.owners, &node);
         }
-        if self.held <= MAX_NODES && traces.contains(&node.trace) && windows.touch(node.reach()) {
+        if self.held <= MAX_NODES && traces.contains(&node.trace) && during.touches(node.reach()) {
             self.has_windows |= node.is_in_window;
             self.traces.entry(node.trace).or_default().push(node);
             self.held += 1;

@@ -3,6 +3,7 @@
 //! Ranks run the same program, and were level at the end of their previous collective. So the late rank's
 //! path from there to its arrival is compared with the waiting rank's, and needs no other peers.
 
+use kernspan_model::intervals::IntervalSet;
 use kernspan_model::{SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,7 +11,7 @@ use super::breakdown::{Breakdown, LateRank, Timeline};
 use super::card;
 use super::causes::unaccounted::UNACCOUNTED;
 use super::explanation::{Cause, Explanation};
-use super::gather::{MAX_NODES, Windows};
+use super::gather::MAX_NODES;
 use super::node::{Node, Part};
 use super::others::{Owners, note_owner};
 use super::path::follow;
@@ -42,12 +43,12 @@ pub(super) fn follow_late_ranks<'a>(
     if causes.is_empty() {
         return Ok(());
     }
-    let windows = Windows::new(causes.iter().map(|(late, _)| late.time));
+    let during = IntervalSet::new(causes.iter().map(|(late, _)| late.time));
     let traces =
         causes.iter().flat_map(|(late, _)| late.spans.map(|(trace, _)| (trace, Vec::new())));
     let (mut spans, mut held) = (Spans { traces: traces.collect(), ..Spans::default() }, 0);
     let traces = FxHashSet::from_iter(spans.traces.keys().copied());
-    source.scan(&|trace, time| traces.contains(&trace) || windows.touch(time), &mut |node| {
+    source.scan(&|trace, time| traces.contains(&trace) || during.touches(time), &mut |node| {
         held += 1;
         if held <= MAX_NODES {
             note_owner(&mut spans.owners, &node);

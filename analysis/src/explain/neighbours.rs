@@ -12,7 +12,7 @@ use super::others::{Owner, Owners};
 
 /// About 6 MB.
 const MAX_RUNS: usize = 1 << 15;
-/// The size of a generation of names. It just fills a hash table.
+/// At least so many of the latest names are remembered. That just fills a hash table.
 const MAX_OWNERS: usize = 28_000;
 const MAX_AGE_NS: u64 = 60_000_000_000;
 /// Work of one trace and stream that follows so closely is one run.

@@ -3,26 +3,25 @@
 //! It follows the same critical path as `kernspan explain`, and makes the same comparison. But it sees
 //! each request only once, so it samples a few ordinary ones ahead of need, and works within a budget.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kernspan_model::request::{Request, Sizes};
-use kernspan_model::{BoundedMap, Event, Resource, Span, TokenBucket, Value, keys, set_attribute};
+use kernspan_model::{BoundedMap, Resource, Span, TokenBucket, Value, keys, set_attribute};
 use rustc_hash::FxHashMap;
 
-use super::activity::{Blame, Blames, Finding, Measure, culprit};
+use super::activity::Finding;
 use super::breakdown::{Breakdown, Timeline};
-use super::card;
 use super::causes::batch::OWN_STEPS;
 use super::causes::unaccounted::{STEP, UNACCOUNTED};
 use super::compare::causes;
 use super::neighbours::Neighbours;
-use super::node::{Node, Part, other_work_event};
+use super::node::{Node, Part};
 use super::path::{fit_root, follow};
 use super::typical::Typical;
 use super::windows::Detail;
+use super::{card, in_the_way};
 use crate::baseline::Verdict;
 use crate::survey::{Cards, SlowKernels};
 
@@ -41,8 +40,7 @@ const MAX_SPANS: usize = 250_000;
 const OVERHEAD_SPANS: usize = 100;
 /// Over five minutes of each counter.
 const CARD_SAMPLES: usize = 4096;
-const MAX_EVENTS: usize = 16;
-/// The size of a generation of the causes of steps.
+/// The causes of at least so many of the latest slow steps are remembered.
 const REMEMBERED_STEPS: usize = 7_000;
 
 #[derive(Default)]
@@ -187,8 +185,7 @@ impl OnlineExplainer {
                 let findings = causes(&breakdown, timeline, typical, slow_kernels, extra);
                 let top = findings.first()?;
                 let own = || format!("{}: {}", top.kind.name(), top.title(&timeline.blames));
-                let blames = findings.iter().flat_map(|it| worth_noting(it, &timeline.blames));
-                root.events.extend(events(blames.collect()));
+                root.events.extend(in_the_way::events(&findings, &timeline.blames));
                 Some((cause_of_steps(steps, top, timeline).unwrap_or_else(own), top.extra, cost))
             });
         if let Some((cause, extra, cost)) = found {
@@ -252,45 +249,4 @@ fn cause_of_steps(causes: &StepCauses, top: &Finding, timeline: &Timeline<'_>) -
     }
     let (cause, extra) = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     (extra >= top.extra / 4.0).then(|| cause.to_owned())
-}
-
-/// All that the request waited behind, but only so much of what shared the device with it as is
-/// unusual. The file will not show how much is usual.
-fn worth_noting<'a>(finding: &'a Finding, all: &'a [Blame]) -> Vec<&'a Blame> {
-    let is_device_work = finding.kind.blames == Blames::DeviceWork;
-    let mut blames: Vec<_> = finding.blames(all).filter(|_| is_device_work).collect();
-    blames.sort_by_key(|blame| Reverse(blame.time.1 - blame.time.0));
-    let mut left = finding.extra;
-    blames.retain(|blame| {
-        let is_sharing = blame.victim.activity.measure != Measure::WallTime;
-        let length = (blame.time.1 - blame.time.0) as f64;
-        let is_wanted = !is_sharing || left > length / 2.0;
-        left -= if is_wanted { length } else { 0.0 };
-        is_wanted
-    });
-    blames
-}
-
-/// The work that was in the way, for `kernspan explain`, in few stretches: they part at the widest
-/// gaps, and where long work gives way to another's.
-fn events(mut blames: Vec<&Blame>) -> Vec<Event> {
-    blames.sort_by_key(|blame| blame.time);
-    let gap = |index: &usize| {
-        let (a, b) = (blames[index - 1], blames[*index]);
-        let differs = (&a.name, a.trace) != (&b.name, b.trace);
-        let longer = (a.time.1 - a.time.0).max(b.time.1 - b.time.0);
-        b.time.0.saturating_sub(a.time.1).max(if differs { longer } else { 0 })
-    };
-    let mut cuts: Vec<_> = (1..blames.len()).filter(|index| gap(index) > 0).collect();
-    cuts.sort_by_cached_key(|index| !gap(index));
-    cuts.truncate(MAX_EVENTS - 1);
-    cuts.extend([0, blames.len()]);
-    cuts.sort_unstable();
-    let event = |bounds: &[usize]| {
-        let stretch = &blames[bounds[0]..bounds[1]];
-        let time = (stretch.first()?.time.0, stretch.iter().map(|blame| blame.time.1).max()?);
-        let (most, _) = culprit(stretch.iter().copied(), Blames::DeviceWork)?;
-        Some(other_work_event(time, most.name.clone(), most.trace))
-    };
-    cuts.windows(2).filter_map(event).collect()
 }

@@ -1,6 +1,6 @@
 //! When a device was doing work that is not the request's.
 
-use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::intervals::{Interval, length};
 use kernspan_model::{Text, TraceId};
 use rustc_hash::FxHashMap;
 
@@ -108,5 +108,5 @@ impl<'a> Others<'a> {
 }
 
 pub(super) fn covered(pieces: &[Piece<'_>]) -> u64 {
-    pieces.iter().map(|(time, _)| overlap(*time, *time)).sum()
+    pieces.iter().map(|(time, _)| length(*time)).sum()
 }

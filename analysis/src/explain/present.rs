@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::activity::{Blame, Blames, Finding};
 use super::breakdown::{Breakdown, Timeline};
 use super::compare::causes;
-use super::evidence::{Reference, Site, differences};
+use super::evidence::{PeerMarkers, Site, differences};
 use super::explanation::{Cause, Explanation, Track};
 use super::node::{Node, Part};
 use super::source::Source;
@@ -25,7 +25,7 @@ const RESOLUTION: u64 = 500;
 pub(super) struct Subject<'a> {
     pub breakdown: Breakdown,
     pub timeline: Timeline<'a>,
-    pub peers: &'a [&'a Reference<'a>],
+    pub peers: &'a [&'a PeerMarkers<'a>],
     pub source: &'a dyn Source,
     pub slow_kernels: &'a SlowKernels,
 }

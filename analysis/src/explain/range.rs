@@ -2,7 +2,7 @@
 //!
 //! The range is set against the time in which the same thread gets as much done elsewhere.
 
-use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::intervals::{Interval, IntervalSet, overlap};
 use kernspan_model::{CallKind, ProcessKey};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,7 +11,7 @@ use super::breakdown::{Breakdown, Phase, Timeline};
 use super::causes::host::MARKER;
 use super::causes::unaccounted::UNKNOWN;
 use super::explanation::Explanation;
-use super::gather::{MAX_NODES, Windows};
+use super::gather::MAX_NODES;
 use super::node::{Node, Part};
 use super::others::{Owners, note_owner};
 use super::path::follow;
@@ -58,17 +58,17 @@ pub(super) fn explain(
     let affordable = (MAX_NODES / 4) as f64 / file.1 as f64 * (last - first) as f64;
     let others =
         [nearby, file.0].map(|extent| other_windows(extent, range, affordable as u64)).concat();
-    let windows = Windows::new(others.iter().copied().chain([range]));
+    let windows = IntervalSet::new(others.iter().copied().chain([range]));
     let (mut nodes, mut owners) = (Vec::new(), Owners::default());
     // Work may have been launched a while before a window, or run a while after it.
     let is_near = |_, (start, end): Interval| {
-        windows.touch((start.saturating_sub(QUEUE_NS), end.saturating_add(QUEUE_NS)))
+        windows.touches((start.saturating_sub(QUEUE_NS), end.saturating_add(QUEUE_NS)))
     };
     source.scan(&is_near, &mut |node| {
         if owners.len() <= MAX_NODES {
             note_owner(&mut owners, &node);
         }
-        nodes.extend((nodes.len() <= MAX_NODES && windows.touch(node.reach())).then_some(node));
+        nodes.extend((nodes.len() <= MAX_NODES && windows.touches(node.reach())).then_some(node));
     })?;
     if nodes.len() > MAX_NODES {
         return Err(format!(

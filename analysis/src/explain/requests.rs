@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::breakdown::Breakdown;
 use super::card;
 use super::causes::card::needs_card;
-use super::evidence::Reference;
+use super::evidence::PeerMarkers;
 use super::explanation::Explanation;
 use super::gather::{Gathered, MAX_NODES, Wanted};
 use super::late_ranks::follow_late_ranks;
@@ -71,7 +71,7 @@ pub(crate) fn explain_all(
         peers.iter_mut().for_each(|peers| peers.truncate(peers.len().div_ceil(5)));
     };
 
-    let mut followed = FxHashMap::<_, Option<(Breakdown, Reference<'_>)>>::default();
+    let mut followed = FxHashMap::<_, Option<(Breakdown, PeerMarkers<'_>)>>::default();
     let mut explanations = FxHashMap::default();
     for (Chosen { judged, .. }, peers) in requests.iter().zip(&peers) {
         let in_windows =
@@ -88,20 +88,20 @@ pub(crate) fn explain_all(
         for peer in &peers {
             followed.entry((peer.key, detail, device)).or_insert_with(|| {
                 let (breakdown, timeline) = gathered.follow(&of_peer(peer), detail)?;
-                let reference = Reference::of(&timeline, breakdown.is_folded);
+                let markers = PeerMarkers::of(&timeline, breakdown.is_folded);
                 // A peer that was folded no longer says which card it used.
                 let card = card::state(&survey.cards, &timeline)
                     .or_else(|| survey.cards.state(device?, peer.time));
-                Some((Breakdown { sizes: peer.sizes, card, ..breakdown }, reference))
+                Some((Breakdown { sizes: peer.sizes, card, ..breakdown }, markers))
             });
         }
         let peers = peers.iter().filter_map(|peer| followed[&(peer.key, detail, device)].as_ref());
-        let (breakdowns, references): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
+        let (breakdowns, markers): (Vec<_>, Vec<_>) = peers.map(|(a, b)| (a, b)).unzip();
         let typical = Typical::of(&breakdowns, &judged.request.sizes, judged.verdict.typical_ns);
         let subject = Subject {
             breakdown: Breakdown { card, ..breakdown },
             timeline,
-            peers: &references,
+            peers: &markers,
             source,
             slow_kernels: &survey.slow_kernels,
         };

@@ -13,7 +13,7 @@ use super::causes::stall;
 use super::causes::step::{LONGER_STEP, TIMED_STEP};
 use super::causes::unaccounted::UNACCOUNTED;
 use super::node::Node;
-use crate::survey::{Found, SlowKernels};
+use crate::survey::{FoundKernel, SlowKernels};
 use crate::text::duration;
 
 /// What a window found holds for so long, if steps are slow by a like amount: at most so many times more.
@@ -57,13 +57,13 @@ pub(super) fn name_kernels(
             _ => continue,
         };
         let steps = timeline.spans.iter().map(|(node, _)| *node).filter(|it| it.name == step);
-        let tells_of = |found: &Found, node: &Node| {
+        let tells_of = |found: &FoundKernel, node: &Node| {
             (found.process, &*found.slow.step) == (node.process, &*step)
                 && node.end.checked_sub(found.slow.since).is_some_and(|ns| ns < HOLDS_NS)
         };
-        let count = |found: &Found| steps.clone().filter(|it| tells_of(found, it)).count();
+        let count = |found: &FoundKernel| steps.clone().filter(|it| tells_of(found, it)).count();
         let latest = all.iter().filter(|it| count(it) > 0).max_by_key(|it| it.slow.since);
-        let Some(found @ Found { slow, trace, .. }) = latest else { continue };
+        let Some(found @ FoundKernel { slow, trace, .. }) = latest else { continue };
         let most = count(found) as f64 * slow.extra_ns() as f64;
         if most <= ALIKE * finding.extra {
             // The window's steps are a sample, and this request's may be a little slower.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::intervals::{Interval, IntervalSet, overlap};
 use kernspan_model::request::{Generation, Request, SizeFields};
 use kernspan_model::tree::{self, TreeNode};
 use kernspan_model::{PackedSpan, Span, SpanKey, SpanKind, TraceId};
@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 
 use super::held::{BUDGET, HeldRequest, Need, Packing};
 use super::trim::{Spans, cost, fair_share};
-use crate::explain::Windows;
 use crate::explain::source::Source;
 
 /// What the spans that have been taken may cost. Past that, the largest traces are trimmed.
@@ -47,7 +46,7 @@ struct Trace {
     /// The place of its first target, and how much that is wanted.
     rank: (usize, Need),
     targets: Vec<Target>,
-    reach: Windows,
+    reach: IntervalSet,
     spans: Spans,
     /// Those out of reach, which are only counted for their requests.
     far: Vec<Place>,
@@ -88,18 +87,18 @@ pub(super) fn collect(
 ) -> Result<FxHashMap<Target, HeldRequest>, String> {
     let mut traces = FxHashMap::<TraceId, Trace>::default();
     for (place, &(target, need)) in targets.iter().enumerate() {
-        let (rank, reach, spans) = ((place, need), Windows::new([]), Spans::default());
+        let (rank, reach, spans) = ((place, need), IntervalSet::default(), Spans::default());
         let new = || Trace { rank, targets: Vec::new(), reach, spans, far: Vec::new() };
         traces.entry(target.trace()).or_insert_with(new).targets.push(target);
     }
     for trace in traces.values_mut() {
-        trace.reach = Windows::new(trace.targets.iter().map(|it| it.reach()));
+        trace.reach = IntervalSet::new(trace.targets.iter().map(|it| it.reach()));
     }
     let (traces, mut costs, mut far) = (RefCell::new(traces), [0; 2], 0);
     source.spans(&|id, _| traces.borrow().contains_key(&id), &mut |process, span| {
         let mut traces = traces.borrow_mut();
         let Some(trace) = traces.get_mut(&span.context.trace) else { return };
-        if !trace.reach.touch((span.start, span.end)) {
+        if !trace.reach.touches((span.start, span.end)) {
             far += 1;
             return trace.far.extend(Place::of(span).filter(|_| far <= MAX_FAR));
         }

@@ -18,7 +18,7 @@ const SPARE_PART: usize = 4;
 /// What a request costs before its spans, and what its causes do.
 const OVERHEAD: [usize; 2] = [2, 25];
 /// Fewer requests are held, rather than that all are cut to less than this.
-const LEAST_SHARE: usize = 100;
+const LEAST_COST: usize = 100;
 
 /// How much a request is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,7 +125,7 @@ pub(super) fn times_of(held: &[HeldRequest]) -> Vec<Interval> {
 /// Trims and drops requests until they are within `budget`. Those that matter most come first.
 pub(super) fn fit(held: &mut Vec<HeldRequest>, budget: usize, templates: &SpanTemplates) {
     let mut rooms = [budget - budget / SPARE_PART, budget / SPARE_PART];
-    let mains = held.iter().take_while(|it| it.need == Need::Main).take(1 + rooms[0] / LEAST_SHARE);
+    let mains = held.iter().take_while(|it| it.need == Need::Main).take(1 + rooms[0] / LEAST_COST);
     let overhead: usize = mains.clone().map(HeldRequest::overhead).sum();
     let costs = Vec::from_iter(mains.map(|it| it.spans.cost));
     let (count, share) = (costs.len(), fair_share(costs, rooms[0].saturating_sub(overhead)));

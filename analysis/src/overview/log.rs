@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernspan_model::intervals::Interval;
+use kernspan_model::intervals::{Interval, IntervalSet};
 use kernspan_model::request::{Class, RequestFinder};
 use kernspan_model::{ProcessKey, Processes, Resource, Span, SpanKey, TraceId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +18,7 @@ use super::steps::Steps;
 use crate::baseline::Baseline;
 use crate::durations::Durations;
 use crate::explain::source::{Input, Source};
-use crate::explain::{Reader, Windows, affordable, explain_next};
+use crate::explain::{Reader, affordable, explain_next};
 use crate::survey::{Judged, Ranking, Survey};
 
 /// Requests that do not fit in memory together are explained in so many rounds at most.
@@ -153,7 +153,7 @@ impl Log {
         }
         fit(&mut self.held, BUDGET, &self.packing.templates);
         match self.tallies.count(Class::Step) > 0 && !new_times.is_empty() {
-            true => self.steps.collect(&Windows::new(new_times), &times_of(&self.held), source),
+            true => self.steps.collect(&IntervalSet::new(new_times), &times_of(&self.held), source),
             false => Ok(()),
         }
     }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use kernspan_model::intervals::Interval;
+use kernspan_model::intervals::{Interval, IntervalSet};
 use kernspan_model::{Span, SpanKey, Text, TraceId, Value, batch, keys};
 use rustc_hash::FxHashSet;
 
-use crate::explain::Windows;
 use crate::explain::source::Source;
 
 /// About so many steps are listed. One counts again for so many members, which bounds the memory.
@@ -75,12 +74,12 @@ impl Steps {
     /// Adds those of the `new` times. `times` are all that are wanted, the most first.
     pub fn collect(
         &mut self,
-        new: &Windows,
+        new: &IntervalSet,
         times: &[Interval],
         source: &mut dyn Source,
     ) -> Result<(), String> {
         let mut added = 0;
-        source.spans(&|_, time| new.touch(time), &mut |process, span| {
+        source.spans(&|_, time| new.touches(time), &mut |process, span| {
             if let Some(step) = BatchStep::read(process.number, span) {
                 added += step.cost();
                 self.all.push(step);

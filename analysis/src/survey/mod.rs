@@ -8,4 +8,4 @@ mod slow_kernels;
 pub(crate) use cards::{CardState, Cards, Untraced};
 pub(crate) use judging::{Judged, Survey};
 pub(crate) use ranking::{Best, Chosen, Ranking};
-pub(crate) use slow_kernels::{Found, SlowKernels};
+pub(crate) use slow_kernels::{FoundKernel, SlowKernels};

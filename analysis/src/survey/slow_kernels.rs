@@ -9,7 +9,7 @@ use kernspan_model::{Span, TraceId};
 const MAX_FOUND: usize = 1_024;
 
 #[derive(Clone)]
-pub(crate) struct Found {
+pub(crate) struct FoundKernel {
     pub slow: SlowKernel,
     pub process: u32,
     /// The window's.
@@ -17,7 +17,7 @@ pub(crate) struct Found {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct SlowKernels(pub VecDeque<Found>);
+pub(crate) struct SlowKernels(pub VecDeque<FoundKernel>);
 
 impl SlowKernels {
     /// Takes any span.
@@ -25,7 +25,7 @@ impl SlowKernels {
     pub fn see(&mut self, process: u32, span: &Span) {
         if let Some(slow) = SlowKernel::read(span) {
             self.0.truncate(MAX_FOUND - 1);
-            self.0.push_front(Found { slow, process, trace: span.context.trace });
+            self.0.push_front(FoundKernel { slow, process, trace: span.context.trace });
         }
     }
 }

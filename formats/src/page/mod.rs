@@ -38,7 +38,7 @@ pub(crate) struct Page {
 }
 
 /// The page of trace files. It holds the trace `focus` and opens on it, however that ranks. `source`
-/// is what to give a command for the same spans.
+/// is what to give a command for the same spans. Gives the page, and how many spans it is of.
 pub fn page_of(
     input: &mut Input,
     source: &str,

@@ -10,7 +10,7 @@ use rustc_hash::FxBuildHasher;
 use super::{Arrival, Wait};
 use crate::BoundedMap;
 
-/// The size of a generation of kinds of collective.
+/// At least so many of the latest kinds of collective are remembered.
 const MAX_KINDS: usize = 14_000;
 
 /// Remembers what lockstep needs from one call to the next.

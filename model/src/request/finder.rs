@@ -1,21 +1,21 @@
 //! Finds the requests in a stream of spans, in bounded memory.
 //!
-//! Spans may come in any order, and device work comes late. So the stream is cut into *generations*
-//! of equal weight, and a request is given out a whole generation after its root came. The result
+//! Spans may come in any order, and device work comes late. So the stream is cut into *rounds*
+//! of equal weight, and a request is given out a whole round after its root came. The result
 //! depends on nothing but the spans and their order, so all analyses find the same requests.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::details::Details;
-use super::generation::Generation as Tokens;
+use super::generation::Generation;
 use super::summary::{Descendant, Request, SizeFields};
 use crate::role::SpanKind;
 use crate::span::{Span, TraceId};
 use crate::tree::{self, TreeNode};
 use crate::{Text, keys};
 
-/// In spans. A root counts as [`ROOT_WEIGHT`] of them.
-const GENERATION: usize = 1 << 17;
+/// The weight of a round, in spans. A root counts as [`ROOT_WEIGHT`] of them.
+const ROUND: usize = 1 << 17;
 const ROOT_WEIGHT: usize = 8;
 /// What the spans that wait for a root may take.
 const MAX_BYTES: usize = 64 << 20;
@@ -29,13 +29,13 @@ struct Record {
     id: u64,
     parent: u64,
     descendant: Descendant,
-    generation: u32,
+    round: u32,
     /// Whether it is known to be outermost. A file does not say that a parent is another SDK's, so
     /// other markers may turn out to be outermost too, when their parents never come.
     is_root: bool,
     /// `None` if it cannot be a root.
     request: Option<Box<Request>>,
-    tokens: Option<Box<Tokens>>,
+    generation: Option<Box<Generation>>,
     details: Option<Box<Details>>,
 }
 
@@ -56,7 +56,7 @@ struct Trace {
     records: Vec<Record>,
     roots: usize,
     bytes: usize,
-    /// The weight of its generation when it last became current.
+    /// The weight of its round when it last became current.
     order: usize,
 }
 
@@ -83,7 +83,7 @@ pub struct RequestFinder {
     /// The labels of markers that have been seen under a parent.
     inner: FxHashSet<u32>,
     has_requests: bool,
-    generation: u32,
+    round: u32,
     weight: usize,
     #[expect(clippy::vec_box, reason = "they come boxed, and are sorted")]
     found: Vec<Box<Request>>,
@@ -108,8 +108,8 @@ impl RequestFinder {
         if let Some(kind) = SpanKind::of(span).filter(|kind| !is_needless(kind)) {
             self.record(process, span, kind);
         }
-        if self.weight >= GENERATION {
-            self.end_generation(found);
+        if self.weight >= ROUND {
+            self.end_round(found);
         }
     }
 
@@ -141,7 +141,7 @@ impl RequestFinder {
             && [last.descendant.kind, kind] == [SpanKind::Work; 2]
         {
             last.descendant.end = last.descendant.end.max(span.end);
-            return last.generation = self.generation;
+            return last.round = self.round;
         }
         let is_root = kind.is_marker()
             && self.name.as_ref().map_or(span.is_outermost(), |name| *name == span.name);
@@ -154,10 +154,10 @@ impl RequestFinder {
             id: span.context.span,
             parent: span.parent,
             descendant,
-            generation: self.generation,
+            round: self.round,
             is_root,
             request: may_be_root.then(|| Box::new(Request::new(span, process, &self.size_fields))),
-            tokens: kind.is_marker().then(|| Tokens::of(span)).flatten().map(Box::new),
+            generation: kind.is_marker().then(|| Generation::of(span)).flatten().map(Box::new),
             details: kind
                 .is_marker()
                 .then(|| Details::of(span, may_be_root, self.keeps_fields))
@@ -171,7 +171,7 @@ impl RequestFinder {
     }
 
     #[cold]
-    fn end_generation(&mut self, found: impl FnMut(Request)) {
+    fn end_round(&mut self, found: impl FnMut(Request)) {
         self.traces.extend(self.current.take());
         // In the order of their allocation, which spares cache misses when requests are small.
         let mut ordered: Vec<_> = self.traces.drain().collect();
@@ -189,7 +189,7 @@ impl RequestFinder {
         if total > MAX_BYTES {
             // Traces that take much of the memory go first, and then those that are idle longest.
             let rank = |(id, trace): (&TraceId, &Trace)| {
-                let last_used = trace.records.last().map(|last| last.generation);
+                let last_used = trace.records.last().map(|last| last.round);
                 (trace.bytes < MAX_BYTES / 4, last_used, *id, bytes(trace))
             };
             let mut order: Vec<_> = traces.iter().map(rank).collect();
@@ -205,17 +205,16 @@ impl RequestFinder {
         }
         let waiting = traces.values().filter(|trace| trace.roots > 0).flat_map(|it| &it.records);
         let watermark = waiting.filter(|it| it.is_root).map(|root| root.descendant.end).min();
-        (self.traces, self.generation, self.weight) = (traces, self.generation + 1, 0);
+        (self.traces, self.round, self.weight) = (traces, self.round + 1, 0);
         self.release(watermark.unwrap_or(u64::MAX), found);
     }
 
     /// Takes out of `trace` the requests that have waited long enough. False if nothing is left.
     fn settle(&mut self, trace: &mut Trace, patience: Patience) -> bool {
-        let is_due = |record: &Record| {
-            patience != Patience::WhileTraceIsActive || record.generation < self.generation
-        };
+        let is_due =
+            |record: &Record| patience != Patience::WhileTraceIsActive || record.round < self.round;
         let is_idle = patience == Patience::Ended
-            || trace.records.last().is_none_or(|last| last.generation < self.generation);
+            || trace.records.last().is_none_or(|last| last.round < self.round);
         let is_evicted = patience == Patience::UntilNow;
         let records = &mut trace.records;
         let has_due_root = trace.roots > 0 && records.iter().any(|it| it.is_root && is_due(it));
@@ -250,11 +249,11 @@ impl RequestFinder {
             let mut details = records[root].details.take();
             let beneath = || request.iter().filter(|at| **at != root).map(|at| &records[*at]);
             summary.complete(beneath().map(|record| record.descendant));
-            beneath().flat_map(|it| &it.tokens).for_each(|it| summary.add_generation(it));
-            for (other, tokens) in
-                beneath().filter_map(|it| Some((it.details.as_ref()?, &it.tokens)))
+            beneath().flat_map(|it| &it.generation).for_each(|it| summary.add_generation(it));
+            for (other, generation) in
+                beneath().filter_map(|it| Some((it.details.as_ref()?, &it.generation)))
             {
-                details.get_or_insert_default().add(other, tokens.is_some());
+                details.get_or_insert_default().add(other, generation.is_some());
             }
             summary.details = details.map(Into::into);
             if self.inner.len() < MAX_INNER_NAMES {

@@ -40,9 +40,9 @@ impl TailSampler {
         };
         for (index, span) in request.spans.iter().enumerate() {
             let wants_step = keeps_all && span.stand_in().is_some_and(|it| is_apart(index, it));
-            self.steps.settle(span, wants_step);
+            self.parked.settle(span, wants_step);
             if !request.are_ranks_settled {
-                self.steps.settle_rank(span, keeps_all);
+                self.parked.settle_rank(span, keeps_all);
             }
         }
         let (templates, output) = (&self.templates, &mut self.output);

@@ -8,11 +8,11 @@
 mod fold;
 mod outliving;
 mod output;
+mod parked;
 mod pending;
 mod policy;
 mod rows;
 mod state;
-mod steps;
 mod unfinished;
 
 use std::ops::Range;
@@ -24,13 +24,13 @@ use kernspan_model::{
     Urgency,
 };
 use kernspan_probe::warn;
+use parked::late_trace;
 use pending::{PendingRequest, PendingTrace};
 use policy::Decision;
 pub use policy::SamplingPolicy;
 use rustc_hash::{FxHashMap, FxHashSet};
 use state::Ended;
 pub use state::TailSampler;
-use steps::late_trace;
 use unfinished::Unfinished;
 
 /// How long an ended request waits for spans of other threads and processes.
@@ -51,7 +51,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 impl TailSampler {
     /// About how much memory the spans take that wait for a decision.
     pub fn held_bytes(&self) -> usize {
-        self.open_bytes + self.steps.bytes() + self.ended.len() * size_of::<Ended>()
+        self.open_bytes + self.parked.bytes() + self.ended.len() * size_of::<Ended>()
     }
 
     /// [`TailSampling::advance`], at a time of the caller's choosing.
@@ -85,12 +85,12 @@ impl TailSampler {
             self.ended.clear();
             self.open.clear();
             self.open_bytes = 0;
-            self.steps.give_up_all();
+            self.parked.give_up_all();
         } else if now >= self.next_tidying {
             self.next_tidying = now + TIDY_INTERVAL;
             self.tidy(now, unfinished, release);
         }
-        self.finish_steps(release);
+        self.finish_parked(release);
         self.output.flush(release);
     }
 
@@ -112,9 +112,9 @@ impl TailSampler {
             SpanKind::Work => {
                 self.explainer.see_work(resource, span);
                 let late = late_trace(span).filter(|it| self.decided.get(it).is_none());
-                late.inspect(|late| self.steps.expect_rank(*late));
+                late.inspect(|late| self.parked.expect_rank(*late));
             }
-            SpanKind::StandIn => self.steps.expect(&packed, &span.name),
+            SpanKind::StandIn => self.parked.expect(&packed, &span.name),
             _ if packed.is_root => self.explainer.see_root(span),
             _ => {}
         }
@@ -134,8 +134,8 @@ impl TailSampler {
             && !packed.is_root
             && self.kept_markers.get(&span.parent).is_some()
         {
-            self.steps.settle(&packed, true);
-            self.steps.settle_rank(&packed, true);
+            self.parked.settle(&packed, true);
+            self.parked.settle_rank(&packed, true);
             return self.output.put(resource, span.clone(), release);
         }
         // Spans that may be late for a request are looked at together, after a while.
@@ -194,7 +194,7 @@ impl TailSampler {
         postponed.into_iter().rev().for_each(|ended| self.ended.push_front(ended));
         // A member may end within its step, and takes its cause from it. Otherwise the baseline sees
         // requests in the order of their ends, as it does in an analysis.
-        order.sort_by_cached_key(|(_, root, end)| (!self.steps.has_members(*root), *end));
+        order.sort_by_cached_key(|(_, root, end)| (!self.parked.has_members(*root), *end));
         for (trace, ..) in order {
             self.with_open(trace, |sampler, open| {
                 sampler.decide_in(open, &by_trace[&trace], unfinished, release);
@@ -228,16 +228,16 @@ impl TailSampler {
         decision: Decision,
         release: Release<'_>,
     ) {
-        match self.steps.dependants_of(&request).filter(|_| decision.reason.is_none()) {
-            Some(key) => self.steps.park(key, request, decision),
+        match self.parked.dependants_of(&request).filter(|_| decision.reason.is_none()) {
+            Some(key) => self.parked.park(key, request, decision),
             None => self.finish(request, decision, release),
         }
     }
 
-    fn finish_steps(&mut self, release: Release<'_>) {
-        while let Some((step, mut decision, wanted)) = self.steps.next_ready() {
-            wanted.inspect(|reason| self.evaluator.admit(&mut decision, *reason, &step));
-            self.park_or_finish(step, decision, release);
+    fn finish_parked(&mut self, release: Release<'_>) {
+        while let Some((request, mut decision, wanted)) = self.parked.next_ready() {
+            wanted.inspect(|reason| self.evaluator.admit(&mut decision, *reason, &request));
+            self.park_or_finish(request, decision, release);
         }
     }
 
@@ -290,11 +290,11 @@ impl TailSampler {
         self.fold_early_where(|open| open.bytes() >= large && !open.has_roots(), None, release);
         while self.held_bytes() > target && !self.ended.is_empty() {
             self.decide_first(self.ended.len().div_ceil(4), None, None, release);
-            self.finish_steps(release);
+            self.finish_parked(release);
         }
-        while self.held_bytes() > target && self.steps.give_up_oldest() {
+        while self.held_bytes() > target && self.parked.give_up_oldest() {
             has_lost_detail = true;
-            self.finish_steps(release);
+            self.finish_parked(release);
         }
         let mut least = large;
         while self.held_bytes() > target && least > 0 {
@@ -309,7 +309,7 @@ impl TailSampler {
         if self.held_bytes() > target {
             self.drop_where(|_| true);
         }
-        self.finish_steps(release);
+        self.finish_parked(release);
         if has_lost_detail && !std::mem::replace(&mut self.has_told_of_memory, true) {
             warn(
                 "open requests have filled KERNSPAN_KEEP_MIB, so some detail is folded before it is known whether they are slow",

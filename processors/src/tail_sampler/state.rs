@@ -13,11 +13,11 @@ use kernspan_model::{
 use rustc_hash::FxHashMap;
 
 use super::output::Output;
+use super::parked::Parked;
 use super::pending::{PendingRequest, PendingTrace};
 use super::policy::{Decision, PolicyEvaluator, Reason, SamplingPolicy};
-use super::steps::Steps;
 
-/// The size of a generation of decisions. It just fills a hash table.
+/// At least so many of the latest decisions are remembered. That just fills a hash table.
 const REMEMBERED: usize = 57_000;
 const REMEMBERED_PHASES: usize = 16;
 
@@ -63,7 +63,7 @@ pub struct TailSampler {
     /// What `current` and `open` hold.
     pub(super) open_bytes: usize,
     pub(super) ended: VecDeque<Ended>,
-    pub(super) steps: Steps,
+    pub(super) parked: Parked,
     pub(super) decided: BoundedMap<TraceId, Decided>,
     /// The markers of kept requests that are only a part of their trace.
     pub(super) kept_markers: BoundedMap<u64, ()>,
@@ -91,7 +91,7 @@ impl TailSampler {
             open: FxHashMap::default(),
             open_bytes: 0,
             ended: VecDeque::new(),
-            steps: Steps::default(),
+            parked: Parked::default(),
             decided: BoundedMap::new(REMEMBERED),
             kept_markers: BoundedMap::new(REMEMBERED),
             explainer: OnlineExplainer::default(),
@@ -129,7 +129,7 @@ impl TailSampler {
         self.export(request, decision, is_request, release);
     }
 
-    /// Writes the decision on the root, and exports the request whole or in outline. Steps, and work
+    /// Writes the decision on the root, and exports the request whole or in outline. Parked, and work
     /// that outlives its request, are not counted as slow requests.
     pub(super) fn export(
         &mut self,
@@ -157,7 +157,7 @@ impl TailSampler {
         if is_kept && root.parent != 0 {
             self.remember_markers(&request);
         }
-        self.steps.forget(&request);
+        self.parked.forget(&request);
         request.spans[request.root].payload = Payload::Whole(Box::new(root));
         self.fold(&request, Some(request.root().id), is_kept, release);
     }

@@ -3,7 +3,7 @@
 //! A stall takes its time from whatever span the path is in, so nothing is counted twice. One that
 //! lies beside the path, as while the device is busy, takes none.
 
-use kernspan_model::intervals::{Interval, overlap};
+use kernspan_model::intervals::{Interval, length};
 use kernspan_model::keys;
 use kernspan_model::stall::StallKind;
 
@@ -35,7 +35,7 @@ impl Walk<'_, '_> {
         let node = self.tree.0[index].node;
         let Some(stall) = node.stall() else { return };
         let share = stall.ns as f64 / node.duration().max(1) as f64;
-        let start = self.cursor.saturating_sub((overlap(time, time) as f64 * share) as u64);
+        let start = self.cursor.saturating_sub((length(time) as f64 * share) as u64);
         let taker = match stall.kind {
             // With no marker there, only the sample shows that the time went to the host's work.
             StallKind::Running if key.is(&UNKNOWN) => Key::new(&MARKER, key.name.clone()),

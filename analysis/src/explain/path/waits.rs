@@ -1,6 +1,6 @@
 //! The steps of the walk: over a stretch of the host's time, and over whatever it waited for.
 
-use kernspan_model::intervals::overlap;
+use kernspan_model::intervals::length;
 
 use super::operations::{CLOCK_SLACK_NS, Operation, blocks};
 use super::walk::Walk;
@@ -143,7 +143,7 @@ impl Walk<'_, '_> {
     /// From when work could have started to when it did.
     fn cross_delay(&mut self, ready: u64, item: usize, work: &Work) {
         let time = (ready.max(self.tree.0[0].node.start), self.cursor);
-        let length = overlap(time, time);
+        let delay = length(time);
         let lanes = [
             Lane::Stream(work.stream),
             Lane::Engine(work.device, work.is_copy),
@@ -151,11 +151,11 @@ impl Walk<'_, '_> {
         ];
         for lane in lanes {
             let pieces = self.others.during(lane, time);
-            if covered(&pieces) > length / 2 {
+            if covered(&pieces) > delay / 2 {
                 return self.cross_others(ready, item, &pieces);
             }
         }
-        let key = match length > START_LATENCY_NS {
+        let key = match delay > START_LATENCY_NS {
             true => Key::new(&QUEUE, UNKNOWN_WORK),
             false => Key::new(&UNKNOWN, START_LATENCY),
         };

@@ -1,5 +1,6 @@
-//! An ordinary request keeps its detail until its *dependants* are decided on, in case one is kept. Those of
-//! a batch step are its members. Those of a late rank's step are the other ranks' that waited for it.
+//! An ordinary request is *parked*, with its detail, until its *dependants* are decided on, in case one of
+//! them is kept. Those of a batch step are its members. Those of a late rank's request are the requests of
+//! the other ranks that waited for it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -29,10 +30,10 @@ struct Dependants {
 }
 
 #[derive(Default)]
-pub(super) struct Steps {
+pub(super) struct Parked {
     dependants: FxHashMap<Key, Dependants>,
     /// Oldest first, with what each holds.
-    parked: BTreeMap<u64, (Key, PendingRequest, Decision, usize)>,
+    requests: BTreeMap<u64, (Key, PendingRequest, Decision, usize)>,
     next_place: u64,
     /// The parked ones that need wait no longer.
     ready: VecDeque<Key>,
@@ -47,7 +48,7 @@ pub(super) fn late_trace(work: &Span) -> Option<TraceId> {
     (Wait::read(work)?.ns >= LEAST_WAIT_NS && trace != work.context.trace).then_some(trace)
 }
 
-impl Steps {
+impl Parked {
     pub fn bytes(&self) -> usize {
         self.parked_bytes + self.dependants.len() * 2 * size_of::<(Key, Dependants)>()
     }
@@ -76,7 +77,7 @@ impl Steps {
         span.stand_in().inspect(|it| self.count_down(Key::Step(it.step.span), is_kept));
     }
 
-    /// The same.
+    /// The same, for the late rank that the span may have waited for.
     #[inline]
     pub fn settle_rank(&mut self, span: &PackedSpan, is_kept: bool) {
         span.whole()
@@ -116,7 +117,7 @@ impl Steps {
         self.next_place += 1;
         dependants.place = Some(self.next_place);
         self.parked_bytes += bytes;
-        self.parked.insert(self.next_place, (key, request, decision, bytes));
+        self.requests.insert(self.next_place, (key, request, decision, bytes));
     }
 
     pub fn forget(&mut self, request: &PendingRequest) {
@@ -128,13 +129,13 @@ impl Steps {
 
     /// False if none is parked.
     pub fn give_up_oldest(&mut self) -> bool {
-        self.ready.extend(self.parked.values().next().map(|(key, ..)| *key));
-        !self.parked.is_empty()
+        self.ready.extend(self.requests.values().next().map(|(key, ..)| *key));
+        !self.requests.is_empty()
     }
 
     pub fn give_up_all(&mut self) {
         self.is_giving_up = true;
-        self.ready.extend(self.parked.values().map(|(key, ..)| *key));
+        self.ready.extend(self.requests.values().map(|(key, ..)| *key));
     }
 
     /// A request to finish, and the reason to keep it if any of its dependants was kept.
@@ -144,7 +145,7 @@ impl Steps {
                 continue;
             };
             if let Some((key, request, decision, bytes)) =
-                dependants.place.and_then(|place| self.parked.remove(&place))
+                dependants.place.and_then(|place| self.requests.remove(&place))
             {
                 self.parked_bytes -= bytes;
                 let reason = if matches!(key, Key::Step(_)) { Reason::Batch } else { Reason::Rank };
