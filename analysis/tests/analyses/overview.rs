@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kernspan_analysis::{HeldRequest, Overview, RequestLog};
-use kernspan_model::{Resource, Span, Value};
+use kernspan_model::{Parentage, Resource, Span, Value};
 
 use super::{span, with, work};
 
@@ -144,6 +144,32 @@ fn a_graph_keeps_its_launch_and_the_time_of_the_kernels_that_are_left_out() {
 }
 
 #[test]
+fn spans_far_outside_their_request_are_counted_as_left_out_and_those_of_others_are_not() {
+    // Under the root of a trace, and under another process's span with other requests beside it.
+    for parent in [0, 99] {
+        let remote = |mut root: Span| {
+            root.parentage = if root.parent == 0 { Parentage::Own } else { Parentage::Remote };
+            root
+        };
+        let spans = [
+            span([1, 2, 1], "d", "near", [1150, 1190]),
+            remote(span([1, 1, parent], "d", "request", [1000, 1100])),
+            span([1, 4, 3], "d", "op", [5000, 5001]),
+            span([1, 3, 1], "d", "background", [5000, 5002]),
+            span([1, 6, 5], "d", "op", [9000, 9001]),
+            remote(span([1, 5, 99], "d", "other", [9000, 9002])),
+        ];
+        for overview in both(spans) {
+            let counts = |id| {
+                let held = overview.held.iter().find(|it| it.key().1 == id).unwrap();
+                (overview.spans(held).count(), held.far_spans())
+            };
+            assert_eq!([1, 5].map(counts), [(2, 2), (2, 0)], "{parent}");
+        }
+    }
+}
+
+#[test]
 fn a_failure_is_that_of_the_span_that_failed_first_and_like_errors_are_one() {
     let failed = |mut span: Span, error: String| {
         span.error = Some(error.into());
@@ -174,6 +200,21 @@ fn a_failure_is_that_of_the_span_that_failed_first_and_like_errors_are_one() {
                 "2 Failed in load: no key k1"
             ]
         );
+    }
+}
+
+#[test]
+fn a_stall_is_one_incident_also_where_a_request_has_only_a_part_of_it() {
+    let times = [(1, [100, 500]), (2, [100, 500]), (3, [300, 500]), (4, [600, 700])];
+    let spans = times.into_iter().flat_map(|(trace, time)| {
+        [
+            span([trace, 2, 1], "kernspan.host", "gc", time),
+            span([trace, 1, 0], "d", "request", time),
+        ]
+    });
+    for overview in both(spans) {
+        let lengths = overview.incidents().0.iter().map(|it| (it.time.1 - it.time.0) / 1000);
+        assert_eq!(Vec::from_iter(lengths), [400, 100]);
     }
 }
 
