@@ -12,6 +12,7 @@ mod file_name;
 pub mod otlp;
 mod page;
 mod perfetto;
+#[cfg(feature = "input")]
 mod profiled;
 mod protobuf;
 mod queue;
@@ -19,8 +20,10 @@ pub mod read;
 mod table;
 
 pub use file_name::{rotated_part, uncompressed_name, with_infix};
-pub use page::page_of;
+#[cfg(feature = "input")]
+pub use page::of_files::page_of;
 pub use perfetto::DeviceLayout;
+#[cfg(feature = "input")]
 pub use profiled::with_profile;
 pub use queue::{Message, MessageQueue};
 pub use table::{FileFormat, FileOptions, Format};

@@ -129,8 +129,6 @@ struct Template {
     /// What folding the first span gave.
     folded: Folded,
     has_own_sums: bool,
-    /// About how much memory an unpacked span takes.
-    bytes: usize,
 }
 
 impl Template {
@@ -244,7 +242,6 @@ impl SpanTemplates {
         self.all.push(Template {
             kind,
             label: Descendant::label(span, kind),
-            bytes: span.bytes(),
             scope: span.scope.clone(),
             name: span.name.clone(),
             attributes: span.attributes.clone(),
@@ -351,11 +348,6 @@ impl SpanTemplates {
     /// Its name.
     pub fn name<'a>(&'a self, packed: &'a PackedSpan) -> &'a Text {
         self.either(packed, |span| &span.name, |template| &template.name)
-    }
-
-    /// About how much memory it takes when it is unpacked.
-    pub fn unpacked_bytes(&self, packed: &PackedSpan) -> usize {
-        self.either(packed, Span::bytes, |template| template.bytes)
     }
 
     /// What it adds to its request.

@@ -92,6 +92,7 @@ impl NoteReader {
     }
 
     /// Adds the parts that are not there.
+    #[cfg(feature = "input")]
     pub fn finish(&self, counts: &mut Counts) {
         counts.add_removed(self.missing);
         counts.add_damage(self.is_between_parts.into());

@@ -1,6 +1,8 @@
 //! One web page that needs no other file: which requests were slow or failed, when, and why.
 
 mod data;
+#[cfg(feature = "input")]
+pub(crate) mod of_files;
 mod snapshots;
 mod spans;
 mod texts;
@@ -9,13 +11,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use data::Contents;
-use kernspan_analysis::{DeviceUse, Overview, Profiler, RequestLog, Window};
-use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, TraceId, keys};
+use kernspan_analysis::{DeviceUse, Profiler, RequestLog, Window};
+use kernspan_model::{Counts, Resource, Sink, SinkStatus, Span, keys};
 use snapshots::Snapshots;
 
-use crate::profiled::with_profile;
 use crate::queue::{Message, MessageQueue};
-use crate::read::Input;
 
 /// A page that would be larger shows less of everything.
 const MAX_BYTES: usize = 9_500_000;
@@ -35,24 +35,6 @@ pub(crate) struct Page {
     queue: Arc<dyn MessageQueue>,
     /// `None` if the page can be written only once, when it is shut down.
     snapshots: Option<Snapshots>,
-}
-
-/// The page of trace files. It holds the trace `focus` and opens on it, however that ranks. `source`
-/// is what to give a command for the same spans. Gives the page, and how many spans it is of.
-pub fn page_of(
-    input: &mut Input,
-    source: &str,
-    focus: Option<TraceId>,
-) -> Result<(String, u64), String> {
-    let mut title = None;
-    let (overview, mut profiler) =
-        with_profile(input, &mut |resource, _| note_title(&mut title, resource), |read| {
-            Overview::read(read, focus)
-        })?;
-    let mut profile = profile(&mut profiler);
-    profile.report.notes.extend(input.notes_on_ranks());
-    let (source, spans) = (Some(source.to_owned()), profile.report.spans);
-    Ok((render(Contents { title, source, has_focus: focus.is_some(), profile, overview }), spans))
 }
 
 fn note_title(title: &mut Option<String>, resource: &Resource) {
