@@ -32,7 +32,7 @@ UV = "uv==0.14.0"
 VENV = "venv"
 # The pinned wheels need this; the script itself runs on older versions.
 OLDEST_VENV_PYTHON = (3, 11)
-CONDA_FORGE = "https://conda.anaconda.org/conda-forge/linux-64"
+CONDA_FORGE = "https://conda.anaconda.org/conda-forge"
 DECOMPRESS_ZSTD = (
     "import sys, zstandard;"
     "zstandard.ZstdDecompressor().copy_stream("
@@ -150,22 +150,27 @@ class CondaLibraries:
     patterns: tuple[str, ...]
 
     def apply(self, site: Site) -> None:
-        # Older packages are plain tar files, and are named with their extension.
-        is_tar = self.package.endswith(".tar.bz2")
-        package = site.scratch / (self.package if is_tar else f"{self.package}.conda")
-        download(f"{CONDA_FORGE}/{package.name}", package, self.sha256)
-        tar = package if is_tar else site.scratch / "package.tar"
-        if not is_tar:
-            with zipfile.ZipFile(package) as outer:
-                compressed = outer.extract(f"pkg-{self.package}.tar.zst", site.scratch)
-            run([site.venv_python, "-c", DECOMPRESS_ZSTD, compressed, tar])
+        tar = download_conda(site, f"linux-64/{self.package}", self.sha256)
         with tarfile.open(tar) as archive:
-            for name in select(archive.getnames(), self.patterns, package.name):
+            for name in select(archive.getnames(), self.patterns, self.package):
                 # extractfile follows links, so a soname yields the library itself.
                 content = archive.extractfile(name)
                 if content is None:
-                    raise InstallError(f"{name} in {package.name} is not a file")
+                    raise InstallError(f"{name} in {self.package} is not a file")
                 write_library(site.folder / name, content.read())
+
+
+@dataclass(frozen=True)
+class CondaTree:
+    """Unpack these folders of a conda-forge package, which is named with its platform."""
+
+    package: str
+    sha256: str
+    folders: tuple[str, ...] = ("lib",)
+
+    def apply(self, site: Site) -> None:
+        tar = download_conda(site, self.package, self.sha256)
+        run(["tar", "--no-same-owner", "-xf", tar, "-C", site.folder, *self.folders])
 
 
 @dataclass(frozen=True)
@@ -510,6 +515,54 @@ def server_components() -> dict[str, tuple[Step, ...]]:
     }
 
 
+# What single scripts need, and `--only` names.
+EXTRAS: dict[str, tuple[Step, ...]] = {
+    # The `rust-version` of Cargo.toml.
+    "oldest-rust": (
+        CondaTree(
+            "linux-64/rust-1.89.0-h53717f1_0",
+            "bc68b5225d80de6da78350213655c8d7cd43519803c2f6dc7c6e9ab9fe810f36",
+            ("bin", "lib"),
+        ),
+        CondaTree(
+            "noarch/rust-std-x86_64-unknown-linux-gnu-1.89.0-h2c6d0dc_0",
+            "533e3144feeb5d20008436149c4c90ac8a3b4e91e0f28b9ccb9d99d2ddfec2aa",
+        ),
+        CondaTree(
+            "noarch/rust-std-aarch64-unknown-linux-gnu-1.89.0-hbe8e118_0",
+            "8cd1c7b338329a6ab3222064e0e69c09fce74968051cbfcca0c3c6c746bacf83",
+        ),
+        CondaTree(
+            "noarch/rust-std-x86_64-apple-darwin-1.89.0-h38e4360_0",
+            "b41a2e4afe1c2ad25ff75e6fdcc7bf4b88694df1d6f2d6bb2b774c53d9e253bc",
+        ),
+        CondaTree(
+            "noarch/rust-std-x86_64-pc-windows-msvc-1.89.0-unix_0",
+            "a10e64a0849f6fde1332c61bbcd92176337ea4a4ddf5bc044f106bf8efc26e2e",
+        ),
+    ),
+    "arm": (
+        SystemPackages(
+            ("qemu-user", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"),
+            (
+                "/usr/bin/qemu-aarch64",
+                "/usr/bin/aarch64-linux-gnu-gcc",
+                "/usr/aarch64-linux-gnu/include/stdio.h",
+            ),
+        ),
+        CondaTree(
+            "linux-aarch64/python-3.11.15-h91f4b29_0_cpython",
+            "da3aa4c63af904d38c2e0b6ceecfa539d60c2653ac3cff7cae79d87298dc4fb0",
+            ("bin", "lib"),
+        ),
+        CondaTree(
+            "linux-aarch64/libzlib-1.3.2-hdc9db2a_3",
+            "76efa6cc9d7e6f5ee3bbca0939f64054af2bdfb3c3632531f8e633cf6c2ea41e",
+        ),
+    ),
+}
+
+
 def run(
     command: Sequence[str | Path], environment: dict[str, str] | None = None
 ) -> None:
@@ -557,6 +610,21 @@ def download_wheel(site: Site, requirement: str, sha256: str) -> Path:
     wheel = next(site.scratch.glob("*.whl"))
     verify(wheel, sha256)
     return wheel
+
+
+def download_conda(site: Site, package: str, sha256: str) -> Path:
+    """Return the package's files as a tar archive."""
+    # Older packages are plain tar files, and are named with their extension.
+    is_tar = package.endswith(".tar.bz2")
+    path = package if is_tar else f"{package}.conda"
+    file, tar = site.scratch / Path(path).name, site.scratch / "package.tar"
+    download(f"{CONDA_FORGE}/{path}", file, sha256)
+    if is_tar:
+        return file
+    with zipfile.ZipFile(file) as outer:
+        compressed = outer.extract(f"pkg-{file.stem}.tar.zst", site.scratch)
+    run([site.venv_python, "-c", DECOMPRESS_ZSTD, compressed, tar])
+    return tar
 
 
 def verify(path: Path, expected: str) -> None:
@@ -625,9 +693,17 @@ def main() -> int:
         action="store_true",
         help="also install the model servers, about 7 GB",
     )
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=EXTRAS,
+        help="install this, and not the components of the tests",
+    )
     arguments = parser.parse_args()
     destination: Path = arguments.destination.resolve()
     components = COMPONENTS | (server_components() if arguments.servers else {})
+    if arguments.only:
+        components = {VENV: COMPONENTS[VENV]} | {it: EXTRAS[it] for it in arguments.only}
     try:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise InstallError("the components are built for Linux on x86-64 only")
