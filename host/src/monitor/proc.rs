@@ -6,7 +6,9 @@ use std::os::unix::fs::FileExt;
 /// Whether `/proc` has the counters of threads, and else why not.
 pub(super) fn check() -> Result<(), String> {
     // That of another PID namespace would describe other processes under our ids.
-    if !fs::read_link("/proc/self").is_ok_and(|it| it == *std::process::id().to_string()) {
+    if !fs::read_link("/proc/self")
+        .is_ok_and(|it| it.as_os_str() == &*std::process::id().to_string())
+    {
         return Err("/proc does not show this process; mount it for this PID namespace".to_owned());
     }
     match fs::read_to_string("/proc/thread-self/schedstat") {

@@ -77,7 +77,9 @@ pub fn ancestors(pid: u32) -> impl Iterator<Item = u32> {
 /// A process counts as its own descendant, since it may have changed its user since it listened.
 pub fn descends_from(pid: u32, ancestor: u32) -> bool {
     // The `/proc` of another PID namespace would describe other processes under these ids.
-    let is_our_proc =
-        || fs::read_link("/proc/self").is_ok_and(|it| it == *std::process::id().to_string());
+    let is_our_proc = || {
+        fs::read_link("/proc/self")
+            .is_ok_and(|it| it.as_os_str() == &*std::process::id().to_string())
+    };
     pid == ancestor || is_our_proc() && ancestors(pid).any(|it| it == ancestor)
 }
