@@ -1,7 +1,13 @@
 //! Trace files.
 
+// Off Linux nothing is recorded, and only conversions are written.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(target_os = "linux")]
 mod open;
+#[cfg(target_os = "linux")]
 mod previous;
+#[cfg(target_os = "linux")]
 mod recording;
 
 use std::collections::VecDeque;
@@ -15,6 +21,7 @@ use bytes::Bytes;
 use kernspan_formats::{FileFormat, FileOptions, Message};
 use kernspan_model::{Destination, Sink};
 use kernspan_probe::os::GuardedFd;
+#[cfg(target_os = "linux")]
 use recording::Recording;
 
 use crate::delivery::{self, Failure, Transport};
@@ -26,27 +33,32 @@ const QUEUE_MIB: usize = 32;
 /// half a message.
 const WRITE_GRACE: Duration = Duration::from_millis(500);
 
+#[cfg(target_os = "linux")]
 type Shared = Arc<Mutex<Recording>>;
 
 /// The recordings of this process's sessions, by [`identity`]. They stay open, and so locked, between
 /// sessions.
+#[cfg(target_os = "linux")]
 static WRITTEN: Mutex<VecDeque<((u32, PathBuf), Shared)>> = Mutex::new(VecDeque::new());
 /// A program that gives each session a new file must not run out of descriptors.
 const REMEMBERED_FILES: usize = 16;
 
 /// A trace file that is open. What it holds stays as it is until the session writes to it, has run
 /// for a second, or is shut down.
+#[cfg(target_os = "linux")]
 pub struct Opened {
     path: PathBuf,
     format: FileFormat,
     target: Target,
 }
 
+#[cfg(target_os = "linux")]
 enum Target {
     Recording(Shared),
     Stream(File),
 }
 
+#[cfg(target_os = "linux")]
 impl Opened {
     /// Opens or creates it.
     pub fn new(path: &Path, format: FileFormat) -> io::Result<Self> {
@@ -106,6 +118,7 @@ impl Opened {
 }
 
 /// The recording that an earlier session of this process has left at `path`, if it is still there.
+#[cfg(target_os = "linux")]
 fn resume(path: &Path) -> Option<Shared> {
     let (mut written, identity) = (WRITTEN.try_lock().ok()?, identity(path));
     let index = written.iter().position(|(known, _)| *known == identity)?;
@@ -147,11 +160,13 @@ impl Transport for Stream {
 }
 
 /// One session's handle on a recording.
+#[cfg(target_os = "linux")]
 struct Writer {
     recording: Shared,
     cap: u64,
 }
 
+#[cfg(target_os = "linux")]
 impl Transport for Writer {
     const GRACE: Duration = WRITE_GRACE;
     const WANTS_CHECKS: bool = true;
