@@ -5,8 +5,7 @@
 //! partitions, which spill to a temporary file. At the end, each partition is searched by itself.
 
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use kernspan_model::{Resource, Span};
 use rustc_hash::FxHashSet;
@@ -57,8 +56,8 @@ impl Scan {
         let Partition { spilled, block } = &mut self.partitions[index];
         let (file, bytes) =
             (self.file.get_or_insert_with(tempfile::tempfile), block.as_flattened());
-        let is_written =
-            file.as_ref().is_ok_and(|it| it.write_all_at(bytes, self.file_len).is_ok());
+        let write = |it| seek(it, self.file_len)?.write_all(bytes).ok();
+        let is_written = file.as_ref().ok().and_then(write).is_some();
         spilled.push(is_written.then_some(self.file_len));
         self.file_len += if is_written { bytes.len() as u64 } else { 0 };
         block.clear();
@@ -81,8 +80,7 @@ impl Scan {
             };
             for (number, offset) in spilled.iter().enumerate() {
                 buffer.resize(self.block_len, Fingerprint::default());
-                let read =
-                    |(file, at): (&File, _)| file.read_exact_at(buffer.as_flattened_mut(), at).ok();
+                let read = |(file, at)| seek(file, at)?.read_exact(buffer.as_flattened_mut()).ok();
                 match file.as_ref().zip(*offset).and_then(read) {
                     Some(()) => search(number, &buffer),
                     None => found.unchecked += self.block_len as u64,
@@ -116,6 +114,10 @@ impl Duplicates {
             self.bitmaps[partition].get(index / 64).is_none_or(|bits| bits >> (index % 64) & 1 == 0)
         }
     }
+}
+
+fn seek(mut file: &File, offset: u64) -> Option<&File> {
+    file.seek(SeekFrom::Start(offset)).ok().map(|_| file)
 }
 
 #[cfg(test)]

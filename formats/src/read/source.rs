@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+#[cfg(unix)]
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -36,8 +37,15 @@ impl Source {
     pub fn new(file: File, path: PathBuf) -> io::Result<Self> {
         let metadata = file.metadata()?;
         let handle = if metadata.is_file() { Handle::Open(file) } else { Handle::Pipe(file) };
-        let (id, size) = ((metadata.dev(), metadata.ino()), metadata.len());
-        Ok(Self { path, id, size, is_read: false, handle })
+        #[cfg(unix)]
+        let id = (metadata.dev(), metadata.ino());
+        // The standard library does not give Windows's own ids of files.
+        #[cfg(not(unix))]
+        let id = {
+            let whole = path.canonicalize().unwrap_or_else(|_| path.clone());
+            (0, std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, whole))
+        };
+        Ok(Self { path, id, size: metadata.len(), is_read: false, handle })
     }
 
     /// Gives up its descriptor. It is then opened each time it is read.
