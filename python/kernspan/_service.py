@@ -74,7 +74,7 @@ def _take(resource: object) -> None:
     if identity != _reported:
         _reported = identity
         _core.set_resource(list(identity.items()), from_sdk=True)
-    if resource is not None and not _watches_forks:
+    if resource is not None and not _watches_forks and sys.platform != "win32":
         _watches_forks = True
         # This runs after the provider's own handler, which was registered before.
         os.register_at_fork(after_in_child=_after_fork)

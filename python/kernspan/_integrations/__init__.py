@@ -150,4 +150,5 @@ def _watch_forks() -> None:
         _lock = _thread.RLock()
         _core.rejoin()
 
-    os.register_at_fork(after_in_child=in_child)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=in_child)
