@@ -110,6 +110,31 @@ class SystemPackages:
 
 
 @dataclass(frozen=True)
+class DebianForArm:
+    """Unpack Debian's kernel and static shell for Arm, as boot/vmlinuz and bin/busybox."""
+
+    def apply(self, site: Site) -> None:
+        # With lists of its own, apt leaves the system's alone.
+        (site.scratch / "partial").mkdir()
+        settings = ["APT::Architecture=arm64", "APT::Architectures=arm64"]
+        settings += [f"Dir::State::lists={site.scratch}", f"Dir::Cache={site.scratch}"]
+        options = [f"--option={it}" for it in settings]
+        run(["apt-get", *options, "update"])
+        command = ["apt-cache", *options, "depends", "linux-image-cloud-arm64"]
+        kernel = subprocess.check_output(command, text=True).split()[2]
+        for package, file in (
+            (kernel, "boot/vmlinuz"),
+            ("busybox-static", "bin/busybox"),
+        ):
+            fetch = ["apt-get", *options, "download", package]
+            run(["env", "--chdir", site.scratch, *fetch])
+            tree = site.scratch / package
+            run(["dpkg-deb", "-x", next(site.scratch.glob(f"{package}_*.deb")), tree])
+            found = next(tree.glob(f"**/{file}*"))
+            write_library(site.folder / file, found.read_bytes())
+
+
+@dataclass(frozen=True)
 class WheelLibraries:
     """Copy the matching files of a wheel's lib folder into lib/."""
 
@@ -515,7 +540,7 @@ def server_components() -> dict[str, tuple[Step, ...]]:
     }
 
 
-# What single scripts need, and `--only` names.
+# What only scripts/check-targets and scripts/test-arm need.
 EXTRAS: dict[str, tuple[Step, ...]] = {
     # The `rust-version` of Cargo.toml.
     "oldest-rust": (
@@ -556,9 +581,24 @@ EXTRAS: dict[str, tuple[Step, ...]] = {
             ("bin", "lib"),
         ),
         CondaTree(
+            "linux-aarch64/libffi-3.5.2-h376a255_0",
+            "3df4c539449aabc3443bbe8c492c01d401eea894603087fca2917aa4e1c2dea9",
+        ),
+        CondaTree(
             "linux-aarch64/libzlib-1.3.2-hdc9db2a_3",
             "76efa6cc9d7e6f5ee3bbca0939f64054af2bdfb3c3632531f8e633cf6c2ea41e",
         ),
+    ),
+    "arm-machine": (
+        SystemPackages(
+            ("qemu-system-arm", "cpio", "g++-aarch64-linux-gnu"),
+            (
+                "/usr/bin/qemu-system-aarch64",
+                "/bin/cpio",
+                "/usr/bin/aarch64-linux-gnu-g++",
+            ),
+        ),
+        DebianForArm(),
     ),
 }
 
@@ -696,14 +736,14 @@ def main() -> int:
     parser.add_argument(
         "--only",
         action="append",
-        choices=EXTRAS,
-        help="install this, and not the components of the tests",
+        choices=COMPONENTS | EXTRAS,
+        help="install only this, which may be one that the usual tests do not need",
     )
     arguments = parser.parse_args()
     destination: Path = arguments.destination.resolve()
     components = COMPONENTS | (server_components() if arguments.servers else {})
     if arguments.only:
-        components = {VENV: COMPONENTS[VENV]} | {it: EXTRAS[it] for it in arguments.only}
+        components = {it: (COMPONENTS | EXTRAS)[it] for it in (VENV, *arguments.only)}
     try:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             raise InstallError("the components are built for Linux on x86-64 only")

@@ -57,9 +57,11 @@ fn clock() -> Finding {
     if clock::tsc_is_reliable() {
         return Ok("markers read the processor's time-stamp counter".to_owned());
     }
-    Err("markers read the system's clock; if /sys/devices/system/clocksource/clocksource0/available_clocksource \
-         lists tsc, write that to current_clocksource beside it"
-        .to_owned())
+    Err(format!(
+        "markers read the system's clock; if /sys/devices/system/clocksource/clocksource0/available_clocksource \
+         lists {}, write that to current_clocksource beside it",
+        clock::TSC_SOURCE
+    ))
 }
 
 fn itt() -> Finding {

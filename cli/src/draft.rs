@@ -1,9 +1,8 @@
 //! Replaces a file only once its successor is whole.
 
 use std::fmt::Display;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use kernspan_formats::read::Input;
@@ -42,11 +41,15 @@ impl Draft {
         if target.exists() && !target.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let permissions =
-            target.metadata().map_or(Permissions::from_mode(0o666), |it| it.permissions());
-        let file = tempfile::Builder::new()
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(
+            target
+                .metadata()
+                .map_or(std::os::unix::fs::PermissionsExt::from_mode(0o666), |it| it.permissions()),
+        );
+        let file = builder
             .prefix(".kernspan-")
-            .permissions(permissions)
             .tempfile_in(target.parent().unwrap_or(Path::new(".")))
             // The draft's own name would only confuse.
             .map_err(|error| error.kind())?;

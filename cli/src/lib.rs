@@ -6,34 +6,56 @@
 
 mod completions;
 mod convert;
-mod ctl;
 mod diff;
-mod doctor;
 mod draft;
 mod explain;
 mod feed;
 mod fetch;
-mod foreground;
-mod install_c;
-mod integrations;
-mod library;
 mod markers;
-mod notify;
-mod program;
 mod report;
-mod run;
 mod send;
-mod signals;
 mod terminal;
-mod tools;
 mod trace_id;
 mod view;
+
+#[cfg(target_os = "linux")]
+mod ctl;
+#[cfg(target_os = "linux")]
+mod doctor;
+#[cfg(target_os = "linux")]
+mod foreground;
+#[cfg(target_os = "linux")]
+mod install_c;
+#[cfg(target_os = "linux")]
+mod integrations;
+#[cfg(target_os = "linux")]
+mod library;
+#[cfg(not(target_os = "linux"))]
+mod needs_linux;
+#[cfg(target_os = "linux")]
+mod notify;
+#[cfg(target_os = "linux")]
+mod program;
+#[cfg(target_os = "linux")]
+mod run;
+#[cfg(target_os = "linux")]
+mod signals;
+#[cfg(target_os = "linux")]
+mod tools;
+#[cfg(target_os = "linux")]
 mod witness;
 
 use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
+#[cfg(not(target_os = "linux"))]
+use needs_linux::{
+    NeedsLinux as Ctl, NeedsLinux as Doctor, NeedsLinux as InstallC, NeedsLinux as Run,
+};
+#[cfg(target_os = "linux")]
 pub use program::note_inherited_state;
+#[cfg(target_os = "linux")]
+use {ctl::Ctl, doctor::Doctor, install_c::InstallC, run::Run};
 
 /// Traces a program's markers, ITT tasks and GPU work as OpenTelemetry spans
 #[derive(Parser)]
@@ -49,17 +71,17 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Run),
+    Run(Run),
     Report(report::Report),
     Explain(explain::Explain),
     Diff(diff::Diff),
     View(view::View),
     Convert(convert::Convert),
     Send(send::Send),
-    Ctl(ctl::Ctl),
-    Doctor(doctor::Doctor),
+    Ctl(Ctl),
+    Doctor(Doctor),
     Markers(markers::Markers),
-    InstallC(install_c::InstallC),
+    InstallC(InstallC),
     Completions(completions::Completions),
 }
 

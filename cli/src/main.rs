@@ -1,6 +1,7 @@
 //! The `kernspan` command.
 
 /// The loader calls it before Rust's runtime starts.
+#[cfg(target_os = "linux")]
 #[used]
 // SAFETY: the section holds pointers to such functions, and this one only reads settings.
 #[unsafe(link_section = ".init_array")]

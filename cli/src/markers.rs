@@ -1,8 +1,7 @@
 //! `kernspan markers`: a program's names, and whether it still has those of a lock.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use kernspan_formats::read::{Input, Purpose};
@@ -64,9 +63,11 @@ fn add_names_of(path: &Path, names: &mut Names) -> Result<(), Failure> {
     const RECORD: &str = "record a trace with `kernspan run`, and list that";
     // Only a file can be looked into and then read again.
     if path.is_file() {
-        let file = File::open(path).map_err(|error| cannot_read(path, error))?;
+        let mut file = File::open(path).map_err(|error| cannot_read(path, error))?;
         let mut head = [0; 8];
-        file.read_at(&mut head, 0).map_err(|error| cannot_read(path, error))?;
+        file.read(&mut head)
+            .and_then(|_| file.rewind())
+            .map_err(|error| cannot_read(path, error))?;
         if head.starts_with(b"#!") || path.extension().is_some_and(|it| it == "py") {
             return Err(cannot_read(path, format_args!("it is a script; {RECORD}")));
         }

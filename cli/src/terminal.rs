@@ -1,8 +1,12 @@
 //! What depends on whether a person is watching: width, colour and progress.
 
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+#[cfg(unix)]
+use std::os::fd::AsFd as Stream;
+#[cfg(windows)]
+use std::os::windows::io::AsHandle as Stream;
 
+use anstyle_query::windows::enable_ansi_colors;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kernspan_analysis::Style;
 use kernspan_probe::os::variable;
@@ -13,16 +17,16 @@ use crate::Failure;
 const LONG_WORK_BYTES: u64 = 16 << 20;
 
 /// The columns that `stream` has, or `None` for a pipe or a file. `COLUMNS` overrides both.
-pub fn width(stream: impl AsFd) -> Option<usize> {
-    let measured = || Some(rustix::termios::tcgetwinsize(stream).ok()?.ws_col.into());
+pub fn width(stream: impl Stream) -> Option<usize> {
+    let measured = || Some(terminal_size::terminal_size_of(stream)?.0.0.into());
     let chosen = variable("COLUMNS").and_then(|columns| columns.parse().ok());
-    chosen.filter(|width| *width > 0).or_else(measured).filter(|width| *width > 0)
+    chosen.filter(|width| *width > 0).or_else(measured)
 }
 
-pub fn style(stream: impl AsFd + IsTerminal) -> Style {
+pub fn style(stream: impl Stream + IsTerminal) -> Style {
     let is_plain =
         variable("NO_COLOR").is_some() || variable("TERM").is_some_and(|it| it == "dumb");
-    let colour = stream.is_terminal() && !is_plain;
+    let colour = stream.is_terminal() && !is_plain && enable_ansi_colors() != Some(false);
     Style { width: width(stream).unwrap_or(120), colour, ..Style::default() }
 }
 

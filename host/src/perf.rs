@@ -89,21 +89,20 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    /// `pages` must be a power of two.
-    pub fn open(attributes: Attributes, tid: u32, pages: usize) -> Option<(Self, File)> {
+    /// `bytes` must be a power of two. The ring has at least one page.
+    pub fn open(attributes: Attributes, tid: u32, bytes: usize) -> Option<(Self, File)> {
         if tid == 0 || check().is_err() {
             return None;
         }
         let file = attributes.open(tid).ok()?;
-        // SAFETY: the call takes no pointers.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let (bytes, access) = ((1 + pages) * page, libc::PROT_READ | libc::PROT_WRITE);
+        let page = kernspan_probe::os::page_bytes();
+        let data = bytes.max(page);
+        let (bytes, access) = (page + data, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the kernel picks the address.
         let base = unsafe {
             libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
         };
-        let ring =
-            || Self { base: base.cast(), page_words: page / 8, data_words: pages * page / 8 };
+        let ring = || Self { base: base.cast(), page_words: page / 8, data_words: data / 8 };
         (base != libc::MAP_FAILED).then(|| (ring(), file))
     }
 

@@ -43,7 +43,7 @@ impl Switches {
             flags: SAMPLE_ID_ALL | CONTEXT_SWITCH,
             ..Attributes::default()
         };
-        Ring::open(attributes, tid, 4).map(|(ring, _)| Self(ring))
+        Ring::open(attributes, tid, 16 << 10).map(|(ring, _)| Self(ring))
     }
 
     /// Appends the new switches. Returns false if any were lost.

@@ -70,6 +70,8 @@ pub use linux::{dynamic, environment::is_disabled, got_patch, os, sudden_exit};
 #[cfg(not(target_os = "linux"))]
 #[path = "unsupported.rs"]
 mod host;
+#[cfg(not(target_os = "linux"))]
+pub use host::os;
 
 pub use context::{InvalidTraceparent, SpanContext, hex_digits};
 pub use context_cache::ContextCache;

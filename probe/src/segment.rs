@@ -20,7 +20,8 @@ use crate::{FlushReport, Loss, Sampler, Seed};
 pub(crate) const CHUNK_RECORDS: usize = 1024;
 pub(crate) const CHUNK_BYTES: usize = CHUNK_RECORDS * RECORD_BYTES;
 pub(crate) const NAME_TABLE_WORDS: usize = 1 << 20;
-const HEADER_BYTES: usize = 64 << 10;
+/// A whole number of pages, also where they are of 64 KiB.
+pub(crate) const HEADER_BYTES: usize = 64 << 10;
 const NAME_TABLE_BYTES: usize = NAME_TABLE_WORDS * 8;
 
 /// In [`Descriptor::next`]: the thread has ended.

@@ -5,6 +5,11 @@ use std::time::Duration;
 /// Stands for no limit, and can still be added to any instant.
 pub const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 
+/// An environment variable's value, trimmed. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
+}
+
 /// The variable that switches the recording of stalls off.
 pub const STALLS_VARIABLE: &str = "KERNSPAN_STALLS";
 

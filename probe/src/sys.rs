@@ -28,6 +28,12 @@ pub fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// The size of a page of memory. On Arm it depends on how the kernel was built.
+pub fn page_bytes() -> usize {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Whether there is a process of this id, of any user.
 pub(crate) fn exists(pid: u32) -> bool {
     // SAFETY: signal 0 only asks.

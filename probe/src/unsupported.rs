@@ -2,6 +2,12 @@
 
 use crate::table::{OFF, Table};
 
+/// The operating system's services that other crates use, as far as reading trace files needs them.
+pub mod os {
+    pub use crate::setting::variable;
+    pub use crate::sys::*;
+}
+
 static TABLE: Table = Table::inert(OFF);
 
 pub(crate) fn elect() -> &'static Table {

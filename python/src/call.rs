@@ -7,7 +7,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{hint, mem, ptr};
 
-use kernspan_probe::dynamic::Library;
 use pyo3::BoundObject;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi::{self, PyObject};
@@ -62,7 +61,7 @@ impl Vectorcall {
     /// Python exports it from 3.11 on.
     pub fn find() -> Option<Self> {
         // SAFETY: that has always been its signature.
-        unsafe { Library::GLOBAL.symbol(c"PyObject_Vectorcall") }.ok().map(Self)
+        unsafe { crate::system::symbol(c"PyObject_Vectorcall") }.map(Self)
     }
 
     /// The thread must be attached, and all but `function` be as Python gave them to a `vectorcallfunc`.

@@ -3,7 +3,6 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
-use kernspan_probe::dynamic::Library;
 use pyo3::ffi::{self, PyObject};
 use pyo3::prelude::*;
 
@@ -12,7 +11,7 @@ pub fn run_in(context: &Bound<'_, PyAny>, work: impl FnOnce()) {
     type Switch = unsafe extern "C" fn(*mut PyObject) -> c_int;
     static SWITCHES: OnceLock<[Option<Switch>; 2]> = OnceLock::new();
     // SAFETY: both have had that signature since Python 3.7, though not in the stable ABI.
-    let find = |name| unsafe { Library::GLOBAL.symbol::<Switch>(name) }.ok();
+    let find = |name| unsafe { crate::system::symbol::<Switch>(name) };
     let switches = SWITCHES.get_or_init(|| [c"PyContext_Enter", c"PyContext_Exit"].map(find));
     let [Some(enter), Some(exit)] = *switches else { return };
     // SAFETY: the thread is attached, the object is alive, and both functions check its class.

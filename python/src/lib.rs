@@ -23,6 +23,8 @@ mod span;
 mod span_state;
 mod stalls;
 mod streams;
+#[cfg_attr(not(target_os = "linux"), path = "system_unsupported.rs")]
+mod system;
 mod task;
 mod template;
 mod thread;

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,6 +11,8 @@ use kernspan::{__private as sdk, profile};
 use kernspan_probe::process;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+
+use crate::system;
 
 fn take<T>(held: &Mutex<Option<T>>) -> Option<T> {
     held.lock().unwrap_or_else(PoisonError::into_inner).take()
@@ -34,8 +35,7 @@ impl Session {
         settings: Vec<(String, String)>,
     ) -> PyResult<Self> {
         // To open a pipe waits for its reader, which may be a thread that needs the GIL.
-        let pipes =
-            outputs.iter().filter(|it| it.metadata().is_ok_and(|it| it.file_type().is_fifo()));
+        let pipes = outputs.iter().filter(|it| system::is_pipe(it));
         let _opened: Vec<_> =
             py.detach(|| pipes.map(|it| File::options().write(true).open(it)).collect());
 
@@ -124,7 +124,7 @@ pub fn join() {
 /// Takes the records that vendor libraries hold back, before an exit that runs no handlers.
 #[pyfunction]
 pub fn drain(py: Python<'_>) {
-    py.detach(|| kernspan_device::drain(Instant::now() + Duration::from_secs(2)));
+    py.detach(|| system::drain(Instant::now() + Duration::from_secs(2)));
 }
 
 /// Stops recording new markers, in the whole process, until `resume()`.

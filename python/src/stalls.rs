@@ -40,7 +40,7 @@ fn tell(topic: Topic, number: u64, reason: &str, detail: &str) {
         return UNTOLD_NAMES.try_with(keep).unwrap_or(());
     }
     if INTRODUCED.swap(std::process::id(), Relaxed) != std::process::id() {
-        static ADDRESS: LazyLock<Option<u64>> = LazyLock::new(kernspan_host::python::locate);
+        static ADDRESS: LazyLock<Option<u64>> = LazyLock::new(crate::system::locate);
         tell(Topic::Interpreter, ADDRESS.unwrap_or(0), "", "");
     }
     for (id, name) in UNTOLD_NAMES.try_with(RefCell::take).unwrap_or_default() {

@@ -6,8 +6,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use kernspan_probe::SpanContext;
-use kernspan_probe::dynamic::Library;
-use pyo3::exceptions::PyImportError;
+use pyo3::Borrowed;
 use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
@@ -43,11 +42,25 @@ fn variable_type(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
 
 pub fn create(py: Python<'_>) -> PyResult<()> {
     // SAFETY: that has been its signature since Python 3.7.
-    let get = unsafe { Library::GLOBAL.symbol::<Get>(c"PyContextVar_Get") };
+    let get = unsafe { crate::system::symbol::<Get>(c"PyContextVar_Get") };
     let variable = variable_type(py)?.call1(("kernspan",))?.unbind();
     let set = variable.getattr(py, "set")?;
-    let _ = OURS.set(Ours { variable, set, get: get.map_err(PyImportError::new_err)? });
+    let _ = OURS.set(Ours { variable, set, get: get.unwrap_or(get_by_method) });
     Ok(())
+}
+
+/// Stands in for `PyContextVar_Get` where that is not looked up.
+unsafe extern "C" fn get_by_method(
+    variable: *mut PyObject,
+    _default: *mut PyObject,
+    value: *mut *mut PyObject,
+) -> c_int {
+    // SAFETY: `read` is attached, and passes a live variable and the address of a local.
+    unsafe {
+        let variable = Borrowed::from_ptr(Python::assume_attached(), variable);
+        *value = variable.call_method0("get").map_or(ptr::null_mut(), Bound::into_ptr);
+    }
+    0
 }
 
 /// `describe` turns one of OpenTelemetry's contexts into its span's ids.

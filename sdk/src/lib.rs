@@ -130,7 +130,7 @@ pub mod __private {
 
     pub use crate::batch::unqueued_member;
     pub use crate::context::context_from;
-    #[cfg(all(feature = "session", target_os = "linux"))]
+    #[cfg(feature = "session")]
     pub use crate::session::{engine_address, start_collectors};
     pub use crate::span::{
         annotate as annotate_span, enter, pin_current, pins_carried, standing_handoff,

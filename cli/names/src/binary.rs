@@ -21,7 +21,10 @@ pub struct Scan {
 
 /// Whether a file that begins so is a program, a shared library or a static one.
 pub fn is_binary(head: &[u8]) -> bool {
-    head.starts_with(b"\x7fELF") || head.starts_with(b"!<arch>\n")
+    // ELF, an archive, Mach-O for one processor and for several, and PE.
+    let magics: [&[u8]; _] =
+        [b"\x7fELF", b"!<arch>\n", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ"];
+    magics.iter().any(|magic| head.starts_with(magic))
 }
 
 /// Adds the names of a binary of any size.

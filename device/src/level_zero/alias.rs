@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use kernspan_probe::dynamic::Library;
+use kernspan_probe::os;
 
 const HEADER_BYTES: u64 = 64;
 const SEGMENT_BYTES: u64 = 56;
@@ -15,6 +16,7 @@ const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_STRSZ: u64 = 10;
 const DT_SONAME: u64 = 14;
+const MACHINE: u16 = if cfg!(target_arch = "aarch64") { libc::EM_AARCH64 } else { libc::EM_X86_64 };
 
 /// Loads an empty library whose soname is the file's name, and which needs that file.
 pub(super) fn load(path: &Path) -> Result<Library, String> {
@@ -39,13 +41,10 @@ pub(super) fn load(path: &Path) -> Result<Library, String> {
     };
     let words = [
         // 64 bits, little-endian, version 1; no entry point and no sections.
-        &[
-            u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"),
-            0,
-            halves([libc::ET_DYN, libc::EM_X86_64, 1, 0]),
-        ][..],
+        &[u64::from_le_bytes(*b"\x7fELF\x02\x01\x01\0"), 0, halves([libc::ET_DYN, MACHINE, 1, 0])]
+            [..],
         &[0, HEADER_BYTES, 0, halves([0, 0, HEADER_BYTES as u16, SEGMENT_BYTES as u16]), 3],
-        &segment(libc::PT_LOAD, 0, strings_at + strings.len() as u64, 4096),
+        &segment(libc::PT_LOAD, 0, strings_at + strings.len() as u64, os::page_bytes() as u64),
         &segment(libc::PT_DYNAMIC, dynamic_at, dynamic_bytes, 8),
         // Without it the loader would make the program's stacks executable.
         &segment(libc::PT_GNU_STACK, 0, 0, 16),

@@ -15,7 +15,12 @@ use crate::common::{is_off, warn_host_only};
 /// Names the layers that a loader loads when it starts, with colons between them.
 pub(super) const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 
-const SYSTEM_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+const DEBIAN_FOLDER: &str = if cfg!(target_arch = "aarch64") {
+    "/usr/lib/aarch64-linux-gnu"
+} else {
+    "/usr/lib/x86_64-linux-gnu"
+};
+const SYSTEM_FOLDERS: [&str; 3] = [DEBIAN_FOLDER, "/usr/lib64", "/usr/lib"];
 
 /// Whether the warning has been printed.
 static WARNED: AtomicBool = AtomicBool::new(false);

@@ -61,12 +61,17 @@ impl Binary {
         };
         let has_debug = (1..=MAX_DEBUG_INFO).contains(&section(".debug_info").len());
         let dwarf = has_debug.then(|| Dwarf::load(|id| Ok::<_, ()>(section(id.name()))).ok());
+        let mut eh_frame = EhFrame::from(section(".eh_frame"));
+        if cfg!(target_arch = "aarch64") {
+            // Or a table that tells of a signed return address could not be read.
+            eh_frame.set_vendor(gimli::Vendor::AArch64);
+        }
         Some(Self {
             segments: elf.segments().map(segment).collect(),
             bases: BaseAddresses::default()
                 .set_eh_frame(address(".eh_frame"))
                 .set_eh_frame_hdr(address(".eh_frame_hdr")),
-            eh_frame: section(".eh_frame").into(),
+            eh_frame,
             eh_frame_index: section(".eh_frame_hdr").into(),
             functions,
             names,

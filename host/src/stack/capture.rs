@@ -55,7 +55,9 @@ impl StackReader {
         self.refresh_maps(field(&status, "VmLib:").unwrap_or_default());
         let calls = || python.map(|python| python.calls(tid)).unwrap_or_default();
         let before = calls();
-        let native = cfg!(target_arch = "x86_64").then(|| self.native(tid, &status)).flatten();
+        let native = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+            .then(|| self.native(tid, &status))
+            .flatten();
         let after = calls();
         let python_frames = python.map(|python| python.frames(&after)).unwrap_or_default();
         // Native frames belong under a Python line only if the thread was there all along.
@@ -85,7 +87,7 @@ impl StackReader {
         let stack = self.memory.as_ref()?.words(sp, STACK_WORDS);
         // If it has run meanwhile, the copy may be torn.
         (self.task_file(tid, "syscall")? == call && self.task_file(tid, "schedstat") == turns)
-            .then_some(Snapshot { ns, pc, sp, bp: None, stack })
+            .then_some(Snapshot { ns, pc, sp, bp: None, lr: None, stack })
     }
 
     fn running(&self, tid: u32, status: &str) -> Option<Snapshot> {

@@ -4,10 +4,10 @@ use std::os::fd::AsRawFd;
 
 use kernspan_probe::reader::Snapshot;
 
+use super::cpu;
 use crate::perf::{Attributes, CPU_CLOCK, Ring, SAMPLE_TIME};
 
 const SAMPLE_REGISTERS_AND_STACK: u64 = 1 << 12 | 1 << 13;
-const BP_SP_AND_IP: u64 = 1 << 6 | 1 << 7 | 1 << 8;
 const DISABLED: u64 = 1;
 /// Enables an event for so many samples.
 const REFRESH: libc::Ioctl = 0x2402;
@@ -26,11 +26,11 @@ pub(super) fn take(tid: u32) -> Result<Option<Snapshot>, Refused> {
         sample_type: SAMPLE_TIME | SAMPLE_REGISTERS_AND_STACK,
         flags: DISABLED,
         wakeup_events: 1,
-        user_registers: BP_SP_AND_IP,
+        user_registers: cpu::PERF_REGISTERS,
         user_stack_bytes: 63 << 10,
         ..Attributes::default()
     };
-    let (mut ring, file) = Ring::open(attributes, tid, 16).ok_or(Refused)?;
+    let (mut ring, file) = Ring::open(attributes, tid, 64 << 10).ok_or(Refused)?;
     let mut ready = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the descriptor is ours, and the pointer is to one live `pollfd`.
     unsafe {
@@ -39,9 +39,13 @@ pub(super) fn take(tid: u32) -> Result<Option<Snapshot>, Refused> {
     }
     let mut snapshot = None;
     ring.drain(|kind, _, body| {
-        if let (SAMPLE, &[ns, ABI_64, bp, sp, pc, _, ref stack @ .., filled]) = (kind, body) {
+        let count = cpu::PERF_REGISTERS.count_ones() as usize;
+        if let (SAMPLE, &[ns, ABI_64, ref rest @ ..]) = (kind, body)
+            && let Some((&[bp, ref lr @ .., sp, pc], &[_, ref stack @ .., filled])) =
+                rest.split_at_checked(count)
+        {
             let stack = stack[..stack.len().min(filled as usize / 8)].to_vec();
-            snapshot = Some(Snapshot { ns, pc, sp, bp: Some(bp), stack });
+            snapshot = Some(Snapshot { ns, pc, sp, bp: Some(bp), lr: lr.first().copied(), stack });
         }
     });
     Ok(snapshot)

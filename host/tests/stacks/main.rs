@@ -1,6 +1,6 @@
 //! The crate against real threads and processes.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod native;
 mod python;

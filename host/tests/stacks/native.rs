@@ -55,6 +55,14 @@ fn a_sleeping_thread_has_its_lines_and_inlined_calls() {
 }
 
 #[test]
+fn a_thread_that_sleeps_in_a_function_with_no_frame_has_its_callers() {
+    let frames = launch("wait").stack_in("syscall");
+    assert_eq!(frames[1].function, "stack_subject::work::wait");
+    assert_eq!(&frames[2], frame_at(&frames, "work.rs", "// waits"));
+    frame_at(&frames, "work.rs", "// starts");
+}
+
+#[test]
 fn a_running_thread_is_sampled_through_perf_with_no_thread_of_ours() {
     perf::check().unwrap();
     let mut launched = launch("spin");

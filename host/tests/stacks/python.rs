@@ -17,7 +17,11 @@ fn look_into(mode: &str) {
     let (python, mut stacks) = (Interpreter::attach(pid, address).unwrap(), StackReader::new(pid));
     let futex = |tid| {
         let call = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).unwrap();
-        u64::from_str_radix(call.strip_prefix("202 0x")?.split(' ').next()?, 16).ok()
+        u64::from_str_radix(
+            call.strip_prefix(&format!("{} 0x", libc::SYS_futex))?.split(' ').next()?,
+            16,
+        )
+        .ok()
     };
 
     // With the GIL free, all threads have got to where they sleep.

@@ -13,6 +13,7 @@ fn main() {
     let wait = || std::io::stdin().read(&mut [0]).unwrap();
     let body: fn() = match job.as_str() {
         "sleep" => work::sleep,
+        "wait" => work::stand_by,
         "spin" => work::spin,
         "calls" => work::calls,
         "clock" => work::read_clock,

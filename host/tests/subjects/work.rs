@@ -34,6 +34,22 @@ fn inlined() {
     thread::sleep(Duration::from_secs(600)); // sleeps
 }
 
+/// The C library's function for this has no frame.
+#[inline(never)]
+pub fn wait() {
+    let (word, forever) = (0u32, ptr::null::<libc::timespec>());
+    loop {
+        // SAFETY: the word is live.
+        unsafe { libc::syscall(libc::SYS_futex, &word, libc::FUTEX_WAIT, 0, forever) };
+    }
+}
+
+#[inline(never)]
+pub fn stand_by() {
+    wait(); // waits
+    black_box(());
+}
+
 #[inline(never)]
 pub fn spin() {
     while !STOP.load(Relaxed) {

@@ -58,9 +58,9 @@ macro_rules! functions {
                 }
                 return Some(Function { alone: alone as _, chained: chained as _, next: &NEXT });
             })*
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             return super::formatted::find(name);
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
             None
         }
     };

@@ -6,7 +6,7 @@ pub(crate) mod chain;
 mod clocks;
 mod collection;
 mod counters;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod formatted;
 mod handles;
 mod ids;
@@ -48,8 +48,11 @@ struct Slot {
     group: u32,
 }
 
-#[cfg(target_arch = "x86_64")]
-const _: () = assert!(std::mem::offset_of!(Global, slots) == 120 && size_of::<Slot>() == 40);
+#[cfg(target_pointer_width = "64")]
+const _: () = assert!(
+    std::mem::offset_of!(Global, slots) == 80 + size_of::<libc::pthread_mutex_t>()
+        && size_of::<Slot>() == 40
+);
 
 /// `__itt_api_init`, which each static copy of ittnotify calls once.
 ///

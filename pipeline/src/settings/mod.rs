@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kernspan_exporter::{Adapter, Endpoint, Setting, SettingsError, Signal};
-use kernspan_model::keys;
 use kernspan_probe::setting::{self, GpuMode};
 use variables::Variables;
 
@@ -45,11 +44,13 @@ impl Settings {
     }
 
     /// The resource attributes, in rising order of precedence.
+    #[cfg(target_os = "linux")]
     pub fn resource(&self) -> Result<Vec<(String, String)>, SettingsError> {
         let variables = self.variables()?;
         let listed = variables.get("OTEL_RESOURCE_ATTRIBUTES").map(|text| pairs::resource(&text));
-        let service = (variables.get("OTEL_SERVICE_NAME"))
-            .map(|name| Ok(vec![(keys::SERVICE_NAME.to_owned(), name.text()?.to_owned())]));
+        let service = (variables.get("OTEL_SERVICE_NAME")).map(|name| {
+            Ok(vec![(kernspan_model::keys::SERVICE_NAME.to_owned(), name.text()?.to_owned())])
+        });
         let mut resource = Vec::new();
         for pairs in listed.into_iter().chain(service) {
             match pairs {

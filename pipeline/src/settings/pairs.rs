@@ -15,6 +15,7 @@ const FRAMING_HEADERS: [&str; 7] = [
     "transfer-encoding",
 ];
 
+#[cfg(target_os = "linux")]
 pub(super) fn resource(setting: &Setting) -> Result<Vec<(String, String)>, SettingsError> {
     kernspan_engine::parse_attributes(setting.text()?)
         .map_err(|entry| setting.error(format_args!("needs key=value, not \"{entry}\"")))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::segment::CHUNK_BYTES;
-use crate::setting::{self, or_default};
+use crate::setting::{self, or_default, variable};
 use crate::sys::monotonic_ns;
 use crate::table::ENGINE_VARIABLE;
 use crate::thread_state::Inherited;
@@ -14,11 +14,6 @@ const DEFAULT_POOL_MIB: u32 = 64;
 const MAX_POOL_MIB: u32 = 4096;
 const CHUNKS_PER_MIB: u32 = (1 << 20) / CHUNK_BYTES as u32;
 pub(crate) const MAX_CHUNKS: u32 = MAX_POOL_MIB * CHUNKS_PER_MIB;
-
-/// An environment variable's value, trimmed. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    setting::trimmed(&std::env::var_os(name)?.to_string_lossy()).map(str::to_owned)
-}
 
 /// How the addresses of engines that speak our wire version begin.
 pub(crate) fn address_prefix() -> String {

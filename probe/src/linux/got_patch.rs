@@ -269,6 +269,5 @@ fn with_loader_lock(mut work: &mut dyn FnMut()) {
 }
 
 fn page_of(address: usize) -> usize {
-    // SAFETY: the call takes no pointers.
-    address & !(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize - 1)
+    address & !(crate::sys::page_bytes() - 1)
 }

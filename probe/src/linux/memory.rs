@@ -92,7 +92,9 @@ pub(crate) unsafe fn unmap(segment: &Segment) {
 /// Faults in chunks before a traced thread has to. Kernels before 5.14 ignore it.
 pub(crate) fn prefault(segment: &Segment, chunks: Range<u32>) {
     let offset = |index: u32| Segment::chunk_offset(index.min(segment.chunks()));
-    advise(segment, offset(chunks.start)..offset(chunks.end), libc::MADV_POPULATE_WRITE);
+    // The range must begin at a page, which may hold several chunks.
+    let start = offset(chunks.start) / sys::page_bytes() * sys::page_bytes();
+    advise(segment, start..offset(chunks.end), libc::MADV_POPULATE_WRITE);
 }
 
 /// Tells the writers that the engine has stopped reading, and releases the pages of all chunks. The

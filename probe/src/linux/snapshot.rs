@@ -1,8 +1,8 @@
 //! Makes a running thread of this process copy its own registers and stack, where perf is refused.
 //!
-//! A timer on the thread's CPU clock sends it SIGURG. Since 5.10, Linux on x86-64 raises the signal
-//! of such a timer only on the way back to user mode, so it interrupts no system call. The handler
-//! is installed only while a snapshot is due, and the signal is ignored by default.
+//! A timer on the thread's CPU clock sends it SIGURG. Since 5.10 on x86-64 and 5.16 on Arm, Linux raises
+//! the signal of such a timer only on the way back to user mode, so it interrupts no system call. The
+//! handler is installed only while a snapshot is due, and the signal is ignored by default.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -17,9 +17,11 @@ pub const SIGNAL: c_int = libc::SIGURG;
 /// CPU timers fire at a tick, and ticks are at most 10 ms apart.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(11);
 const STACK_WORDS: usize = 4000;
+/// The smallest that a page can be.
 const PAGE: usize = 4096;
 /// Of a deeper stack only the last page is copied.
 const MAX_DEPTH_BYTES: usize = 1 << 20;
+const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
 const IDLE: u32 = 0;
 const WRITING: u32 = u32::MAX - 1;
 const DONE: u32 = u32::MAX;
@@ -34,6 +36,8 @@ pub struct Snapshot {
     pub sp: u64,
     /// The frame pointer's register, which may hold anything.
     pub bp: Option<u64>,
+    /// The link register, if the processor has one.
+    pub lr: Option<u64>,
     /// The words from `sp` upwards.
     pub stack: Vec<u64>,
 }
@@ -49,7 +53,7 @@ pub(crate) struct Mailbox {
     state: AtomicU32,
     words: AtomicU32,
     ns: AtomicU64,
-    registers: [AtomicU64; 3],
+    registers: [AtomicU64; 3 + HAS_LINK_REGISTER as usize],
     stack: [AtomicU64; STACK_WORDS],
 }
 
@@ -78,11 +82,12 @@ impl Mailbox {
     /// The last snapshot, if it is whole and was taken after `since_ns`.
     pub fn read(&self, since_ns: u64) -> Option<Snapshot> {
         (self.state.load(Acquire) == DONE).then_some(())?;
-        let [pc, sp, bp] = self.registers.each_ref().map(|register| register.load(Relaxed));
+        let [pc, sp, bp, lr] =
+            std::array::from_fn(|index| Some(self.registers.get(index)?.load(Relaxed)));
         let stack = self.stack.iter().take(self.words.load(Relaxed) as usize);
         let stack = stack.map(|word| word.load(Relaxed)).collect();
         let ns = self.ns.load(Relaxed);
-        (ns >= since_ns).then_some(Snapshot { ns, pc, sp, bp: Some(bp), stack })
+        (ns >= since_ns).then_some(Snapshot { ns, pc: pc?, sp: sp?, bp, lr, stack })
     }
 }
 
@@ -95,7 +100,12 @@ pub(crate) fn is_supported() -> bool {
         CStr::from_ptr(name.release.as_ptr()).to_string_lossy().into_owned()
     };
     let mut numbers = release.split(['.', '-']).map(|part| part.parse().unwrap_or(0u32));
-    cfg!(target_arch = "x86_64") && (numbers.next(), numbers.next()) >= (Some(5), Some(10))
+    let since = match std::env::consts::ARCH {
+        "x86_64" => (Some(5), Some(10)),
+        "aarch64" => (Some(5), Some(16)),
+        _ => return false,
+    };
+    (numbers.next(), numbers.next()) >= since
 }
 
 fn with_handler(work: impl FnOnce()) {
@@ -185,7 +195,14 @@ unsafe fn registers(context: *mut c_void) -> [u64; 3] {
     [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP].map(|index| all[index as usize] as u64)
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+unsafe fn registers(context: *mut c_void) -> [u64; 4] {
+    // SAFETY: the caller passes a signal's context.
+    let all = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    [all.pc, all.sp, all.regs[29], all.regs[30]]
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 unsafe fn registers(_: *mut c_void) -> [u64; 3] {
     [0; 3]
 }

@@ -227,7 +227,9 @@ unsafe fn has_failed_call(context: *mut c_void) -> bool {
     let context = unsafe { context.cast::<libc::ucontext_t>().as_ref() };
     #[cfg(target_arch = "x86_64")]
     let result = context.map(|it| it.uc_mcontext.gregs[libc::REG_RAX as usize]);
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    let result = context.map(|it| it.uc_mcontext.regs[0] as i64);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let result = context.and(None::<i64>);
     result.is_none_or(|result| result == -i64::from(libc::EINTR))
 }

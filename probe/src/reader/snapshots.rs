@@ -5,15 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::linux::snapshot::{self, Mailbox, PATIENCE, Snapshot};
-use crate::segment::Segment;
+use crate::segment::{HEADER_BYTES, Segment};
 use crate::sys;
 
 /// Takes snapshots in one process. It may outlive the [`Reader`](super::Reader) that it came from.
 #[derive(Clone)]
 pub struct Snapshots(Option<Arc<Mutex<Mapping>>>);
 
-/// A second mapping of a segment's mailbox.
-struct Mapping(*const Mailbox);
+/// A second mapping of a segment's header, which holds its mailbox.
+struct Mapping {
+    base: *mut libc::c_void,
+    mailbox: *const Mailbox,
+}
 
 // SAFETY: the memory is only reached through atomics.
 unsafe impl Send for Mapping {}
@@ -21,7 +24,7 @@ unsafe impl Send for Mapping {}
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours alone.
-        unsafe { libc::munmap(self.0.cast_mut().cast(), size_of::<Mailbox>()) };
+        unsafe { libc::munmap(self.base, HEADER_BYTES) };
     }
 }
 
@@ -32,10 +35,12 @@ impl Snapshots {
     }
 
     pub(super) fn of(segment: &Segment) -> Option<Self> {
-        let mailbox = segment.mailbox::<Mailbox>().cast_mut().cast();
+        let offset = segment.mailbox::<Mailbox>().addr() - segment.base().addr();
         // SAFETY: with an old size of zero the call maps shared pages again, and changes no others.
-        let copy = unsafe { libc::mremap(mailbox, 0, size_of::<Mailbox>(), libc::MREMAP_MAYMOVE) };
-        (copy != libc::MAP_FAILED).then(|| Self(Some(Arc::new(Mutex::new(Mapping(copy.cast()))))))
+        let base =
+            unsafe { libc::mremap(segment.base().cast(), 0, HEADER_BYTES, libc::MREMAP_MAYMOVE) };
+        let mapping = || Mapping { base, mailbox: base.wrapping_byte_add(offset).cast() };
+        (base != libc::MAP_FAILED).then(|| Self(Some(Arc::new(Mutex::new(mapping())))))
     }
 
     /// Waits about a tick for the thread to run. The caller must know that the thread does not block
@@ -50,7 +55,7 @@ impl Snapshots {
         };
         let (mapping, asked_ns) = (mapping.try_lock().ok()?, sys::monotonic_ns());
         // SAFETY: the mapping lasts as long as `self`, and any bytes are valid atomics.
-        let mailbox = unsafe { &*mapping.0 };
+        let mailbox = unsafe { &*mapping.mailbox };
         let is_idle = || mailbox.request.load(Acquire) == 0;
         if mailbox.is_served.load(Acquire) == 0 || !is_idle() {
             return None;

@@ -17,6 +17,8 @@ use opentelemetry_sdk::trace::SpanExporter;
 
 #[cfg(target_os = "linux")]
 pub(crate) use lease::Lease;
+#[cfg(not(target_os = "linux"))]
+pub use running::{engine_address, start_collectors};
 pub use totals::Totals;
 #[cfg(target_os = "linux")]
 pub use {collectors::start_collectors, lease::engine_address};

@@ -37,3 +37,11 @@ impl Handle {
 
     pub fn abandon(self) {}
 }
+
+/// There is no engine to join.
+pub fn engine_address() -> Option<String> {
+    None
+}
+
+/// There are no collectors.
+pub fn start_collectors() {}
