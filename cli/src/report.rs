@@ -108,6 +108,7 @@ impl Report {
 }
 
 /// Ends `kernspan run`, on stderr. A program that recorded nothing has no profile.
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "it is for `run`"))]
 pub fn print_at_end(mut profiler: Profiler) {
     let report = profiler.report(false);
     if report.spans > 0 {
