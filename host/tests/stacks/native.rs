@@ -180,7 +180,8 @@ fn a_binary_that_is_truncated_loses_only_its_names() {
     frame_at(&symbolizer.frames(first), "work.rs", "// sleeps");
     fs::File::options().write(true).open(&copy).unwrap().set_len(5000).unwrap();
     assert!(symbolizer.frames(second)[0].function.contains("nanosleep"));
-    assert_eq!(Symbolizer::default().frames(third).last().unwrap().file, "copy");
+    let frames = Symbolizer::default().frames(third);
+    assert!(frames.iter().any(|it| it.file == "copy" && it.function == "?"), "{frames:#?}");
 }
 
 #[test]
