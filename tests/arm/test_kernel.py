@@ -54,7 +54,7 @@ def test_stacks(tmp_path):
     command = ["qemu-system-aarch64", "-M", "virt", "-m", "2G", "-nic", "none"]
     command += ["-cpu", "max,pauth-impdef=on,sve=off", "-nographic", "-no-reboot"]
     # The machine's time goes by its instructions, so the load on this one does not matter.
-    command += ["-icount", "shift=2,sleep=off"]
+    command += ["-icount", "shift=1,sleep=off"]
     command += ["-kernel", machine / "boot/vmlinuz", "-initrd", tmp_path / "initrd"]
     command += ["-append", "console=ttyAMA0 quiet panic=-1 cryptomgr.notests"]
     with (tmp_path / "console").open("w") as console:

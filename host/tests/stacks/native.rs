@@ -86,10 +86,10 @@ fn cpp_with_frame_pointers_gets_no_stale_frames() {
 
 #[test]
 fn a_stack_goes_through_the_vdso() {
-    let mut launched = launch("clock");
+    let (mut launched, mut symbolizer) = (launch("clock"), Symbolizer::default());
     eventually(|| {
-        let frames = launched.stack_in("work::read_clock");
-        (frames[0].file == "[vdso]").then(|| frame_at(&frames, "work.rs", "// reads").line)
+        let frames = symbolizer.frames(launched.stacks.capture(launched.tid, None)?);
+        (frames.first()?.file == "[vdso]").then(|| frame_at(&frames, "work.rs", "// reads").line)
     });
 }
 
