@@ -55,6 +55,14 @@ fn a_sleeping_thread_has_its_lines_and_inlined_calls() {
 }
 
 #[test]
+fn a_thread_that_sleeps_in_a_function_with_no_frame_has_its_callers() {
+    let frames = launch("wait").stack_in("syscall");
+    assert_eq!(frames[1].function, "stack_subject::work::wait");
+    assert_eq!(&frames[2], frame_at(&frames, "work.rs", "// waits"));
+    frame_at(&frames, "work.rs", "// starts");
+}
+
+#[test]
 fn a_running_thread_is_sampled_through_perf_with_no_thread_of_ours() {
     perf::check().unwrap();
     let mut launched = launch("spin");
@@ -78,10 +86,10 @@ fn cpp_with_frame_pointers_gets_no_stale_frames() {
 
 #[test]
 fn a_stack_goes_through_the_vdso() {
-    let mut launched = launch("clock");
+    let (mut launched, mut symbolizer) = (launch("clock"), Symbolizer::default());
     eventually(|| {
-        let frames = launched.stack_in("work::read_clock");
-        (frames[0].file == "[vdso]").then(|| frame_at(&frames, "work.rs", "// reads").line)
+        let frames = symbolizer.frames(launched.stacks.capture(launched.tid, None)?);
+        (frames.first()?.file == "[vdso]").then(|| frame_at(&frames, "work.rs", "// reads").line)
     });
 }
 
@@ -172,7 +180,8 @@ fn a_binary_that_is_truncated_loses_only_its_names() {
     frame_at(&symbolizer.frames(first), "work.rs", "// sleeps");
     fs::File::options().write(true).open(&copy).unwrap().set_len(5000).unwrap();
     assert!(symbolizer.frames(second)[0].function.contains("nanosleep"));
-    assert_eq!(Symbolizer::default().frames(third).last().unwrap().file, "copy");
+    let frames = Symbolizer::default().frames(third);
+    assert!(frames.iter().any(|it| it.file == "copy" && it.function == "?"), "{frames:#?}");
 }
 
 #[test]
