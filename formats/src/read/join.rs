@@ -178,8 +178,8 @@ pub(super) struct Joiner<'a> {
     pub parts: FxHashSet<TraceId>,
     /// The ancestors that need no substitute.
     found: FxHashSet<SpanKey>,
-    /// How many children each substitute has.
-    children: FxHashMap<SpanKey, usize>,
+    /// The only child of each substitute, or `None` if it has several. A duplicate is no further one.
+    children: FxHashMap<SpanKey, Option<u64>>,
     /// The root of each joined trace.
     tops: FxHashMap<TraceId, u64>,
 }
@@ -219,7 +219,7 @@ impl<'a> Joiner<'a> {
         if parent == 0 {
             self.tops.entry(trace).or_insert(id);
         } else if self.split.substitutes.contains_key(&(trace, parent)) {
-            *self.children.entry((trace, parent)).or_default() += 1;
+            self.children.entry((trace, parent)).or_insert(Some(id)).take_if(|only| *only != id);
         }
     }
 
@@ -236,7 +236,7 @@ impl<'a> Joiner<'a> {
                 (Some(parent), _) if !split.roots.contains(&parent) => parent,
                 (None, Some(top)) => *top,
                 // It would only hide the name of its one child.
-                (None, None) if self.children.get(&(trace, id)).is_none_or(|it| *it < 2) => {
+                (None, None) if self.children.get(&(trace, id)).is_none_or(Option::is_some) => {
                     continue;
                 }
                 _ => 0,

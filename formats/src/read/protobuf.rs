@@ -32,13 +32,15 @@ pub(super) fn read_bare(input: impl Read, batch: &mut Batch<'_>) -> Result<(), S
     let (spans_before, mut may_be_v2, mut is_v2) = (batch.count(), false, false);
     let (mut is_partial, mut reason) = (false, "a part of the trace is missing".into());
     while let Some(&tag) = input.take(1)?.first() {
-        if tag != b'\n' && !(may_be_v2 && [0x12, 0x18, 0x22].contains(&tag)) {
+        // Fields 2 to 15, as numbers or with a length: a later Tempo may add some.
+        let is_of_envelope = (0x10..0x80).contains(&tag) && matches!(tag & 7, 0 | 2);
+        if tag != b'\n' && !(may_be_v2 && is_of_envelope) {
             return Err(invalid(input.offset - 1, "a resource's spans are expected"));
         }
         is_v2 |= tag != b'\n';
         let number = input.varint()?;
-        if tag == 0x18 {
-            is_partial |= number == 1;
+        if tag & 7 == 0 {
+            is_partial |= tag == 0x18 && number == 1;
             continue;
         }
         input.message(number, |message, is_cut| {
