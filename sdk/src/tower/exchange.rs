@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{Extensions, HeaderMap, Request, Response, StatusCode};
+use http::{Extensions, HeaderMap, Request, Response, StatusCode, Uri};
 use http_body::{Body, Frame};
 use kernspan_probe::writer::{Amendment, Annotation};
 use kernspan_probe::{Name, SpanContext};
@@ -48,7 +48,8 @@ const UNIMPLEMENTED: &str = "UNIMPLEMENTED";
 #[derive(Debug)]
 pub(super) struct Exchange {
     pub span: Arc<Span>,
-    is_grpc: bool,
+    /// That of a gRPC call, whose path is its method.
+    rpc_uri: Option<Uri>,
     is_head: bool,
     /// What is left of a known length. A server does not poll a body beyond that.
     unsent: Option<u64>,
@@ -82,6 +83,8 @@ impl Exchange {
                 &__fields!(
                     [],
                     http.request.method = method.unwrap_or(OTHER),
+                    http.request.method_original =
+                        method.is_none().then(|| request.method().as_str()),
                     http.route = route,
                     url.path = path,
                     url.scheme = request.uri().scheme_str().unwrap_or("http"),
@@ -95,7 +98,8 @@ impl Exchange {
         };
         let span = Arc::new(span.with_kind(SpanKind::Server));
         let is_head = method == Some("HEAD");
-        Some(Self { span, is_grpc, is_head, unsent: None, is_finished: false, is_running: true })
+        let rpc_uri = is_grpc.then(|| request.uri().clone());
+        Some(Self { span, rpc_uri, is_head, unsent: None, is_finished: false, is_running: true })
     }
 
     pub fn respond<B: Body>(mut self, response: &Response<B>) -> Option<Self> {
@@ -104,14 +108,15 @@ impl Exchange {
         if status.is_server_error() {
             self.set_error(status.as_str(), format_args!("HTTP {}", status.as_u16()));
         }
-        if self.is_grpc && !is_grpc(headers) {
+        if !is_grpc(headers) {
             self.forget_rpc_method();
         }
         // A call that fails at once has its status in the headers.
         self.read_grpc_status(headers);
         let length = headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
         // gRPC's status comes after the last byte.
-        self.unsent = length.or(response.body().size_hint().exact()).filter(|_| !self.is_grpc);
+        self.unsent =
+            length.or(response.body().size_hint().exact()).filter(|_| self.rpc_uri.is_none());
         let has_no_body = self.is_head
             || status.is_informational()
             || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&status);
@@ -145,7 +150,9 @@ impl Exchange {
     }
 
     fn read_grpc_status(&self, headers: &HeaderMap) {
-        let Some(code) = headers.get("grpc-status").filter(|_| self.is_grpc) else { return };
+        let Some(code) = headers.get("grpc-status").filter(|_| self.rpc_uri.is_some()) else {
+            return;
+        };
         let known = code.to_str().ok().and_then(|it| GRPC_STATUSES.get(it.parse::<usize>().ok()?));
         let (status, is_error) = *known.unwrap_or(&GRPC_STATUSES[2]);
         self.span.record("rpc.status_code", status);
@@ -157,8 +164,10 @@ impl Exchange {
         }
     }
 
-    /// For a method that the server turns out not to have. Its path is still in `url.path`.
+    /// For a method that the server turns out not to have.
     fn forget_rpc_method(&self) {
+        let Some(uri) = &self.rpc_uri else { return };
+        self.span.record("rpc.method_original", uri.path().trim_start_matches('/'));
         self.span.record("rpc.method", OTHER);
         span::annotate(&self.span, Annotation::Amendment(Amendment::Name(Name::inline(b"grpc"))));
     }

@@ -184,6 +184,8 @@ fn only_a_response_that_the_client_leaves_is_cancelled() {
     }
     assert_eq!(trace.trace_count(), 10);
     assert_eq!(trace.one("HTTP").attributes["http.request.method"], "_OTHER");
+    let originals = trace.spans.iter().map(|it| &it.attributes["http.request.method_original"]);
+    assert_eq!(Vec::from_iter(originals.filter_map(|it| it.as_str())), ["BREW"]);
     assert_eq!(trace.one("GET /fails").attributes["error.type"], "503");
     assert_eq!(trace.one("GET /whole").attributes["tokens"], 1);
 }
@@ -302,6 +304,9 @@ fn a_grpc_call_has_its_method_and_its_status() {
         json!([watch, watch, null, null, true]),
     ];
     assert_eq!(Vec::from_iter(calls), expected);
+    let path = trace.one("grpc").attributes["url.path"].as_str().unwrap();
+    let originals = trace.spans.iter().map(|it| &it.attributes["rpc.method_original"]);
+    assert_eq!(Vec::from_iter(originals.filter_map(|it| it.as_str())), [&path[1..]]);
     assert_eq!((trace.spans[0].trace_id, trace.spans[0].parent), (REMOTE_TRACE, REMOTE_SPAN));
 }
 
