@@ -3,33 +3,44 @@
 
 use std::cell::Cell;
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+use kernspan_probe::clock::monotonic_ns;
+
+const PATIENCE_NS: u64 = 1_000_000_000;
+
+/// When its holder began to ask for it, or zero if it is free.
+static HOLDER: AtomicU64 = AtomicU64::new(0);
+/// The last holder that was waited for in vain.
+static HUNG: AtomicU64 = AtomicU64::new(0);
 
 thread_local!(static HOLDS: Cell<bool> = const { Cell::new(false) });
 
-/// It gives up after a second: a driver that hangs must not hang the program too.
+/// A driver that hangs must not hang the program too, nor slow each of its forks.
 extern "C" fn take() {
-    let is_taken_by_another = |_: &u32| {
-        HOLDS.set(HOLDS.get() || !IS_TAKEN.swap(true, Ordering::Acquire));
-        !HOLDS.get()
-    };
-    for _ in (0..5_000).take_while(is_taken_by_another) {
-        std::thread::sleep(Duration::from_micros(200));
+    let began = monotonic_ns();
+    while !HOLDS.get() {
+        match HOLDER.compare_exchange(0, began, Ordering::Acquire, Ordering::Relaxed) {
+            Ok(_) => HOLDS.set(true),
+            Err(holder) if holder == HUNG.load(Ordering::Relaxed) => return,
+            Err(holder) if monotonic_ns() - began > PATIENCE_NS => {
+                return HUNG.store(holder, Ordering::Relaxed);
+            }
+            Err(_) => std::thread::sleep(Duration::from_micros(200)),
+        }
     }
 }
 
 extern "C" fn release() {
     if HOLDS.replace(false) {
-        IS_TAKEN.store(false, Ordering::Release);
+        HOLDER.store(0, Ordering::Release);
     }
 }
 
 extern "C" fn reset() {
     HOLDS.set(false);
-    IS_TAKEN.store(false, Ordering::Release);
+    HOLDER.store(0, Ordering::Release);
 }
 
 pub(super) struct Guard(());
@@ -37,7 +48,7 @@ pub(super) struct Guard(());
 pub(super) fn hold() -> Guard {
     static WATCHING: Once = Once::new();
     WATCHING.call_once(|| {
-        // SAFETY: the handlers only use an atomic and a plain thread-local, and stay loaded.
+        // SAFETY: the handlers only use the clock, atomics and a plain thread-local, and stay loaded.
         unsafe { libc::pthread_atfork(Some(take), Some(release), Some(reset)) };
     });
     take();

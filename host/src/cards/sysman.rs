@@ -60,6 +60,8 @@ bodies! {
     FreqProperties = 0x9 { domain: u32, _flags: [u32; 3], _range: [f64; 2] }
     /// `zes_freq_state_t`
     FreqState = 0x1b { _wishes: [f64; 4], actual_mhz: f64, throttle_reasons: u32 }
+    /// `zes_mem_properties_t`
+    MemProperties = 0xb { _kind_and_place: [u32; 4], physical_size: u64, _bus: [i32; 2] }
     /// `zes_mem_state_t`
     MemState = 0x1e { _health: u32, free: u64, size: u64 }
     /// `zes_process_state_t`
@@ -166,10 +168,15 @@ impl Card for Sysman {
                 (it.actual_mhz >= 0.0).then_some(Value::Int((it.actual_mhz * 1e6) as i64))
             };
             let memory = |amount: fn(MemState) -> u64| {
-                let modules = list(c"zesDeviceEnumMemoryModules");
-                let states =
-                    modules.filter_map(|it| api.fill(c"zesMemoryGetState", it, MemState::tagged()));
-                states.map(|it| amount(it.body)).reduce(u64::saturating_add).map(Value::from)
+                let states = list(c"zesDeviceEnumMemoryModules").filter_map(|module| {
+                    let state = api.fill(c"zesMemoryGetState", module, MemState::tagged())?.body;
+                    // The state's own size is deprecated, but some cards tell no other.
+                    let properties =
+                        api.fill(c"zesMemoryGetProperties", module, MemProperties::tagged());
+                    let size = properties.map(|it| it.body.physical_size).filter(|it| *it > 0);
+                    Some(MemState { size: size.unwrap_or(state.size), ..state })
+                });
+                states.map(amount).reduce(u64::saturating_add).map(Value::from)
             };
             match gauge {
                 Gauge::Clock => hertz(clock(FREQ_DOMAIN_GPU)?),

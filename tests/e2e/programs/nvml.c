@@ -1,5 +1,6 @@
 /* Stands in for libnvidia-ml.so.1, with the types of NVIDIA's header. The card is throttled while the file
- * `throttled` exists. The file `processes` lists the ids on it, all of which run kernels. */
+ * `throttled` exists. The file `processes` lists the ids on it, all of which run kernels. Once the
+ * file `hang` exists, a call deletes it and never returns. */
 
 #include <nvml.h>
 #include <pthread.h>
@@ -32,6 +33,8 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
 
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned *mhz) {
     hold_lock();
+    if (!unlink("hang"))
+        for (;;) pause();
     *mhz = type == NVML_CLOCK_MEM ? 3201 : type != NVML_CLOCK_SM ? 0 : is_throttled() ? 990 : 1980;
     return NVML_SUCCESS;
 }

@@ -9,6 +9,7 @@ typedef struct { TAGGED; struct { uint8_t id[16]; } uuid; } zes_device_ext_prope
 typedef struct { TAGGED; uint32_t type; } zes_freq_properties_t;
 typedef struct { TAGGED; double currentVoltage, request, tdp, efficient, actual; uint32_t throttleReasons; } zes_freq_state_t;
 typedef struct { TAGGED; uint32_t health; uint64_t free, size; } zes_mem_state_t;
+typedef struct { TAGGED; uint32_t type; uint8_t onSubdevice; uint32_t subdeviceId, location; uint64_t physicalSize; } zes_mem_properties_t;
 typedef struct { uint64_t energy, timestamp; } zes_power_energy_counter_t;
 enum { ZES_STRUCTURE_TYPE_DEVICE_EXT_PROPERTIES = 0x2d, ZES_STRUCTURE_TYPE_FREQ_STATE = 0x1b };
 enum { ZES_FREQ_DOMAIN_GPU, ZES_FREQ_DOMAIN_MEMORY, ZES_FREQ_THROTTLE_REASON_FLAG_THERMAL_LIMIT = 8 };
@@ -48,4 +49,6 @@ int zesPowerGetEnergyCounter(uintptr_t domain, zes_power_energy_counter_t *count
 }
 
 int zesTemperatureGetState(uintptr_t sensor, double *degrees) { return *degrees = 59 + sensor, 0; }
-int zesMemoryGetState(uintptr_t module, zes_mem_state_t *state) { return state->size = 4000, state->free = 2500, 0; }
+/* The first module knows its physical size, and only the second has a size in its state that can be trusted. */
+int zesMemoryGetProperties(uintptr_t module, zes_mem_properties_t *properties) { return properties->physicalSize = module == 1 ? 4000 : 0, 0; }
+int zesMemoryGetState(uintptr_t module, zes_mem_state_t *state) { return state->size = module == 1 ? 2600 : 4000, state->free = 2500, 0; }
