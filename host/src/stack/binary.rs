@@ -1,5 +1,6 @@
 //! An executable or a library: its unwind tables, symbols and lines.
 
+use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 
@@ -73,6 +74,10 @@ impl Binary {
             debug: dwarf.flatten().and_then(|dwarf| Context::from_dwarf(dwarf).ok()),
             file: file.clone(),
         })
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.file()
     }
 
     pub fn address_of(&self, offset: u64) -> Option<u64> {
@@ -153,7 +158,32 @@ fn demangle(symbol: &str) -> String {
         let options = DemangleOptions::new().no_params().no_return_type();
         // Plain names such as `i` would parse as mangled types.
         let parsed = plain.starts_with("_Z").then(|| Symbol::new(plain.as_bytes()).ok())??;
-        parsed.demangle_with_options(&options).ok()
+        let mut name = Bounded(String::new());
+        let is_whole = parsed.structured_demangle(&mut name, &options).is_ok();
+        (is_whole || name.0.len() >= MAX_NAME).then_some(name.0)
     };
     rust().or_else(cpp).as_deref().unwrap_or(plain).chars().take(MAX_NAME).collect()
+}
+
+/// Stops the demangler. Each few bytes of a symbol with nested templates can double its name.
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        (self.0.len() < MAX_NAME).then(|| self.0.push_str(text)).ok_or(fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_of_gigabytes_is_never_spelled_out() {
+        let doublings =
+            "123456789ABCDEFGHIJKLMNOPQRSTU".chars().map(|it| format!("S0_IS{it}_S{it}_E"));
+        let name = demangle(&format!("_Z1fI1pIiiE{}Evv", String::from_iter(doublings)));
+        assert!(name.starts_with("f<p<int, int>, p<p<int, int>, p<int, int> >"), "{name}");
+        assert_eq!(name.len(), MAX_NAME);
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use super::binary::Binary;
 use super::capture::Capture;
@@ -28,6 +29,8 @@ pub struct Symbolizer {
 
 struct Cached {
     binary: Option<Rc<Binary>>,
+    /// When its file had last been written, as it was loaded.
+    written: Option<SystemTime>,
     /// The number of the capture that last needed it.
     used: u64,
 }
@@ -89,12 +92,28 @@ impl Symbolizer {
             let oldest = self.binaries.iter().min_by_key(|(_, it)| it.used)?.0.clone();
             self.binaries.remove(&oldest);
         }
-        let load =
-            || Cached { binary: open(pid, mapping).and_then(Binary::load).map(Rc::new), used: 0 };
+        let load = || {
+            let file = open(pid, mapping);
+            let written = file.as_ref().and_then(written);
+            Cached {
+                binary: file.and_then(Binary::load).map(Rc::new),
+                written,
+                used: self.captures,
+            }
+        };
         let cached = self.binaries.entry(key).or_insert_with(load);
+        // A library that was unloaded, overwritten and loaded again has the same inode.
+        let is_stale = |binary: &Rc<Binary>| written(binary.file()) != cached.written;
+        if cached.used != self.captures && cached.binary.as_ref().is_some_and(is_stale) {
+            *cached = load();
+        }
         cached.used = self.captures;
         cached.binary.clone()
     }
+}
+
+fn written(file: &File) -> Option<SystemTime> {
+    file.metadata().ok()?.modified().ok()
 }
 
 /// The process may have ended, have another root, or run an executable that has been replaced.

@@ -197,3 +197,38 @@ fn signals_interrupt_no_system_call() {
         assert_eq!(launched.subject.child.try_wait().unwrap(), None);
     });
 }
+
+#[test]
+fn a_library_that_is_overwritten_and_loaded_again_gets_its_new_names() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (built, loaded) = (folder.path().join("built.so"), folder.path().join("loaded.so"));
+    let path = std::ffi::CString::new(loaded.to_str().unwrap()).unwrap();
+    let mut symbolizer = Symbolizer::default();
+    for name in ["first", "other"] {
+        let flags =
+            ["-shared", "-fPIC", "tests/subjects/plugin.c", &format!("-DNAME={name}"), "-o"];
+        assert!(Command::new("cc").args(flags).arg(&built).status().unwrap().success());
+        fs::copy(&built, &loaded).unwrap();
+        let (reader, writer) = std::io::pipe().unwrap();
+        let (tell, tid) = std::sync::mpsc::channel();
+        // SAFETY: the function has this type, and has returned before its library is closed.
+        let run = || unsafe {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+            let run: extern "C" fn(i32) =
+                std::mem::transmute(libc::dlsym(library, c"run".as_ptr()));
+            tell.send(kernspan_probe::os::thread_id()).unwrap();
+            run(std::os::fd::AsRawFd::as_raw_fd(&reader));
+            libc::dlclose(library);
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(run);
+            let (tid, _ends_its_wait) = (tid.recv().unwrap(), writer);
+            let mut stacks = StackReader::new(std::process::id());
+            let frame = eventually(|| {
+                let frames = symbolizer.frames(stacks.capture(tid, None)?);
+                frames.into_iter().find(|frame| frame.file == "loaded.so")
+            });
+            assert_eq!(frame.function, name);
+        });
+    }
+}
