@@ -32,6 +32,16 @@ pub(crate) fn detect(host_name: &str) -> Vec<(String, String)> {
     evidence.attributes().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
+/// For fuzzing: the attributes of a process for which each file, and the host's name, is `text`.
+#[cfg(feature = "fuzzing")]
+pub fn container_attributes(text: &str) -> Vec<(&'static str, String)> {
+    let [cgroups, mounts, hosts, host_name, namespace] = [text; 5];
+    let has_kubernetes_variable = false;
+    let evidence =
+        Evidence { cgroups, mounts, hosts, host_name, namespace, has_kubernetes_variable };
+    evidence.attributes().collect()
+}
+
 impl<'a> Evidence<'a> {
     fn attributes(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let (mounted_pod, container_name) = self.kubelet_folder().unzip();

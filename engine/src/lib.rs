@@ -30,6 +30,8 @@ mod timeline;
 mod watcher;
 mod windows;
 
+#[cfg(feature = "fuzzing")]
+pub use container::container_attributes;
 pub use control::{CONTROL_SUFFIX, PROFILE_REQUEST, REFUSAL_PREFIX};
 pub use engine::{Engine, Options};
 pub use resource::parse_attributes;

@@ -51,7 +51,8 @@ impl Watcher {
             return;
         }
         if self.monitor.is_none() {
-            let say = |error: &_| warn(format_args!("stalls are not recorded: {error}"));
+            let say =
+                |error: &_| warn(format_args!("stalls from the kernel are not recorded: {error}"));
             self.monitor = Monitor::start().inspect_err(say).ok();
             self.is_on = self.monitor.is_some();
         }

@@ -7,6 +7,8 @@
 pub mod cards;
 mod executable;
 mod frame;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod memory;
 mod monitor;
 pub mod perf;

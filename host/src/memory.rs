@@ -1,9 +1,10 @@
 //! The memory of a process, read without stopping it.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 
-pub(crate) struct Memory(File);
+pub(crate) struct Memory(pub File);
 
 impl Memory {
     pub fn open(pid: u32) -> Option<Self> {
@@ -26,6 +27,14 @@ impl Memory {
     pub fn word(&self, address: u64, offset: usize) -> Option<u64> {
         word(&self.bytes(address.checked_add(offset as u64)?, 8), 0)
     }
+}
+
+/// Whether we lack the right to read the memory of a thread that is still alive.
+pub(crate) fn is_refused(pid: u32, tid: u32) -> bool {
+    let path = |name| format!("/proc/{pid}/task/{tid}/{name}");
+    // The files of a thread that is ending belong to root, and its sizes are zero.
+    File::open(path("mem")).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        && fs::read(path("statm")).is_ok_and(|sizes| !sizes.starts_with(b"0 "))
 }
 
 pub(crate) fn word(bytes: &[u8], offset: usize) -> Option<u64> {

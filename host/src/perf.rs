@@ -1,5 +1,8 @@
 //! Software events of `perf_event_open`, and their rings.
 
+#[cfg(feature = "fuzzing")]
+mod fuzzing;
+
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::OnceLock;

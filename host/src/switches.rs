@@ -32,7 +32,7 @@ pub struct Switch {
 }
 
 /// The context switches of one thread. It holds about 1,000 of them, and no descriptor.
-pub struct Switches(Ring);
+pub struct Switches(pub(crate) Ring);
 
 impl Switches {
     /// Starts recording. `None` if perf is refused, or the thread has ended.

@@ -1,7 +1,7 @@
 //! The CPU quotas that hold for a process, and the time for which they have throttled it.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::proc;
 
@@ -15,10 +15,12 @@ pub(super) struct Quota {
 impl Quota {
     /// Those of the process's cgroup and of its ancestors, as far as they are mounted here.
     pub fn all_of(pid: u32) -> Vec<Self> {
-        let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+        // The path of any other mount need not be UTF-8.
+        let read =
+            |path: &str| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let (groups, mounts) = (read(&format!("/proc/{pid}/cgroup")), read("/proc/self/mountinfo"));
         let Some((mount, own)) = locate(&groups, &mounts) else { return Vec::new() };
-        own.ancestors().filter_map(|it| Self::open(Path::new(mount).join(it))).collect()
+        own.ancestors().filter_map(|it| Self::open(mount.join(it))).collect()
     }
 
     fn open(folder: PathBuf) -> Option<Self> {
@@ -43,7 +45,7 @@ impl Quota {
     }
 }
 
-fn throttled_ns(stat: &str) -> Option<u64> {
+pub(super) fn throttled_ns(stat: &str) -> Option<u64> {
     stat.lines().find_map(|line| match line.split_once(' ')? {
         ("throttled_time", ns) => ns.parse().ok(),
         ("throttled_usec", us) => us.parse::<u64>().ok()?.checked_mul(1000),
@@ -52,7 +54,7 @@ fn throttled_ns(stat: &str) -> Option<u64> {
 }
 
 /// Where the hierarchy with the CPU controller is mounted, and the process's cgroup beneath that.
-fn locate<'a>(groups: &'a str, mounts: &'a str) -> Option<(&'a str, &'a Path)> {
+pub(super) fn locate<'a>(groups: &'a str, mounts: &str) -> Option<(PathBuf, &'a Path)> {
     let has_cpu = |list: &str| list.split(',').any(|it| it == "cpu");
     let groups = || groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let first = groups().find(|(controllers, _)| has_cpu(controllers));
@@ -65,8 +67,17 @@ fn locate<'a>(groups: &'a str, mounts: &'a str) -> Option<(&'a str, &'a Path)> {
             _ => false,
         };
         let [_, _, _, root, mount, ..] = Vec::from_iter(place.split(' '))[..] else { return None };
-        Some((mount, Path::new(group).strip_prefix(root).ok().filter(|_| is_its)?))
+        let own = Path::new(group).strip_prefix(unescape(root)).ok()?;
+        // The path of a cgroup outside our cgroup namespace goes up from its root.
+        let is_beneath = own.components().all(|part| matches!(part, Component::Normal(_)));
+        (is_its && is_beneath).then(|| (unescape(mount), own))
     })
+}
+
+/// A path in `mountinfo`. systemd's names have backslashes, which `/proc/PID/cgroup` leaves as they are.
+fn unescape(path: &str) -> PathBuf {
+    let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", "\\")];
+    escapes.iter().fold(path.to_owned(), |path, (code, text)| path.replace(code, text)).into()
 }
 
 #[cfg(test)]
@@ -79,9 +90,20 @@ mod tests {
                       2 0 0:2 /docker/a /sys/fs/cgroup/cpu,cpuacct ro shared:9 - cgroup cgroup rw,cpu,cpuacct\n\
                       3 0 0:3 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n";
         let first = locate("3:cpuset:/docker/a\n2:cpu,cpuacct:/docker/a/b\n0::/c\n", mounts);
-        assert_eq!(first, Some(("/sys/fs/cgroup/cpu,cpuacct", Path::new("b"))));
-        assert_eq!(locate("0::/c/d\n", mounts), Some(("/sys/fs/cgroup/unified", Path::new("c/d"))));
+        assert_eq!(first, Some(("/sys/fs/cgroup/cpu,cpuacct".into(), Path::new("b"))));
+        assert_eq!(
+            locate("0::/c/d\n", mounts),
+            Some(("/sys/fs/cgroup/unified".into(), Path::new("c/d")))
+        );
         assert_eq!(locate("", mounts), None);
+        assert_eq!(locate("0::/../sibling\n", mounts), None);
+    }
+
+    #[test]
+    fn the_escapes_of_mountinfo_are_undone() {
+        let mounts = r"1 0 0:1 /my\134x2dllm.scope /my\040groups rw - cgroup2 cgroup2 rw";
+        let found = locate(r"0::/my\x2dllm.scope/a", mounts);
+        assert_eq!(found, Some(("/my groups".into(), Path::new("a"))));
     }
 
     #[test]

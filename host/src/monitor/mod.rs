@@ -6,6 +6,8 @@
 
 mod cgroup;
 mod descriptors;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod neighbours;
 mod order;
 mod proc;
@@ -13,11 +15,10 @@ mod rounds;
 mod sleep;
 mod thread;
 
-use std::io;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
-use kernspan_probe::{contain_panic, os};
+use kernspan_probe::{contain_panic, os, warn};
 pub use order::{Observation, Order, Subject, Watch};
 use rounds::{Report, Rounds};
 
@@ -30,10 +31,12 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// Starts its thread.
-    pub fn start() -> io::Result<Self> {
+    /// Starts its thread, or says why it cannot work here.
+    pub fn start() -> Result<Self, String> {
+        proc::check()?;
         let ((orders, queue), (out, reports)) = (mpsc::sync_channel(1), mpsc::channel());
-        os::spawn("kernspan-host", move || contain_panic(|| Rounds::serve(queue, out)))?;
+        os::spawn("kernspan-host", move || contain_panic(|| Rounds::serve(queue, out)))
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
         Ok(Self { orders: Some(orders), reports, unanswered: 0 })
     }
 
@@ -52,6 +55,7 @@ impl Monitor {
                 return;
             };
             self.unanswered -= usize::from(report.ends_round);
+            report.complaint.into_iter().for_each(warn);
             report.observations.into_iter().for_each(|(key, it)| take(key, it));
         }
     }

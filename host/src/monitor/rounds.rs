@@ -12,8 +12,9 @@ use super::cgroup::Quota;
 use super::order::{Observation, Order, Subject, Watch};
 use super::sleep::Sleeps;
 use super::thread::Thread;
-use super::{descriptors, neighbours, proc};
+use super::{descriptors, neighbours};
 use crate::frame::Frame;
+use crate::memory;
 use crate::python::Interpreter;
 use crate::sample::{Sample, Sleep};
 use crate::stack::{Capture, StackReader, Symbolizer};
@@ -34,10 +35,13 @@ const MAX_THREADS: usize = 400;
 const FORGET_AFTER_NS: u64 = 30 * SECOND_NS;
 const QUOTA_INTERVAL_NS: u64 = 2 * SECOND_NS;
 
+#[derive(Default)]
 pub(super) struct Report {
     /// By [`Order::key`].
     pub observations: Vec<(u64, Observation)>,
     pub ends_round: bool,
+    /// What is missing, for the engine to print: the monitor's threads have no stderr.
+    pub complaint: Option<String>,
 }
 
 struct Process {
@@ -90,15 +94,13 @@ pub(super) struct Rounds {
     cpu_ns: u64,
     /// The thread is started for the first stack.
     lookups: Option<SyncSender<Lookup>>,
+    has_complained: bool,
     out: Sender<Report>,
 }
 
 impl Rounds {
     pub fn serve(queue: Receiver<Vec<Order>>, out: Sender<Report>) {
         let is_private = descriptors::make_private();
-        if proc::check().is_err() {
-            return;
-        }
         let mut rounds = Self {
             processes: FxHashMap::default(),
             routine: TokenBucket::new(CPU_RATE, 1.0),
@@ -107,14 +109,24 @@ impl Rounds {
             last_ns: monotonic_ns(),
             cpu_ns: cpu_ns(),
             lookups: None,
+            has_complained: false,
             out,
         };
-        let is_safe = |orders: &Vec<Order>| {
-            is_private || orders.iter().all(|it| it.pid != std::process::id())
-        };
-        for orders in queue.into_iter().take_while(is_safe) {
+        for orders in queue {
+            if !is_private && orders.iter().any(|it| it.pid == std::process::id()) {
+                return rounds.complain(
+                    "stalls from the kernel are not recorded: close_range and unshare are both refused, \
+                     as by a seccomp filter; allow one of them, or use `kernspan run`"
+                        .to_owned(),
+                );
+            }
             rounds.run(&orders);
         }
+    }
+
+    fn complain(&mut self, complaint: String) {
+        self.has_complained = true;
+        let _ = self.out.send(Report { complaint: Some(complaint), ..Report::default() });
     }
 
     fn run(&mut self, orders: &[Order]) {
@@ -167,7 +179,7 @@ impl Rounds {
             Self::charge(&mut self.urgent, &mut self.cpu_ns);
         }
         // The engine may have stopped.
-        let _ = self.out.send(Report { observations: seen, ends_round: true });
+        let _ = self.out.send(Report { observations: seen, ends_round: true, complaint: None });
     }
 
     fn charge(budget: &mut TokenBucket, last_ns: &mut u64) {
@@ -221,7 +233,16 @@ impl Rounds {
     ) -> Option<Observation> {
         let process = self.processes.get_mut(&key).filter(|_| self.stacks.tokens >= 1.0)?;
         self.stacks.tokens -= 1.0;
-        let capture = process.stacks.capture(of, process.sleeps.interpreter.as_ref())?;
+        let Some(capture) = process.stacks.capture(of, process.sleeps.interpreter.as_ref()) else {
+            let pid = process.sleeps.pid;
+            if !self.has_complained && memory::is_refused(pid, of) {
+                self.complain(format!(
+                    "stalls lack stacks: the memory of process {pid} may not be read, as after a change of \
+                     its user, or with kernel.yama.ptrace_scope at 2; that takes root with CAP_SYS_PTRACE"
+                ));
+            }
+            return None;
+        };
         let lookups = self.lookups.get_or_insert_with(|| start_lookups(self.out.clone()));
         lookups
             .try_send((key, thread, subject, capture))
@@ -253,7 +274,7 @@ fn start_lookups(out: Sender<Report>) -> SyncSender<Lookup> {
             let (ns, frames) = (capture.ns, contain_panic(|| symbolizer.frames(capture)));
             let text = Vec::from_iter(frames.iter().map(line)).join("\n");
             let observations = vec![(key, Observation::Stack(thread, ns, subject, text))];
-            if out.send(Report { observations, ends_round: false }).is_err() {
+            if out.send(Report { observations, ..Report::default() }).is_err() {
                 return;
             }
         }

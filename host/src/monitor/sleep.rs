@@ -137,7 +137,7 @@ fn call(what: &'static str) -> Sleep {
 }
 
 /// The call's number and its first two arguments. `None` for a thread that is running.
-fn parse(text: &str) -> Option<(c_long, [u64; 2])> {
+pub(super) fn parse(text: &str) -> Option<(c_long, [u64; 2])> {
     let mut words = text.split_whitespace();
     let number = words.next()?.parse().ok()?;
     let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();

@@ -34,7 +34,10 @@ pub(crate) struct Call {
 impl Interpreter {
     /// `address` is what [`locate`](super::locate()) gave in that process, or before it was forked.
     pub fn attach(pid: u32, address: u64) -> Option<Self> {
-        let memory = Memory::open(pid)?;
+        Self::of(Memory::open(pid)?, address)
+    }
+
+    pub(crate) fn of(memory: Memory, address: u64) -> Option<Self> {
         let landmarks = Landmarks::parse(memory.words(address, 8).try_into().ok()?)?;
         Some(Self { memory, layout: Layout::of(landmarks.minor_version)?, landmarks })
     }

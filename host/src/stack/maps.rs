@@ -38,7 +38,7 @@ impl Maps {
     }
 }
 
-fn parse(line: &str) -> Option<Mapping> {
+pub(super) fn parse(line: &str) -> Option<Mapping> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let mut fields = line.splitn(6, ' ');
     let ((start, end), access) = (fields.next()?.split_once('-')?, fields.next()?);

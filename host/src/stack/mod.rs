@@ -4,6 +4,8 @@
 
 mod binary;
 mod capture;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod maps;
 mod paged;
 mod sample;

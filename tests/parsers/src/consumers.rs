@@ -1,6 +1,7 @@
 //! All that takes spans, as the commands and the engine use it.
 
 use std::fs::File;
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,6 +43,12 @@ pub fn check(batches: &[Batch], counts: &Counts, choice: usize) {
     }
 }
 
+pub fn file_of(bytes: &[u8]) -> File {
+    let mut file = kernspan_probe::os::memory_file(c"input", 0).unwrap();
+    file.write_all(bytes).unwrap();
+    file
+}
+
 pub fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
@@ -55,7 +62,7 @@ pub fn read(path: &Path) -> Result<(Vec<Batch>, Counts), String> {
     Ok((batches, contents.map_err(|error| error.to_string())?.counts))
 }
 
-fn assert_is_text(text: &str) {
+pub fn assert_is_text(text: &str) {
     assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
 }
 
@@ -63,7 +70,7 @@ fn style(batches: &[Batch]) -> Style {
     Style { width: [120, 30, 1][batches.len() % 3], colour: false, ..Style::default() }
 }
 
-fn replay(batches: &[Batch]) -> impl FnMut(&mut Visitor<'_>) -> Result<(), String> {
+pub fn replay(batches: &[Batch]) -> impl FnMut(&mut Visitor<'_>) -> Result<(), String> {
     |visit| {
         batches.iter().for_each(|(resource, spans)| visit(resource, spans));
         Ok(())

@@ -1,6 +1,5 @@
 //! Trace files, and the spans that one could hold.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use kernspan_formats::otlp::{MessageBuilder, Protobuf};
@@ -11,13 +10,12 @@ use kernspan_model::{
 };
 use kernspan_probe::SpanContext;
 
-use crate::consumers::{self, path_of, read};
+use crate::consumers::{self, file_of, path_of, read};
 use crate::dice::Dice;
 
 /// Any file gives spans that every command can take, or an error that a terminal can show.
 pub fn trace_file(input: &[u8]) {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(input).unwrap();
+    let file = file_of(input);
     match read(&path_of(&file)) {
         Ok((batches, counts)) => {
             consumers::check(&batches, &counts, input.len());
@@ -29,8 +27,7 @@ pub fn trace_file(input: &[u8]) {
 
 /// Every pass gives the same spans, and so does the file together with a copy of itself.
 fn check_corrections(bytes: &[u8]) {
-    let files = [0, 1].map(|_| tempfile::tempfile().unwrap());
-    files.iter().for_each(|mut file| file.write_all(bytes).unwrap());
+    let files = [0, 1].map(|_| file_of(bytes));
     let paths = files.each_ref().map(path_of);
     for purpose in [Purpose::Analysis, Purpose::Copy] {
         let [one, both] = [&paths[..1], &paths].map(|paths| {
@@ -90,7 +87,7 @@ fn span_of_a_part(dice: &mut Dice<'_>) -> Span {
     }
 }
 
-const NOW: u64 = 1_700_000_000_000_000_000;
+pub const NOW: u64 = 1_700_000_000_000_000_000;
 
 fn span(dice: &mut Dice<'_>) -> Span {
     let known = |key: &'static str, value: &'static str| (key.into(), Value::Text(value.into()));
@@ -134,7 +131,7 @@ fn span(dice: &mut Dice<'_>) -> Span {
     span
 }
 
-fn make_stall(span: &mut Span, dice: &mut Dice<'_>) {
+pub fn make_stall(span: &mut Span, dice: &mut Dice<'_>) {
     let stall = Stall {
         count: dice.number(0),
         is_shared: dice.below(4) == 0,

@@ -100,11 +100,11 @@ impl Layout {
     /// # Safety
     ///
     /// Each entry's name must be null or a C string.
-    pub unsafe fn of_struct(
+    pub unsafe fn of_struct<'a>(
         schema: &[SchemaEntry],
         stated_size: Option<usize>,
         pack: usize,
-        find: impl Fn(u64) -> Option<&'static Self>,
+        find: impl Fn(u64) -> Option<&'a Self>,
     ) -> Self {
         let mut layout = Self { entries: Vec::new(), size: None, align: 1, is_understood: true };
         // Where each entry of the schema begins in the flat list.

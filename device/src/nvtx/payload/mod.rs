@@ -4,6 +4,8 @@
 //! call's own payloads, and strings that the schema tells a tool to read.
 
 mod element;
+#[cfg(feature = "fuzzing")]
+pub(super) mod fuzzing;
 mod layout;
 pub(super) mod registry;
 mod scratch;
@@ -51,14 +53,7 @@ impl<'a> Payloads<'a> {
         take: impl FnOnce(Option<&[u8]>, &[Field<'_>]) -> R,
     ) -> R {
         let mut room = [0; MAX_TEXT];
-        let mut decoder = Decoder {
-            payloads: self,
-            scratch: Scratch(&mut room),
-            fields: [(Name::inline(b""), Value::Bool(false)); MAX_FIELDS],
-            count: 0,
-            takes_message,
-            message: None,
-        };
+        let mut decoder = Decoder::new(self, &mut room, takes_message);
         first.iter().for_each(|field| decoder.add(*field));
         self.0.iter().for_each(|data| decoder.decode(domain_key, data));
         take(decoder.message, &decoder.fields[..decoder.count])
@@ -101,6 +96,11 @@ struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
+    fn new(payloads: Payloads<'a>, room: &'a mut [u8], takes_message: bool) -> Self {
+        let fields = [(Name::inline(b""), Value::Bool(false)); MAX_FIELDS];
+        Self { payloads, scratch: Scratch(room), fields, count: 0, takes_message, message: None }
+    }
+
     /// A key that comes again replaces its value.
     fn add(&mut self, field: Field<'a>) {
         let same = self.fields[..self.count].iter().position(|(key, _)| *key == field.0);
@@ -134,7 +134,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Stops at the first entry that does not fit.
-    fn decode_struct(&mut self, layout: &'static Layout, bytes: &'a [u8]) -> Option<()> {
+    fn decode_struct(&mut self, layout: &'a Layout, bytes: &'a [u8]) -> Option<()> {
         // The value of each whole number, which a later array may name as its length.
         let mut numbers = [None; MAX_ENTRIES];
         let mut end = 0usize;
