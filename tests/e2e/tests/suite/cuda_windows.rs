@@ -16,7 +16,7 @@ use crate::cuda_recording::CUPTI;
 use crate::cuda_steps::{MS, explanation, timed, wait_until};
 use crate::{PATIENT, PHASES, in_session, wait_within};
 
-fn with_windows(traced: Program, mode: &str) -> Program {
+pub fn with_windows(traced: Program, mode: &str) -> Program {
     let traced = with_cuda(traced).env("KERNSPAN_GPU", mode);
     let lib = traced.folder().join("lib");
     let headers = ["cuda-cupti-13.0.85", "cuda-runtime-13.5.76", "cuda-crt-13.5.79"];
@@ -27,7 +27,7 @@ fn with_windows(traced: Program, mode: &str) -> Program {
 }
 
 /// As with PyTorch, CUPTI is loaded before CUDA starts.
-fn start() {
+pub fn start() {
     assert!(is(c"is_detached"));
     start_cuda();
 }
@@ -42,7 +42,7 @@ fn launch(stream: usize, name: &'static CStr, ns: u64) -> u64 {
     unsafe { function::<Launch>(CUPTI, c"launch")(stream, name.as_ptr(), ns) }
 }
 
-fn request(norm_ns: u64) {
+pub fn request(norm_ns: u64) {
     let _request = task!(PHASES, "request");
     let step = timed("forward", 1);
     launch(1, c"gemm", 4 * MS);
@@ -52,7 +52,7 @@ fn request(norm_ns: u64) {
 }
 
 /// Runs `control` while threads repeat each of `loops`.
-fn beside(loops: &[&(dyn Fn() + Sync)], control: impl FnOnce()) {
+pub fn beside(loops: &[&(dyn Fn() + Sync)], control: impl FnOnce()) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         for work in loops {
@@ -69,7 +69,7 @@ fn beside(loops: &[&(dyn Fn() + Sync)], control: impl FnOnce()) {
 }
 
 /// What it said on stderr, if it failed.
-fn capture(seconds: &str) -> Result<(), String> {
+pub fn capture(seconds: &str) -> Result<(), String> {
     let output = ctl_of(std::process::id(), &format!("capture {seconds}"));
     output.status.success().then_some(()).ok_or(String::from_utf8(output.stderr).unwrap())
 }

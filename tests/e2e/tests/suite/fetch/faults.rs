@@ -33,12 +33,12 @@ fn asked(heard: &Heard) -> Option<&str> {
     heard.target.split_once("traces/")?.1.get(..32)
 }
 
-fn explain_mate(recording: &Recording, flag: &str, backend: &Receiver) -> Outcome {
+pub fn explain_mate(recording: &Recording, flag: &str, backend: &Receiver) -> Outcome {
     explain(&[flag, &backend.url()], recording.run.trace("mate")).run()
 }
 
 #[track_caller]
-fn assert_fails(outcome: &Outcome, status: i32, words: &str) {
+pub fn assert_fails(outcome: &Outcome, status: i32, words: &str) {
     assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(status), ""), "{}", outcome.stderr);
     outcome.said_once(words);
     assert!(!outcome.stderr.contains("s3cret"), "{}", outcome.stderr);

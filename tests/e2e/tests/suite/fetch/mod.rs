@@ -1,5 +1,6 @@
 //! `--tempo` and `--jaeger`, on recordings of what the real backends answered.
 
+mod broken;
 mod faults;
 mod jaeger;
 pub mod recording;

@@ -15,6 +15,7 @@ mod sudden_exits;
 mod surroundings;
 mod threads;
 mod users;
+mod watched;
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
