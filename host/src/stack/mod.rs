@@ -7,6 +7,8 @@ mod aarch64;
 mod binary;
 mod call;
 mod capture;
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing;
 mod maps;
 mod paged;
 mod sample;
