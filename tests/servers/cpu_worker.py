@@ -1,7 +1,7 @@
 """A worker class with which the vLLM on PyPI runs on a CPU.
 
 That wheel is built for GPUs, and lacks the C++ operators of vLLM's CPU backend. These
-replacements are enough for a decoder with plain causal attention, at temperature 0. The
+replacements are enough for a decoder with plain causal attention. The
 frontend, the scheduler, the executors and the model are vLLM's own.
 """
 
@@ -50,10 +50,15 @@ def attention(*, query, key_cache, value_cache, output, **batch):
         output[rows] = result.squeeze(0).transpose(0, 1).reshape_as(output[rows])
 
 
+def sample(logits, _seeds):
+    return (logits - torch.empty_like(logits).exponential_().log()).argmax(dim=-1)
+
+
 class Worker(schedule_log.Logging, cpu_worker.CPUWorker):
     def __init__(self, *args, **kwargs):
         torch.ops._C.init_cpu_memory_env = lambda _: None
         torch.ops._C.greedy_argmax = lambda logits: torch.argmax(logits, dim=-1)
+        torch.ops._C.fused_gumbel_argmax = sample
         block_table.BlockTable.compute_slot_mapping = compute_slot_mapping
         _custom_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
         _custom_ops.cpu_attn_reshape_and_cache = write_cache

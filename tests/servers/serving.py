@@ -69,6 +69,7 @@ class Answer:
     status: int = 0
     text: str = ""
     usage: dict = field(default_factory=dict)
+    reasons: list = field(default_factory=list)
     # From the request to each piece of a streamed answer.
     times: list = field(default_factory=list)
 
@@ -110,7 +111,7 @@ class Server:
         return [it for it in self.log.read_text().splitlines() if " integration " in it]
 
     @contextlib.contextmanager
-    def _send(self, method, path, body, has_parent):
+    def _request(self, method, path, body, has_parent):
         answer = Answer(os.urandom(16).hex())
         headers = {"content-type": "application/json"}
         if has_parent:
@@ -118,9 +119,22 @@ class Server:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
         with contextlib.closing(connection):
             connection.request(method, path, body, headers)
-            with connection.getresponse() as response:
-                answer.status = response.status
-                yield answer, response
+            yield answer, connection
+
+    @contextlib.contextmanager
+    def _send(self, *request):
+        with (
+            self._request(*request) as (answer, connection),
+            connection.getresponse() as response,
+        ):
+            answer.status = response.status
+            yield answer, response
+
+    def abandon(self, path, seconds, **body):
+        """Hangs up after so long, with nothing read."""
+        with self._request("POST", path, json.dumps(body), True) as (answer, _):
+            time.sleep(seconds)
+        return answer
 
     def get(self, path):
         with self._send("GET", path, None, True) as (answer, response):
@@ -142,6 +156,7 @@ class Server:
                     part = choice.get("delta") or choice.get("message") or {}
                     answer.text += choice.get("text") or part.get("content") or ""
                     answer.times.append(time.monotonic() - start)
+                    answer.reasons += filter(None, [choice.get("finish_reason")])
                 if piece and on_piece and on_piece(len(answer.times)):
                     break
         return answer
