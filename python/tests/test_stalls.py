@@ -188,21 +188,25 @@ def test_short_stalls_are_summed_under_the_request(tmp_path):
 
 def test_slow_code_between_dense_markers_has_its_stack(tmp_path):
     def program():
-        def slow_function():
-            for _ in range(6_000):
-                pass
+        # A stack may be taken in a marker, so the markers are inside it too.
+        def slow_function(count):
+            for _ in range(count):
+                with OPS.task("op"):
+                    for _ in range(6_000):
+                        pass
 
-        for index in range(30):
-            with PHASES.task("request"):
-                for _ in range(3_000 if index == 25 else 10):
-                    with OPS.task("op"):
-                        slow_function()
+        # A request gets only a few stacks, and none from while it waits for a core.
+        for index in range(60):
+            is_slow = index >= 20 and index % 10 == 5
+            with PHASES.task("request", is_slow=is_slow):
+                slow_function(3_000 if is_slow else 10)
 
     trace = traced(program, tmp_path)
-    longest = max(trace.named("request"), key=lambda it: it.end - it.start)
-    sampled = [it for it in stalls(trace, "running") if it.trace == longest.trace]
+    slow = {it.trace: it for it in trace.named("request") if it.fields["is_slow"]}
+    sampled = [it for it in stalls(trace, "running") if it.trace in slow]
     assert any("slow_function" in it.fields["code.stacktrace"] for it in sampled)
-    assert all(longest.start <= it.start and it.end <= longest.end for it in sampled)
+    for it in sampled:
+        assert slow[it.trace].start <= it.start and it.end <= slow[it.trace].end
 
 
 def test_a_scheduler_with_no_span_of_its_own_has_its_stalls_in_its_steps(tmp_path):
