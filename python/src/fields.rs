@@ -6,8 +6,8 @@ use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 
-use crate::call::call;
 use crate::names::Label;
+use crate::signals::try_call;
 
 /// A value that has been read, so that no Python code runs while its record is written.
 pub enum Read {
@@ -48,7 +48,7 @@ impl Read {
         if let Some(items) = Self::plain_items(value) {
             return Some(Self::list(&items));
         }
-        let value = call(&crate::support(value.py(), "plain").ok()?, (value,), None).ok()?;
+        let value = try_call(&crate::support(value.py(), "plain").ok()?, (value,))?;
         Self::plain(&value).or_else(|| Some(Self::list(&Self::plain_items(&value)?)))
     }
 

@@ -3,7 +3,8 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::call::{call, with_pyo3};
+use crate::call::with_pyo3;
+use crate::signals::try_call;
 use crate::task::TaskRef;
 
 const MODULE: &str = "kernspan._generators";
@@ -11,7 +12,8 @@ const MODULE: &str = "kernspan._generators";
 /// The open tasks of the generators that `work` can resume.
 pub fn held_by(work: &Bound<'_, PyAny>) -> Vec<TaskRef> {
     static HELD_BY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let look = || call(HELD_BY.import(work.py(), MODULE, "held_by")?, (work,), None)?.extract();
+    let function = HELD_BY.import(work.py(), MODULE, "held_by").ok();
+    let look = || try_call(function?, (work,))?.extract().ok();
     let mut held: Vec<TaskRef> = look().unwrap_or_default();
     held.retain(|task| task.is_open());
     held
@@ -29,6 +31,7 @@ pub fn is_block_ending(py: Python<'_>) -> bool {
 
 #[cold]
 fn ask(py: Python<'_>, question: &str) -> bool {
-    let answer = || call(&py.import(MODULE)?.getattr(question)?, (), None)?.is_truthy();
+    let answer =
+        || try_call(&py.import(MODULE).ok()?.getattr(question).ok()?, ())?.is_truthy().ok();
     with_pyo3(py, || answer().unwrap_or(false))
 }

@@ -19,6 +19,7 @@ mod parent;
 mod propagation;
 mod service;
 mod session;
+mod signals;
 mod span;
 mod span_state;
 mod stalls;

@@ -11,6 +11,7 @@ use crate::arguments::Arguments;
 use crate::call::{call, with_pyo3};
 use crate::fields::Fields;
 use crate::names::Label;
+use crate::signals::postpone;
 use crate::task::{NO_DOMAIN, PendingAnnotation, Stage, TaskRef, Visibility};
 use crate::template::Template;
 use crate::thread;
@@ -96,7 +97,7 @@ impl TaskRef {
             && !error.is_instance_of::<PyStopAsyncIteration>()
         {
             // The program's own exception must not be replaced.
-            let _ = self.add_exception(error);
+            self.add_exception(error).unwrap_or_else(|it| postpone(error.py(), it));
         }
     }
 

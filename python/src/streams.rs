@@ -11,6 +11,7 @@ use pyo3::types::PyString;
 
 use crate::call::call;
 use crate::gil::UnderGil;
+use crate::signals::try_call;
 use crate::task::TaskRef;
 
 /// So many modules are searched for a parameter. They may refer to each other.
@@ -35,7 +36,10 @@ fn current(py: Python<'_>) -> Option<(usize, usize)> {
     let look_up = || {
         let modules = py.import("sys").ok()?.getattr("modules").ok()?;
         let [cuda, core] = ["torch.cuda", "torch._C"].map(|name| modules.get_item(name).ok());
-        call_method(&cuda?, intern!(py, "is_initialized")).ok()?.is_truthy().ok()?.then_some(())?;
+        try_call(&cuda?.getattr(intern!(py, "is_initialized")).ok()?, ())?
+            .is_truthy()
+            .ok()?
+            .then_some(())?;
         let function = |name| Some(core.as_ref()?.getattr(name).ok()?.unbind());
         Some([function("_cuda_getDevice")?, function("_cuda_getCurrentRawStream")?])
     };

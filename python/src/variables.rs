@@ -12,8 +12,8 @@ use pyo3::ffi::PyObject;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use crate::call::call;
 use crate::gil::UnderGil;
+use crate::signals::try_call;
 use crate::task::{Link, TaskRef};
 
 type Get = unsafe extern "C" fn(*mut PyObject, *mut PyObject, *mut *mut PyObject) -> c_int;
@@ -86,16 +86,12 @@ pub fn store(py: Python<'_>, task: Link) -> Option<Bound<'_, PyAny>> {
 #[inline(always)]
 pub fn opentelemetry_context(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     let theirs = THEIRS.get(py).get()?;
-    if theirs.is_variable {
-        read(py, &theirs.source)
-    } else {
-        call(theirs.source.bind(py), (), None).ok()
-    }
+    if theirs.is_variable { read(py, &theirs.source) } else { try_call(theirs.source.bind(py), ()) }
 }
 
 pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
     let theirs = THEIRS.get(context.py()).get()?;
-    from_ids(&call(theirs.describe.bind(context.py()), (context,), None).ok()?)
+    from_ids(&try_call(theirs.describe.bind(context.py()), (context,))?)
 }
 
 /// Reads what `_support.ids_of` returns.
