@@ -32,7 +32,8 @@ def load() -> None:
     try:
         import kernspan  # noqa: F401
     except Exception as error:  # noqa: BLE001  The program comes first.
-        print(f"kernspan: the integrations are off: {error!r}", file=sys.stderr)
+        if sys.stderr:  # Or `print` would write to stdout.
+            print(f"kernspan: the integrations are off: {error!r}", file=sys.stderr)
 
 
 class _Watcher:

@@ -13,6 +13,7 @@ import types
 from typing import Any
 
 from ._core import Task, innermost, switch
+from ._faults import raise_if_the_programs
 
 _GENERATORS = (types.GeneratorType, types.AsyncGeneratorType)
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
@@ -57,7 +58,8 @@ def held_by(work: object) -> list[Task]:
         is_coroutine = type(work) is types.CoroutineType
         queue = _leads(_referents(work) if is_coroutine else _parts(work))
         return _search(queue) if queue else []
-    except Exception:  # noqa: BLE001
+    except Exception as error:  # noqa: BLE001
+        raise_if_the_programs(error)
         return []
 
 

@@ -6,6 +6,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ._faults import raise_if_the_programs, warn
+
 Action = Callable[[Any], None]
 
 # The actions that wait for each module, each with its group.
@@ -35,10 +37,8 @@ def _run(action: Action, module: ModuleType) -> None:
     try:
         action(module)
     except Exception as error:  # noqa: BLE001  The program comes first.
-        print(
-            f"kernspan: parents are not followed through {module.__name__}: {error!r}",
-            file=sys.stderr,
-        )
+        raise_if_the_programs(error)
+        warn(f"parents are not followed through {module.__name__}: {error!r}")
 
 
 class _Loader:

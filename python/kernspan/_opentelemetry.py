@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from . import _core
+from ._faults import IGNORED
 from ._patches import replace
 from ._support import INSIDE
 
@@ -27,7 +28,7 @@ def patch_sdk(sdk: Any) -> None:
 
 def _start_span(start: Any, args: Arguments, kwargs: Keywords) -> Any:
     nested = None
-    with contextlib.suppress(Exception):  # The program comes first.
+    with IGNORED:
         nested = _nest(*args, **kwargs or {})
     if nested is None:
         return start(*args, **kwargs or {})
@@ -88,10 +89,12 @@ def is_open(span: Any) -> bool:
 
 def _end(end: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Without a copy, the markers inside the span would be cut off from their request."""
-    needs_copy = args and hasattr(args[0], INSIDE) and is_open(args[0])
+    needs_copy = False
+    with IGNORED:
+        needs_copy = bool(args) and hasattr(args[0], INSIDE) and is_open(args[0])
     result = end(*args, **kwargs or {})
     if needs_copy and not hasattr(args[0], HAS_FULL_COPY):
-        with contextlib.suppress(Exception):  # The program comes first.
+        with IGNORED:
             copy(args[0], lambda _: None)
     return result
 

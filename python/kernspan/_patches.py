@@ -1,11 +1,14 @@
 """Replaces functions of other libraries, and puts them back."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from . import _core
 
 Around = Callable[[Any, tuple[Any, ...], dict[str, Any] | None], object]
+# The owner's id, the attribute's name, and the group.
+_Key = tuple[int, str, str]
 
 
 class _Hook(_core.Hook):
@@ -35,12 +38,18 @@ _MethodHook = _core.method_class(_Hook(len))
 
 # Each group's hooks, with the owner, and whether that had the original as its own
 # attribute. They are used again, since `from … import` may have taken one.
-_hooks: dict[tuple[int, str, str], tuple[Any, _Hook, bool]] = {}
+_hooks: dict[_Key, tuple[Any, _Hook, bool]] = {}
+# Those that have been undone, and are still in place.
+_idle: set[_Key] = set()
 
 
 def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
     """Has `around` called in place of the attribute, with it, arguments and keywords."""
     key, present = (id(owner), name, group), getattr(owner, name)
+    # A hook would be given the instance.
+    declared = inspect.getattr_static(owner, name, None)
+    if not callable(present) or isinstance(declared, (staticmethod, classmethod)):
+        raise TypeError(f"{name} is no plain function or method")
     # pybind11's methods bind through a wrapper, which `getattr` takes off.
     if type(vars(owner).get(name)).__name__ == "instancemethod":
         present = vars(owner)[name]
@@ -50,18 +59,26 @@ def replace(owner: Any, name: str, around: Around, group: str = "") -> None:
     if present is not hook:
         _hooks[key] = owner, hook, name in vars(owner)
         setattr(owner, name, hook)
+    _idle.discard(key)
     hook.set_around(around)
 
 
 def undo(group: str = "") -> None:
     """A hook that somebody has patched over stays beneath theirs, and does nothing."""
-    for (_, name, its_group), (owner, hook, was_own) in list(_hooks.items()):
-        if its_group != group:
-            continue
-        hook.set_around(None)
-        if vars(owner).get(name) is not hook:
-            continue
+    for key, (_, hook, _) in list(_hooks.items()):
+        if key[2] == group:
+            hook.set_around(None)
+            _idle.add(key)
+    # That somebody may have been another group, so one removal can uncover another hook.
+    while found := next(filter(_is_on_top, list(_idle)), None):
+        owner, hook, was_own = _hooks[found]
+        _idle.discard(found)
         if was_own:
-            setattr(owner, name, hook.__wrapped__)
+            setattr(owner, found[1], hook.__wrapped__)
         else:
-            delattr(owner, name)
+            delattr(owner, found[1])
+
+
+def _is_on_top(key: _Key) -> bool:
+    owner, hook, _ = _hooks[key]
+    return vars(owner).get(key[1]) is hook

@@ -4,13 +4,13 @@ The identity is the `service.*` and `deployment.*` resource attributes of the gl
 provider. If there is none, it is that of the first provider whose span we see.
 """
 
-import contextlib
 import os
 import sys
 from collections.abc import Mapping
 from urllib.parse import unquote
 
 from . import _core
+from ._faults import IGNORED
 
 _PREFIXES = ("service.", "deployment.")
 _LANGUAGE = "telemetry.sdk.language"
@@ -64,7 +64,7 @@ def _take(resource: object) -> None:
         _seen.clear()
     _seen[id(resource)] = resource
     identity = {_LANGUAGE: "python"}
-    with contextlib.suppress(Exception):  # The program comes first.
+    with IGNORED:
         for key, value in getattr(resource, "attributes", {}).items():
             text = str(value).encode(errors="replace").decode()
             if key.startswith(_PREFIXES) and not text.startswith("unknown_service"):

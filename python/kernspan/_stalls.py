@@ -84,10 +84,8 @@ def _dynamo(module: Any) -> None:
             detail = f"recompiled, as a guard failed: {guard}; {detail}"
         return getattr(code, "co_qualname", code.co_name), detail
 
-    replace(
-        module,
-        "_compile",
-        partial(_core.time_compilation, "torch.compile of", describe),
-    )
+    if hasattr(module, name := "_compile"):
+        around = partial(_core.time_compilation, "torch.compile of", describe)
+        replace(module, name, around)
     if hasattr(module, name := "get_and_maybe_log_recompilation_reasons"):
         replace(module, name, remember)

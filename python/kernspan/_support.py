@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _service
+from ._faults import raise_if_the_programs
 
 # Longer text is cut by the probe, which keeps the start.
 _MAX_TEXT_BYTES = 4096
@@ -33,7 +34,8 @@ def call(task: Any, /, *arguments: object) -> object:
 def _text(value: object) -> str:
     try:
         return str.__str__(str(value))
-    except Exception:  # noqa: BLE001  A marker must not fail the program.
+    except Exception as error:  # noqa: BLE001  A marker must not fail the program.
+        raise_if_the_programs(error)
         return f"<unprintable {type(value).__name__}>"
 
 
@@ -48,7 +50,8 @@ def plain(value: Any) -> object:
         else:
             return _scalar(value)
         return [item if _is_plain(item) else _scalar(item) for item in items]
-    except Exception:  # noqa: BLE001  A marker must not fail the program.
+    except Exception as error:  # noqa: BLE001  A marker must not fail the program.
+        raise_if_the_programs(error)
         return _text(value)
 
 

@@ -15,8 +15,15 @@ class OutputProcessor:
         self.request_states = {}
 
     def add_request(self, request):
+        if state := self.request_states.get(request.request_id):
+            state.prompt_len += request.num_tokens
+            if not request.num_tokens:  # The end of a prompt that is streamed.
+                del self.request_states[request.request_id]
+            return
         self.request_states[request.request_id] = SimpleNamespace(
-            external_req_id=request.request_id,
+            request_id=request.request_id,
+            # One of several samples has its index before the id.
+            external_req_id=request.request_id.removeprefix("0_"),
             prompt_len=request.num_tokens,
             lora_name=None,
             num_cached_tokens=0,
@@ -24,6 +31,9 @@ class OutputProcessor:
         )
 
     def process_outputs(self, outputs):
+        pass
+
+    def _update_stats_from_finished(self, state, reason, stats):
         pass
 
     def abort_requests(self, ids):

@@ -356,16 +356,26 @@ def inferences():
         for _ in range(6):
             queue.start_async(inputs)
         queue.wait_all()
+    # The queue raises a callback's error at each later call.
+    queue.set_callback(lambda *_: 1 / 0)
+    queue.start_async(inputs)
+    for call in (queue.wait_all, lambda: queue.start_async(inputs)):
+        try:
+            call()
+        except ZeroDivisionError:
+            print("raised")
 
 
 def test_openvinos_inferences_join_the_span_that_asked_for_them(start):
-    trace = start(inferences, "--integrations", "openvino").trace
+    done = start(inferences, "--integrations", "openvino")
+    assert done.stdout.split() == ["raised"] * 2 and "integration" not in done.stderr
+    trace = done.trace
     found = [
         trace.path(it).split("/")[0]
         for it in trace.spans
         if it.name.startswith("SyncInferenceCPU::infer")
     ]
-    assert found == ["call", "async", *["queue"] * 6]
+    assert found[:-1] == ["call", "async", *["queue"] * 6]
 
 
 def rounds():

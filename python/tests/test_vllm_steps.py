@@ -137,3 +137,40 @@ def test_the_programs_own_exception_passes_unchanged(finish, capfd):
             engine.launch({"a": 1}, fail)
         assert caught.value is error and caught.traceback[-1].name == "fail"
     assert "integration" not in capfd.readouterr().err
+
+
+def generations(trace):
+    return [it.fields for it in trace.spans if "gen_ai.operation.name" in it.fields]
+
+
+def test_each_sample_of_a_chat_is_a_chat_with_the_reason_that_the_client_gets(finish):
+    engine = idle_vllm.Engine()
+    for key in ("0_chatcmpl-a", "resp_b", "cmpl-c"):
+        engine.add(key, 1)
+        state = engine.frontend.request_states.pop(key)
+        engine.frontend._update_stats_from_finished(state, "stop", None)
+        engine.finish(engine.launch({key: 1}))
+    assert [
+        (it["gen_ai.operation.name"], *it["gen_ai.response.finish_reasons"])
+        for it in generations(finish())
+    ] == [("chat", "stop"), ("chat", "stop"), ("text_completion", "stop")]
+
+
+def test_a_prompt_that_is_streamed_is_one_generation(finish):
+    engine = idle_vllm.Engine()
+    for tokens in (3, 4):
+        engine.add("a", tokens)
+        engine.scheduler.requests.clear()  # The scheduler has yet to take it in.
+    engine.scheduler.requests["a"] = engine.add("a", 0)
+    engine.finish(engine.launch({"a": 7}))
+    trace = finish()
+    (generation,) = generations(trace)
+    assert generation["gen_ai.usage.input_tokens"] == 7 and not trace.named("request")
+
+
+def test_a_step_that_vllm_drops_does_not_shift_the_later_ones(finish):
+    engine = idle_vllm.Engine()
+    engine.add("a", 1)
+    engine.launch({"a": 1})
+    engine.finish(engine.launch({"a": 1}), finished=["a"])
+    assert len(finish().named("step")) == 2

@@ -104,6 +104,10 @@ batching = t.ContinuousBatchingConfig(num_blocks=6, block_size=32, max_batch_tok
 prompts = [list(range(100 * n, 100 * n + 28)) for n in range(1, 5)]
 results = model.generate_batch(prompts, options, continuous_batching_config=batching)
 print([len(it.generated_tokens) for it in results.values()])
+try:
+    model.init_continuous_batching(options, batching).add_request([1], eos_token_id=0.5)
+except TypeError:
+    pass
 """
     assert (
         serving.run(
@@ -112,7 +116,10 @@ print([len(it.generated_tokens) for it in results.values()])
         == "[40, 40, 40, 40]\n"
     )
     trace = Trace(tmp_path / "t.jsonl")
-    generations = [it.fields for it in trace.named(f"text_completion {serving.MODEL}")]
+    *generations, refused = (
+        it.fields for it in trace.named(f"text_completion {serving.MODEL}")
+    )
+    assert refused["error.type"] == "TypeError"
     assert [it["gen_ai.usage.output_tokens"] for it in generations] == [40] * 4
     assert (
         sum(it["kernspan.preemptions"] for it in generations)

@@ -13,6 +13,7 @@ import sys
 from typing import NamedTuple
 
 from .. import _core, _hooks, _imports, _patches, _service, _stalls
+from .._faults import warn
 from . import ranges
 from .patcher import Patcher
 
@@ -99,7 +100,7 @@ def _valid(text: str) -> str:
     try:
         check(text)
     except RuntimeError as error:
-        print(f"kernspan: {VARIABLE}: {error}; using the default", file=sys.stderr)
+        warn(f"{VARIABLE}: {error}; using the default")
         return ""
     return text
 

@@ -17,6 +17,7 @@ VERSIONS = {
 }
 
 _PROTOCOLS = ("h11_impl", "httptools_impl", "zttp_impl", "zttp_h2_impl")
+_BODIES = ("http.response.body", "http.response.pathsend", "http.response.zerocopysend")
 
 
 def install(patcher: Patcher) -> None:
@@ -24,7 +25,7 @@ def install(patcher: Patcher) -> None:
         yield cycle, partial(_serve, patcher, app)
 
     def patch_server(module: Any) -> None:
-        patcher.wrap(module.RequestResponseCycle, "run_asgi", run_asgi)
+        patcher.wrap(module.RequestResponseCycle, "run_asgi", run_asgi, is_async=True)
 
     def call(original: Any, args: Arguments, kwargs: Keywords) -> Any:
         if kwargs or len(args) != 4 or not http.needs_span(False):
@@ -52,7 +53,12 @@ async def _serve(
         return await app(scope, receive, send)
 
     async def sending(message: Any) -> None:
-        await send(message)
+        try:
+            await send(message)
+        except OSError:
+            # Since ASGI 2.4, this is how a server says that the client has left.
+            patcher.attempt(_left, request, scope)
+            raise
         # Nearly all messages of a stream are tokens in its middle.
         if not (request.is_described and message.get("more_body")):
             patcher.attempt(_sent, request, scope, message)
@@ -80,7 +86,9 @@ def _begin(scope: Any) -> http.Request | None:
     if scope["type"] != "http":
         return None
     headers: dict[str, list[bytes]] = {}
-    for name, value in scope["headers"]:
+    # ASGI allows an iterator, which only the application may use up.
+    pairs = scope["headers"]
+    for name, value in () if iter(pairs) is pairs else pairs:
         if name in (b"traceparent", b"tracestate"):
             headers.setdefault(name.decode(), []).append(value)
     # Text is the quickest parent to read.
@@ -96,11 +104,17 @@ def _sent(request: http.Request, scope: Any, message: Any) -> None:
     if kind == "http.response.start":
         # The rest can wait until the first token has gone out.
         request.status = int(message["status"])
+        request.has_trailers = bool(message.get("trailers"))
         return
+    if not request.status:
+        return  # It is an early hint or a push.
     _describe(request, scope)
-    is_body = kind in ("http.response.body", "http.response.pathsend")
+    if request.has_trailers:
+        is_last = kind == "http.response.trailers" and not message.get("more_trailers")
+    else:
+        is_last = kind in _BODIES and not message.get("more_body")
     # Background tasks run after this. The exception behind a 500 also comes later.
-    if is_body and not message.get("more_body") and request.status < 500:
+    if is_last and request.status < 500:
         request.end()
 
 
@@ -113,10 +127,17 @@ def _describe(request: http.Request, scope: Any) -> None:
 
 
 def _received(request: http.Request, scope: Any, message: Any) -> None:
-    # A stream whose client has left has no last byte, and background tasks come next.
-    if message["type"] == "http.disconnect" and 0 < request.status < 500:
-        _describe(request, scope)
+    if message["type"] == "http.disconnect":
+        _left(request, scope)
+
+
+def _left(request: http.Request, scope: Any) -> None:
+    if request.status < 500:
         request.cancel()
+        # A stream now has no last byte, and background tasks come next.
+        if request.status:
+            _describe(request, scope)
+            request.end()
 
 
 def _route(request: http.Request, scope: Any) -> None:

@@ -45,6 +45,11 @@ class Generation(_core.TokenTimes):
         if self.note(now_ns):
             self.gap_end_ns = now_ns
 
+    def fail(self, error: BaseException | str) -> None:
+        kind = "_OTHER" if isinstance(error, str) else type(error).__qualname__
+        self.span.record(**{"error.type": kind})
+        self.span.fail(error)
+
     def end(self, output_tokens: int | None, reason: str | None = None) -> None:
         fields: dict[str, object] = {
             "gen_ai.usage.output_tokens": output_tokens,

@@ -33,11 +33,13 @@ class Request:
             "url.path": path,
             "url.scheme": scheme,
         }
+        if method not in _METHODS:
+            fields["http.request.method_original"] = method
         self.span = _PHASES.span(
             self.method, parent=headers or None, kind="server", **fields
         )
         self.path, self.status = path, 0
-        self.is_open, self.is_described = True, False
+        self.is_open, self.is_described, self.has_trailers = True, False, False
 
     def set_route(self, route: str) -> None:
         _core.rename(self.span, f"{self.method} {route}")
@@ -47,16 +49,17 @@ class Request:
         self.status = status
         self.span.record(**{"http.response.status_code": status})
         if status >= 500:
+            self.span.record(**{"error.type": str(status)})
             self.span.fail(f"HTTP {status}")
 
     def cancel(self) -> None:
         """The client has left before the response's end."""
         self.span.record(**{"kernspan.cancelled": True})
-        self.end()
 
     def end(self, error: BaseException | None = None) -> None:
         # Cancellation is no failure.
         if isinstance(error, Exception):
+            self.span.record(**{"error.type": type(error).__qualname__})
             self.span.fail(error)
         self.is_open = False
         self.span.end()

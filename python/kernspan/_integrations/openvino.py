@@ -3,6 +3,7 @@
 from typing import Any
 
 from .. import _core
+from .._faults import raise_if_the_programs
 from .patcher import Patcher, Wrapping
 
 VERSIONS = {"openvino": ("2026.0", "2026.5")}
@@ -30,5 +31,9 @@ def _infer(*_: Any, **__: Any) -> Wrapping:
 
 def _enqueue(queue: Any, /, *_: Any, **__: Any) -> Wrapping:
     # The call waits for this first. An offer made meanwhile could go to an earlier inference.
-    queue.get_idle_request_id()
+    try:
+        queue.get_idle_request_id()
+    except Exception as error:  # noqa: BLE001  The call raises an earlier job's error again.
+        raise_if_the_programs(error)
+        return
     yield from _infer()

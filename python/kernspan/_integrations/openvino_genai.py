@@ -44,7 +44,7 @@ def install(patcher: Patcher) -> None:
                     handoff.end()
             _end(generation, result)
         except Exception as error:
-            generation.span.fail(error)
+            generation.fail(error)
             raise
         finally:
             generation.span.end()

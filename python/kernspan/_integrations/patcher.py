@@ -1,12 +1,13 @@
 """What a server integration patches through, so that its faults never reach the program."""
 
+import inspect
 import re
-import sys
 from collections.abc import Callable, Generator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from .. import _imports, _patches
+from .._faults import raise_if_the_programs, warn
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any] | None
@@ -18,6 +19,9 @@ Wrapping = Generator[Arguments | None, Any, None]
 Wrapper = Callable[..., Wrapping]
 
 _Result = TypeVar("_Result")
+# A wrapper that has returned.
+_NOTHING: Wrapping = (None for _ in range(0))
+_NOTHING.close()
 
 
 class Patcher:
@@ -42,18 +46,22 @@ class Patcher:
         if self.is_on:
             _patches.replace(owner, name, around, self.name)
 
-    def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+    def wrap(
+        self, owner: Any, name: str, wrapper: Wrapper, *, is_async: bool = False
+    ) -> None:
+        """With `is_async`, the wrapper gets the coroutine before that has run."""
+        _check_kind(owner, name, is_async)
+
         # This runs several times in each batch step, so it makes no needless call.
         def around(original: Any, args: Arguments, kwargs: Keywords) -> Any:
-            kwargs = kwargs or {}
+            kwargs, wrapping = kwargs or {}, _NOTHING
             try:
-                wrapping = wrapper(*args, **kwargs)
-                if others := next(wrapping, None):
-                    args, kwargs = others, {}
-            except Exception as error:  # noqa: BLE001  The program comes first.
-                self.give_up(error)
-                wrapping = _nothing()
-            try:
+                try:
+                    wrapping = wrapper(*args, **kwargs)
+                    if others := next(wrapping, None):
+                        args, kwargs = others, {}
+                except Exception as error:  # noqa: BLE001  The program comes first.
+                    self.give_up(error)
                 result = original(*args, **kwargs)
             except BaseException as error:
                 self._throw(wrapping, error)
@@ -69,12 +77,14 @@ class Patcher:
         self.replace(owner, name, around)
 
     def wrap_async(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+        _check_kind(owner, name, True)
+
         async def around(original: Any, args: Arguments, kwargs: Keywords) -> Any:
             kwargs = kwargs or {}
-            wrapping = self.attempt(partial(wrapper, *args, **kwargs)) or _nothing()
-            if others := self.attempt(next, wrapping, None):
-                args, kwargs = others, {}
+            wrapping = self.attempt(partial(wrapper, *args, **kwargs)) or _NOTHING
             try:
+                if others := self.attempt(next, wrapping, None):
+                    args, kwargs = others, {}
                 result = await original(*args, **kwargs)
             except BaseException as error:
                 self._throw(wrapping, error)
@@ -92,6 +102,7 @@ class Patcher:
             return None
 
     def give_up(self, error: BaseException) -> None:
+        raise_if_the_programs(error)
         if self.is_on:
             self.undo()
             found = (
@@ -111,7 +122,7 @@ class Patcher:
         try:
             wrapping.throw(error)
         except BaseException as raised:  # noqa: BLE001  The caller raises `error`.
-            is_ours = error not in (raised, raised.__cause__)
+            is_ours = error is not raised and error is not raised.__cause__
             if is_ours and not isinstance(raised, StopIteration):
                 self.give_up(raised)
         error.__traceback__ = traceback
@@ -132,18 +143,22 @@ class Patcher:
         return not is_too_old
 
     def _warn(self, text: str) -> None:
-        # The program may have closed it, or put anything in its place.
-        try:
-            print(f"kernspan: the {self.name} integration {text}", file=sys.stderr)
-        except (OSError, ValueError):
-            return
+        warn(f"the {self.name} integration {text}")
 
 
-def _nothing() -> Wrapping:
-    """A wrapper that has returned."""
-    wrapping: Wrapping = (None for _ in range(0))
-    wrapping.close()
-    return wrapping
+def reusable(items: Any) -> Any:
+    """To go through an iterator of the library's would leave it empty."""
+    if iter(items) is items:
+        raise TypeError(f"expected a collection, not a {type(items).__name__}")
+    return items
+
+
+def _check_kind(owner: Any, name: str, is_async: bool) -> None:
+    function = getattr(owner, name)
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{name} is a generator")
+    if inspect.iscoroutinefunction(function) != is_async:
+        raise TypeError(f"{name} is {'not ' * is_async}async")
 
 
 def _send(wrapping: Wrapping, result: object) -> None:
@@ -157,10 +172,13 @@ def _version_of(library: str) -> str:
     from importlib import metadata
 
     try:
-        return metadata.version(library.replace(".", "-"))
-    except metadata.PackageNotFoundError:
-        return "of an unknown version"
+        version = metadata.metadata(library.replace(".", "-")).json.get("version")
+    except (metadata.PackageNotFoundError, OSError, ValueError):
+        version = None
+    return str(version or "of an unknown version")
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(it) for it in re.findall(r"\d+", version)[:2]]
+    """The major and the minor, or nothing if it does not begin with a number."""
+    found = re.match(r"v?([0-9]{1,9})(?:\.([0-9]{1,9}))?", version)
+    return [int(it) for it in found.groups("0")] if found else []

@@ -139,11 +139,15 @@ class _Scheduler:
         if scheduler.device == "cpu":
             self.steps.end(self.steps.launched_ns)
 
-    def process_batch_result(self, _: Any, /, batch: Any, result: Any) -> Wrapping:
+    def process_batch_result(
+        self, scheduler: Any, /, batch: Any, result: Any
+    ) -> Wrapping:
         """With overlap scheduling, it comes after the next step's launch."""
-        step, steps, live = getattr(result, _OURS, None), self.steps, self.live
-        if step is None:
+        if scheduler is not self.scheduler:
             return
+        steps, live = self.steps, self.live
+        # Under pipeline parallelism the result is the last rank's, and they come in order.
+        step: Any = getattr(result, _OURS, None) or next(iter(steps.in_flight), None)
         is_open = step in steps.in_flight
         with _WORK.task("wait", parent=step.span) if is_open else nullcontext():
             yield None
@@ -170,7 +174,7 @@ class _Scheduler:
             reason = req.finished_reason or kwargs.get("reason")
             ending: Any = reason.to_json() if reason else {"type": "abort"}
             if (ending.get("status_code") or 0) >= 500:
-                generation.span.fail(ending["message"])
+                generation.fail(ending["message"])
             cached = {"gen_ai.usage.cache_read.input_tokens": req.cached_tokens}
             generation.span.record(**cached)
             self.steps.finish(req.rid)

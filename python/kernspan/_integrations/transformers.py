@@ -8,7 +8,7 @@ from typing import Any
 from .. import _core, names
 from . import http
 from .generation import BATCHED, Generation
-from .patcher import Arguments, Keywords, Patcher, Wrapper, Wrapping
+from .patcher import Arguments, Keywords, Patcher, Wrapper, Wrapping, reusable
 from .steps import Step, Steps
 
 VERSIONS = {"transformers": ("5.17", "5.25")}
@@ -85,7 +85,7 @@ class _Generate(threading.local):
         except Exception as error:
             # `transformers serve` stops a generation so when its client has left.
             if type(error).__name__ != "_GenerationCancelled":
-                self.generation.span.fail(error)
+                self.generation.fail(error)
             raise
         finally:
             self.model = None
@@ -138,10 +138,12 @@ class _Batch:
                     generation.state = inputs, made
                     generation.token(now)
 
-    def end(self, key: str, reason: str | None, error: str | None = None) -> None:
+    def end(
+        self, key: str, reason: str | None, error: BaseException | str | None = None
+    ) -> None:
         if generation := self.live.pop(key, None):
             if error:
-                generation.span.fail(error)
+                generation.fail(error)
             generation.end(generation.state[1], reason)
 
     def forget(self, key: str) -> None:
@@ -152,8 +154,10 @@ class _Batch:
 class _Batching(threading.local):
     def __init__(self, patcher: Patcher) -> None:
         self.patcher = patcher
-        # The manager that this thread adds a request to, and the batch that it prepares.
+        # The manager that this thread adds a request to, that request's id, and the
+        # batch that it prepares.
         self.manager: Any = None
+        self.key: str | None = None
         self.batch: _Batch | None = None
 
     def patch(self, module: Any) -> None:
@@ -174,9 +178,15 @@ class _Batching(threading.local):
 
     def add_request(self, manager: Any, /, *_: Any, **__: Any) -> Wrapping:
         # The id is made inside, and the loop may take the request before this returns.
-        self.manager = manager
+        self.manager, self.key = manager, None
         try:
             yield None
+        except BaseException as error:
+            if self.key is not None:
+                batch = _Batch.of(manager.output_router)
+                batch.end(self.key, "error", error)
+                batch.cancelled.append(self.key)
+            raise
         finally:
             self.manager = None
 
@@ -194,6 +204,7 @@ class _Batching(threading.local):
             generation = Generation(_PHASES, _name_of(self.manager.model), fields)
             generation.state, batch.live[state.request_id] = (inputs, 0), generation
             batch.steps.add(state.request_id, generation.span)
+            self.key = state.request_id
         yield None
 
     def cancel_request(self, manager: Any, /, request_id: str) -> Wrapping:
@@ -224,7 +235,9 @@ class _Batching(threading.local):
         self, _io: Any, /, requests_in_batch: Any, *_: Any, **__: Any
     ) -> Wrapping:
         if batch := self.batch:
-            states = {it.state.request_id: it.state for it in requests_in_batch}
+            states = {
+                it.state.request_id: it.state for it in reusable(requests_in_batch)
+            }
             tokens = {
                 key: len(state.tokens_to_process) for key, state in states.items()
             }
@@ -271,7 +284,7 @@ class _Batching(threading.local):
         """A generation ends before its result is sent on, and so inside its request."""
         batch = _Batch.of(router)
         batch.count_tokens()
-        for output in outputs:
+        for output in reusable(outputs):
             if output.error or output.is_finished():
                 batch.end(
                     output.request_id, "error" if output.error else None, output.error

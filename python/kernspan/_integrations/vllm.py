@@ -12,7 +12,7 @@ from .. import _core
 from .._core import Span
 from . import http
 from .generation import BATCHED, Generation
-from .patcher import Patcher, Wrapping
+from .patcher import Patcher, Wrapping, reusable
 from .steps import Step, Steps
 
 VERSIONS = {"vllm": ("0.25", "0.32")}
@@ -52,6 +52,7 @@ class Frontend:
         for it in (
             self.add_request,
             self.process_outputs,
+            self._update_stats_from_finished,
             self.abort_requests,
             self.propagate_error,
         ):
@@ -66,9 +67,12 @@ class Frontend:
     ) -> Wrapping:
         """The last stop of a request before it is sent to the engine core."""
         key = request.request_id
-        if key in self.live:
-            return
         yield None
+        if key in self.live:
+            # It streams its prompt, and the last piece may find all answered.
+            if key not in processor.request_states:
+                self.end(key, "stop")
+            return
         state, sampling = processor.request_states[key], request.sampling_params
         fields = {
             "gen_ai.response.id": state.external_req_id,
@@ -77,7 +81,8 @@ class Frontend:
         }
         for name in ("max_tokens", "temperature", "top_p"):
             fields[f"gen_ai.request.{name}"] = getattr(sampling, name, None)
-        operation = "chat" if key.startswith("chatcmpl") else "text_completion"
+        is_chat = state.external_req_id.startswith(("chatcmpl", "resp_"))
+        operation = "chat" if is_chat else "text_completion"
         operation = operation if sampling else "embeddings"
         model = state.lora_name or self.model
         generation = self.live[key] = Generation(_PHASES, model, fields, operation)
@@ -95,22 +100,20 @@ class Frontend:
         self, processor: Any, outputs: Any, /, *_: Any, **__: Any
     ) -> Wrapping:
         now, live = monotonic_ns(), self.live
-        for output in _core.note_usual_tokens(outputs, live, now):
+        for output in _core.note_usual_tokens(reusable(outputs), live, now):
             if output.new_token_ids or output.pooling_output is not None:
                 live[output.request_id].token(now)
-        before = len(processor.request_states)
         yield None
-        if len(processor.request_states) != before:
-            for output in outputs:
-                if output.request_id not in processor.request_states:
-                    # The frontend ends a request itself when it finds a stop string.
-                    reason = output.finish_reason
-                    self.end(
-                        output.request_id, "stop" if reason is None else str(reason)
-                    )
+
+    def _update_stats_from_finished(
+        self, _processor: Any, state: Any, reason: Any, /, *_: Any, **__: Any
+    ) -> Wrapping:
+        """It has the reason that the client gets. A stop string overrides the core's."""
+        self.end(state.request_id, str(reason))
+        yield None
 
     def abort_requests(self, /, *_: Any, **__: Any) -> Wrapping:
-        for key in (yield None):
+        for key in reusable((yield None)):
             self.end(key, "abort")
 
     def propagate_error(
@@ -122,12 +125,15 @@ class Frontend:
 
     def end(self, key: str, reason: str, error: BaseException | None = None) -> None:
         if generation := self.live.pop(key, None):
-            state, span = generation.state, generation.span
-            span.record(
-                **{"gen_ai.usage.cache_read.input_tokens": state.num_cached_tokens}
-            )
+            state = generation.state
+            counts = {
+                # A prompt that is streamed has grown.
+                "gen_ai.usage.input_tokens": state.prompt_len,
+                "gen_ai.usage.cache_read.input_tokens": state.num_cached_tokens,
+            }
+            generation.span.record(**counts)
             if reason == "error":
-                span.fail(error or "the engine could not serve the request")
+                generation.fail(error or "the engine could not serve the request")
             tokens = state.detokenizer and state.detokenizer.num_output_tokens()
             generation.end(tokens, reason)
 
@@ -147,6 +153,7 @@ class Core:
         scheduler, headers = core.scheduler, dict(request.trace_headers or {})
         if id(scheduler) not in self.steps:
             self.patch_scheduler(scheduler)
+        steps, span = self.steps[id(scheduler)], None
         if _PARENT in headers:
             parent = headers.pop(_PARENT)
             if _STATE in headers:
@@ -154,11 +161,9 @@ class Core:
             span = _core.continued(parent)
             # vLLM sends them back with each token.
             request.trace_headers = headers or None
-        else:
-            span = _PHASES.span("request", parent=headers)
-        if request.request_id in scheduler.requests:
+        if steps.request(request.request_id):
             return  # It is more input for a request that streams its prompt.
-        steps = self.steps[id(scheduler)]
+        span = span or _PHASES.span("request", parent=headers)
         running, waiting = scheduler.get_request_counts()
         steps.add(
             request.request_id, span, requests_running=running, requests_waiting=waiting
@@ -198,6 +203,10 @@ class Core:
         steps, result_ns = self.steps.get(id(scheduler)), monotonic_ns()
         if steps and steps.in_flight and hasattr(output, _STEP):
             yield None
+            # vLLM drops the steps in flight at a fault, or at a `KeyboardInterrupt`.
+            header, in_flight = getattr(output, _STEP), steps.in_flight
+            while len(in_flight) > 1 and in_flight[0].span.traceparent != header:
+                steps.end(result_ns)
             steps.end(result_ns)
 
     def _preempt_request(

@@ -4,7 +4,7 @@ It begins in gunicorn or wsgiref for any application, or else in Flask or Django
 any server.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import partial
 from typing import Any
 
@@ -77,24 +77,24 @@ def _serve(
 
     body = _within(request, app, environ, starting)
     # A server may look at these, to set a length or to send a file by itself.
-    if isinstance(body, (list, tuple)) or type(body) is environ.get(
-        "wsgi.file_wrapper"
-    ):
+    is_file = environ.get("wsgi.file_wrapper") in type(body).__mro__
+    if is_file or isinstance(body, (list, tuple)):
         request.end()
         return body
-    return _Body(request, body)
+    return (_SizedBody if isinstance(body, Sized) else _Body)(request, body)
 
 
 def _within(request: http.Request, work: Any, *args: Any) -> Any:
-    token = http.current.set(request)
+    outer = http.current.get()
     try:
+        http.current.set(request)
         with request.span.current():
             return work(*args)
     except BaseException as error:
         request.end(None if isinstance(error, StopIteration) else error)
         raise
     finally:
-        http.current.reset(token)
+        http.current.set(outer)
 
 
 class _Body:
@@ -119,6 +119,11 @@ class _Body:
         if hasattr(self._body, "close"):
             _within(self._request, self._body.close)
         self._request.end()
+
+
+class _SizedBody(_Body):
+    def __len__(self) -> int:
+        return len(self._body)
 
 
 def _begin(environ: Any) -> http.Request:
