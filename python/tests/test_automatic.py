@@ -340,6 +340,8 @@ def test_a_file_has_the_sdks_spans_as_they_were(start, keep):
 
 
 def inferences():
+    import os
+
     import kernspan
     import openvino
 
@@ -356,26 +358,25 @@ def inferences():
         for _ in range(6):
             queue.start_async(inputs)
         queue.wait_all()
-    # The queue raises a callback's error at each later call.
     queue.set_callback(lambda *_: 1 / 0)
-    queue.start_async(inputs)
-    for call in (queue.wait_all, lambda: queue.start_async(inputs)):
-        try:
-            call()
-        except ZeroDivisionError:
-            print("raised")
+    try:
+        while True:
+            queue.start_async(inputs)
+    except ZeroDivisionError:
+        # OpenVINO cannot close a queue after that.
+        os._exit(0)
 
 
 def test_openvinos_inferences_join_the_span_that_asked_for_them(start):
     done = start(inferences, "--integrations", "openvino")
-    assert done.stdout.split() == ["raised"] * 2 and "integration" not in done.stderr
+    assert "integration" not in done.stderr
     trace = done.trace
     found = [
         trace.path(it).split("/")[0]
         for it in trace.spans
         if it.name.startswith("SyncInferenceCPU::infer")
     ]
-    assert found[:-1] == ["call", "async", *["queue"] * 6]
+    assert found[:8] == ["call", "async", *["queue"] * 6]
 
 
 def rounds():

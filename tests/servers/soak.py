@@ -207,8 +207,7 @@ def memory(server):
     """The MiB of each process, by its name and the kind of memory."""
     found = {}
     for pid, command in serving.processes(server).items():
-        # The launcher's helpers have its command line.
-        names = re.findall(r"VLLM::\w+|resource_tracker|vllm\.entry|kernspan", command)
+        names = re.findall(r"VLLM::\w+|\w+_tracker|signal-witness|vllm\.entry", command)
         name = "launcher" if pid == server.process.pid else [*names, "other"][0]
         name = name.replace("vllm.entry", "frontend")
         with contextlib.suppress(OSError):

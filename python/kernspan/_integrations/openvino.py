@@ -1,10 +1,11 @@
 """Hands the current span to OpenVINO's threads, as the parent of an inference."""
 
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from .. import _core
-from .._faults import raise_if_the_programs
-from .patcher import Patcher, Wrapping
+from .patcher import Arguments, Keywords, Patcher, Wrapping
 
 VERSIONS = {"openvino": ("2026.0", "2026.5")}
 
@@ -13,7 +14,9 @@ def install(patcher: Patcher) -> None:
     def patch(module: Any) -> None:
         patcher.wrap(module.InferRequest, "infer", _infer)
         patcher.wrap(module.InferRequest, "start_async", _infer)
-        patcher.wrap(module.AsyncInferQueue, "start_async", _enqueue)
+        queue = module.AsyncInferQueue
+        enqueue = partial(_enqueue, queue.get_idle_request_id)
+        patcher.replace(queue, "start_async", enqueue)
 
     patcher.after_import("openvino", patch)
 
@@ -29,11 +32,12 @@ def _infer(*_: Any, **__: Any) -> Wrapping:
         handoff.end()
 
 
-def _enqueue(queue: Any, /, *_: Any, **__: Any) -> Wrapping:
+_offering = contextmanager(_infer)
+
+
+def _enqueue(wait: Any, start: Any, args: Arguments, kwargs: Keywords) -> Any:
     # The call waits for this first. An offer made meanwhile could go to an earlier inference.
-    try:
-        queue.get_idle_request_id()
-    except Exception as error:  # noqa: BLE001  The call raises an earlier job's error again.
-        raise_if_the_programs(error)
-        return
-    yield from _infer()
+    # An earlier callback's error comes from here too, and OpenVINO can raise it only once.
+    wait(*args[:1])
+    with _offering():
+        return start(*args, **kwargs or {})
