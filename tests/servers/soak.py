@@ -50,16 +50,26 @@ VLLM = [
     *("--max-num-seqs=4", "--max-num-batched-tokens=32"),
     "--disable-uvicorn-access-log",
 ]
-# The page holds about 750,000 spans, and the tail sampler knows 114,000 traces.
-FILL_REQUESTS, FILL_PHASES = 125_000, 8
+# The page holds about 750,000 spans, and other tables 114,000 traces, steps or generations.
+FILL_REQUESTS = 120_000
 FILL = f"""
 import kernspan
+from kernspan._integrations.generation import BATCHED, Generation
+from kernspan._integrations.steps import Step, Steps
+
 phases = kernspan.Domain("fill::phases")
+steps = Steps(phases)
 for _ in range({FILL_REQUESTS}):
-    with phases.task("fill"):
-        for _ in range({FILL_PHASES - 1}):
-            with phases.task("part"):
-                pass
+    generation = Generation(phases, None, BATCHED, "fill")
+    steps.add("", generation.span)
+    steps.launch(step := Step(phases), {{"": 1}}, lambda _: 0)
+    kernspan._core.rename(step.span, "fill step")
+    for _ in range(4):
+        phases.span("part", parent=generation.span).end()
+    steps.end(0)
+    steps.finish("")
+    generation.end(1)
+phases.span("filled").end()
 """
 COMPLETIONS = "/v1/completions"
 
@@ -69,7 +79,7 @@ class Receiver:
 
     def __init__(self):
         self.span_ids, self.metrics, self.turned_away = [], {}, 0
-        self.state, self.server = "refusing", None
+        self.state, self.server, self.filled = "refusing", None, threading.Event()
         # It keeps the port from other programs while nothing listens.
         self.holder = socket.socket()
         self.holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -99,7 +109,10 @@ class Receiver:
             self.turned_away += 1
             return 503
         if path == "/v1/traces":
-            self.span_ids += [it.span_id for it in spans_of(body)]
+            for span in spans_of(body):
+                self.span_ids.append(span.span_id)
+                if span.name == "filled":
+                    self.filled.set()
         else:
             request = ExportMetricsServiceRequest.FromString(body)
             found = defaultdict(list)
@@ -337,7 +350,8 @@ def soak(folder, minutes):
     flags = ["-o", str(folder / "soak.html"), "--gpu", "auto", "--no-report"]
     flags += ["--endpoint", receiver.url, "--metrics"]
     command = serving.traced(folder / "soak.otlp", *flags)
-    command += ["sh", "-c", '"$0" -c "$FILL" && exec "$@"', sys.executable]
+    command += ["sh", "-c", 'KERNSPAN_POOL_MIB=512 "$0" -c "$FILL" && exec "$@"']
+    command += [sys.executable]
     command += ["taskset", "-c", str(max(os.sched_getaffinity(0))), *VLLM]
     variables = serving.CPU_VARIABLES | {
         "FILL": FILL,
@@ -348,16 +362,13 @@ def soak(folder, minutes):
         "OTEL_EXPORTER_OTLP_TIMEOUT": "60s",
     }
     with (
-        serving.Server(command, folder / "log", **variables) as server,
+        serving.Server(command, folder / "log", patience=1200, **variables) as server,
         ThreadPoolExecutor(CLIENTS + 1) as pool,
     ):
         clients = [Client(server, seed) for seed in range(CLIENTS)]
         running = [pool.submit(it.run, done) for it in clients]
         try:
-            deadline = time.monotonic() + 600
-            while len(receiver.span_ids) < FILL_REQUESTS * FILL_PHASES:
-                assert time.monotonic() < deadline, "the tables were not filled"
-                time.sleep(1)
+            assert receiver.filled.wait(600), "the tables were not filled"
             outages = pool.submit(receiver.come_and_go, random.Random(0), done)
             # The first sixth is the warm-up.
             start = time.monotonic()
