@@ -309,6 +309,8 @@ def check_counts(folder, asked, receiver):
         yield "the last line tells of losses or anomalies"
         return
     exported, recorded, folded = map(int, totals.groups())
+    # These only carry the totals of spans that came late, and are not counted.
+    sent = exported + names["folded"]
 
     def total(name):
         return sum(it.as_int for it in receiver.metrics[f"kernspan.spans.{name}"])
@@ -319,9 +321,9 @@ def check_counts(folder, asked, receiver):
     posts = [it for it in names if it.startswith("POST")]
     for what, found, expected in [
         ("exported and folded spans", exported + folded, recorded),
-        ("spans in the file", len(ids), exported),
-        ("spans at the receiver", len(receiver.span_ids), exported),
-        ("distinct spans in both", len(set(ids) & set(receiver.span_ids)), exported),
+        ("spans in the file", len(ids), sent),
+        ("spans at the receiver", len(receiver.span_ids), sent),
+        ("distinct spans in both", len(set(ids) & set(receiver.span_ids)), sent),
         ("recorded spans in the metrics", total("recorded"), recorded),
         ("folded spans in the metrics", total("folded"), folded),
         ("dropped spans in the metrics", total("dropped"), 0),
@@ -355,6 +357,8 @@ def soak(folder, minutes):
     command += ["taskset", "-c", str(max(os.sched_getaffinity(0))), *VLLM]
     variables = serving.CPU_VARIABLES | {
         "FILL": FILL,
+        # A leak could hide in memory that the burst of filling took and freed.
+        "KERNSPAN_KEEP_MIB": "16",
         "KERNSPAN_OUTPUT_MIB": "0",
         "KERNSPAN_SHUTDOWN_TIMEOUT": "50s",
         "OTEL_METRIC_EXPORT_INTERVAL": "5s",
