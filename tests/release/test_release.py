@@ -155,8 +155,10 @@ def test_a_stall_has_its_python_stack(launcher, tmp_path):
             time.sleep(2)
 
         kernspan.init()
-        with PHASES.task("request"):
-            oversleep()
+        # On a busy machine, one stall may get no stack.
+        for number in range(3):
+            with PHASES.task(f"request {number}"):
+                oversleep()
 
     trace = traced([*launcher, *as_program(program, tmp_path)], tmp_path)
     stacks = [it.fields.get("code.stacktrace", "") for it in trace.stalls]
@@ -183,7 +185,7 @@ def test_the_launcher_has_its_witness_and_passes_a_signal_on(command, tmp_path):
 def test_a_mounted_folder_brings_the_integrations_to_a_python_without_the_wheel(
     tmp_path,
 ):
-    python, folder = sys._base_executable, tmp_path / "mounted"
+    python, folder = Path(sys.base_prefix) / "bin/python", tmp_path / "mounted"
     run([python, "-c", "import kernspan"], tmp_path, 1)
     install = [python, "-m", "pip", "install", "--no-index", "--target", folder]
     run([*install, *(REPOSITORY / "dist").glob("*.whl")], tmp_path)
