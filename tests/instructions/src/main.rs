@@ -24,7 +24,7 @@ struct Case {
 
 const CASES: [Case; 4] = [
     Case { title: "a marker", markers: plain, is_delivery: false, ceiling: 95.0 },
-    Case { title: "a marker with two fields", markers: fields, is_delivery: false, ceiling: 400.0 },
+    Case { title: "a marker with two fields", markers: fields, is_delivery: false, ceiling: 350.0 },
     Case {
         title: "a marker in a nest of four",
         markers: nested,
