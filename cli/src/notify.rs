@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use kernspan_probe::os;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use rustix::process::Pid;
@@ -71,6 +71,10 @@ impl Relay {
             }
         }
         let (Ok(received), Some(sender)) = (received, sender) else { return false };
+        // systemd too ignores a message that it would have to cut.
+        if received.flags.contains(ReturnFlags::TRUNC) {
+            return true;
+        }
         if sender == program || os::descends_from(sender.as_raw_pid() as u32, std::process::id()) {
             // The launcher stays the main process, so that it is waited for and its status counts.
             let claim = format!("MAINPID={program}");

@@ -34,9 +34,14 @@ impl Tls {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| source.error("has a host name that no certificate can have"))?;
         if !has_cpu_features() {
-            return Err(source.error(
-                "needs TLS, which needs a processor with AES, AVX2, BMI2 and ADX; a Collector on this host can add TLS instead",
-            ));
+            let features = if cfg!(target_arch = "x86_64") {
+                "AES, AVX2, BMI2 and ADX"
+            } else {
+                "AES and SHA2"
+            };
+            return Err(source.error(format_args!(
+                "needs TLS, which needs a processor with {features}; a Collector on this host can add TLS instead"
+            )));
         }
         let provider = Arc::new(rustls_graviola::default_provider());
         let named = files.roots.as_ref().map(certificates).transpose()?;

@@ -76,7 +76,7 @@ pub fn elf(input: &[u8]) -> Vec<Frame> {
     let Some(end) = input.last_chunk::<128>() else { return Vec::new() };
     let words = Vec::from_iter(end.as_chunks().0.iter().map(|it| u16::from_le_bytes(*it).into()));
     let (pc, bp, stack) = (words[0], Some(words[1]).filter(|bp| *bp != 0), words[2..].to_vec());
-    let snapshot = Snapshot { ns: 0, pc, sp: 0x8000, bp, lr: pc, stack };
+    let snapshot = Snapshot { ns: 0, pc, sp: 0x8000, bp, lr: bp, stack };
     let calls = fuzzing::native_stack(file_of(input), &snapshot).unwrap_or_default();
     assert!(calls.len() <= MAX_FRAMES);
     calls.iter().for_each(|frames| assert_is_bounded(frames));
