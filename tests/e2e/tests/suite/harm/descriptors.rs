@@ -54,6 +54,7 @@ line = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
 line.connect(os.environ["NOTIFY_SOCKET"].replace("@", "\0"))
 print(os.environ["NOTIFY_SOCKET"], flush=True)
 sys.stdin.read()
+line.send(b"STATUS=" + b"too long " * 500)
 line.send(b"READY=1\nMAINPID=%d" % os.getpid())
 socket.send_fds(line, [b"FDSTORE=1"], [0])"#;
     let manager = r#"
