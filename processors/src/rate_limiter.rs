@@ -264,6 +264,7 @@ impl<N: SpanProcessor> SpanProcessor for DetailRateLimiter<N> {
             if span.parent != self.last_needed.0 {
                 self.need_parent_of(span);
             }
+            siblings.each.iter().for_each(|span| _ = self.needed.remove(&span.id));
         }
         self.next.process_siblings(resource, siblings);
     }

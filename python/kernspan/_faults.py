@@ -12,7 +12,8 @@ def is_from_signal(error: BaseException) -> bool:
         return False
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     # A handler is known by its last argument: the frame that it interrupted.
-    return isinstance(error, KeyboardInterrupt) or any(
+    # Our own code raises no `SystemExit` or `KeyboardInterrupt`.
+    return not isinstance(error, Exception) or any(
         (value[-1] if type(value) is tuple and value else value) is interrupted
         for interrupted, frame in itertools.pairwise(frames)
         for value in frame.f_locals.values()

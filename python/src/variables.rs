@@ -102,9 +102,10 @@ pub fn opentelemetry_context(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     if theirs.is_variable { read(py, &theirs.source) } else { try_call(theirs.source.bind(py), ()) }
 }
 
-pub fn span_in(context: &Bound<'_, PyAny>) -> Option<SpanContext> {
+/// `None` if the question failed, as when a signal's handler raised in it.
+pub fn span_in(context: &Bound<'_, PyAny>) -> Option<Option<SpanContext>> {
     let theirs = THEIRS.get(context.py()).get()?;
-    from_ids(&try_call(theirs.describe.bind(context.py()), (context,))?)
+    Some(from_ids(&try_call(theirs.describe.bind(context.py()), (context,))?))
 }
 
 /// Reads what `_support.ids_of` returns.

@@ -127,15 +127,26 @@ def test_what_a_signals_handler_raises_reaches_the_program(record, work, kind):
     assert trace.path(trace.named("text_completion")[-1]) == "after/"
 
 
-def test_a_signal_while_a_markers_exception_is_described(finish):
+def stop(signum, frame):
+    del signum, frame
+    sys.exit()
+
+
+@pytest.mark.parametrize(
+    ("handler", "kind"),
+    [(signal.default_int_handler, KeyboardInterrupt), (stop, SystemExit)],
+)
+def test_a_signal_while_a_markers_exception_is_described(finish, handler, kind):
     class Interrupted(Exception):
         def __str__(self):
-            return str(signal.raise_signal(signal.SIGINT))
+            return str(signal.raise_signal(signal.SIGALRM))
 
-    with pytest.raises(KeyboardInterrupt):
+    former = signal.signal(signal.SIGALRM, handler)
+    with pytest.raises(kind):
         with contextlib.suppress(Interrupted), PHASES.task("request"):
             raise Interrupted
         time.sleep(0)
+    signal.signal(signal.SIGALRM, former)
     assert finish().paths() == ["request"]
 
 

@@ -175,11 +175,12 @@ impl Output {
 
     /// Hands the finished spans to the sinks, and keeps their memory.
     pub fn export(&mut self, resource: &Arc<Resource>, sinks: &SinkSet) {
-        let is_busy = self.has_batch();
+        let is_busy =
+            self.sampled.len() + self.unsampled.len() + self.siblings.each.len() >= BATCH_SPANS;
         if let Some(usual) = &mut self.usual {
             usual.learn(&self.sampled, is_busy);
             usual.learn(&self.unsampled, is_busy);
-            usual.learn_siblings(&mut self.siblings);
+            usual.learn_siblings(&mut self.siblings, is_busy);
         }
         if !self.step_news.is_empty() {
             for span in sinks.step_stalls().take(resource, std::mem::take(&mut self.step_news)) {

@@ -101,9 +101,9 @@ impl UsualTimes {
         }
     }
 
-    pub fn learn_siblings(&mut self, Siblings { shared, each, .. }: &mut Siblings) {
+    pub fn learn_siblings(&mut self, Siblings { shared, each, .. }: &mut Siblings, is_busy: bool) {
         for own in each {
-            if let Some(weight) = weight(own.id, own.end.saturating_sub(own.start), true) {
+            if let Some(weight) = weight(own.id, own.end.saturating_sub(own.start), is_busy) {
                 own.write_on(shared);
                 self.learn_span(shared, weight);
             }

@@ -153,14 +153,16 @@ impl<F: Format> MessageBuilder<F> {
         let (mut bytes, mut lists) = (spare, self.lists.iter_mut().enumerate());
         F::request(&mut bytes, resource, self.scopes.iter().zip(lengths.iter().copied()), |out| {
             let Some((index, list)) = lists.next() else { return };
-            let needed = list.len();
             if index == 0 {
                 list.splice(..std::mem::replace(&mut self.gap, out.len()), out.iter().copied());
                 list.reserve_exact(self.bytes - lengths[0] + 1024);
                 std::mem::swap(list, out);
-            } else {
-                out.extend_from_slice(list);
+                list.clear();
+                // The queue counts a message's capacity, which growing would leave at up to double.
+                return list.reserve_exact(self.bytes + self.bytes / 16 + 4096);
             }
+            out.extend_from_slice(list);
+            let needed = list.len();
             list.clear();
             // A scope that was busy once must not hold its memory for good.
             if list.capacity() > 8 * needed.max(8192) {

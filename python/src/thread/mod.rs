@@ -314,8 +314,10 @@ fn untie_all(py: Python<'_>) {
 
 fn note_opentelemetry(cell: &RefCell<Thread>, context: Option<Bound<'_, PyAny>>) {
     let span = context.as_ref().and_then(variables::span_in);
+    // With no answer the context is not noted, so the next marker asks again.
+    let context = context.filter(|_| span.is_some());
     let mut thread = cell.borrow_mut();
-    thread.opentelemetry_span = span;
+    thread.opentelemetry_span = span.flatten();
     let former = std::mem::replace(&mut thread.opentelemetry_context, context.map(Bound::unbind));
     drop(thread);
     drop(former);

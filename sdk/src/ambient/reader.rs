@@ -48,7 +48,7 @@ fn look(with_state: bool) -> Option<SpanContext> {
         OtelState::Alive => own::current(with_state),
         OtelState::Joined => look_at_both(with_state),
         OtelState::Destroyed => None,
-        OtelState::Untouched => first_look(),
+        OtelState::Untouched => kernspan_probe::keeping_errno(first_look),
     }
 }
 
@@ -104,7 +104,7 @@ fn set_state(state: OtelState) {
 #[cfg(feature = "tracing")]
 pub(crate) fn is_suppressed() -> bool {
     if matches!(OTEL_STATE.get(), OtelState::Untouched) {
-        first_look();
+        kernspan_probe::keeping_errno(first_look);
     }
     matches!(OTEL_STATE.get(), OtelState::Destroyed) || Context::is_current_telemetry_suppressed()
 }
@@ -119,7 +119,7 @@ pub(crate) extern "C" fn shared(with_state: bool) -> SpanContext {
 fn first_look() -> Option<SpanContext> {
     set_state(OtelState::Destroyed);
     // Their thread-local may be gone already, and only a panic would tell.
-    if kernspan_probe::keeping_errno(kernspan_probe::thread_is_ending) {
+    if kernspan_probe::thread_is_ending() {
         return None;
     }
     let (sentinel, state) = match bridge::joined() {
