@@ -162,11 +162,13 @@ def other_cuptis():
 
 @pytest.mark.parametrize("how", ["init", "launcher", *other_cuptis()])
 def test_200_000_launches_from_four_threads(rig, report, how):
+    # Under the default cap, this much JSON would be rotated.
+    cap = {"KERNSPAN_OUTPUT_MIB": "4096"}
     if how == "launcher":
-        done, trace = rig.trace([rig.example])
+        done, trace = rig.trace([rig.example], **cap)
     else:
         cupti = {} if how == "init" else {"KERNSPAN_CUPTI": how}
-        done, trace = rig.trace_alone([rig.example], **cupti)
+        done, trace = rig.trace_alone([rig.example], **cap, **cupti)
     kernels = trace.named("set_flag")
     assert len(kernels) == 200_000, done.stdout + done.stderr
     assert done.stdout.endswith(" 0 dropped\n")
