@@ -15,10 +15,11 @@ export PATH=/bin KERNSPAN_TEST_PYTHON={python} KERNSPAN_TEST_SIGNALS=30
 {program} --test-threads=1
 poweroff -f
 """
-# The machine has no compiler, so the one program that a test compiles is ready there.
+# The machine has no compiler, so what the tests compile is ready there, under its NAME.
 COMPILER = """#!/bin/sh
-for output; do :; done
-cp /model "$output"
+name=model
+for output; do case $output in -DNAME=*) name=${output#*=};; esac; done
+cp "/$name" "$output"
 """
 
 
@@ -44,8 +45,12 @@ def test_stacks(tmp_path):
     flags = ["-O1", "-g", "-mbranch-protection=standard", "-o", root / "model"]
     source = ROOT / "host/tests/subjects/model.cpp"
     subprocess.run(["aarch64-linux-gnu-g++", *flags, source], check=True)
+    for name in "first", "other":
+        flags = ["-shared", "-fPIC", f"-DNAME={name}", "-o", root / name]
+        source = ROOT / "host/tests/subjects/plugin.c"
+        subprocess.run(["aarch64-linux-gnu-gcc", *flags, source], check=True)
     init = INIT.format(folder=folder, python=PYTHON, program=program)
-    for name, text in ("init", init), ("bin/c++", COMPILER):
+    for name, text in ("init", init), ("bin/c++", COMPILER), ("bin/cc", COMPILER):
         (root / name).write_text(text)
         (root / name).chmod(0o755)
     pack = "find . | cpio --quiet --create --format=newc >../initrd"

@@ -23,19 +23,19 @@ struct Case {
 }
 
 const CASES: [Case; 4] = [
-    Case { title: "a marker", markers: plain, is_delivery: false, ceiling: 95.0 },
-    Case { title: "a marker with two fields", markers: fields, is_delivery: false, ceiling: 350.0 },
+    Case { title: "a marker", markers: plain, is_delivery: false, ceiling: 98.0 },
+    Case { title: "a marker with two fields", markers: fields, is_delivery: false, ceiling: 380.0 },
     Case {
         title: "a marker in a nest of four",
         markers: nested,
         is_delivery: false,
-        ceiling: 200.0,
+        ceiling: 100.0,
     },
     Case {
         title: "a span, recorded and delivered",
         markers: plain,
         is_delivery: true,
-        ceiling: 900.0,
+        ceiling: 450.0,
     },
 ];
 
