@@ -303,11 +303,16 @@ impl DeviceJoin {
         view: &View<'_>,
         output: &mut Output,
     ) {
-        let mut span = output.blank();
         if origin.owner == Owner::Nobody {
-            let time = [call.start_ns, call.end_ns];
-            self.unmarked.see(call.thread, Act::of(&call, &name), time, &mut self.ids);
+            let act = Act::of(&call, &name);
+            self.unmarked.see(call.thread, act, [call.start_ns, call.end_ns], &mut self.ids);
+            // vLLM records events between its steps. A root of those alone would pass for a request.
+            if act == Act::Order && !self.unmarked.has_step_at(call.thread, origin.ns) {
+                output.counts.folded += 1;
+                return;
+            }
         }
+        let mut span = output.blank();
         describe::call(&mut span, &call, name);
         self.place(span, origin, [call.start_ns, call.end_ns], view, output);
     }

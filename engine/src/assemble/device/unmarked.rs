@@ -29,12 +29,15 @@ pub(super) enum Act {
     /// A copy that returns when it is done.
     BlockingCopy,
     Wait,
+    /// It orders the work of streams, and means nothing apart from that work.
+    Order,
     Other,
 }
 
 impl Act {
     pub fn of(call: &DeviceCall, name: &str) -> Self {
         let is_copy = || ["Mem", "Buffer", "Image"].iter().any(|word| name.contains(word));
+        let is_order = || ["EventRecord", "StreamWaitEvent"].iter().any(|word| name.contains(word));
         match call.role {
             // It queues a callback, and gives the device nothing to do.
             CallRole::Launch if name.contains("HostFunc") => Self::Other,
@@ -43,6 +46,7 @@ impl Act {
             CallRole::Wait if is_copy() => Self::BlockingCopy,
             CallRole::Wait => Self::Wait,
             CallRole::Poll if call.repeats > 0 => Self::Wait,
+            CallRole::Other if is_order() => Self::Order,
             CallRole::Poll | CallRole::Other | CallRole::Load | CallRole::Profiler => Self::Other,
         }
     }
@@ -135,9 +139,17 @@ impl Step {
     }
 }
 
+/// Each thread's, oldest first.
+type Steps = FxHashMap<u32, VecDeque<Step>>;
+
+fn step_at(steps: &mut Steps, thread: u32, ns: u64) -> Option<&mut Step> {
+    let steps = steps.get_mut(&thread)?;
+    let index = steps.partition_point(|step| step.calls[0] <= ns).checked_sub(1)?;
+    Some(&mut steps[index]).filter(|step| ns <= step.calls[1])
+}
+
 pub(super) struct UnmarkedRoots {
-    /// Each thread's, oldest first.
-    steps: FxHashMap<u32, VecDeque<Step>>,
+    steps: Steps,
     /// The [`Step::habit`] of each thread's next step.
     habits: BoundedMap<u32, Habit>,
     slices: FxHashMap<u64, Root>,
@@ -158,7 +170,7 @@ impl UnmarkedRoots {
             return;
         }
         if !steps.back_mut().is_some_and(|step| step.takes(act, start_ns)) {
-            if matches!(act, Act::Wait | Act::Other) {
+            if matches!(act, Act::Wait | Act::Order | Act::Other) {
                 return;
             }
             steps.push_back(Step {
@@ -190,6 +202,10 @@ impl UnmarkedRoots {
         }
     }
 
+    pub fn has_step_at(&mut self, thread: u32, ns: u64) -> bool {
+        step_at(&mut self.steps, thread, ns).is_some()
+    }
+
     /// Returns the root for a call or its work, stretched to hold `span`. A `thread` of zero is unknown.
     pub fn cover(
         &mut self,
@@ -198,11 +214,7 @@ impl UnmarkedRoots {
         view: &View<'_>,
         ids: &mut Ids,
     ) -> SpanContext {
-        let step = self.steps.get_mut(&thread).and_then(|steps| {
-            let index = steps.partition_point(|step| step.calls[0] <= launch_ns).checked_sub(1)?;
-            Some(&mut steps[index]).filter(|step| launch_ns <= step.calls[1])
-        });
-        let root = match step {
+        let root = match step_at(&mut self.steps, thread, launch_ns) {
             Some(step) => {
                 match span.attribute(keys::GPU_OP).and_then(Value::as_text).map(|op| &**op) {
                     Some("kernel") => step.kernels.insert(FxBuildHasher.hash_one(&span.name)),

@@ -1,6 +1,7 @@
 //! CUDA with no GPU: recorded buffers go through the real collector and engine. The tests for a
 //! real GPU are in `tests/cuda`.
 
+use std::collections::HashSet;
 use std::ffi::CStr;
 use std::fs;
 
@@ -200,6 +201,31 @@ fn work_may_come_before_the_record_of_its_launch() {
         calls.deliver(0);
     }));
     assert_eq!(work_shape(&program.run_launched().trace()), whole_shape(SPINS));
+}
+
+#[test]
+fn event_calls_apart_from_any_marker_or_work_are_folded() {
+    let program = with_cuda(Program::new(|| {
+        let session = kernspan::init().unwrap();
+        start_cuda();
+        let (mut recording, mut moved) = (reenacted("events"), HashSet::new());
+        let (event_record, stream_wait_event) = (135, 147);
+        recording.edit(|record| match record {
+            Record::Call(call) if [event_record, stream_wait_event].contains(&call.cbid) => {
+                moved.insert(call.correlation_id);
+                call.thread_id = kernspan_probe::os::thread_id();
+            }
+            _ => {}
+        });
+        recording.deliver(0);
+        assert_eq!(session.shutdown().folded, moved.len() as u64);
+        assert!(!moved.is_empty());
+    }));
+    let trace = program.run_alone().trace();
+    assert!(trace.named("demo::spin").count() > 0);
+    for name in ["unmarked device work", "cudaEventRecord", "cudaStreamWaitEvent"] {
+        assert_eq!(trace.named(name).count(), 0, "{name}");
+    }
 }
 
 #[test]
