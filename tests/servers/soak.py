@@ -1,10 +1,11 @@
-"""Real vLLM on the CPU with everything on: memory must be flat, and the counts exact.
+"""Real vLLM on the CPU, traced as a service: memory must be flat, and the counts exact.
 
 usage: soak.py [MINUTES]
 
 The model is shrunk and has random weights, so that one core serves many requests. The
 engine's bounded tables would take hours to fill at that rate, and would look like leaks
-meanwhile. So another process fills them first.
+meanwhile. So another process fills them first. The report and the page are off, as in a
+service: their tables take hours of real requests to fill.
 """
 
 import contextlib
@@ -50,7 +51,7 @@ VLLM = [
     *("--max-num-seqs=4", "--max-num-batched-tokens=32"),
     "--disable-uvicorn-access-log",
 ]
-# The page holds about 750,000 spans, and other tables 114,000 traces, steps or generations.
+# The tables hold 114,000 traces, steps or generations.
 FILL_REQUESTS = 120_000
 FILL = f"""
 import kernspan
@@ -342,15 +343,12 @@ def check_counts(folder, asked, receiver):
         print(f"{what}: {found}")
         if found != expected:
             yield f"{what}: {found}, and not {expected}"
-    if not (folder / "soak.html").read_text().rstrip().endswith("</html>"):
-        yield "the page is cut short"
 
 
 def soak(folder, minutes):
     receiver, done, samples = Receiver(), threading.Event(), []
     receiver.become("up")
-    flags = ["-o", str(folder / "soak.html"), "--gpu", "auto", "--no-report"]
-    flags += ["--endpoint", receiver.url, "--metrics"]
+    flags = ["--gpu", "auto", "--no-report", "--endpoint", receiver.url, "--metrics"]
     command = serving.traced(folder / "soak.otlp", *flags)
     command += ["sh", "-c", 'KERNSPAN_POOL_MIB=512 "$0" -c "$FILL" && exec "$@"']
     command += [sys.executable]
