@@ -117,6 +117,8 @@ pub(crate) struct Output {
     pub window_news: News,
     /// Whether a step has ended that counts tokens.
     pub(super) has_steps: bool,
+    /// How many were folded before they became spans.
+    pub(super) folded_early: u64,
     steps: Steps,
     spare: Vec<Box<Span>>,
 }
@@ -150,6 +152,7 @@ impl Output {
             && self.sampled.is_empty()
             && self.unsampled.is_empty()
             && self.step_news.is_empty()
+            && self.folded_early == 0
     }
 
     #[inline(always)]
@@ -189,7 +192,10 @@ impl Output {
             }
         }
         self.counts.exported += (self.sampled.len() + self.siblings.each.len()) as u64;
-        self.counts.folded += self.unsampled.len() as u64;
+        self.counts.folded += self.unsampled.len() as u64 + self.folded_early;
+        if self.folded_early > 0 {
+            sinks.flow().unsampled += std::mem::take(&mut self.folded_early);
+        }
         if std::mem::take(&mut self.has_collectives) {
             sinks.ranks().take(resource, &mut self.sampled);
             sinks.ranks().take(resource, &mut self.unsampled);

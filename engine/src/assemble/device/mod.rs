@@ -236,7 +236,7 @@ impl DeviceJoin {
             excess = excess.saturating_sub(1);
             // It was launched just before its window opened.
             if origin.is_none() && work.is_in_window {
-                output.counts.folded += 1;
+                output.folded_early += 1;
                 return false;
             }
             let origin = origin.unwrap_or(unknown);
@@ -308,7 +308,7 @@ impl DeviceJoin {
             self.unmarked.see(call.thread, act, [call.start_ns, call.end_ns], &mut self.ids);
             // vLLM records events between its steps. A root of those alone would pass for a request.
             if act == Act::Order && !self.unmarked.has_step_at(call.thread, origin.ns) {
-                output.counts.folded += 1;
+                output.folded_early += 1;
                 return;
             }
         }
