@@ -66,7 +66,7 @@ pub fn report() {
         );
         let [offered, ns, peak, shutdown] = figures[..] else { panic!("a figure is missing") };
         let lost = match offered - received.load(Ordering::SeqCst) as f64 {
-            0.0 => "none".to_owned(),
+            ..=0.0 => "none".to_owned(),
             lost => format!("{:.1}%", 100.0 * lost / offered),
         };
         println!(

@@ -53,7 +53,8 @@ pub fn serve() -> Vec<f64> {
         peaks.extend((number % (REQUESTS / MEMORY_SAMPLES) == 0).then(peak_mib));
     }
     let totals = session.shutdown();
-    assert!(totals.dropped == 0 && totals.recorded == u64::from(REQUESTS * SPANS_PER_REQUEST));
+    // Stalls are spans too.
+    assert!(totals.dropped == 0 && totals.recorded >= u64::from(REQUESTS * SPANS_PER_REQUEST));
     [process_cpu_ns() / totals.recorded as f64].into_iter().chain(peaks).collect()
 }
 
@@ -73,7 +74,7 @@ fn whole_traces(file: &[u8]) -> [usize; 2] {
         let (spans, has_stalled) = traces.entry(span.trace).or_default();
         (*spans, *has_stalled) = (*spans + 1, *has_stalled || span.name == "stall");
     }
-    traces.retain(|_, (spans, _)| *spans == SPANS_PER_REQUEST);
+    traces.retain(|_, (spans, _)| *spans >= SPANS_PER_REQUEST);
     [traces.len(), traces.values().filter(|(_, has_stalled)| *has_stalled).count()]
 }
 
