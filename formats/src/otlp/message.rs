@@ -120,7 +120,9 @@ impl<F: Format> MessageBuilder<F> {
 
     #[inline(never)]
     fn list_of(&mut self, name: &Text, version: &Text) -> usize {
-        let is_it = |known: &Scope| known.name == *name && known.version == *version;
+        // `memcmp` is slow on an empty text's dangling pointer, and most versions are empty.
+        let is_version = |it: &Text| (it.is_empty() && version.is_empty()) || it == version;
+        let is_it = |known: &Scope| known.name == *name && is_version(&known.version);
         self.scopes.iter().position(is_it).unwrap_or_else(|| {
             let index = self.scopes.len();
             self.scopes.push(Scope { name: name.clone(), version: version.clone() });
