@@ -142,9 +142,8 @@ fn route(target: &Uri, needs_tunnel: bool) -> Result<Route, SettingsError> {
     };
     let exempt = variable("no_proxy").map(|hosts| hosts.value).unwrap_or_default();
     let through =
-        |proxy: &str| Matcher::builder().all(proxy).no(&*exempt).build().intercept(target);
-    let is_exempt =
-        exempt.split(',').any(|host| host.trim() == "*") || through("http://any").is_none();
+        |proxy: &str| Matcher::builder().all(proxy).no(&*exempt).build_lossy().intercept(target);
+    let is_exempt = through("http://any").is_none();
     if is_exempt {
         return Ok(Route::Direct);
     }

@@ -99,4 +99,6 @@ fn loopback_and_no_proxy_go_direct_and_a_bad_proxy_is_named() {
     for exempt in ["other, .invalid", "*"] {
         launcher.clone().env("no_proxy", exempt).run().succeeded();
     }
+    let by_address = command(&["run", "--endpoint", "http://0.0.0.0", "true"]);
+    by_address.env("HTTP_PROXY", "ftp://127.0.0.1:1").env("no_proxy", "*").run().succeeded();
 }
