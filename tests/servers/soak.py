@@ -37,6 +37,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 CLIENTS = 6
 # The most that a process may gain, from the first third of the time to the last.
 MAX_GROWTH_MIB = 8
+# What the engine core and the worker of an untraced vLLM 0.32 gain for each request.
+VLLM_GROWTH_BYTES = {"VLLM::EngineCore": 250, "VLLM::Worker": 350}
 SMALL_MODEL = {
     "num_hidden_layers": 1,
     "hidden_size": 64,
@@ -231,7 +233,7 @@ def memory(server):
     return found
 
 
-def check_memory(samples):
+def check_memory(samples, requests_a_minute):
     """`samples` has the minute of each."""
     print(f"{'MiB':32} {'first':>8} {'last':>8} {'a minute':>9}")
     for key in samples[0][1]:
@@ -243,7 +245,9 @@ def check_memory(samples):
         first, last = map(statistics.median, (sizes[:third], sizes[-third:]))
         slope = statistics.linear_regression(minutes, sizes).slope
         print(f"{key[0]:26} {key[1]:5} {first:8.1f} {last:8.1f} {slope:+9.3f}")
-        if last - first > MAX_GROWTH_MIB:
+        requests = (minutes[-third] - minutes[0]) * requests_a_minute
+        untraced = VLLM_GROWTH_BYTES.get(key[0].split()[0], 0) * requests / 2**20
+        if last - first > MAX_GROWTH_MIB + untraced:
             yield f"the {key[1]} memory of {key[0]} grew by {last - first:.1f} MiB"
 
 
@@ -384,7 +388,7 @@ def soak(folder, minutes):
         # The last requests that were cancelled have yet to leave the engine core.
         time.sleep(5)
     yield from server.complaints()
-    yield from check_memory(samples)
+    yield from check_memory(samples, len(asked) / minutes)
     yield from check_counts(folder, asked, receiver)
 
 
