@@ -243,7 +243,7 @@ pub extern "C" fn kernspan_keep(marker: Option<&Marker>) {
             let _entered = member.enter();
             kernspan::keep();
         }
-        Some(Marker::Empty) => {}
+        Some(Marker::Empty | Marker::Untimed(_)) => {}
         Some(Marker::Entered(_)) | None => kernspan::keep(),
     });
 }

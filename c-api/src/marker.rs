@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use kernspan::__private as sdk;
 use kernspan::{Domain, Entered, Member, Span, SpanContext, Task, TimedTask};
+use kernspan_probe::stream_timer::StreamTimer;
 use kernspan_probe::writer::{self, Annotation, SiteThread};
 use kernspan_probe::{self as probe, warn};
 
@@ -22,6 +23,8 @@ pub enum Marker {
     Span(Span),
     Member(Member),
     Timed(OnThread<TimedTask>),
+    /// It would be timed, but is not recorded.
+    Untimed(StreamTimer),
 }
 
 const _: () = assert!(size_of::<Marker>() <= 32 * 8 && align_of::<Marker>() <= 8);
@@ -71,7 +74,11 @@ impl Marker {
     ///
     /// As for [`Task::on_cuda_stream`].
     pub(crate) unsafe fn time_on(&mut self, stream: *mut c_void) {
-        if matches!(self, Self::Task(task) if task.get().is_some())
+        if matches!(self, Self::Empty) {
+            // SAFETY: the caller vouches for the stream.
+            let timer = unsafe { StreamTimer::begin(stream.addr(), false) };
+            *self = timer.map_or(Self::Empty, Self::Untimed);
+        } else if matches!(self, Self::Task(task) if task.get().is_some())
             && let Self::Task(task) = mem::take(self)
         {
             // SAFETY: nothing else has the task, which is this thread's. The caller vouches for the stream.
@@ -106,7 +113,7 @@ impl Marker {
             Self::Task(_) | Self::Timed(_) => self.task()?.context(),
             Self::Span(span) => span.context(),
             Self::Member(member) => sdk::context_from(sdk::parent_context(member)),
-            Self::Empty | Self::Entered(_) => None,
+            Self::Empty | Self::Entered(_) | Self::Untimed(_) => None,
         }
     }
 

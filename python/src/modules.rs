@@ -32,7 +32,7 @@ pub fn call_module<'py>(
     task.set_arguments(Arguments::new(module.get_type().name()?.unbind()));
     let stream = streams::of_module(&module)?;
     task.enter(py)?;
-    let timer = streams::timer(&task, stream);
+    let timer = streams::timer(Some(&task), stream);
     IS_NESTED.set(true);
     let result = call(original, arguments, keywords);
     drop(timer);

@@ -81,10 +81,15 @@ fn device_of(module: &Bound<'_, PyAny>, visits: &mut u32) -> PyResult<Option<isi
     Ok(None)
 }
 
-/// For an integration: times a task on one of PyTorch's streams, or else on its current one.
+/// For an integration: times a task on one of PyTorch's streams, or else on its current one. A step that
+/// is not traced has no task, and still needs this, so that CUPTI is not detached while it launches.
 #[pyfunction]
 #[pyo3(signature = (task, stream = None, /))]
-pub fn timed(py: Python<'_>, task: TaskRef, stream: Option<&Bound<'_, PyAny>>) -> TimedTask {
+pub fn timed(
+    py: Python<'_>,
+    task: Option<TaskRef>,
+    stream: Option<&Bound<'_, PyAny>>,
+) -> TimedTask {
     let stream = match stream {
         _ if !stream_timer::is_on() => None,
         Some(it) => it.getattr(intern!(py, "cuda_stream")).and_then(|it| it.extract()).ok(),
@@ -94,15 +99,16 @@ pub fn timed(py: Python<'_>, task: TaskRef, stream: Option<&Bound<'_, PyAny>>) -
 }
 
 /// For a task that has just been entered. With no stream, nothing is timed.
-pub fn timer(task: &TaskRef, stream: Option<usize>) -> Option<StreamTimer> {
+pub fn timer(task: Option<&TaskRef>, stream: Option<usize>) -> Option<StreamTimer> {
+    let is_recorded = task.is_some_and(|task| task.is_open());
     // SAFETY: as for `ctypes`, Python code answers for the handle that it gives, and for keeping it.
-    stream.filter(|_| task.is_open()).and_then(|stream| unsafe { StreamTimer::begin(stream) })
+    stream.and_then(|stream| unsafe { StreamTimer::begin(stream, is_recorded) })
 }
 
 /// What `Task.on_cuda_stream` returns, for `with`.
 #[pyclass(frozen, module = "kernspan._core")]
 pub struct TimedTask {
-    task: TaskRef,
+    task: Option<TaskRef>,
     stream: Option<usize>,
     /// The object that the handle came from, which may destroy the stream when it is dropped.
     _owner: Option<Py<PyAny>>,
@@ -114,12 +120,17 @@ impl TimedTask {
     #[new]
     #[pyo3(signature = (task, stream, owner, /))]
     fn new(task: TaskRef, stream: usize, owner: Py<PyAny>) -> Self {
-        Self { task, stream: Some(stream), _owner: Some(owner), timer: UnderGil::default() }
+        Self {
+            task: Some(task),
+            stream: Some(stream),
+            _owner: Some(owner),
+            timer: UnderGil::default(),
+        }
     }
 
-    fn __enter__(&self, py: Python<'_>) -> PyResult<TaskRef> {
-        self.task.enter(py)?;
-        self.timer.get(py).set(timer(&self.task, self.stream));
+    fn __enter__(&self, py: Python<'_>) -> PyResult<Option<TaskRef>> {
+        self.task.iter().try_for_each(|task| task.enter(py))?;
+        self.timer.get(py).set(timer(self.task.as_ref(), self.stream));
         Ok(self.task.clone())
     }
 
@@ -131,6 +142,6 @@ impl TimedTask {
         _traceback: &Bound<'_, PyAny>,
     ) {
         drop(self.timer.get(error.py()).take());
-        self.task.exit(error);
+        self.task.iter().for_each(|task| task.exit(error));
     }
 }

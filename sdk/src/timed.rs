@@ -39,8 +39,8 @@ impl Task {
     pub unsafe fn on_cuda_stream(self, stream: *mut c_void) -> TimedTask {
         let is_recorded = crate::task::token(&self) != Token::NONE;
         // SAFETY: the caller's promise is the same.
-        let timer = is_recorded.then(|| unsafe { StreamTimer::begin(stream.addr()) });
-        TimedTask { _timer: timer.flatten(), task: self }
+        let timer = unsafe { StreamTimer::begin(stream.addr(), is_recorded) };
+        TimedTask { _timer: timer, task: self }
     }
 }
 

@@ -41,6 +41,8 @@ pub(super) struct Caller {
     calls: AtomicU32,
     subscription: AtomicU32,
     timed_markers: AtomicU32,
+    /// Those that would be timed, but are not, as after a pause.
+    untimed_markers: AtomicU32,
     outer_stream: AtomicUsize,
     last_step_ns: AtomicU64,
     is_free_launcher: AtomicBool,
@@ -106,6 +108,22 @@ impl Caller {
         self.timed_markers.fetch_sub(1, SeqCst);
     }
 
+    /// It may stop the thread too.
+    pub fn begin_untimed_marker() -> Option<Arc<Self>> {
+        let caller = CALLER.try_with(Arc::clone).ok()?;
+        caller.untimed_markers.fetch_add(1, SeqCst);
+        caller.stop_if_asked();
+        Some(caller)
+    }
+
+    pub fn end_untimed_marker(&self) {
+        self.untimed_markers.fetch_sub(1, SeqCst);
+    }
+
+    fn is_in_marker(&self) -> bool {
+        self.timed_markers.load(SeqCst) > 0 || self.untimed_markers.load(SeqCst) > 0
+    }
+
     fn calls(&self) -> u32 {
         // Those of an earlier subscription were never seen to return.
         let is_current = self.subscription.load(Relaxed) == SUBSCRIPTION.load(Relaxed);
@@ -113,7 +131,7 @@ impl Caller {
     }
 
     fn may_launch(&self) -> bool {
-        self.is_free_launcher.load(Relaxed) || self.timed_markers.load(SeqCst) > 0
+        self.is_free_launcher.load(Relaxed) || self.is_in_marker()
     }
 
     fn stop_if_asked(&self) {
@@ -163,7 +181,7 @@ pub(super) fn enter_call(launches: bool) {
     with_caller(|caller| {
         caller.calls.store(caller.calls() + 1, SeqCst);
         caller.subscription.store(SUBSCRIPTION.load(Relaxed), Relaxed);
-        if launches && caller.timed_markers.load(Relaxed) == 0 {
+        if launches && !caller.is_in_marker() {
             caller.is_free_launcher.store(true, Relaxed);
         }
     });

@@ -260,8 +260,9 @@ class _Batching(threading.local):
     def compute_batch(self, runner: Any, /, *_: Any, **__: Any) -> Wrapping:
         """The part of a step that only launches. Without async batching, the rest waits."""
         stream = runner.inputs_and_outputs.compute_stream
-        if stream is not None and _core.times_streams() and _core.traceparent():
-            with _core.timed(_WORK.task("compute"), stream):
+        if stream is not None and _core.times_streams():
+            task = _WORK.task("compute") if _core.traceparent() else None
+            with _core.timed(task, stream):
                 yield None
 
     def update_batch(self, processor: Any, /, *_: Any, **__: Any) -> Wrapping:

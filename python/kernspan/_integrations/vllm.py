@@ -241,20 +241,21 @@ class Worker:
     ) -> Wrapping:
         header = getattr(scheduler_output, _STEP, None)
         self.step = step = _core.continued(header) if header else None
+        if step and (kind := type(wrapper.worker)) not in self.patched:
+            self.patched.add(kind)
+            self.patcher.wrap(kind, "sample_tokens", self.sample_tokens)
+            if hasattr(kind, "take_draft_token_ids"):
+                self.patcher.wrap(kind, "take_draft_token_ids", self.sample_tokens)
+        with _core.timed(_WORK.task("execute", parent=step) if step else None):
+            output = yield None
         if step:
-            if (kind := type(wrapper.worker)) not in self.patched:
-                self.patched.add(kind)
-                self.patcher.wrap(kind, "sample_tokens", self.sample_tokens)
-                if hasattr(kind, "take_draft_token_ids"):
-                    self.patcher.wrap(kind, "take_draft_token_ids", self.sample_tokens)
-            with _core.timed(_WORK.task("execute", parent=step)):
-                output = yield None
             self.launched(output)
 
     def sample_tokens(self, /, *_: Any, **__: Any) -> Wrapping:
-        if self.step:
-            with _core.timed(_WORK.task("sample", parent=self.step)):
-                output = yield None
+        step = self.step
+        with _core.timed(_WORK.task("sample", parent=step) if step else None):
+            output = yield None
+        if step:
             self.launched(output)
 
     def launched(self, output: Any) -> None:

@@ -87,6 +87,7 @@ uint64_t launch(size_t stream, const char *name, uint64_t ns) {
 
 int count_attachments(void) { return attachments; }
 int is_detached(void) { return !is_attached; }
+int has_begun_to_detach(void) { return is_detaching || !is_attached; }
 int is_recording(void) { return kernels_on; }
 int has_buffers_of(CUpti_BuffersCallbackRequestFunc function) { return request == function; }
 
@@ -94,7 +95,7 @@ CUptiResult cuptiFinalize(void) {
     is_detaching = 1;
     forbid(has_run_off, "detached after work ran with its records off");
     subscriber = NULL, has_domains = kernels_on = calls_on = 0;
-    usleep(3000);
+    usleep(getenv("SLOW_DETACHING") ? 500000 : 3000);
     forbid(entering, "a thread was held on entering a call");
     correlation = finished_at = is_attached = is_detaching = 0;
     return 0;

@@ -9,7 +9,7 @@ mod reader;
 mod timer;
 
 use std::ptr::NonNull;
-use std::sync::{Once, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use events::{Events, Stream};
@@ -18,6 +18,7 @@ use kernspan_probe::window::Offer;
 use kernspan_probe::{contain_panic, os, process, stream_timer};
 use reader::Reader;
 
+use super::safepoint::Caller;
 use super::worker::{Order, Orders, Worker};
 use super::{coverage, driver, safepoint, windows};
 use crate::common::exit_deadline;
@@ -37,7 +38,7 @@ pub(super) fn start(offer: Offer) -> Result<(), String> {
     windows::prepare();
     process::control().window.set_offer(offer);
     READER.start("kernspan-cuda", move |orders| serve(events, offer, orders))?;
-    stream_timer::provide(&stream_timer::Functions { begin, end });
+    stream_timer::provide(&stream_timer::Functions { begin, end, begin_untimed, end_untimed });
     Ok(())
 }
 
@@ -80,6 +81,19 @@ unsafe extern "C" fn end(step: NonNull<()>) {
     // SAFETY: `begin` leaked it, and it comes here once.
     let step = unsafe { Box::from_raw(step.cast().as_ptr()) };
     contain_panic(|| events().map(|events| timer::end(events, step)));
+}
+
+extern "C" fn begin_untimed() -> Option<NonNull<()>> {
+    contain_panic(|| {
+        // A forked child has no thread that would end a stop.
+        events()?;
+        NonNull::new(Arc::into_raw(Caller::begin_untimed_marker()?).cast_mut().cast())
+    })
+}
+
+unsafe extern "C" fn end_untimed(caller: NonNull<()>) {
+    // SAFETY: `begin_untimed` leaked it, and it comes here once.
+    unsafe { Arc::from_raw(caller.cast::<Caller>().as_ptr()) }.end_untimed_marker();
 }
 
 extern "C" fn stop_at_exit() {

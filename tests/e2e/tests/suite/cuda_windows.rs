@@ -124,6 +124,20 @@ fn captures_attach_and_detach_while_other_threads_launch() {
 }
 
 #[test]
+fn a_marker_that_is_not_recorded_still_waits_while_cupti_detaches() {
+    let program = in_session(|| {
+        start();
+        capture("0.3").unwrap();
+        request(MS);
+        wait_within(PATIENT, "it detaches", || is(c"has_begun_to_detach"));
+        kernspan::pause();
+        request(MS);
+        assert!(is(c"is_detached"));
+    });
+    with_windows(program, "steps").env("SLOW_DETACHING", "1").run_both();
+}
+
+#[test]
 fn an_idle_launcher_is_waited_for_and_two_keep_cupti_attached() {
     let program = in_session(|| {
         start_and_idle_past_a_capture();
