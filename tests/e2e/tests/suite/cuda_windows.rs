@@ -134,7 +134,9 @@ fn a_marker_that_is_not_recorded_still_waits_while_cupti_detaches() {
         request(MS);
         assert!(is(c"is_detached"));
     });
-    with_windows(program, "steps").env("SLOW_DETACHING", "1").run_both();
+    for outcome in with_windows(program, "steps").env("SLOW_DETACHING", "1").run_both() {
+        assert_eq!(outcome.trace().named("request").count(), 1);
+    }
 }
 
 #[test]
